@@ -1,0 +1,58 @@
+# Sets everything up on first use: a virtual environment, a SYCL compiler, and the extension,
+# which is built into pyneedle/. Later calls redo only what changed.
+
+PYTHON ?= python3
+VENV ?= .venv
+BUILD_TYPE ?= Release
+
+BIN := $(abspath $(VENV))/bin
+BUILD := build/$(BUILD_TYPE)
+CPP_FILES = $(shell find sycl_src -name '*.cpp' -o -name '*.hpp')
+export PATH := $(BIN):$(PATH)
+
+.PHONY: build debug demo test test-full bench lint format clean
+
+build: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --parallel $(shell nproc)
+	@"$(BIN)/python" tools/place_extension.py $(BUILD)
+
+debug:
+	$(MAKE) build BUILD_TYPE=RelWithDebInfo
+
+demo: build
+	"$(BIN)/python" -m pyneedle train
+
+test: build
+	"$(BIN)/python" -m pytest
+
+test-full: build
+	"$(BIN)/python" -m pytest -m full
+
+bench: build
+	"$(BIN)/python" -m benchmarks
+
+lint: build
+	ruff check .
+	ruff format --check .
+	mypy
+	clang-format --dry-run --Werror $(CPP_FILES)
+	"$(BIN)/python" tools/clang_tidy.py $(BUILD)
+
+format: $(VENV)/.installed
+	ruff format .
+	ruff check --fix .
+	clang-format -i $(CPP_FILES)
+
+clean:
+	rm -rf build pyneedle/_core.*.so
+
+# An editable install of the Python sources alone; CMake builds the extension, incrementally.
+$(VENV)/.installed: pyproject.toml
+	test -x "$(BIN)/python" || $(PYTHON) -m venv $(VENV)
+	"$(BIN)/python" -m pip install --quiet --editable ".[dev]" \
+		--config-settings=wheel.cmake=false --config-settings=editable.mode=inplace
+	touch $@
+
+$(BUILD)/build.ninja: | $(VENV)/.installed
+	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) \
+		-DPython_EXECUTABLE="$(BIN)/python"

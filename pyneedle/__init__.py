@@ -1,0 +1,39 @@
+"""A SYCL device-memory runtime with an autograd layer. Importing it touches no device."""
+
+from pyneedle import _loader  # noqa: F401
+
+# isort: split
+from pyneedle import (
+    autograd as autograd,
+    data as data,
+    init as init,
+    memory as memory,
+    nn as nn,
+    ops as ops,
+    optim as optim,
+)
+from pyneedle.autograd import (
+    course_mode as course_mode,
+    is_grad_enabled as is_grad_enabled,
+    no_grad as no_grad,
+    set_course_mode as set_course_mode,
+)
+from pyneedle.backend import (
+    Device as Device,
+    default_device as default_device,
+    device as device,
+    devices as devices,
+)
+from pyneedle.errors import DeviceError as DeviceError, OutOfMemoryError as OutOfMemoryError
+from pyneedle.init import (
+    empty as empty,
+    ones as ones,
+    ones_like as ones_like,
+    zeros as zeros,
+    zeros_like as zeros_like,
+)
+from pyneedle.ops import *
+from pyneedle.random import manual_seed as manual_seed
+from pyneedle.tensor import Tensor as Tensor
+
+__version__ = "0.1.0"

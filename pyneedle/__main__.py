@@ -1,0 +1,5 @@
+import sys
+
+from pyneedle.cli import main
+
+sys.exit(main())

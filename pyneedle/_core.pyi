@@ -1,0 +1,403 @@
+"""pyneedle's SYCL runtime and kernels."""
+
+from collections.abc import Callable, Sequence
+import enum
+from typing import Annotated, Any
+
+import numpy
+from numpy.typing import NDArray
+
+
+class UsmKind(enum.Enum):
+    device = 0
+
+    host = 1
+
+    shared = 2
+
+class MemoryStats:
+    """A pool's counters at one moment."""
+
+    @property
+    def requested_bytes(self) -> int: ...
+
+    @property
+    def live_bytes(self) -> int: ...
+
+    @property
+    def reserved_bytes(self) -> int: ...
+
+    @property
+    def cached_bytes(self) -> int: ...
+
+    @property
+    def peak_live_bytes(self) -> int: ...
+
+    @property
+    def peak_reserved_bytes(self) -> int: ...
+
+    @property
+    def live_blocks(self) -> int: ...
+
+    @property
+    def largest_free_block(self) -> int: ...
+
+    @property
+    def driver_allocs(self) -> int: ...
+
+    @property
+    def driver_frees(self) -> int: ...
+
+    @property
+    def limit_bytes(self) -> int: ...
+
+    def __repr__(self) -> str: ...
+
+class Pool:
+    def stats(self) -> MemoryStats: ...
+
+    def reset_peak(self) -> None: ...
+
+    def empty_cache(self) -> None: ...
+
+    def set_limit(self, n_bytes: int) -> None: ...
+
+class Device:
+    """A SYCL device, with one in-order queue and one pool."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def backend(self) -> str: ...
+
+    @property
+    def platform(self) -> str: ...
+
+    @property
+    def driver(self) -> str: ...
+
+    @property
+    def compute_units(self) -> int: ...
+
+    @property
+    def float_lanes(self) -> int: ...
+
+    @property
+    def global_memory_bytes(self) -> int: ...
+
+    @property
+    def local_memory_bytes(self) -> int: ...
+
+    @property
+    def max_block_bytes(self) -> int: ...
+
+    @property
+    def has_float64(self) -> bool: ...
+
+    @property
+    def default_limit_bytes(self) -> int: ...
+
+    @property
+    def pool(self) -> Pool: ...
+
+    def synchronize(self) -> None:
+        """Wait for all queued work, and raise any error that it reported."""
+
+    def __repr__(self) -> str: ...
+
+def devices() -> list[Device]: ...
+
+def find_device(id: str) -> Device: ...
+
+def drain_devices() -> None: ...
+
+def format_bytes(n_bytes: int) -> str: ...
+
+class Array:
+    """A strided view of a device buffer. Strides count elements."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+
+    @property
+    def offset(self) -> int: ...
+
+    @property
+    def ndim(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def dtype(self) -> numpy.dtype[Any]: ...
+
+    @property
+    def device(self) -> Device: ...
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes from outermost to innermost in memory."""
+
+    @property
+    def is_contiguous(self) -> bool: ...
+
+    @property
+    def usm(self) -> UsmKind: ...
+
+    @property
+    def version(self) -> int: ...
+
+    @property
+    def buffer_bytes(self) -> int: ...
+
+    @property
+    def buffer_id(self) -> int:
+        """Equal for the views of one buffer, also before it has memory."""
+
+    @property
+    def buffer_address(self) -> int: ...
+
+    def as_strided(self, shape: Sequence[int], strides: Sequence[int], offset: int) -> Array: ...
+
+    def permute(self, axes: Sequence[int]) -> Array: ...
+
+    def swap_axes(self, a: int, b: int) -> Array: ...
+
+    def broadcast_to(self, shape: Sequence[int]) -> Array: ...
+
+    def slice(self, axis: int, start: int, count: int, step: int) -> Array: ...
+
+    def reshape(self, shape: Sequence[int]) -> Array: ...
+
+    def copy(self, dtype: numpy.dtype[Any]) -> Array: ...
+
+    def contiguous(self) -> Array: ...
+
+    def empty_like(self, dtype: numpy.dtype[Any]) -> Array: ...
+
+    def assign(self, value: Array | float) -> None: ...
+
+    def transfer(self, device: Device, usm: UsmKind) -> Array: ...
+
+    def upload(self, source: Annotated[NDArray, dict(order='C', device='cpu', writable=False)]) -> None: ...
+
+    def download(self, target: Annotated[NDArray, dict(order='C', device='cpu')]) -> None: ...
+
+def empty(device: Device, shape: Sequence[int], dtype: numpy.dtype[Any], usm: UsmKind = UsmKind.device) -> Array: ...
+
+def full(device: Device, shape: Sequence[int], dtype: numpy.dtype[Any], value: float, usm: UsmKind = UsmKind.device) -> Array: ...
+
+class Opcode(enum.Enum):
+    copy = 0
+
+    negative = 1
+
+    absolute = 2
+
+    sign = 3
+
+    relu = 4
+
+    exp = 5
+
+    log = 6
+
+    log1p = 7
+
+    sqrt = 8
+
+    tanh = 9
+
+    sigmoid = 10
+
+    sin = 11
+
+    cos = 12
+
+    erf = 13
+
+    add = 14
+
+    subtract = 15
+
+    multiply = 16
+
+    divide = 17
+
+    power = 18
+
+    maximum = 19
+
+    minimum = 20
+
+    relu_gate = 21
+
+    equal = 22
+
+    not_equal = 23
+
+    less = 24
+
+    less_equal = 25
+
+    greater = 26
+
+    greater_equal = 27
+
+    where = 28
+
+def elementwise(op: Opcode, arguments: Sequence[Array | float], out: Array | None = None) -> Array: ...
+
+class Step:
+    """
+    One op of `evaluate`. Operands number the arguments, then earlier results.
+    """
+
+    def __init__(self, op: Opcode, a: int, b: int = 0, c: int = 0) -> None: ...
+
+def evaluate(steps: Sequence[Step], arguments: Sequence[Array | float], out: Array | None = None) -> Array: ...
+
+class Reduction(enum.Enum):
+    sum = 0
+
+    mean = 1
+
+    max = 2
+
+    min = 3
+
+def reduce(op: Reduction, array: Array, axes: Sequence[int], keep_axes: bool) -> Array: ...
+
+def sum_to(array: Array, shape: Sequence[int]) -> Array: ...
+
+def arg_extreme(array: Array, axis: int, largest: bool) -> Array: ...
+
+def matmul(a: Array, b: Array, addend: Array | None = None) -> Array: ...
+
+def random_state(device: Device) -> Array: ...
+
+def draw_key(state: Array) -> Array: ...
+
+def dropout(x: Array, key: Array, p: float, order: Sequence[int]) -> Array: ...
+
+def linear(x: Array, weight: Array, bias: Array | None, relu: bool) -> Array: ...
+
+def linear_backward(grad: Array, x: Array | None, weight: Array | None, output: Array | None, wanted: Sequence[bool], so_far: Sequence[Array | None]) -> tuple[Array | None, Array | None, Array | None]: ...
+
+class ConvOptions:
+    def __init__(self, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int) -> None: ...
+
+def conv(x: Array, weight: Array, options: ConvOptions, bias: Array | None = None, relu: bool = False) -> Array: ...
+
+def conv_input_gradient(grad: Array, weight: Array, input_shape: Sequence[int], options: ConvOptions, addend: Array | None = None) -> Array: ...
+
+def conv_weight_gradient(x: Array, grad: Array, weight_shape: Sequence[int], options: ConvOptions, addend: Array | None = None) -> Array: ...
+
+class BatchNormOptions:
+    def __init__(self, training: bool, momentum: float, eps: float, relu: bool) -> None: ...
+
+def batch_norm(x: Array, weight: Array, bias: Array, running_mean: Array, running_variance: Array, options: BatchNormOptions) -> tuple[Array, Array]: ...
+
+def batch_norm_backward(grad: Array, x: Array, weight: Array, bias: Array, statistics: Array, options: BatchNormOptions) -> tuple[Array, Array, Array]: ...
+
+class PoolOptions:
+    def __init__(self, size: Sequence[int], stride: Sequence[int], padding: Sequence[int], adaptive: bool) -> None: ...
+
+def max_pool(x: Array, options: PoolOptions) -> tuple[Array, Array]: ...
+
+def average_pool(x: Array, options: PoolOptions) -> Array: ...
+
+def pool_backward(grad: Array, winners: Array | None, input_shape: Sequence[int], options: PoolOptions) -> Array: ...
+
+def cross_entropy(logits: Array, labels: Array, ignored: int | None) -> tuple[Array, Array]: ...
+
+def cross_entropy_backward(grad: Array, logits: Array, labels: Array, statistics: Array, ignored: int | None) -> Array: ...
+
+def adam_step(slots: Sequence[tuple[Array, Array, Array | None, Array | None, Array | None]], rate: Array, beta1: float, beta2: float, eps: float, weight_decay: float, decoupled: bool) -> None: ...
+
+def sgd_step(slots: Sequence[tuple[Array, Array, Array | None, Array | None, Array | None]], rate: Array, momentum: float, dampening: float, weight_decay: float) -> None: ...
+
+class testing:
+    """Fixtures for pyneedle's own tests."""
+
+    class FakeDevice:
+        def __init__(self, capacity: int) -> None: ...
+
+        @property
+        def granted_bytes(self) -> int: ...
+
+        @property
+        def unsafe_releases(self) -> int: ...
+
+        @property
+        def refusals(self) -> int: ...
+
+        @refusals.setter
+        def refusals(self, arg: int, /) -> None: ...
+
+        @property
+        def busy(self) -> bool: ...
+
+        @busy.setter
+        def busy(self, arg: bool, /) -> None: ...
+
+        def make_pool(self, limit: int, max_block: int) -> Pool: ...
+
+    class Allocation:
+        @property
+        def address(self) -> int: ...
+
+    @staticmethod
+    def allocate(pool: Pool, n_bytes: int, usm: UsmKind = UsmKind.device) -> testing.Allocation: ...
+
+    class Launch:
+        @property
+        def kernel(self) -> str: ...
+
+        @property
+        def repeatable(self) -> bool: ...
+
+        @property
+        def fuses_relu(self) -> bool: ...
+
+        @property
+        def scratch(self) -> tuple[int, int]: ...
+
+        def submit(self) -> None: ...
+
+    @staticmethod
+    def record(work: Callable[[], None]) -> list[testing.Launch]: ...
+
+    @staticmethod
+    def host_step(operand: Array, step: Callable[[], None]) -> None: ...
+
+    @staticmethod
+    def close_gate(device: Device, seconds: float) -> None: ...
+
+    @staticmethod
+    def open_gate() -> None: ...
+
+    @staticmethod
+    def gate_is_closed() -> bool: ...
+
+    @staticmethod
+    def fail_later(device: Device, message: str) -> None: ...
+
+    @staticmethod
+    def set_max_work_groups(count: int) -> int: ...
+
+    @staticmethod
+    def usable_host_memory(root: str) -> int: ...
+
+    @staticmethod
+    def adam_step_bfloat16(parameter: Array, gradient: Array, first_moment: Array, second_moment: Array, steps: Array, rate: Array) -> None: ...

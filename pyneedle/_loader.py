@@ -1,0 +1,73 @@
+"""Makes the SYCL runtime findable and loads the extension. Importing this touches no device."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import importlib
+import importlib.util
+import os
+import site
+import sys
+from pathlib import Path
+
+_SYCL_LIBRARY = "libsycl.so.8"
+_CPU_DRIVER = "libintelocl.so"
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def find_runtime_library(name: str) -> Path | None:
+    """Intel's wheels put their libraries in the lib/ of the prefix that they were installed to."""
+    prefixes = [Path(sys.prefix), Path(site.getuserbase())]
+    for entry in map(Path, sys.path):
+        prefixes.append(entry.parents[2] if entry.match("lib*/python*/*-packages") else entry)
+    return next((path for prefix in prefixes if (path := prefix / "lib" / name).is_file()), None)
+
+
+def _register_cpu_driver() -> None:
+    # The wheel's .icd file holds a placeholder path, so the loader must be told of the driver.
+    # It reads this list as well as the system's, so no device of the user's is hidden.
+    listed = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(":") if name]
+    if any(Path(name).name == _CPU_DRIVER and Path(name).is_file() for name in listed):
+        return
+    if driver := find_runtime_library(_CPU_DRIVER):
+        os.environ["OCL_ICD_FILENAMES"] = ":".join([*listed, str(driver)])
+
+
+def _preload_sycl() -> None:
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(_SYCL_LIBRARY, mode=os.RTLD_NOLOAD)
+        return  # another package has loaded it, and two copies do not mix
+    if library := find_runtime_library(_SYCL_LIBRARY):
+        ctypes.CDLL(str(library))
+
+
+def _missing_extension() -> str:
+    python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+    text = f"pyneedle's extension (_core) is not built for {python} in {_PACKAGE}. "
+    if not (_PACKAGE.parent / "CMakeLists.txt").exists():
+        return text + "Build it by running `pip install .` in a checkout of pyneedle."
+    return text + (
+        "That is a source checkout, which shadows any installed pyneedle. Run `make build` in "
+        f"{_PACKAGE.parent}, or run `pip install .` there and start Python from another folder."
+    )
+
+
+def _load() -> None:
+    if importlib.util.find_spec("pyneedle._core") is None:
+        raise ImportError(_missing_extension())
+    _register_cpu_driver()
+    try:
+        _preload_sycl()
+        core = importlib.import_module("pyneedle._core")
+    except (ImportError, OSError) as error:
+        raise ImportError(
+            f"pyneedle's extension in {_PACKAGE} could not be loaded: {error}. It needs the "
+            "packages intel-sycl-rt and intel-opencl-rt 2025.3. To install them and rebuild it, "
+            "run `pip install --force-reinstall .` or `make clean build` in a checkout."
+        ) from error
+    atexit.register(core.drain_devices)
+
+
+_load()

@@ -1,0 +1,70 @@
+"""Device arrays, below autograd: their dtypes, and moving them to and from NumPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from pyneedle import _core
+from pyneedle._core import Array, Device, UsmKind
+
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+# The extension knows a dtype by its identity, and NumPy has several objects for int64.
+_DTYPES = {
+    dtype: dtype
+    for dtype in map(np.dtype, ("bool", "uint8", "int32", "int64", "float32", "float64"))
+}
+# Data in these arrives without loss in a wider dtype.
+_WIDENED = {
+    "int8": "int32",
+    "int16": "int32",
+    "uint16": "int32",
+    "uint32": "int64",
+    "float16": "float32",
+}
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    wanted = np.dtype(dtype)
+    known = _DTYPES.get(wanted) or _DTYPES.get(wanted.newbyteorder("="))
+    if known is None:
+        names = ", ".join(dtype.name for dtype in _DTYPES)
+        raise TypeError(f"dtype {wanted} is not supported; the dtypes are {names}")
+    return known
+
+
+def as_usm(usm: str) -> UsmKind:
+    if usm not in UsmKind.__members__:
+        raise ValueError(f'usm must be "device", "host" or "shared", not {usm!r}')
+    return UsmKind[usm]
+
+
+def natural_dtype(dtype: DType, device: Device) -> DType:
+    """What data of `dtype` becomes on `device` when the caller names no dtype."""
+    result = _DTYPES.get(dtype) or as_dtype(_WIDENED.get(dtype.name, dtype))
+    keeps_float64 = device.kind == "cpu" and device.has_float64
+    return as_dtype("float32") if result == np.float64 and not keeps_float64 else result
+
+
+def from_numpy(
+    values: object, device: Device, dtype: DTypeLike | None = None, usm: UsmKind = UsmKind.device
+) -> Array:
+    """A copy of `values` on `device`. They have been read when this returns."""
+    host = np.asarray(values)
+    if host.dtype.kind not in "biuf":
+        raise TypeError(f"a tensor holds real numbers, but this data has dtype {host.dtype}")
+    target = natural_dtype(host.dtype, device) if dtype is None else as_dtype(dtype)
+    array = _core.empty(device, host.shape, target, usm)
+    array.upload(np.require(host, target, "CA"))
+    return array
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    """A copy of `array` on the host. It waits for the device."""
+    host = np.empty(array.shape, array.dtype)
+    array.download(host)
+    return host

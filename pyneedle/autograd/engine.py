@@ -1,0 +1,115 @@
+"""The backward sweep."""
+
+from __future__ import annotations
+
+import heapq
+from typing import TYPE_CHECKING
+
+from pyneedle.autograd import modes
+from pyneedle.autograd.node import Node, node_of
+from pyneedle.autograd.op import AccumulatingOp, Gradients
+
+if TYPE_CHECKING:
+    from pyneedle.tensor import Tensor
+
+
+def fit(grad: Tensor, node: Node) -> Tensor:
+    """Undo the broadcasting and the promotion that `node`'s value went through."""
+    if grad._array.shape != node.shape:
+        grad = grad.sum_to(node.shape)
+    if grad._array.dtype is not node.dtype and node.dtype.kind == "f":
+        grad = grad.astype(node.dtype)
+    return grad
+
+
+class _Sweep:
+    """Visits nodes from the youngest to the oldest, without recursion."""
+
+    def __init__(self, keep_graph: bool, accumulate: bool) -> None:
+        self.keep_graph = keep_graph
+        self.accumulate = accumulate
+        self.pending: dict[Node, Tensor | None] = {}
+        self.waiting: list[tuple[int, Node]] = []
+
+    def take(self, node: Node) -> Tensor | None:
+        """Remove and return what has been gathered for `node`."""
+        if node in self.pending:
+            so_far = self.pending[node]
+        elif node.op is not None:
+            heapq.heappush(self.waiting, (-node.serial, node))
+            so_far = None
+        else:
+            leaf = node.owner() if self.accumulate and node.owner else None
+            so_far = None if leaf is None else leaf.grad
+        self.pending[node] = None
+        return so_far
+
+    def add(self, node: Node, grad: Tensor) -> None:
+        grad = fit(grad, node)
+        so_far = self.take(node)
+        self.pending[node] = grad if so_far is None else so_far + grad
+
+    def gradients(self, node: Node, grad: Tensor) -> Gradients:
+        op = node.op
+        assert op is not None
+        if node.saved is None:
+            raise RuntimeError(
+                f"backward() has already passed through this {type(op).__name__} and freed what "
+                "it saved. Pass retain_graph=True the first time, or detach() values that are "
+                "carried over from an earlier step."
+            )
+        if isinstance(op, AccumulatingOp):
+            so_far = [None if parent is None else self.take(parent) for parent in node.parents]
+            return op.gradient_onto(grad, node, so_far)
+        return op.gradient(grad, node)
+
+    def visit(self, node: Node) -> None:
+        grad = self.pending.pop(node)
+        if grad is None:
+            return
+        if node.owner is not None and (tensor := node.owner()) is not None:
+            tensor.grad = grad
+        parents, gradients = node.parents, self.gradients(node, grad)
+        del grad
+        if not self.keep_graph:
+            node.release()
+        for parent, gradient in zip(parents, gradients, strict=False):
+            if parent is not None and gradient is not None:
+                self.add(parent, gradient)
+
+    def run(self, root: Node, seed: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The leaves that are still alive, with their gradients."""
+        self.add(root, seed)
+        while self.waiting:
+            self.visit(heapq.heappop(self.waiting)[1])
+        return [
+            (leaf, grad)
+            for node, grad in self.pending.items()
+            if grad is not None and node.owner and (leaf := node.owner()) is not None
+        ]
+
+
+def _unshare(results: list[tuple[Tensor, Tensor]], seed: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Give each gradient a whole buffer of its own, so that writing to one changes no other."""
+    taken = {seed._array.buffer_id}
+    unshared = []
+    for leaf, grad in results:
+        array = grad._array
+        if array.buffer_id in taken or array.size * array.dtype.itemsize != array.buffer_bytes:
+            grad = grad.clone()
+        taken.add(array.buffer_id)
+        unshared.append((leaf, grad))
+    return unshared
+
+
+def backward(
+    root: Tensor, seed: Tensor, *, create_graph: bool, retain_graph: bool, accumulate: bool
+) -> None:
+    """Set `.grad` on the leaves below `root`: on all of them, or on none if something fails."""
+    create_graph = create_graph or modes.course
+    with modes.recording(create_graph):
+        results = _Sweep(create_graph or retain_graph, accumulate).run(node_of(root), seed)
+        if not create_graph:
+            results = _unshare(results, seed)
+    for leaf, grad in results:
+        leaf.grad = grad

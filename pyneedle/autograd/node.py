@@ -1,0 +1,115 @@
+"""One entry of the tape."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import TYPE_CHECKING
+
+from pyneedle._core import Array
+from pyneedle.autograd.value import wrap
+
+if TYPE_CHECKING:
+    from pyneedle.autograd.op import Op
+    from pyneedle.tensor import Tensor
+
+OUTPUT = -1
+"""Stands for an op's output where an input's position is expected."""
+
+_serials = itertools.count()
+
+
+class Node:
+    """How a value was made: its op, its parents, and only the arrays that its gradient reads.
+
+    A node never holds a tensor that needs a gradient, and that is why graphs have no cycles, even
+    when a leaf's gradient is itself a graph that leads back to the leaf.
+    """
+
+    __slots__ = (
+        "constants",
+        "dtype",
+        "extra",
+        "op",
+        "owner",
+        "parents",
+        "saved",
+        "serial",
+        "shape",
+    )
+
+    def __init__(self, array: Array, op: Op | None = None) -> None:
+        self.op = op
+        self.shape = array.shape
+        self.dtype = array.dtype
+        # Parents are older, so falling serials are a valid order for backward.
+        self.serial = next(_serials)
+        # For each input, its node, or None if it needs no gradient.
+        self.parents: tuple[Node | None, ...] = ()
+        # By input position or OUTPUT: an array, and its version then. None once released.
+        self.saved: dict[int, tuple[Array, int]] | None = {}
+        # A by-product of the forward kernel, such as a norm's statistics.
+        self.extra: Array | None = None
+        # The tensor that receives `.grad`: set for leaves, and in course mode for every node.
+        self.owner: weakref.ref[Tensor] | None = None
+        # In course mode, the inputs that need no gradient, by position.
+        self.constants: dict[int, Tensor] | None = None
+
+    def needs(self, position: int) -> bool:
+        """Whether that input wants a gradient."""
+        return position < len(self.parents) and self.parents[position] is not None
+
+    def input_shape(self, position: int) -> tuple[int, ...]:
+        """The shape of an input that wants a gradient."""
+        parent = self.parents[position]
+        assert parent is not None
+        return parent.shape
+
+    def array(self, position: int) -> Array:
+        """A saved input, or the OUTPUT, checked against writes since the forward pass."""
+        assert self.saved is not None
+        array, version = self.saved[position]
+        if array.version != version:
+            which = "output" if position == OUTPUT else f"input {position}"
+            raise RuntimeError(
+                f"the gradient of {type(self.op).__name__} needs its {which}, of shape "
+                f"{array.shape}, which was changed in place after the forward pass. Call "
+                "backward() before the optimiser's step or any other write."
+            )
+        return array
+
+    def input(self, position: int) -> Tensor:
+        """A saved input, linked to its graph, so that a gradient made of it is differentiable."""
+        return wrap(self.array(position), self.parents[position])
+
+    def output(self) -> Tensor:
+        return wrap(self.array(OUTPUT), self)
+
+    def shown_inputs(self) -> list[Tensor]:
+        """needle's `inputs`: the very tensors that the op got, or stand-ins for dropped ones."""
+        if self.constants is None:
+            return []
+        inputs = []
+        for position, parent in enumerate(self.parents):
+            if parent is None:
+                inputs.append(self.constants[position])
+                continue
+            tensor = parent.owner() if parent.owner else None
+            if tensor is None:
+                tensor = self.input(position)
+                parent.owner = weakref.ref(tensor)
+            inputs.append(tensor)
+        return inputs
+
+    def release(self) -> None:
+        self.parents = ()
+        self.saved = self.extra = self.constants = None
+
+
+def node_of(tensor: Tensor) -> Node:
+    """The node of a tensor that needs a gradient. A leaf gets one at its first use."""
+    node = tensor._node
+    if node is None:
+        node = tensor._node = Node(tensor._array)
+        node.owner = weakref.ref(tensor)
+    return node

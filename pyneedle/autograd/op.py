@@ -1,0 +1,103 @@
+"""The base of every differentiable operation."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from pyneedle._core import Array
+from pyneedle.autograd import modes
+from pyneedle.autograd.node import OUTPUT, Node, node_of
+from pyneedle.autograd.value import Value, wrap
+
+if TYPE_CHECKING:
+    from pyneedle.tensor import Tensor
+
+__all__ = ["OUTPUT", "AccumulatingOp", "Gradients", "Op", "first_order"]
+
+Gradients = Sequence["Tensor | None"]
+
+
+class Op:
+    """An op's value and its gradient, side by side.
+
+    `compute` takes the inputs' arrays. It returns the result, or the result and an array to keep
+    as `node.extra`. `gradient` is made of Tensor ops, so it serves both modes of the tape. It may
+    leave broadcasting and dtypes to the engine.
+    """
+
+    reads: tuple[tuple[int, ...], ...] = ()
+    """For each input, what its gradient reads: input positions, or OUTPUT. Only those are kept."""
+
+    compute: Callable[..., Array | tuple[Array, Array]]
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        """One entry for each input; None where `node.needs` is false, or where there is none."""
+        raise NotImplementedError(f"{type(self).__name__} has no gradient")
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        try:
+            arrays = [tensor._array for tensor in inputs]
+        except AttributeError:
+            stray = next(value for value in inputs if not isinstance(value, Value))
+            name = type(self).__name__
+            raise TypeError(f"{name} takes Tensors, not {type(stray).__name__}") from None
+        result = self.compute(*arrays)
+        extra = None
+        if isinstance(result, tuple):
+            result, extra = result
+        if modes.thread.recording:
+            for tensor in inputs:
+                if tensor.requires_grad:
+                    return self._record(inputs, [*arrays, result], extra)
+        return wrap(result)
+
+    def _record(self, inputs: Sequence[Tensor], arrays: list[Array], extra: Array | None) -> Tensor:
+        node = Node(arrays[OUTPUT], self)
+        node.parents = parents = tuple([node_of(t) if t.requires_grad else None for t in inputs])
+        node.extra = extra
+        output = wrap(arrays[OUTPUT], node)
+        node.saved = saved = {}
+        for parent, positions in zip(parents, self.reads, strict=False):
+            if parent is not None:
+                for position in positions:
+                    saved[position] = (arrays[position], arrays[position].version)
+        if modes.course:
+            saved.update((i, (array, array.version)) for i, array in enumerate(arrays[:OUTPUT]))
+            node.constants = {i: t for i, t in enumerate(inputs) if not t.requires_grad}
+            node.owner = weakref.ref(output)
+        return output
+
+
+class AccumulatingOp(Op):
+    """An op whose backward kernels can add to a gradient as they store, which saves a pass."""
+
+    def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
+        """Each input's gradient, plus its entry of `so_far` where that is not None."""
+        raise NotImplementedError
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return self.gradient_onto(grad, node, [None] * len(node.parents))
+
+
+class _FirstOrderOnly(Op):
+    def __init__(self, result: Array, source: Op | None) -> None:
+        self.result: Array | None = result
+        self.source = type(source).__name__
+
+    def compute(self, *_arrays: Array) -> Array:
+        result, self.result = self.result, None
+        assert result is not None
+        return result
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        raise NotImplementedError(f"{self.source} has no second derivative")
+
+
+def first_order(result: Array, grad: Tensor, node: Node) -> Tensor:
+    """A fused backward kernel's result as a Tensor, which raises if it is differentiated."""
+    if not modes.thread.recording:
+        return wrap(result)
+    # The second input ties it to the op's node, for when `grad` is a constant.
+    return _FirstOrderOnly(result, node.op)(grad, wrap(result, node))

@@ -1,0 +1,30 @@
+"""The `pyneedle` command. Each subcommand is a module with `configure` and `run`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from pyneedle.cli import devices, train
+from pyneedle.errors import DeviceError, OutOfMemoryError
+
+_COMMANDS = {"devices": devices, "train": train}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="pyneedle")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument("--json", action="store_true", help="end with one line of JSON")
+        module.configure(command)
+    arguments = parser.parse_args(argv)
+    try:
+        status: int = _COMMANDS[arguments.command].run(arguments)
+    except (ValueError, OSError, DeviceError, OutOfMemoryError) as error:
+        print(f"pyneedle {arguments.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

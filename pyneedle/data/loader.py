@@ -1,0 +1,64 @@
+"""Batches on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyneedle.autograd import course_mode
+from pyneedle.backend import DeviceLike
+from pyneedle.data.dataset import Dataset
+from pyneedle.tensor import Tensor
+
+
+def _fetch(dataset: Dataset, positions: NDArray[np.int64]) -> Sequence[Any]:
+    indexer = next(cls for cls in type(dataset).__mro__ if "__getitem__" in vars(cls))
+    if vars(indexer).get("indexes_batches"):
+        return dataset[positions]
+    items = [dataset[position] for position in positions.tolist()]
+    rows = [item if isinstance(item, tuple | list) else (item,) for item in items]
+    return [np.stack(column) for column in zip(*rows, strict=True)]
+
+
+class DataLoader:
+    """Yields a tuple of Tensors for each batch. `iter()` starts it over, and shuffles anew."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        device: DeviceLike = None,
+        drop_last: bool = False,
+    ) -> None:
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1, but is {batch_size}")
+        self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
+        self.device, self.drop_last = device, drop_last
+        self.ordering = self._batches(np.arange(len(dataset)))
+        self._next = 0
+
+    def _batches(self, positions: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+        size = self.batch_size
+        return [positions[start : start + size] for start in range(0, len(self) * size, size)]
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self.dataset), self.batch_size)
+        return whole + (rest > 0 and not self.drop_last)
+
+    def __iter__(self) -> Self:
+        if self.shuffle:
+            self.ordering = self._batches(np.random.permutation(len(self.dataset)))
+        self._next = 0
+        return self
+
+    def __next__(self) -> tuple[Tensor, ...]:
+        if self._next >= len(self.ordering):
+            raise StopIteration
+        columns = _fetch(self.dataset, self.ordering[self._next])
+        batch = tuple(Tensor(part, self.device, requires_grad=course_mode()) for part in columns)
+        self._next += 1
+        return batch

@@ -1,0 +1,55 @@
+"""NumPy's basic indexing, as views."""
+
+from __future__ import annotations
+
+import operator
+from types import EllipsisType
+from typing import SupportsIndex
+
+from pyneedle._core import Array
+
+IndexPart = SupportsIndex | slice | EllipsisType | None
+Index = IndexPart | tuple[IndexPart, ...]
+
+
+def _spell_out(index: Index, shape: tuple[int, ...]) -> list[IndexPart]:
+    """`index` with a part for every axis, and no ellipsis."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    ellipses = [at for at, part in enumerate(parts) if part is Ellipsis]
+    if len(ellipses) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    given = sum(part is not None for part in parts) - len(ellipses)
+    if given > len(shape):
+        raise IndexError(f"{given} indices are too many for shape {shape}")
+    at = ellipses[0] if ellipses else len(parts)
+    parts[at : at + 1] = [slice(None)] * (len(shape) - given)
+    return parts
+
+
+def _position(part: IndexPart, axis: int, extent: int) -> int:
+    if isinstance(part, bool) or not isinstance(part, SupportsIndex):
+        raise TypeError(f"an index is an integer, a slice, None or ..., not {type(part).__name__}")
+    position = operator.index(part)
+    if not -extent <= position < extent:
+        raise IndexError(f"index {position} is out of range for axis {axis} of size {extent}")
+    return position % extent
+
+
+def view(array: Array, index: Index) -> Array:
+    """`array[index]`, sharing its buffer."""
+    shape, strides, offset = [], [], array.offset
+    axes = enumerate(zip(array.shape, array.strides, strict=True))
+    for part in _spell_out(index, array.shape):
+        if part is None:
+            shape.append(1)
+            strides.append(0)
+            continue
+        axis, (extent, stride) = next(axes)
+        if isinstance(part, slice):
+            picked = range(*part.indices(extent))
+            shape.append(len(picked))
+            strides.append(stride * picked.step if len(picked) > 1 else stride)
+            offset += stride * picked.start
+        else:
+            offset += stride * _position(part, axis, extent)
+    return array.as_strided(shape, strides, offset)

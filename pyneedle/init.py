@@ -1,0 +1,143 @@
+"""New tensors. Each random one takes a single draw, of its whole shape, from NumPy's generator."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from pyneedle import _core, arrays, backend
+from pyneedle.autograd.value import wrap
+from pyneedle.backend import DeviceLike
+from pyneedle.ops.arguments import Ints, as_ints, as_number
+from pyneedle.tensor import Tensor
+
+
+class Options(TypedDict, total=False):
+    """The default device, float32 and no gradient, unless given."""
+
+    device: DeviceLike
+    dtype: DTypeLike | None
+    requires_grad: bool
+
+
+def _shape(extents: tuple[Any, ...]) -> tuple[int, ...]:
+    return as_ints(extents[0] if len(extents) == 1 else extents)
+
+
+def _upload(
+    values: object,
+    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return Tensor(values, device, "float32" if dtype is None else dtype, requires_grad)
+
+
+def empty(
+    *shape: Ints,
+    device: DeviceLike = None,
+    dtype: DTypeLike | None = "float32",
+    requires_grad: bool = False,
+    usm: str = "device",
+) -> Tensor:
+    """A tensor whose values are whatever its memory held."""
+    element = arrays.as_dtype("float32" if dtype is None else dtype)
+    tensor = wrap(_core.empty(backend.device(device), _shape(shape), element, arrays.as_usm(usm)))
+    tensor.requires_grad = requires_grad
+    return tensor
+
+
+def constant(*shape: Ints, c: float = 1.0, **options: Unpack[Options]) -> Tensor:
+    tensor = empty(*shape, **options)
+    tensor._array.assign(as_number(c))
+    return tensor
+
+
+def ones(*shape: Ints, **options: Unpack[Options]) -> Tensor:
+    return constant(*shape, c=1, **options)
+
+
+def zeros(*shape: Ints, **options: Unpack[Options]) -> Tensor:
+    return constant(*shape, c=0, **options)
+
+
+def ones_like(array: Tensor, *, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    device = device or array.device
+    return ones(array.shape, device=device, dtype=array.dtype, requires_grad=requires_grad)
+
+
+def zeros_like(array: Tensor, *, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    device = device or array.device
+    return zeros(array.shape, device=device, dtype=array.dtype, requires_grad=requires_grad)
+
+
+def rand(*shape: Ints, low: float = 0.0, high: float = 1.0, **options: Unpack[Options]) -> Tensor:
+    return _upload(np.random.rand(*_shape(shape)) * (high - low) + low, **options)
+
+
+def randn(*shape: Ints, mean: float = 0.0, std: float = 1.0, **options: Unpack[Options]) -> Tensor:
+    return _upload(np.random.randn(*_shape(shape)) * std + mean, **options)
+
+
+def randb(*shape: Ints, p: float = 0.5, **options: Unpack[Options]) -> Tensor:
+    """True with probability `p`. The dtype defaults to bool."""
+    options.setdefault("dtype", "bool")
+    return _upload(np.random.rand(*_shape(shape)) <= p, **options)
+
+
+def one_hot(n: int, i: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`i` with a last axis of `n` added. It reads `i` on the host, to refuse a bad class."""
+    classes = i.numpy()
+    bad = classes[(classes < 0) | (classes >= n) | (classes != np.floor(classes))]
+    if bad.size:
+        raise IndexError(f"one_hot got the class {bad[0]}, which is not one of {n}")
+    options["device"] = options.get("device") or i.device
+    result = empty(*i.shape, n, **options)
+    positions = arrays.from_numpy(np.arange(n), result.device)
+    wanted = i.detach().astype("int64").to(result.device)[..., None]
+    _core.elementwise(_core.Opcode.equal, (wanted._array, positions), result._array)
+    return result
+
+
+def xavier_uniform(
+    fan_in: int, fan_out: int, gain: float = 1.0, **options: Unpack[Options]
+) -> Tensor:
+    bound = gain * math.sqrt(6 / (fan_in + fan_out))
+    return rand(fan_in, fan_out, low=-bound, high=bound, **options)
+
+
+def xavier_normal(
+    fan_in: int, fan_out: int, gain: float = 1.0, **options: Unpack[Options]
+) -> Tensor:
+    return randn(fan_in, fan_out, std=gain * math.sqrt(2 / (fan_in + fan_out)), **options)
+
+
+def _kaiming_std(fan_in: int, nonlinearity: str) -> float:
+    if nonlinearity != "relu":
+        raise ValueError(f'the only nonlinearity is "relu", not {nonlinearity!r}')
+    if fan_in < 1:
+        raise ValueError(f"fan_in must be at least 1, but is {fan_in}")
+    return math.sqrt(2 / fan_in)
+
+
+def kaiming_uniform(
+    fan_in: int,
+    fan_out: int,
+    shape: Ints | str | None = None,
+    nonlinearity: str = "relu",
+    **options: Unpack[Options],
+) -> Tensor:
+    """`shape` defaults to (fan_in, fan_out). Older needle passes the nonlinearity in its place."""
+    if isinstance(shape, str):
+        shape, nonlinearity = None, shape
+    bound = math.sqrt(3) * _kaiming_std(fan_in, nonlinearity)
+    return rand((fan_in, fan_out) if shape is None else shape, low=-bound, high=bound, **options)
+
+
+def kaiming_normal(
+    fan_in: int, fan_out: int, nonlinearity: str = "relu", **options: Unpack[Options]
+) -> Tensor:
+    return randn(fan_in, fan_out, std=_kaiming_std(fan_in, nonlinearity), **options)

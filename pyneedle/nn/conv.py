@@ -1,0 +1,79 @@
+"""Convolution layers. They take and give NCHW, and keep it channels-last in memory."""
+
+from __future__ import annotations
+
+import math
+
+from numpy.typing import DTypeLike
+
+from pyneedle import init, ops
+from pyneedle.backend import DeviceLike
+from pyneedle.nn.module import Module, Parameter
+from pyneedle.ops.arguments import Ints, as_ints, as_pair
+from pyneedle.tensor import Tensor
+
+
+class Conv2d(Module):
+    """PyTorch's arguments, with needle's weight: (KH, KW, in_channels / groups, out_channels)."""
+
+    fuses_relu = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__()
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{groups} groups do not divide {in_channels} input and {out_channels} output "
+                "channels"
+            )
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size, self.stride = kernel_size, stride
+        self.padding, self.dilation = padding, dilation
+
+        where: init.Options = {"device": device, "dtype": dtype}
+        shape = (*as_pair("kernel_size", kernel_size), in_channels // groups, out_channels)
+        if min(shape) < 1:
+            raise ValueError(f"a conv's kernel size and channels must be positive, not {shape}")
+        fan_in = math.prod(shape[:3])
+        self.weight = Parameter(init.kaiming_uniform(fan_in, out_channels, shape, **where))
+        self.bias = None
+        if bias:
+            bound = 1 / math.sqrt(fan_in)
+            self.bias = Parameter(init.rand(out_channels, low=-bound, high=bound, **where))
+
+    def forward(self, x: Tensor, relu: bool = False) -> Tensor:
+        return ops.conv2d(
+            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups, relu
+        )
+
+
+class Conv(Conv2d):
+    """needle's conv layer: a square kernel, padded by half its size."""
+
+    fuses_relu = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        size, step = as_ints(kernel_size)[0], as_ints(stride)[0]
+        super().__init__(
+            in_channels, out_channels, size, step, size // 2, bias=bias, device=device, dtype=dtype
+        )

@@ -1,0 +1,151 @@
+"""2-D convolution. Each of its three products has the other two as its gradients."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pyneedle import _core
+from pyneedle._core import Array
+from pyneedle.arrays import Shape
+from pyneedle.autograd.node import OUTPUT, Node
+from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
+from pyneedle.ops.arguments import Ints, as_pair
+from pyneedle.ops.linalg import bias_gradient
+from pyneedle.ops.unary import through_relu
+
+if TYPE_CHECKING:
+    from pyneedle.tensor import Tensor
+
+__all__ = ["Conv", "conv", "conv2d"]
+
+_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def _present(*tensors: Tensor | None) -> list[Tensor]:
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+class Conv(AccumulatingOp):
+    """Cross-correlation of an NHWC input with a (KH, KW, Cin, Cout) weight, and an optional bias.
+
+    With `nchw`, the input and the output are shown as NCHW, and stay channels-last in memory.
+    """
+
+    def __init__(
+        self,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        *,
+        nchw: bool = False,
+        relu: bool = False,
+    ) -> None:
+        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
+        self.nchw, self.relu = nchw, relu
+        self.options = _core.ConvOptions(
+            as_pair("stride", stride),
+            as_pair("padding", padding),
+            as_pair("dilation", dilation),
+            groups,
+        )
+        self.reads = ((1, OUTPUT), (0, OUTPUT), (OUTPUT,)) if relu else ((1,), (0,))
+
+    def without_relu(self) -> Conv:
+        return Conv(self.stride, self.padding, self.dilation, self.groups, nchw=self.nchw)
+
+    def to_kernel(self, image: Array) -> Array:
+        if image.ndim != 4:
+            layout = "(N, C, H, W)" if self.nchw else "(N, H, W, C)"
+            raise ValueError(f"conv needs an input of shape {layout}, but got {image.shape}")
+        return image.permute(_TO_NHWC) if self.nchw else image
+
+    def from_kernel(self, image: Array) -> Array:
+        return image.permute(_TO_NCHW) if self.nchw else image
+
+    def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        return self.from_kernel(
+            _core.conv(self.to_kernel(x), weight, self.options, bias, self.relu)
+        )
+
+    def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
+        if self.relu:
+            grad = through_relu(grad, node)
+        for_x = for_weight = for_bias = None
+        if node.needs(1):
+            inputs = _present(node.input(0), grad, so_far[1])
+            for_weight = ConvWeightGradient(self, node.input_shape(1))(*inputs)
+        if node.needs(0):
+            inputs = _present(grad, node.input(1), so_far[0])
+            for_x = ConvInputGradient(self, node.input_shape(0))(*inputs)
+        if node.needs(2):
+            for_bias = bias_gradient(grad.permute(_TO_NHWC) if self.nchw else grad, node, so_far)
+        return for_x, for_weight, for_bias
+
+
+class _ConvGradient(Op):
+    """A gradient of `conv` with the given shape, added to an optional third input."""
+
+    reads = ((1,), (0,))
+
+    def __init__(self, conv: Conv, shape: Shape) -> None:
+        self.conv, self.shape = conv, shape
+
+
+class ConvInputGradient(_ConvGradient):
+    def compute(self, grad: Array, weight: Array, addend: Array | None = None) -> Array:
+        conv = self.conv
+        shape = [self.shape[axis] for axis in _TO_NHWC] if conv.nchw else self.shape
+        if addend is not None:
+            addend = conv.to_kernel(addend)
+        return conv.from_kernel(
+            _core.conv_input_gradient(conv.to_kernel(grad), weight, shape, conv.options, addend)
+        )
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        for_grad = self.conv.without_relu()(grad, node.input(1)) if node.needs(0) else None
+        if not node.needs(1):
+            return for_grad, None, grad
+        return (
+            for_grad,
+            ConvWeightGradient(self.conv, node.input_shape(1))(grad, node.input(0)),
+            grad,
+        )
+
+
+class ConvWeightGradient(_ConvGradient):
+    def compute(self, x: Array, grad: Array, addend: Array | None = None) -> Array:
+        conv = self.conv
+        return _core.conv_weight_gradient(
+            conv.to_kernel(x), conv.to_kernel(grad), self.shape, conv.options, addend
+        )
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        for_grad = self.conv.without_relu()(node.input(0), grad) if node.needs(1) else None
+        if not node.needs(0):
+            return None, for_grad, grad
+        return (
+            ConvInputGradient(self.conv, node.input_shape(0))(node.input(1), grad),
+            for_grad,
+            grad,
+        )
+
+
+def conv(a: Tensor, b: Tensor, stride: Ints = 1, padding: Ints = 1) -> Tensor:
+    """needle's conv: an NHWC input, and a padding that defaults to 1."""
+    return Conv(stride, padding)(a, b)
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    relu: bool = False,
+) -> Tensor:
+    """Conv of an NCHW input with a (KH, KW, Cin / groups, Cout) weight."""
+    op = Conv(stride, padding, dilation, groups, nchw=True, relu=relu)
+    return op(x, weight) if bias is None else op(x, weight, bias)

@@ -1,0 +1,50 @@
+"""Normalisation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pyneedle import _core
+from pyneedle._core import Array
+from pyneedle.autograd.node import Node
+from pyneedle.autograd.op import Gradients, Op, first_order
+
+if TYPE_CHECKING:
+    from pyneedle.tensor import Tensor
+
+__all__ = ["batch_norm"]
+
+
+class BatchNorm(Op):
+    reads = ((0, 1, 2),) * 3
+
+    def __init__(self, options: _core.BatchNormOptions) -> None:
+        self.options = options
+
+    def compute(
+        self, x: Array, weight: Array, bias: Array, mean: Array, variance: Array
+    ) -> tuple[Array, Array]:
+        return _core.batch_norm(x, weight, bias, mean, variance, self.options)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        assert node.extra is not None
+        results = _core.batch_norm_backward(
+            grad._array, node.array(0), node.array(1), node.array(2), node.extra, self.options
+        )
+        return [first_order(result, grad, node) for result in results]
+
+
+def batch_norm(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    training: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    relu: bool = False,
+) -> Tensor:
+    """Normalise over every axis but axis 1. Training updates the running statistics in place."""
+    op = BatchNorm(_core.BatchNormOptions(bool(training), momentum, eps, relu))
+    return op(x, weight, bias, running_mean.detach(), running_var.detach())

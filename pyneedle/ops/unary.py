@@ -1,0 +1,123 @@
+"""Elementwise ops of one tensor."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pyneedle._core import Array, Device, Opcode, UsmKind, elementwise
+from pyneedle.arrays import DType
+from pyneedle.autograd.node import OUTPUT, Node
+from pyneedle.autograd.op import Gradients, Op
+
+if TYPE_CHECKING:
+    from pyneedle.tensor import Tensor
+
+__all__ = ["Exp", "Log", "Negate", "ReLU", "Tanh", "exp", "log", "negate", "relu", "tanh"]
+
+
+class UnaryOp(Op):
+    opcode: Opcode
+
+    def compute(self, a: Array) -> Array:
+        return elementwise(self.opcode, (a,))
+
+
+class Negate(UnaryOp):
+    opcode = Opcode.negative
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (-grad,)
+
+
+class Exp(UnaryOp):
+    opcode = Opcode.exp
+    reads = ((OUTPUT,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad * node.output(),)
+
+
+class Log(UnaryOp):
+    opcode = Opcode.log
+    reads = ((0,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad / node.input(0),)
+
+
+class Tanh(UnaryOp):
+    opcode = Opcode.tanh
+    reads = ((OUTPUT,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad * (1 - node.output() ** 2),)
+
+
+class ReLU(UnaryOp):
+    opcode = Opcode.relu
+    # The next layer keeps the output anyway, so the input can be freed.
+    reads = ((OUTPUT,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (through_relu(grad, node),)
+
+
+class ReLUGate(Op):
+    """Its first input where the second is positive, and zero elsewhere."""
+
+    reads = ((1,),)
+
+    def compute(self, grad: Array, output: Array) -> Array:
+        return elementwise(Opcode.relu_gate, (grad, output))
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (ReLUGate()(grad, node.input(1)) if node.needs(0) else None,)
+
+
+def through_relu(grad: Tensor, node: Node) -> Tensor:
+    """Take `grad` back through the ReLU that ends `node`'s op."""
+    return ReLUGate()(grad, node.output().detach())
+
+
+class Cast(Op):
+    """A copy in a dtype, which may be the same one."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+
+    def compute(self, a: Array) -> Array:
+        return a.copy(self.dtype)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad,)
+
+
+class Transfer(Op):
+    def __init__(self, source: Device, target: Device, usm: UsmKind) -> None:
+        self.source, self.target, self.usm = source, target, usm
+
+    def compute(self, a: Array) -> Array:
+        return a.transfer(self.target, self.usm)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad.to(self.source),)
+
+
+def negate(a: Tensor) -> Tensor:
+    return Negate()(a)
+
+
+def exp(a: Tensor) -> Tensor:
+    return Exp()(a)
+
+
+def log(a: Tensor) -> Tensor:
+    return Log()(a)
+
+
+def tanh(a: Tensor) -> Tensor:
+    return Tanh()(a)
+
+
+def relu(a: Tensor) -> Tensor:
+    return ReLU()(a)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+
+#include "array/dims.hpp"
+
+namespace pyneedle {
+
+/// The number of elements. Refuses a negative extent, and a count whose bytes would overflow.
+int64_t checked_size(const Dims& shape);
+
+/// Maps a negative axis onto [0, rank).
+int normalize_axis(int64_t axis, int rank);
+
+/// The same for a list, in which no axis may repeat.
+Dims normalize_axes(const Dims& axes, int rank);
+
+/// The permutation that undoes `order`.
+Dims inverse(const Dims& order);
+
+Dims broadcast_shapes(const Dims& a, const Dims& b);
+
+/// Strides that pack `shape` without gaps, with its axes in `order`, outermost first.
+Dims dense_strides(const Dims& shape, const Dims& order);
+inline Dims dense_strides(const Dims& shape) {
+  return dense_strides(shape, Dims::iota(shape.size()));
+}
+
+/// The axes from outermost to innermost in memory. Broadcast and unit axes keep their places.
+Dims memory_order(const Dims& shape, const Dims& strides);
+
+/// Drops unit axes, and merges neighbours that every one of `strides` steps through evenly.
+/// At least one axis remains.
+void collapse(Dims& shape, std::span<Dims> strides);
+
+}  // namespace pyneedle

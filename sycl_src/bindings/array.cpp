@@ -1,0 +1,61 @@
+#include <nanobind/ndarray.h>
+
+#include "bindings/bindings.hpp"
+#include "kernels/elementwise.hpp"
+#include "kernels/transfer.hpp"
+
+namespace pyneedle::bindings {
+
+void bind_array(nb::module_& module) {
+  using HostSource = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+  using HostTarget = nb::ndarray<nb::c_contig, nb::device::cpu>;
+
+  nb::class_<Array>(module, "Array", "A strided view of a device buffer. Strides count elements.")
+      .def_prop_ro("shape", &Array::shape)
+      .def_prop_ro("strides", &Array::strides)
+      .def_prop_ro("offset", &Array::offset)
+      .def_prop_ro("ndim", &Array::rank)
+      .def_prop_ro("size", &Array::size)
+      .def_prop_ro("dtype", &Array::dtype)
+      .def_prop_ro("device", &Array::device, nb::rv_policy::reference)
+      .def_prop_ro("order", &Array::order, "The axes from outermost to innermost in memory.")
+      .def_prop_ro("is_contiguous", &Array::is_contiguous)
+      .def_prop_ro("usm", [](const Array& self) { return self.buffer()->kind(); })
+      .def_prop_ro("version", [](const Array& self) { return self.buffer()->version(); })
+      .def_prop_ro("buffer_bytes", [](const Array& self) { return self.buffer()->bytes(); })
+      .def_prop_ro(
+          "buffer_id",
+          [](const Array& self) { return reinterpret_cast<std::uintptr_t>(self.buffer().get()); },
+          "Equal for the views of one buffer, also before it has memory.")
+      .def_prop_ro(
+          "buffer_address",
+          [](const Array& self) { return reinterpret_cast<std::uintptr_t>(self.buffer()->data()); })
+      .def("as_strided", &Array::as_strided, "shape"_a, "strides"_a, "offset"_a)
+      .def("permute", &Array::permute, "axes"_a)
+      .def("swap_axes", &Array::swap_axes, "a"_a, "b"_a)
+      .def("broadcast_to", &Array::broadcast_to, "shape"_a)
+      .def("slice", &Array::slice, "axis"_a, "start"_a, "count"_a, "step"_a)
+      .def("reshape", &reshape, "shape"_a)
+      .def("copy", &copy, "dtype"_a)
+      .def("contiguous", [](const Array& self) { return contiguous(self, self.dtype()); })
+      .def("empty_like", &Array::empty_like, "dtype"_a)
+      .def("assign", &assign, "value"_a)
+      .def("transfer", &transfer, "device"_a, "usm"_a)
+      .def(
+          "upload",
+          [](const Array& self, const HostSource& source) {
+            upload(self, {static_cast<const std::byte*>(source.data()), source.nbytes()});
+          },
+          "source"_a.noconvert())
+      .def(
+          "download",
+          [](const Array& self, const HostTarget& target) {
+            download(self, {static_cast<std::byte*>(target.data()), target.nbytes()});
+          },
+          "target"_a.noconvert());
+
+  module.def("empty", &Array::empty, "device"_a, "shape"_a, "dtype"_a, "usm"_a = UsmKind::device);
+  module.def("full", &full, "device"_a, "shape"_a, "dtype"_a, "value"_a, "usm"_a = UsmKind::device);
+}
+
+}  // namespace pyneedle::bindings

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "bindings/casters.hpp"
+
+namespace nb = nanobind;
+
+namespace pyneedle::bindings {
+
+using namespace nb::literals;
+
+void bind_errors(nb::module_& module);
+void bind_runtime(nb::module_& module);
+void bind_array(nb::module_& module);
+void bind_math(nb::module_& module);
+void bind_layers(nb::module_& module);
+void bind_optim(nb::module_& module);
+void bind_testing(nb::module_& module);
+
+}  // namespace pyneedle::bindings

@@ -1,0 +1,121 @@
+#include "bindings/bindings.hpp"
+#include "kernels/batch_norm.hpp"
+#include "kernels/conv/conv.hpp"
+#include "kernels/cross_entropy.hpp"
+#include "kernels/linear.hpp"
+#include "kernels/pooling.hpp"
+
+namespace pyneedle::bindings {
+namespace {
+
+void bind_linear(nb::module_& module) {
+  module.def(
+      "linear",
+      [](const Array& x, const Array& weight, const MaybeArray& bias, bool relu) {
+        return linear(x, weight, or_absent(bias), relu);
+      },
+      "x"_a, "weight"_a, "bias"_a.none(), "relu"_a);
+  module.def(
+      "linear_backward",
+      [](const Array& grad, const MaybeArray& x, const MaybeArray& weight, const MaybeArray& output,
+         std::array<bool, 3> wanted, const std::array<MaybeArray, 3>& so_far) {
+        const auto slot = [&](int i) {
+          return GradientSlot{wanted.at(i), or_absent(so_far.at(i))};
+        };
+        const LayerGradients result = linear_backward(grad, or_absent(x), or_absent(weight),
+                                                      or_absent(output), slot(0), slot(1), slot(2));
+        return std::tuple(or_none(result.input), or_none(result.weight), or_none(result.bias));
+      },
+      "grad"_a, "x"_a.none(), "weight"_a.none(), "output"_a.none(), "wanted"_a, "so_far"_a);
+}
+
+void bind_conv(nb::module_& module) {
+  nb::class_<ConvOptions>(module, "ConvOptions")
+      .def(nb::init<Pair, Pair, Pair, int64_t>(), "stride"_a, "padding"_a, "dilation"_a,
+           "groups"_a);
+  module.def(
+      "conv",
+      [](const Array& x, const Array& weight, const ConvOptions& options, const MaybeArray& bias,
+         bool relu) { return conv(x, weight, options, {.bias = or_absent(bias), .relu = relu}); },
+      "x"_a, "weight"_a, "options"_a, "bias"_a = nb::none(), "relu"_a = false);
+  module.def(
+      "conv_input_gradient",
+      [](const Array& grad, const Array& weight, const Dims& input_shape,
+         const ConvOptions& options, const MaybeArray& addend) {
+        return conv_input_gradient(grad, weight, input_shape, options,
+                                   {.addend = or_absent(addend)});
+      },
+      "grad"_a, "weight"_a, "input_shape"_a, "options"_a, "addend"_a = nb::none());
+  module.def(
+      "conv_weight_gradient",
+      [](const Array& x, const Array& grad, const Dims& weight_shape, const ConvOptions& options,
+         const MaybeArray& addend) {
+        return conv_weight_gradient(x, grad, weight_shape, options, {.addend = or_absent(addend)});
+      },
+      "x"_a, "grad"_a, "weight_shape"_a, "options"_a, "addend"_a = nb::none());
+}
+
+void bind_batch_norm(nb::module_& module) {
+  nb::class_<BatchNormOptions>(module, "BatchNormOptions")
+      .def(nb::init<bool, double, double, bool>(), "training"_a, "momentum"_a, "eps"_a, "relu"_a);
+  module.def(
+      "batch_norm",
+      [](const Array& x, const Array& weight, const Array& bias, const Array& running_mean,
+         const Array& running_variance, const BatchNormOptions& options) {
+        const auto result = batch_norm(x, weight, bias, running_mean, running_variance, options);
+        return std::pair(result.output, result.statistics);
+      },
+      "x"_a, "weight"_a, "bias"_a, "running_mean"_a, "running_variance"_a, "options"_a);
+  module.def(
+      "batch_norm_backward",
+      [](const Array& grad, const Array& x, const Array& weight, const Array& bias,
+         const Array& statistics, const BatchNormOptions& options) {
+        const auto result = batch_norm_backward(grad, x, weight, bias, statistics, options);
+        return std::tuple(result.input, result.weight, result.bias);
+      },
+      "grad"_a, "x"_a, "weight"_a, "bias"_a, "statistics"_a, "options"_a);
+}
+
+void bind_pooling(nb::module_& module) {
+  nb::class_<PoolOptions>(module, "PoolOptions")
+      .def(nb::init<Pair, Pair, Pair, bool>(), "size"_a, "stride"_a, "padding"_a, "adaptive"_a);
+  module.def(
+      "max_pool",
+      [](const Array& x, const PoolOptions& options) {
+        const MaxPoolResult result = max_pool(x, options);
+        return std::pair(result.output, result.winners);
+      },
+      "x"_a, "options"_a);
+  module.def("average_pool", &average_pool, "x"_a, "options"_a);
+  module.def(
+      "pool_backward",
+      [](const Array& grad, const MaybeArray& winners, const Dims& input_shape,
+         const PoolOptions& options) {
+        return pool_backward(grad, or_absent(winners), input_shape, options);
+      },
+      "grad"_a, "winners"_a.none(), "input_shape"_a, "options"_a);
+}
+
+void bind_cross_entropy(nb::module_& module) {
+  module.def(
+      "cross_entropy",
+      [](const Array& logits, const Array& labels, std::optional<int64_t> ignored) {
+        const CrossEntropyResult result = cross_entropy(logits, labels, ignored);
+        return std::pair(result.loss, result.statistics);
+      },
+      "logits"_a, "labels"_a, "ignored"_a.none());
+  module.def("cross_entropy_backward", &cross_entropy_backward, "grad"_a, "logits"_a, "labels"_a,
+             "statistics"_a, "ignored"_a.none());
+}
+
+}  // namespace
+
+void bind_layers(nb::module_& module) {
+  bind_linear(module);
+  bind_conv(module);
+  bind_batch_norm(module);
+  bind_pooling(module);
+  bind_cross_entropy(module);
+}
+
+}  // namespace pyneedle::bindings

@@ -1,0 +1,63 @@
+#include "bindings/bindings.hpp"
+#include "kernels/elementwise.hpp"
+#include "kernels/gemm/matmul.hpp"
+#include "kernels/random.hpp"
+#include "kernels/reduce.hpp"
+
+namespace pyneedle::bindings {
+namespace {
+
+void bind_elementwise(nb::module_& module) {
+  nb::enum_<Opcode> opcodes(module, "Opcode");
+  for (std::size_t i = 0; i < kOpcodeNames.size(); ++i) {
+    opcodes.value(kOpcodeNames.at(i), static_cast<Opcode>(i));
+  }
+  module.def(
+      "elementwise",
+      [](Opcode op, const std::vector<Argument>& arguments, const MaybeArray& out) {
+        return elementwise(op, arguments, or_absent(out));
+      },
+      "op"_a, "arguments"_a, "out"_a = nb::none());
+
+  nb::class_<Step>(module, "Step",
+                   "One op of `evaluate`. Operands number the arguments, then earlier results.")
+      .def(
+          "__init__",
+          [](Step* self, Opcode op, std::uint8_t a, std::uint8_t b, std::uint8_t c) {
+            std::construct_at(self, Step{op, {a, b, c}});
+          },
+          "op"_a, "a"_a, "b"_a = 0, "c"_a = 0);
+  module.def(
+      "evaluate",
+      [](const std::vector<Step>& steps, const std::vector<Argument>& arguments,
+         const MaybeArray& out) { return evaluate(steps, arguments, or_absent(out)); },
+      "steps"_a, "arguments"_a, "out"_a = nb::none());
+}
+
+}  // namespace
+
+void bind_math(nb::module_& module) {
+  bind_elementwise(module);
+
+  nb::enum_<Reduction>(module, "Reduction")
+      .value("sum", Reduction::sum)
+      .value("mean", Reduction::mean)
+      .value("max", Reduction::max)
+      .value("min", Reduction::min);
+  module.def("reduce", &reduce, "op"_a, "array"_a, "axes"_a, "keep_axes"_a);
+  module.def("sum_to", &sum_to, "array"_a, "shape"_a);
+  module.def("arg_extreme", &arg_extreme, "array"_a, "axis"_a, "largest"_a);
+
+  module.def(
+      "matmul",
+      [](const Array& a, const Array& b, const MaybeArray& addend) {
+        return matmul(a, b, {.addend = or_absent(addend)});
+      },
+      "a"_a, "b"_a, "addend"_a = nb::none());
+
+  module.def("random_state", &random_state, "device"_a);
+  module.def("draw_key", &draw_key, "state"_a);
+  module.def("dropout", &dropout, "x"_a, "key"_a, "p"_a, "order"_a);
+}
+
+}  // namespace pyneedle::bindings

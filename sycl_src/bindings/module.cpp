@@ -1,0 +1,57 @@
+#include "base/host_hooks.hpp"
+#include "bindings/bindings.hpp"
+
+namespace pyneedle::bindings {
+namespace {
+
+// Never released: arrays may ask for their dtype while the interpreter shuts down.
+std::array<nb::handle, kDTypeNames.size()> numpy_dtypes;
+
+void look_up_dtypes() {
+  const nb::object make_dtype = nb::module_::import_("numpy").attr("dtype");
+  for (std::size_t i = 0; i < kDTypeNames.size(); ++i) {
+    numpy_dtypes.at(i) = make_dtype(kDTypeNames.at(i)).release();
+  }
+}
+
+void run_without_gil(const std::function<void()>& body) {
+  if (PyGILState_Check() == 0) return body();
+  std::exception_ptr error;
+  PyThreadState* state = PyEval_SaveThread();
+  try {
+    body();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  // Not in a destructor: at exit, Python ends a daemon thread by unwinding it from here.
+  PyEval_RestoreThread(state);
+  if (error) std::rethrow_exception(error);
+}
+
+void collect_cycles() {
+  const nb::gil_scoped_acquire gil;
+  // Unlike PyGC_Collect, this works with the collector switched off.
+  nb::module_::import_("gc").attr("collect")();
+}
+
+}  // namespace
+
+nb::handle numpy_dtype(DType dtype) { return numpy_dtypes[static_cast<std::size_t>(dtype)]; }
+
+}  // namespace pyneedle::bindings
+
+NB_MODULE(_core, module) {
+  using namespace pyneedle::bindings;
+  module.doc() = "pyneedle's SYCL runtime and kernels.";
+  // Tensors in globals are alive at exit, and that is no leak.
+  nb::set_leak_warnings(false);
+  look_up_dtypes();
+  pyneedle::host_hooks() = {run_without_gil, collect_cycles};
+  bind_errors(module);
+  bind_runtime(module);
+  bind_array(module);
+  bind_math(module);
+  bind_layers(module);
+  bind_optim(module);
+  bind_testing(module);
+}

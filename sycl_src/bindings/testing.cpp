@@ -1,0 +1,87 @@
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/unique_ptr.h>
+
+#include "bindings/bindings.hpp"
+#include "launch/launch.hpp"
+#include "memory/host_memory.hpp"
+#include "testing/fake_device.hpp"
+#include "testing/fixtures.hpp"
+
+namespace pyneedle::bindings {
+namespace {
+
+struct TestHooks {};
+
+void bind_fake_device(nb::class_<TestHooks>& hooks) {
+  using testing::FakeDevice;
+  nb::class_<FakeDevice>(hooks, "FakeDevice")
+      .def(nb::init<std::size_t>(), "capacity"_a)
+      .def_ro("granted_bytes", &FakeDevice::granted_bytes)
+      .def_ro("unsafe_releases", &FakeDevice::unsafe_releases)
+      .def_rw("refusals", &FakeDevice::refusals)
+      .def_rw("busy", &FakeDevice::busy)
+      .def(
+          "make_pool",
+          [](FakeDevice& device, std::size_t limit, std::size_t max_block) {
+            return std::make_unique<Pool>(device, limit, max_block);
+          },
+          "limit"_a, "max_block"_a, nb::keep_alive<0, 1>());
+  nb::class_<Allocation>(hooks, "Allocation").def_prop_ro("address", [](const Allocation& self) {
+    return reinterpret_cast<std::uintptr_t>(self.data());
+  });
+  hooks.def_static(
+      "allocate",
+      [](Pool& pool, std::size_t bytes, UsmKind kind) { return pool.allocate(bytes, kind); },
+      "pool"_a, "n_bytes"_a, "usm"_a = UsmKind::device, nb::keep_alive<0, 1>());
+}
+
+void bind_records(nb::class_<TestHooks>& hooks) {
+  nb::class_<Launch>(hooks, "Launch")
+      .def_prop_ro("kernel", [](const Launch& self) { return self.kernel->name; })
+      .def_ro("repeatable", &Launch::repeatable)
+      .def_prop_ro("fuses_relu", [](const Launch& self) { return self.epilogue.relu; })
+      .def_prop_ro(
+          "scratch",
+          [](const Launch& self) { return std::pair(self.scratch.least, self.scratch.preferred); })
+      .def("submit", &submit);
+  hooks.def_static(
+      "record",
+      [](const std::function<void()>& work) {
+        Recording recording;
+        work();
+        return std::move(recording.launches);
+      },
+      "work"_a);
+  hooks.def_static(
+      "host_step",
+      [](const Array& operand, std::function<void()> step) {
+        launch_host_step({updates(operand)}, std::move(step));
+      },
+      "operand"_a, "step"_a);
+}
+
+}  // namespace
+
+void bind_testing(nb::module_& module) {
+  nb::class_<TestHooks> hooks(module, "testing", "Fixtures for pyneedle's own tests.");
+  bind_fake_device(hooks);
+  bind_records(hooks);
+  hooks.def_static("close_gate", &testing::close_gate, "device"_a, "seconds"_a)
+      .def_static("open_gate", &testing::open_gate)
+      .def_static("gate_is_closed", &testing::gate_is_closed)
+      .def_static("fail_later", &testing::fail_later, "device"_a, "message"_a)
+      .def_static("set_max_work_groups", &set_max_work_groups, "count"_a)
+      .def_static(
+          "usable_host_memory", [](const std::string& root) { return usable_host_memory(root); },
+          "root"_a)
+      .def_static(
+          "adam_step_bfloat16",
+          [](const Array& parameter, const Array& gradient, const Array& first_moment,
+             const Array& second_moment, const Array& steps, const Array& rate) {
+            testing::adam_step_bfloat16({parameter, gradient, first_moment, second_moment, steps},
+                                        rate, {});
+          },
+          "parameter"_a, "gradient"_a, "first_moment"_a, "second_moment"_a, "steps"_a, "rate"_a);
+}
+
+}  // namespace pyneedle::bindings

@@ -1,0 +1,33 @@
+#pragma once
+
+// Batch normalisation over every axis but axis 1. Results are channels-last in memory.
+
+#include "kernels/linear.hpp"
+
+namespace pyneedle {
+
+struct BatchNormOptions {
+  /// Use the batch's statistics and update the running ones; otherwise use the running ones.
+  bool training = true;
+  double momentum = 0.1;
+  double eps = 1e-5;
+  bool relu = false;
+};
+
+struct BatchNormResult {
+  Array output;
+  /// The mean and the reciprocal standard deviation that were used, as two rows.
+  Array statistics;
+};
+
+/// The running variance is biased, as needle's is, so a batch of one stays finite.
+BatchNormResult batch_norm(const Array& x, const Array& weight, const Array& bias,
+                           const Array& running_mean, const Array& running_variance,
+                           const BatchNormOptions& options);
+
+/// A fused ReLU's mask is worked out again from `x`, so the output need not be kept.
+LayerGradients batch_norm_backward(const Array& grad, const Array& x, const Array& weight,
+                                   const Array& bias, const Array& statistics,
+                                   const BatchNormOptions& options);
+
+}  // namespace pyneedle

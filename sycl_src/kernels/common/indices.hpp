@@ -1,0 +1,45 @@
+#pragma once
+
+#include "kernels/common/strided.hpp"
+#include "runtime/index_fault.hpp"
+
+namespace pyneedle {
+
+/// Contiguous labels or indices, stored as integers or, as needle does, as floats.
+/// T is the kernel's float type; the array's dtype must not be wider.
+template <typename T>
+struct IndexList {
+  /// Stands for a float that is no whole number. No bound or ignored index matches it.
+  static constexpr int64_t kNotWhole = std::numeric_limits<int64_t>::min();
+
+  std::byte* data;
+  DType dtype;
+
+  PYNEEDLE_INLINE int64_t operator[](int64_t position) const {
+    int64_t index = kNotWhole;
+    with_stored_type<T>(data, dtype, [&]<typename Stored>(const Stored* stored) {
+      const Stored value = stored[position];
+      if constexpr (std::is_floating_point_v<Stored>) {
+        if (value != sycl::floor(value) || sycl::fabs(value) > Stored(0x1p62F)) return;
+      }
+      index = static_cast<int64_t>(value);
+    });
+    return index;
+  }
+
+  /// Keeps the first fault. Only one work-item of a launch may call it.
+  PYNEEDLE_INLINE void report(IndexFault* fault, IndexFault::Kind kind, int64_t position,
+                              int64_t bound) const {
+    if (fault->kind != IndexFault::Kind::none) return;
+    fault->value = (*this)[position];
+    fault->is_whole = fault->value != kNotWhole || !is_floating(dtype);
+    with_stored_type<T>(data, dtype, [&](const auto* stored) {
+      fault->inexact_value = static_cast<float>(stored[position]);
+    });
+    fault->position = position;
+    fault->bound = bound;
+    fault->kind = kind;
+  }
+};
+
+}  // namespace pyneedle

@@ -1,0 +1,150 @@
+#pragma once
+
+// The one place that uses a compiler's extensions to SYCL: Clang's vector types, which DPC++ and
+// AdaptiveCpp share, and which compile to faster code than sycl::vec.
+
+#include <sycl/sycl.hpp>
+
+#include "base/arithmetic.hpp"
+
+#define PYNEEDLE_INLINE __attribute__((always_inline)) inline
+
+namespace pyneedle::simd {
+
+/// One cache line. A CPU with narrower registers splits it.
+template <typename T>
+inline constexpr int kLanes = 64 / sizeof(T);
+
+template <typename T, int N = kLanes<T>>
+using Vec = T __attribute__((ext_vector_type(N)));
+
+template <typename T, int N>
+struct __attribute__((packed, may_alias)) Unaligned {
+  Vec<T, N> value;
+};
+
+template <typename T, int N = kLanes<T>>
+PYNEEDLE_INLINE Vec<T, N> load(const T* from) {
+  return reinterpret_cast<const Unaligned<T, N>*>(from)->value;
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE void store(T* to, Vec<T, N> value) {
+  reinterpret_cast<Unaligned<T, N>*>(to)->value = value;
+}
+
+/// Reads only the first `count` lanes from memory; the rest are zero.
+template <typename T, int N = kLanes<T>>
+PYNEEDLE_INLINE Vec<T, N> load(const T* from, int64_t count) {
+  if (count >= N) return load<T, N>(from);
+  Vec<T, N> value = 0;
+#pragma nounroll
+  for (int lane = 0; lane < count; ++lane) value[lane] = from[lane];
+  return value;
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE void store(T* to, Vec<T, N> value, int64_t count) {
+  if (count >= N) {
+    store<T, N>(to, value);
+    return;
+  }
+#pragma nounroll
+  for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
+}
+
+template <typename To, typename From, int N>
+PYNEEDLE_INLINE Vec<To, N> convert(Vec<From, N> value) {
+  return __builtin_convertvector(value, Vec<To, N>);
+}
+
+/// Applies one of SYCL's math functions, which take sycl::vec.
+template <typename Function, typename T, int N, typename... More>
+PYNEEDLE_INLINE Vec<T, N> map(Function function, Vec<T, N> first, More... more) {
+  using SyclVec = sycl::vec<T, N>;
+  const SyclVec result =
+      function(__builtin_bit_cast(SyclVec, first), __builtin_bit_cast(SyclVec, more)...);
+  return __builtin_bit_cast(Vec<T, N>, result);
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE Vec<T, N> exp(Vec<T, N> x) {
+  return map([](auto v) { return sycl::exp(v); }, x);
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE Vec<T, N> sqrt(Vec<T, N> x) {
+  return map([](auto v) { return sycl::sqrt(v); }, x);
+}
+
+// These three let a NaN through, as PyTorch's do. V is a vector or a scalar.
+template <typename V>
+PYNEEDLE_INLINE V maximum(V a, V b) {
+  return a > b || a != a ? a : b;
+}
+
+template <typename V>
+PYNEEDLE_INLINE V minimum(V a, V b) {
+  return a < b || a != a ? a : b;
+}
+
+template <typename V>
+PYNEEDLE_INLINE V relu(V x) {
+  return x < V(0) ? V(0) : x;
+}
+
+/// ReLU's gradient: `grad`, but zero where the input or the output `x` is not positive.
+template <typename V>
+PYNEEDLE_INLINE V relu_gate(V grad, V x) {
+  return x <= V(0) ? V(0) : grad;
+}
+
+/// Folds the lanes into one value, as a tree.
+template <typename T, int N, typename Combine>
+PYNEEDLE_INLINE T fold(Vec<T, N> value, Combine combine) {
+  if constexpr (N == 2) {
+    return combine(T(value.x), T(value.y));
+  } else {
+    return fold<T, N / 2>(combine(Vec<T, N / 2>(value.lo), Vec<T, N / 2>(value.hi)), combine);
+  }
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE T sum(Vec<T, N> value) {
+  return fold<T, N>(value, [](auto a, auto b) { return a + b; });
+}
+
+/// Transposes an 8 x 8 block held in rows.
+template <typename T>
+PYNEEDLE_INLINE void transpose(Vec<T, 8> (&rows)[8]) {
+  Vec<T, 8> pairs[8];
+  Vec<T, 8> quads[8];
+#pragma unroll
+  for (int i = 0; i < 8; i += 2) {
+    pairs[i] = __builtin_shufflevector(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    pairs[i + 1] = __builtin_shufflevector(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  }
+#pragma unroll
+  for (int i = 0; i < 8; i += 2) {
+    const int from = (i & 4) + ((i >> 1) & 1);
+    quads[i] = __builtin_shufflevector(pairs[from], pairs[from + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+    quads[i + 1] =
+        __builtin_shufflevector(pairs[from], pairs[from + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    rows[i] = __builtin_shufflevector(quads[i], quads[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+    rows[i + 4] = __builtin_shufflevector(quads[i], quads[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+  }
+}
+
+/// 0, 1, 2, ...
+template <typename T, int N = kLanes<T>>
+PYNEEDLE_INLINE Vec<T, N> lane_numbers() {
+  Vec<T, N> numbers = 0;
+#pragma unroll
+  for (int lane = 0; lane < N; ++lane) numbers[lane] = T(lane);
+  return numbers;
+}
+
+}  // namespace pyneedle::simd

@@ -1,0 +1,110 @@
+#include "kernels/common/dispatch.hpp"
+#include "kernels/conv/geometry.hpp"
+
+namespace pyneedle {
+namespace {
+
+Array launch_conv(const Kernel& kernel, const Dims& result_shape, const Array& first,
+                  const Array& second, const ConvParams& params, const Fused& fused) {
+  const DType dtype = float_dtype("conv", {&first, &second, &fused.bias, &fused.addend});
+  Array result = Array::empty(first.device(), result_shape, dtype);
+  Launch record{.kernel = &kernel,
+                .params = Params(params),
+                .operands = {writes(result), reads(contiguous(first, dtype)),
+                             reads(contiguous(second, dtype))},
+                .scratch = gemm::scratch_for(first.device().info(), dtype, params.product)};
+  fused.attach_to(record);
+  launch(std::move(record));
+  return result;
+}
+
+}  // namespace
+
+ConvGeometry::ConvGeometry(const Dims& input_shape, const Dims& weight_shape,
+                           const ConvOptions& options) {
+  if (input_shape.size() != 4 || weight_shape.size() != 4) {
+    fail("conv needs an input and a weight with 4 axes, but got shapes ", input_shape, " and ",
+         weight_shape);
+  }
+  checked_size(input_shape);
+  checked_size(weight_shape);
+  const Pair taps{weight_shape[0], weight_shape[1]};
+  require_range("conv's kernel size", taps, 1);
+  require_range("conv's stride", options.stride, 1);
+  require_range("conv's padding", options.padding, 0);
+  require_range("conv's dilation", options.dilation, 1);
+
+  images = input_shape[0];
+  groups = options.groups;
+  channels = weight_shape[2];
+  if (groups < 1 || weight_shape[3] % groups != 0) {
+    fail("conv cannot part ", weight_shape[3], " filters into ", groups, " groups");
+  }
+  if (input_shape[3] % groups != 0 || input_shape[3] / groups != channels) {
+    fail("conv's input has ", input_shape[3], " channels, but its weight of shape ", weight_shape,
+         " takes ", channels, groups == 1 ? "" : concat(" in each of ", groups, " groups"));
+  }
+  filters = weight_shape[3] / groups;
+
+  const auto axis = [&](int i) {
+    const int64_t room =
+        input_shape[i + 1] + (2 * options.padding[i]) - (((taps[i] - 1) * options.dilation[i]) + 1);
+    if (room < 0) {
+      fail("conv's kernel of size ", as_dims(taps), " and dilation ", as_dims(options.dilation),
+           " is larger than its image of size ", Dims{input_shape[1], input_shape[2]},
+           " with padding ", as_dims(options.padding));
+    }
+    return ConvAxis{input_shape[i + 1],
+                    (room / options.stride[i]) + 1,
+                    taps[i],
+                    options.stride[i],
+                    options.padding[i],
+                    options.dilation[i]};
+  };
+  height = axis(0);
+  width = axis(1);
+  checked_size(output_shape());
+}
+
+Array conv(const Array& x, const Array& weight, const ConvOptions& options, const Fused& fused) {
+  const ConvGeometry g(x.shape(), weight.shape(), options);
+  const gemm::Shape product{.batches = g.groups,
+                            .rows = g.images * g.height.output * g.width.output,
+                            .columns = g.filters,
+                            .depth = g.height.taps * g.width.taps * g.channels,
+                            .a_transposed = false,
+                            .may_split = fused.allows_split()};
+  return launch_conv(kConv, g.output_shape(), x, weight, {g, product}, fused);
+}
+
+Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& input_shape,
+                          const ConvOptions& options, const Fused& fused) {
+  const ConvGeometry g(input_shape, weight.shape(), options);
+  require_shape("the gradient of conv's output", grad, g.output_shape());
+  // One product for each group and each remainder of the position by the stride.
+  const auto phases = [](const ConvAxis& axis) { return smaller(axis.stride, axis.input); };
+  const auto positions = [](const ConvAxis& axis) { return ceil_div(axis.input, axis.stride); };
+  const auto taps = [](const ConvAxis& axis) { return ceil_div(axis.taps, axis.tap_period()); };
+  const gemm::Shape product{.batches = g.groups * phases(g.height) * phases(g.width),
+                            .rows = g.images * positions(g.height) * positions(g.width),
+                            .columns = g.channels,
+                            .depth = taps(g.height) * taps(g.width) * g.filters,
+                            .a_transposed = false,
+                            .may_split = false};
+  return launch_conv(kConvInputGradient, input_shape, grad, weight, {g, product}, fused);
+}
+
+Array conv_weight_gradient(const Array& x, const Array& grad, const Dims& weight_shape,
+                           const ConvOptions& options, const Fused& fused) {
+  const ConvGeometry g(x.shape(), weight_shape, options);
+  require_shape("the gradient of conv's output", grad, g.output_shape());
+  const gemm::Shape product{.batches = g.groups,
+                            .rows = g.height.taps * g.width.taps * g.channels,
+                            .columns = g.filters,
+                            .depth = g.images * g.height.output * g.width.output,
+                            .a_transposed = true,
+                            .may_split = fused.allows_split()};
+  return launch_conv(kConvWeightGradient, weight_shape, x, grad, {g, product}, fused);
+}
+
+}  // namespace pyneedle

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <numeric>
+
+#include "kernels/conv/conv.hpp"
+#include "kernels/gemm/tiling.hpp"
+
+namespace pyneedle {
+
+/// A convolution along one axis of the image.
+struct ConvAxis {
+  int64_t input;
+  int64_t output;
+  int64_t taps;
+  int64_t stride;
+  int64_t padding;
+  int64_t dilation;
+
+  /// How far apart the taps are that reach one input pixel.
+  [[nodiscard]] int64_t tap_period() const { return stride / std::gcd(stride, dilation); }
+};
+
+/// The checked sizes of a convolution.
+struct ConvGeometry {
+  int64_t images;
+  ConvAxis height;
+  ConvAxis width;
+  int64_t groups;
+  int64_t channels;  ///< in one group
+  int64_t filters;   ///< in one group
+
+  ConvGeometry(const Dims& input_shape, const Dims& weight_shape, const ConvOptions& options);
+
+  [[nodiscard]] Dims output_shape() const {
+    return {images, height.output, width.output, groups * filters};
+  }
+};
+
+/// Each direction is a matrix product over patches that are never stored whole.
+struct ConvParams {
+  ConvGeometry geometry;
+  gemm::Shape product;
+};
+
+// Operands: the result, then the two arguments in the order of the functions in conv.hpp.
+extern const Kernel kConv;
+extern const Kernel kConvInputGradient;
+extern const Kernel kConvWeightGradient;
+
+}  // namespace pyneedle

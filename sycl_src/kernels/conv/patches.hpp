@@ -1,0 +1,93 @@
+#pragma once
+
+#include "kernels/gemm/matrix.hpp"
+
+namespace pyneedle {
+
+/// Along one axis, tap `t` of position `p` reads pixel `origin + p * step + t * tap_step`.
+struct PatchAxis {
+  int64_t extent;
+  int64_t positions;
+  int64_t taps;
+  int64_t origin;
+  int64_t step;
+  int64_t tap_step;
+};
+
+/// The im2col matrix of a batch of channels-last images, read a block at a time. It has a row for
+/// each position, and a column for each tap and channel. Pixels outside the image are zero.
+template <typename T>
+struct Patches {
+  const T* data;  ///< at the first channel that is read
+  const T* end;
+  int64_t channels;
+  int64_t pixel_stride;
+  PatchAxis height;
+  PatchAxis width;
+
+  /// As Matrix::copy.
+  template <int Lanes>
+  PYNEEDLE_INLINE void copy(const gemm::Block& block, T* to, int64_t pitch) const {
+    // A run is the taps that are neighbours in memory: a whole kernel row, or else one tap.
+    const int64_t run_taps = width.tap_step == 1 && channels == pixel_stride ? width.taps : 1;
+    const int64_t run_length = run_taps * channels;
+    const int64_t last = block.column + block.columns;
+    // From left to right, since each copy may spill into the next run's place.
+#pragma nounroll
+    for (int64_t column = block.column; column < last;) {
+      const int64_t run = column / run_length;
+      const int64_t begin = column - (run * run_length);
+      const int64_t count = smaller(run_length - begin, last - column);
+      copy_run<Lanes>({block.row, block.rows, begin, count}, run * run_taps, run_taps,
+                      to + (column - block.column), pitch);
+      column += count;
+    }
+  }
+
+ private:
+  template <int Lanes>
+  static PYNEEDLE_INLINE void fill_zeros(T* to, int64_t count) {
+#pragma nounroll
+    for (int64_t i = 0; i < count; i += Lanes) simd::store(to + i, simd::Vec<T, Lanes>(0));
+  }
+
+  /// `block`'s columns count from the start of the run.
+  template <int Lanes>
+  PYNEEDLE_INLINE void copy_run(const gemm::Block& block, int64_t first_tap, int64_t taps, T* to,
+                                int64_t pitch) const {
+    const int64_t top = height.origin + (first_tap / width.taps * height.tap_step);
+    const int64_t left = width.origin + (first_tap % width.taps * width.tap_step);
+    int64_t across = block.row % width.positions;
+    int64_t down = block.row / width.positions % height.positions;
+    int64_t image = block.row / width.positions / height.positions;
+#pragma nounroll
+    for (int64_t remaining = block.rows; remaining > 0; across = 0) {
+      const int64_t positions = smaller(width.positions - across, remaining);
+      const int64_t y = top + (down * height.step);
+      const bool inside = y >= 0 && y < height.extent;
+      const int64_t line = ((image * height.extent) + y) * width.extent;
+      int64_t x = left + (across * width.step);
+#pragma nounroll
+      for (int64_t i = 0; i < positions; ++i, x += width.step, to += pitch) {
+        const T* from = data + ((line + x) * pixel_stride) + block.column;
+        if (inside && x >= 0 && x + taps <= width.extent) {
+          gemm::copy_line<Lanes>(from, end, block.columns, to);
+          continue;
+        }
+        const int64_t begin = smaller(larger((-x * channels) - block.column, 0), block.columns);
+        const int64_t stop =
+            inside ? smaller(((width.extent - x) * channels) - block.column, block.columns) : 0;
+        fill_zeros<Lanes>(to, begin);
+        if (stop > begin) gemm::copy_line<Lanes>(from + begin, end, stop - begin, to + begin);
+        fill_zeros<Lanes>(to + larger(stop, begin), block.columns - larger(stop, begin));
+      }
+      remaining -= positions;
+      if (++down == height.positions) {
+        down = 0;
+        ++image;
+      }
+    }
+  }
+};
+
+}  // namespace pyneedle

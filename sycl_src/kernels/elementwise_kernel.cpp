@@ -1,0 +1,187 @@
+#include "kernels/elementwise_kernel.hpp"
+
+#include "kernels/common/dispatch.hpp"
+#include "kernels/common/strided.hpp"
+#include "launch/submission.hpp"
+
+namespace pyneedle {
+namespace {
+
+// Long enough to hide the cost of interpreting a step, short enough for every value to stay in L1.
+constexpr int64_t kStrip = 256;
+constexpr int64_t kTaskElements = 64 * kStrip;
+
+template <typename T>
+PYNEEDLE_INLINE simd::Vec<T> power(simd::Vec<T> base, simd::Vec<T> exponent) {
+  using V = simd::Vec<T>;
+  if constexpr (std::is_floating_point_v<T>) {
+    return simd::map([](auto a, auto b) { return sycl::pow(a, b); }, base, exponent);
+  } else {
+    // A negative power truncates to zero, unless the base is 1 or -1.
+    V result = exponent < 0 && base != 1 && base != -1 ? V(0) : V(1);
+#pragma nounroll
+    for (int bit = 0; bit < 63; ++bit, base *= base) {
+      result = ((exponent >> bit) & 1) != 0 ? result * base : result;
+    }
+    return result;
+  }
+}
+
+/// One step over `count` elements, a multiple of the vector width.
+template <typename T>
+PYNEEDLE_INLINE void run_step(Opcode op, const T* first, const T* second, const T* third, T* to,
+                              int64_t count) {
+  using V = simd::Vec<T>;
+  const auto each = [&](auto function) {
+#pragma nounroll
+    for (int64_t i = 0; i < count; i += simd::kLanes<T>) {
+      if constexpr (std::is_invocable_v<decltype(function), V>) {
+        simd::store(to + i, V(function(simd::load(first + i))));
+      } else if constexpr (std::is_invocable_v<decltype(function), V, V>) {
+        simd::store(to + i, V(function(simd::load(first + i), simd::load(second + i))));
+      } else {
+        simd::store(to + i, V(function(simd::load(first + i), simd::load(second + i),
+                                       simd::load(third + i))));
+      }
+    }
+  };
+  const auto math = [&](auto function) {
+    if constexpr (std::is_floating_point_v<T>) each([&](V a) { return simd::map(function, a); });
+  };
+  const auto flag = [](auto holds) { return holds ? V(1) : V(0); };
+
+  // clang-format off
+  switch (op) {
+    case Opcode::copy: return each([](V a) { return a; });
+    case Opcode::negative: return each([](V a) { return -a; });
+    case Opcode::absolute: return each([](V a) { return a <= 0 ? 0 - a : a; });
+    case Opcode::sign: return each([&](V a) { return flag(a > 0) - flag(a < 0); });
+    case Opcode::relu: return each([](V a) { return simd::relu(a); });
+    case Opcode::exp: return math([](auto a) { return sycl::exp(a); });
+    case Opcode::log: return math([](auto a) { return sycl::log(a); });
+    case Opcode::log1p: return math([](auto a) { return sycl::log1p(a); });
+    case Opcode::sqrt: return math([](auto a) { return sycl::sqrt(a); });
+    case Opcode::tanh: return math([](auto a) { return sycl::tanh(a); });
+    case Opcode::sigmoid: return math([](auto a) { return T(1) / (T(1) + sycl::exp(-a)); });
+    case Opcode::sin: return math([](auto a) { return sycl::sin(a); });
+    case Opcode::cos: return math([](auto a) { return sycl::cos(a); });
+    case Opcode::erf: return math([](auto a) { return sycl::erf(a); });
+    case Opcode::add: return each([](V a, V b) { return a + b; });
+    case Opcode::subtract: return each([](V a, V b) { return a - b; });
+    case Opcode::multiply: return each([](V a, V b) { return a * b; });
+    case Opcode::divide:
+      if constexpr (std::is_floating_point_v<T>) each([](V a, V b) { return a / b; });
+      return;
+    case Opcode::power: return each([](V a, V b) { return power<T>(a, b); });
+    case Opcode::maximum: return each([](V a, V b) { return simd::maximum(a, b); });
+    case Opcode::minimum: return each([](V a, V b) { return simd::minimum(a, b); });
+    case Opcode::relu_gate: return each([](V a, V b) { return simd::relu_gate(a, b); });
+    case Opcode::equal: return each([&](V a, V b) { return flag(a == b); });
+    case Opcode::not_equal: return each([&](V a, V b) { return flag(a != b); });
+    case Opcode::less: return each([&](V a, V b) { return flag(a < b); });
+    case Opcode::less_equal: return each([&](V a, V b) { return flag(a <= b); });
+    case Opcode::greater: return each([&](V a, V b) { return flag(a > b); });
+    case Opcode::greater_equal: return each([&](V a, V b) { return flag(a >= b); });
+    case Opcode::where: return each([](V a, V b, V c) { return a != 0 ? b : c; });
+  }
+  // clang-format on
+}
+
+template <typename T>
+struct Interpreter {
+  static constexpr int kLanes = simd::kLanes<T>;
+
+  StridedRef out;
+  StridedRef inputs[Expression::kMaxInputs];
+  T constants[Expression::kMaxConstants];
+  Expression::Step steps[Expression::kMaxValues];
+  int input_count;
+  int constant_count;
+  int step_count;
+  int64_t size;
+
+  PYNEEDLE_INLINE void operator()(int64_t task) const {
+    const int64_t begin = task * kTaskElements;
+    const int64_t end = smaller(begin + kTaskElements, size);
+    alignas(64) T strips[Expression::kMaxValues][kStrip];
+    // A value is read where it lies: in its array if that is plain, else in its strip.
+    const T* values[Expression::kMaxValues];
+
+#pragma nounroll
+    for (int i = 0; i < constant_count; ++i) {
+      convert_run<kLanes>(&constants[i], 0, strips[input_count + i], 1,
+                          round_up(smaller(kStrip, end - begin), kLanes));
+      values[input_count + i] = strips[input_count + i];
+    }
+    for (int64_t first = begin; first < end; first += kStrip) {
+      const int64_t count = smaller(kStrip, end - first);
+      const int64_t padded = round_up(count, kLanes);
+#pragma nounroll
+      for (int i = 0; i < input_count; ++i) {
+        if (count == padded && inputs[i].template is_plain<T>()) {
+          values[i] = reinterpret_cast<const T*>(inputs[i].data) + first;
+        } else {
+          simd::store(strips[i] + padded - kLanes, simd::Vec<T>(1));
+          inputs[i].gather(0, first, count, strips[i]);
+          values[i] = strips[i];
+        }
+      }
+      const bool direct = count == padded && out.is_plain<T>();
+      T* result = nullptr;
+#pragma nounroll
+      for (int i = 0; i < step_count; ++i) {
+        const int value = input_count + constant_count + i;
+        const auto& operands = steps[i].operands;
+        result =
+            direct && i + 1 == step_count ? reinterpret_cast<T*>(out.data) + first : strips[value];
+        run_step(steps[i].op, values[operands[0]], values[operands[1]], values[operands[2]], result,
+                 padded);
+        values[value] = result;
+      }
+      if (!direct) write(first, count, result);
+    }
+  }
+
+  PYNEEDLE_INLINE void write(int64_t first, int64_t count, T* result) const {
+    using V = simd::Vec<T>;
+    if (out.dtype == DType::boolean) {
+#pragma nounroll
+      for (int64_t i = 0; i < count; i += kLanes) {
+        simd::store(result + i, simd::load(result + i) != 0 ? V(1) : V(0));
+      }
+    }
+    out.scatter(first, count, result);
+  }
+};
+
+void submit_elementwise(const Submission& submission) {
+  const auto& params = submission.params<ElementwiseParams>();
+  const Expression& expression = params.expression;
+  // Every operand is walked in the output's memory order.
+  const Dims order = submission.array(0).order();
+  const auto reference = [&](int operand) {
+    const Array& array = submission.array(operand);
+    return StridedRef{array.data(), array.dtype(),
+                      Indexer(array.shape().at(order), array.strides().at(order))};
+  };
+  dispatch_number(params.compute, [&]<typename T>() {
+    Interpreter<T> kernel{.out = reference(0),
+                          .input_count = expression.inputs,
+                          .constant_count = expression.constant_count,
+                          .step_count = expression.step_count,
+                          .size = submission.array(0).size()};
+    for (int i = 0; i < expression.inputs; ++i) kernel.inputs[i] = reference(i + 1);
+    for (int i = 0; i < expression.constant_count; ++i) {
+      const Scalar& constant = expression.constants[i];
+      kernel.constants[i] = constant.is_whole ? T(constant.whole) : T(constant.real);
+    }
+    std::ranges::copy(expression.steps, kernel.steps);
+    submission.for_each_task(ceil_div(kernel.size, kTaskElements), kernel);
+  });
+}
+
+}  // namespace
+
+const Kernel kElementwise{"elementwise", submit_elementwise};
+
+}  // namespace pyneedle

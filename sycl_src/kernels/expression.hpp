@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace pyneedle {
+
+/// The elementwise operations, with NumPy's names where it has them. Grouped by operand count.
+#define PYNEEDLE_OPCODES(X)                                                                        \
+  X(copy)                                                                                          \
+  X(negative) X(absolute) X(sign) X(relu) X(exp) X(log) X(log1p) X(sqrt) X(tanh) X(sigmoid) X(sin) \
+      X(cos) X(erf) X(add) X(subtract) X(multiply) X(divide) X(power) X(maximum) X(minimum)        \
+          X(relu_gate) X(equal) X(not_equal) X(less) X(less_equal) X(greater) X(greater_equal)     \
+              X(where)
+
+enum class Opcode : std::uint8_t {
+#define PYNEEDLE_ENUMERATOR(name) name,
+  PYNEEDLE_OPCODES(PYNEEDLE_ENUMERATOR)
+#undef PYNEEDLE_ENUMERATOR
+};
+
+inline constexpr std::array kOpcodeNames{
+#define PYNEEDLE_NAME(name) #name,
+    PYNEEDLE_OPCODES(PYNEEDLE_NAME)
+#undef PYNEEDLE_NAME
+};
+
+constexpr int operand_count(Opcode op) {
+  if (op < Opcode::add) return 1;
+  return op == Opcode::where ? 3 : 2;
+}
+
+constexpr bool is_comparison(Opcode op) { return op >= Opcode::equal && op < Opcode::where; }
+
+constexpr bool needs_floats(Opcode op) {
+  return (op >= Opcode::exp && op <= Opcode::erf) || op == Opcode::divide;
+}
+
+/// A number that takes the dtype of the arrays that it meets, as Python's do in NumPy.
+struct Scalar {
+  double real = 0;
+  std::int64_t whole = 0;
+  bool is_whole = true;
+
+  static Scalar of(double value) { return {value, 0, false}; }
+  static Scalar of(std::int64_t value) { return {static_cast<double>(value), value, true}; }
+};
+
+/// A straight-line program over arrays. One kernel interprets all of them, a strip at a time,
+/// so a chain of ops is one launch and costs no new compilation.
+///
+/// Values are numbered: the inputs, then the constants, then each step's result.
+struct Expression {
+  static constexpr int kMaxInputs = 5;
+  static constexpr int kMaxConstants = 6;
+  static constexpr int kMaxValues = 20;
+
+  struct Step {
+    Opcode op;
+    std::array<std::uint8_t, 3> operands;
+  };
+
+  int inputs = 0;
+  int constant_count = 0;
+  int step_count = 0;
+  std::array<Scalar, kMaxConstants> constants{};
+  std::array<Step, kMaxValues> steps{};
+};
+
+}  // namespace pyneedle

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "kernels/elementwise.hpp"
+#include "launch/launch.hpp"
+
+namespace pyneedle {
+
+/// What to fold into a product before it is stored: relu(product + bias + addend).
+struct Fused {
+  Array bias;    ///< one value for each output feature, in any shape
+  Array addend;  ///< broadcast to the result; a gradient to accumulate, or a residual
+  bool relu = false;
+
+  [[nodiscard]] bool allows_split() const { return !bias && !relu; }
+
+  /// Makes this the epilogue of `record`, whose operand 0 is its contiguous result.
+  void attach_to(Launch& record) const {
+    const Array result = record.operands.front().array;
+    const auto add_operand = [&](const Array& array) {
+      record.operands.push_back(reads(contiguous(array, result.dtype())));
+      return static_cast<int>(record.operands.size()) - 1;
+    };
+    if (bias) {
+      if (bias.size() != result.extent(-1) || (bias.rank() > 0 && bias.extent(-1) != bias.size())) {
+        fail("a bias of shape ", bias.shape(), " does not fit ", result.extent(-1), " features");
+      }
+      record.epilogue.bias = add_operand(bias);
+    }
+    if (addend) record.epilogue.addend = add_operand(addend.broadcast_to(result.shape()));
+    record.epilogue.relu = relu;
+  }
+};
+
+}  // namespace pyneedle

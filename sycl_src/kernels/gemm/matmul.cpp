@@ -1,0 +1,137 @@
+#include "kernels/gemm/matmul.hpp"
+
+#include "kernels/common/dispatch.hpp"
+#include "kernels/common/strided.hpp"
+#include "kernels/gemm/schedule.hpp"
+
+namespace pyneedle {
+namespace gemm {
+
+template <typename T>
+void submit_partial_sums(const Submission& submission, T* out, const T* partials, int64_t count,
+                         int64_t size) {
+  constexpr int64_t kShare = 8192;
+  submission.for_each_task(ceil_div(size, kShare), [=](int64_t task) {
+    for (int64_t i = task * kShare; i < smaller((task + 1) * kShare, size); i += simd::kLanes<T>) {
+      simd::Vec<T> sum = simd::load(out + i, size - i);
+      for (int64_t part = 0; part < count; ++part) {
+        sum += simd::load(partials + (part * size) + i, size - i);
+      }
+      simd::store(out + i, sum, size - i);
+    }
+  });
+}
+
+template void submit_partial_sums(const Submission&, float*, const float*, int64_t, int64_t);
+template void submit_partial_sums(const Submission&, double*, const double*, int64_t, int64_t);
+
+}  // namespace gemm
+
+namespace {
+
+template <typename T>
+struct MatmulProblem {
+  struct Batch {
+    gemm::Matrix<T> a;
+    gemm::Matrix<T> b;
+    int64_t rows;
+    int64_t depth;
+    int64_t columns;
+    int64_t first_row;
+    int64_t bias_offset = 0;
+
+    template <int Lanes>
+    PYNEEDLE_INLINE void copy_a(const gemm::Block& block, T* to, int64_t pitch) const {
+      a.template copy<Lanes>(block, to, pitch);
+    }
+    template <int Lanes>
+    PYNEEDLE_INLINE void pack_b(const gemm::Block& block, T* to) const {
+      b.template pack_panel<Lanes>(block, to);
+    }
+    [[nodiscard]] PYNEEDLE_INLINE int64_t row_offset(int64_t row) const {
+      return (first_row + row) * columns;
+    }
+  };
+
+  Batch first;
+  Indexer a_batches;
+  Indexer b_batches;
+
+  [[nodiscard]] PYNEEDLE_INLINE Batch batch(int64_t index) const {
+    Batch result = first;
+    result.a.data += a_batches.offset(index);
+    result.b.data += b_batches.offset(index);
+    result.first_row = index * first.rows;
+    return result;
+  }
+};
+
+Dims batch_axes(const Dims& dims) { return dims.first(dims.size() - 2); }
+
+Dims with_matrix_axes(Dims batch, int64_t rows, int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+void submit_matmul(const Submission& submission) {
+  const auto& shape = submission.params<gemm::Shape>();
+  const Array& a = submission.array(1);
+  const Array& b = submission.array(2);
+  const auto batches = [](const Array& array) {
+    return Indexer(batch_axes(array.shape()), batch_axes(array.strides()));
+  };
+  dispatch_float(a.dtype(), [&]<typename T>() {
+    gemm::Matrix<T> left{submission.data<T>(1), a.stride(-2), a.stride(-1)};
+    if (shape.a_transposed) std::swap(left.row_stride, left.column_stride);
+    const gemm::Matrix<T> right{submission.data<T>(2), b.stride(-2), b.stride(-1)};
+    gemm::submit<T>(
+        submission, shape,
+        MatmulProblem<T>{
+            {left, right, shape.rows, shape.depth, shape.columns, 0}, batches(a), batches(b)});
+  });
+}
+
+const Kernel kMatmul{"matmul", submit_matmul};
+
+}  // namespace
+
+Array matmul(const Array& a, const Array& b, const Fused& fused) {
+  if (a.rank() < 2 || b.rank() < 2 || a.extent(-1) != b.extent(-2)) {
+    fail("matmul cannot multiply shapes ", a.shape(), " and ", b.shape(),
+         ": it needs (..., m, k) and (..., k, n)");
+  }
+  const DType dtype = float_dtype("matmul", {&a, &b, &fused.bias, &fused.addend});
+  const int64_t depth = a.extent(-1);
+  const int64_t columns = b.extent(-1);
+  Dims batch = broadcast_shapes(batch_axes(a.shape()), batch_axes(b.shape()));
+  const Dims result_shape = with_matrix_axes(batch, a.extent(-2), columns);
+  Array result = Array::empty(a.device(), result_shape, dtype);
+
+  Array left = as_dtype(a, dtype);
+  if (b.rank() == 2) {
+    // One tall product packs b once, where a batch of short ones would pack it for each.
+    if (auto tall = left.view_as({batch.product() * a.extent(-2), depth})) {
+      left = *tall;
+      batch = {};
+    }
+  }
+  left = left.broadcast_to(with_matrix_axes(batch, left.extent(-2), depth));
+  const Array right = as_dtype(b, dtype).broadcast_to(with_matrix_axes(batch, depth, columns));
+
+  const gemm::Shape shape{.batches = batch.product(),
+                          .rows = left.extent(-2),
+                          .columns = columns,
+                          .depth = depth,
+                          .a_transposed = left.stride(-2) == 1 && left.stride(-1) != 1,
+                          .may_split = fused.allows_split()};
+  Launch record{.kernel = &kMatmul,
+                .params = Params(shape),
+                .operands = {writes(result), reads(left), reads(right)},
+                .scratch = gemm::scratch_for(a.device().info(), dtype, shape)};
+  fused.attach_to(record);
+  launch(std::move(record));
+  return result;
+}
+
+}  // namespace pyneedle

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "array/dtype.hpp"
+#include "launch/launch.hpp"
+
+namespace pyneedle::gemm {
+
+/// Rows of the register tile. Its columns are one panel of B.
+inline constexpr int kTileRows = 6;
+
+/// `batches` products of a rows x depth matrix A and a depth x columns matrix B.
+struct Shape {
+  int64_t batches;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  /// Whether A lies in memory as its transpose.
+  bool a_transposed;
+  /// Whether the depth may be shared among tasks. It needs a dense result with no bias or ReLU.
+  bool may_split;
+};
+
+/// Lanes of the vectors that the device's schedule uses for `dtype`.
+int lanes_for(const DeviceInfo& device, DType dtype);
+
+/// Vectors in a row of the register tile: four with AVX-512's 32 registers, else two.
+constexpr int panel_vectors(int lanes) { return lanes == 16 ? 4 : 2; }
+
+/// How a product is cut into tasks, and a task into blocks that fit its local memory.
+struct Tiling {
+  int64_t task_rows;
+  int64_t task_columns;
+  int64_t task_depth;
+  int64_t row_tasks;
+  int64_t column_tasks;
+  int64_t splits;
+
+  int64_t block_rows;
+  int64_t block_depth;
+  /// Elements from one line of the copied block of A to the next.
+  int64_t a_pitch;
+  int64_t workspace_elements;
+
+  Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_t max_splits);
+};
+
+/// The scratch that splitting the depth would like. It can do without.
+Scratch scratch_for(const DeviceInfo& device, DType dtype, const Shape& shape);
+
+}  // namespace pyneedle::gemm

@@ -1,0 +1,110 @@
+#include "kernels/linear.hpp"
+
+#include "kernels/common/columns.hpp"
+#include "kernels/common/dispatch.hpp"
+#include "kernels/gemm/matmul.hpp"
+
+namespace pyneedle {
+namespace {
+
+/// Takes a gradient back through ReLU and sums it for the bias, in one pass.
+template <typename T>
+struct BiasGradient : AddsColumnSums<T> {
+  const T* grad;
+  const T* output;
+  const T* so_far;
+  T* gated;
+  T* bias_grad;
+  int64_t columns;
+
+  [[nodiscard]] PYNEEDLE_INLINE ColumnSums<T> summarize(int64_t first_row, int64_t rows,
+                                                        int64_t column, int64_t lanes) const {
+    ColumnSums<T> sums;
+    for (int64_t row = first_row; row < first_row + rows; ++row) {
+      const int64_t at = (row * columns) + column;
+      simd::Vec<T> value = simd::load(grad + at, lanes);
+      if (output != nullptr) {
+        value = simd::relu_gate(value, simd::load(output + at, lanes));
+        simd::store(gated + at, value, lanes);
+      }
+      sums.first += value;
+    }
+    return sums;
+  }
+
+  PYNEEDLE_INLINE void finish(int64_t column, int64_t lanes, ColumnSums<T> sums) const {
+    if (so_far != nullptr) sums.first += simd::load(so_far + column, lanes);
+    if (bias_grad != nullptr) simd::store(bias_grad + column, sums.first, lanes);
+  }
+
+  void apply(int64_t /*row*/, int64_t /*rows*/, int64_t /*column*/, int64_t /*lanes*/) const {}
+};
+
+void submit_bias_gradient(const Submission& submission) {
+  const auto& split = submission.params<ColumnSplit>();
+  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
+    const auto operand = [&](int index) { return submission.data<T>(index); };
+    const BiasGradient<T> body{{},         operand(0), operand(1),   operand(2),
+                               operand(3), operand(4), split.columns};
+    submit_columns<T>(submission, split, body, kSummarize | kFinish);
+  });
+}
+
+const Kernel kBiasGradient{"bias_gradient", submit_bias_gradient};
+
+/// Every axis but the last as one.
+Array as_rows(const Array& array) {
+  if (!array || array.rank() == 2) return array;
+  if (array.rank() == 0) fail("Linear needs at least one axis, but got a scalar");
+  return reshape(array, {array.shape().first(array.rank() - 1).product(), array.extent(-1)});
+}
+
+Array from_rows(const Array& rows, Dims like) {
+  like.back() = rows.extent(-1);
+  return reshape(rows, like);
+}
+
+}  // namespace
+
+Array linear(const Array& x, const Array& weight, const Array& bias, bool relu) {
+  if (x.rank() == 0 || weight.rank() != 2 || x.extent(-1) != weight.extent(0)) {
+    fail("Linear with a weight of shape ", weight.shape(), " cannot take an input of shape ",
+         x.shape(), ": its last axis must match the weight's first");
+  }
+  return from_rows(matmul(as_rows(x), weight, {.bias = bias, .relu = relu}), x.shape());
+}
+
+LayerGradients linear_backward(const Array& grad, const Array& x, const Array& weight,
+                               const Array& output, const GradientSlot& for_input,
+                               const GradientSlot& for_weight, const GradientSlot& for_bias) {
+  const DType dtype = float_dtype("Linear", {&grad, &output, &for_bias.so_far});
+  require_shape("Linear's output", output, grad.shape());
+  if ((for_input.wanted && !weight) || (for_weight.wanted && !x)) {
+    fail("Linear's gradients need the weight for the input's, and the input for the weight's");
+  }
+  LayerGradients result;
+  Array rows = contiguous(as_rows(grad), dtype);
+  if (output || for_bias.wanted) {
+    const ColumnSplit split(rows.extent(0), rows.extent(1));
+    const Array gated = output ? rows.empty_like(dtype) : Array();
+    Array so_far;
+    if (for_bias.wanted) result.bias = Array::empty(grad.device(), {split.columns}, dtype);
+    if (for_bias.so_far) so_far = contiguous(reshape(for_bias.so_far, {split.columns}), dtype);
+    launch({.kernel = &kBiasGradient,
+            .params = Params(split),
+            .operands = {reads(rows), reads(contiguous(output, dtype)), reads(so_far),
+                         writes(gated), writes(result.bias)},
+            .scratch = split.scratch(dtype)});
+    if (gated) rows = gated;
+  }
+  if (for_weight.wanted) {
+    result.weight = matmul(as_rows(x).swap_axes(0, 1), rows, {.addend = for_weight.so_far});
+  }
+  if (for_input.wanted) {
+    result.input = from_rows(
+        matmul(rows, weight.swap_axes(0, 1), {.addend = as_rows(for_input.so_far)}), grad.shape());
+  }
+  return result;
+}
+
+}  // namespace pyneedle

@@ -1,0 +1,43 @@
+#pragma once
+
+// Fused optimiser steps over many tensors of one dtype on one device. They update in place. They
+// allocate only to copy a tensor whose layout differs from its parameter's, before any update.
+
+#include <span>
+
+#include "array/array.hpp"
+
+namespace pyneedle {
+
+struct AdamOptions {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  /// Decay the parameter itself, as AdamW does, rather than add to its gradient.
+  bool decoupled = false;
+};
+
+struct SgdOptions {
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+};
+
+/// One tensor of a step. SGD uses only `first_moment`, and that only with momentum.
+struct OptimizerSlot {
+  Array parameter;
+  Array gradient;
+  Array first_moment;
+  Array second_moment;
+  /// One int64: the steps that this parameter has taken.
+  Array steps;
+};
+
+/// `rate` is one value on the device, so that a recorded step follows a schedule.
+void adam_step(std::span<const OptimizerSlot> slots, const Array& rate, const AdamOptions& options);
+
+/// u = momentum * u + (1 - dampening) * g; p -= rate * u.
+void sgd_step(std::span<const OptimizerSlot> slots, const Array& rate, const SgdOptions& options);
+
+}  // namespace pyneedle

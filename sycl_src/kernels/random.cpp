@@ -1,0 +1,110 @@
+#include "kernels/random.hpp"
+
+#include "kernels/common/dispatch.hpp"
+#include "kernels/common/simd.hpp"
+#include "kernels/elementwise.hpp"
+#include "launch/submission.hpp"
+
+namespace pyneedle {
+namespace {
+
+using std::uint32_t;
+using std::uint64_t;
+
+constexpr int kLanes = 16;
+constexpr int64_t kTaskElements = 16384;
+using Words = simd::Vec<uint32_t, kLanes>;
+
+/// Philox-4x32-10 (Salmon et al., 2011), for the 16 counters from `first`.
+PYNEEDLE_INLINE void philox(uint64_t seed, uint64_t draw, uint64_t first, Words (&words)[4]) {
+  words[0] = simd::lane_numbers<uint32_t, kLanes>() + static_cast<uint32_t>(first);
+  words[1] = static_cast<uint32_t>(first >> 32);
+  words[2] = static_cast<uint32_t>(draw);
+  words[3] = static_cast<uint32_t>(draw >> 32);
+  auto low_key = static_cast<uint32_t>(seed);
+  auto high_key = static_cast<uint32_t>(seed >> 32);
+#pragma nounroll
+  for (int round = 0; round < 10; ++round, low_key += 0x9E3779B9U, high_key += 0xBB67AE85U) {
+    const auto left = simd::convert<uint64_t>(words[0]) * uint64_t{0xD2511F53};
+    const auto right = simd::convert<uint64_t>(words[2]) * uint64_t{0xCD9E8D57};
+    words[0] = simd::convert<uint32_t>(right >> 32) ^ words[1] ^ low_key;
+    words[1] = simd::convert<uint32_t>(right);
+    words[2] = simd::convert<uint32_t>(left >> 32) ^ words[3] ^ high_key;
+    words[3] = simd::convert<uint32_t>(left);
+  }
+}
+
+void submit_dropout(const Submission& submission) {
+  const double p = submission.params<double>();
+  const auto threshold = static_cast<uint32_t>(std::min(p * 0x1p32, 0x1p32 - 1));
+  const int64_t size = submission.array(0).size();
+  const auto* key = submission.data<uint64_t>(2);
+  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
+    T* out = submission.data<T>(0);
+    const T* x = submission.data<T>(1);
+    const T scale = p < 1 ? T(1 / (1 - p)) : T(0);
+    submission.for_each_task(ceil_div(size, kTaskElements), [=](int64_t task) {
+      const int64_t end = smaller((task + 1) * kTaskElements, size);
+      for (int64_t at = task * kTaskElements; at < end;) {
+        Words words[4];
+        philox(key[0], key[1], at / 4, words);
+#pragma nounroll
+        for (int i = 0; i < 4 && at < end; ++i, at += kLanes) {
+          const auto keep = simd::convert<T>(words[i] >= threshold ? Words(1) : Words(0));
+          simd::store(out + at, simd::load<T, kLanes>(x + at, end - at) * (keep * scale), end - at);
+        }
+      }
+    });
+  });
+}
+
+void submit_draw_key(const Submission& submission) {
+  auto* key = submission.data<uint64_t>(0);
+  auto* state = submission.data<uint64_t>(1);
+  submission.for_each_task(1, [=](int64_t /*task*/) {
+    key[0] = state[0];
+    key[1] = state[1]++;
+  });
+}
+
+const Kernel kDropout{"dropout", submit_dropout};
+const Kernel kDrawKey{"draw_key", submit_draw_key};
+
+void require_key(const Array& key) {
+  if (key.shape() != Dims{2} || key.dtype() != DType::int64 || !key.is_contiguous()) {
+    fail("a random key is two contiguous int64, not ", key.dtype(), " of shape ", key.shape());
+  }
+}
+
+}  // namespace
+
+Array random_state(Device& device) {
+  // The queue owns the memory and is never destroyed, so the pointer needs no owner.
+  const std::shared_ptr<std::byte> memory(std::shared_ptr<void>(), device.queue().state());
+  return {std::make_shared<Buffer>(device, memory, Queue::kStateBytes, UsmKind::device),
+          DType::int64,
+          {2},
+          {1},
+          0};
+}
+
+Array draw_key(const Array& state) {
+  require_key(state);
+  Array key = state.empty_like(DType::int64);
+  launch({.kernel = &kDrawKey, .operands = {writes(key), updates(state)}, .repeatable = false});
+  return key;
+}
+
+Array dropout(const Array& x, const Array& key, double p, const Dims& order) {
+  if (!(p >= 0) || p > 1) fail("dropout's probability must be between 0 and 1, but is ", p);
+  require_key(key);
+  const DType dtype = float_dtype("dropout", {&x});
+  const Array input = contiguous(x.permute(order), dtype);
+  const Array result = Array::empty(x.device(), input.shape(), dtype);
+  launch({.kernel = &kDropout,
+          .params = Params(p),
+          .operands = {writes(result), reads(input), reads(key)}});
+  return result.permute(inverse(normalize_axes(order, x.rank())));
+}
+
+}  // namespace pyneedle

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "array/array.hpp"
+
+namespace pyneedle {
+
+enum class Reduction : std::uint8_t { sum, mean, max, min };
+
+/// Reduces `axes` as a tree. As in NumPy, integers sum to int64 and average to a float.
+Array reduce(Reduction op, const Array& array, const Dims& axes, bool keep_axes);
+
+/// Sums away the axes that broadcasting `shape` to the array's shape added or stretched.
+Array sum_to(const Array& array, const Dims& shape);
+
+/// The position of the first largest value along `axis`, or of the smallest. A NaN wins.
+Array arg_extreme(const Array& array, int64_t axis, bool largest);
+
+}  // namespace pyneedle

@@ -1,0 +1,67 @@
+#include "kernels/transfer.hpp"
+
+#include "kernels/elementwise.hpp"
+#include "launch/submission.hpp"
+
+namespace pyneedle {
+namespace {
+
+// The host's memory is valid for this call only, which is why these records cannot be kept.
+struct HostCopy {
+  const std::byte* source;  // null for a download
+  std::byte* target;        // null for an upload
+  std::size_t bytes;
+};
+
+void submit_copy(const Submission& submission) {
+  const auto& copy = submission.params<HostCopy>();
+  if (copy.bytes == 0) return;
+  auto* device_memory = submission.data<std::byte>(0);
+  submission.queue().submit([&](sycl::handler& handler) {
+    handler.memcpy(copy.target != nullptr ? copy.target : device_memory,
+                   copy.source != nullptr ? copy.source : device_memory, copy.bytes);
+  });
+  submission.queue().wait();
+}
+
+const Kernel kUpload{"upload", submit_copy};
+const Kernel kDownload{"download", submit_copy};
+
+std::size_t bytes_of(const Array& array) { return array.size() * item_size(array.dtype()); }
+
+void launch_copy(const Kernel& kernel, Operand operand, const HostCopy& copy) {
+  if (Recording::current() != nullptr) fail("a recording cannot hold a host ", kernel.name);
+  if (!operand.array.is_contiguous() || bytes_of(operand.array) != copy.bytes) {
+    fail(kernel.name, " of ", copy.bytes, " bytes needs a contiguous array of that size");
+  }
+  launch({.kernel = &kernel,
+          .params = Params(copy),
+          .operands = {std::move(operand)},
+          .repeatable = false});
+}
+
+}  // namespace
+
+void upload(const Array& to, std::span<const std::byte> from) {
+  launch_copy(kUpload, writes(to), {from.data(), nullptr, from.size()});
+}
+
+void download(const Array& from, std::span<std::byte> to) {
+  launch_copy(kDownload, reads(contiguous(from, from.dtype())), {nullptr, to.data(), to.size()});
+  from.device().synchronize();
+}
+
+Array transfer(const Array& array, Device& device, UsmKind kind) {
+  Array result = Array::empty(device, array.shape(), array.dtype(), kind);
+  if (&device == &array.device()) {
+    assign(result, array);
+  } else {
+    // Two devices share no context, so the bytes go through the host.
+    std::vector<std::byte> staging(bytes_of(array));
+    download(array, staging);
+    upload(result, staging);
+  }
+  return result;
+}
+
+}  // namespace pyneedle

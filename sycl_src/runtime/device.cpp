@@ -1,0 +1,139 @@
+#include "runtime/device.hpp"
+
+#include <pthread.h>
+
+#include <map>
+#include <vector>
+
+#include "base/errors.hpp"
+#include "memory/host_memory.hpp"
+#include "runtime/queue.hpp"
+
+namespace pyneedle {
+
+struct Device::Native {
+  sycl::device device;
+};
+
+namespace {
+
+std::string kind_of(const sycl::device& device) {
+  if (device.is_cpu()) return "cpu";
+  return device.is_gpu() ? "gpu" : "accelerator";
+}
+
+DeviceInfo describe(const sycl::device& device, int index) {
+  namespace info = sycl::info::device;
+  std::string backend = concat(device.get_backend());
+  if (backend.starts_with("ext_oneapi_")) backend.erase(0, std::size("ext_oneapi_") - 1);
+  return {.kind = kind_of(device),
+          .index = index,
+          .name = device.get_info<info::name>(),
+          .backend = backend,
+          .platform = device.get_platform().get_info<sycl::info::platform::name>(),
+          .driver = device.get_info<info::driver_version>(),
+          .compute_units = device.get_info<info::max_compute_units>(),
+          .float_lanes = device.get_info<info::native_vector_width_float>(),
+          .global_memory_bytes = device.get_info<info::global_mem_size>(),
+          .local_memory_bytes = device.get_info<info::local_mem_size>(),
+          .max_block_bytes = device.get_info<info::max_mem_alloc_size>(),
+          .has_float64 = device.has(sycl::aspect::fp64)};
+}
+
+}  // namespace
+
+/// The process's devices, and what becomes of them in a forked child.
+class Registry {
+ public:
+  static inline std::atomic<Registry*> discovered = nullptr;
+  static inline std::atomic<bool> forked = false;
+
+  static void refuse_if_forked() {
+    if (!forked) return;
+    fail<DeviceError>(
+        "this process was forked after its parent had used SYCL, whose threads do not survive a "
+        "fork. Start workers with multiprocessing's \"spawn\" or \"forkserver\" method.");
+  }
+
+  Registry() {
+    std::map<std::string, int> counts;
+    for (const sycl::device& device : sycl::device::get_devices()) {
+      if (!device.has(sycl::aspect::usm_device_allocations)) continue;
+      owned_.push_back(std::make_unique<Device>(describe(device, counts[kind_of(device)]++),
+                                                std::make_unique<Device::Native>(device)));
+      all.push_back(owned_.back().get());
+    }
+    discovered = this;
+    pthread_atfork(nullptr, nullptr, [] {
+      forked = true;
+      for (Device* device : discovered.load()->all) {
+        if (device->is_open_) device->pool_->abandon();
+      }
+    });
+  }
+
+  std::vector<Device*> all;
+
+ private:
+  std::vector<std::unique_ptr<Device>> owned_;
+};
+
+Device::Device(DeviceInfo info, std::unique_ptr<Native> native)
+    : info_(std::move(info)), native_(std::move(native)) {}
+
+Device::~Device() = default;
+
+void Device::open() {
+  Registry::refuse_if_forked();
+  if (is_open_) return;
+  std::call_once(opening_, [&] {
+    queue_ = std::make_unique<Queue>(native_->device);
+    pool_ = std::make_unique<Pool>(*queue_, default_limit(), info_.max_block_bytes);
+    is_open_ = true;
+  });
+}
+
+Queue& Device::queue() {
+  open();
+  return *queue_;
+}
+
+Pool& Device::pool() {
+  open();
+  return *pool_;
+}
+
+void Device::synchronize() { queue().synchronize(); }
+
+std::size_t Device::default_limit() const {
+  if (info_.kind != "cpu") return info_.global_memory_bytes;
+  // CPU drivers overcommit, so only this limit stands before the kernel's OOM killer.
+  // A tenth is left for the rest of the process.
+  return usable_host_memory() / 10 * 9;
+}
+
+std::span<Device* const> devices() {
+  Registry::refuse_if_forked();
+  [[clang::no_destroy]] static const Registry registry;
+  return registry.all;
+}
+
+Device& find_device(std::string_view id) {
+  std::string known;
+  for (Device* device : devices()) {
+    const DeviceInfo& info = device->info();
+    if (id == info.id() || (id == info.kind && info.index == 0)) return *device;
+    known += concat(known.empty() ? "" : ", ", info.id(), " (", info.name, ")");
+  }
+  fail("there is no device \"", id, "\". The devices are: ", known.empty() ? "none" : known);
+}
+
+void drain_devices() {
+  const Registry* registry = Registry::discovered;
+  if (registry == nullptr || Registry::forked) return;
+  for (Device* device : registry->all) {
+    if (device->is_open_) device->queue_->wait();
+  }
+}
+
+}  // namespace pyneedle

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace pyneedle {
+
+/// What a device reports about itself. Reading it opens no queue.
+struct DeviceInfo {
+  std::string kind;  ///< "cpu", "gpu" or "accelerator"
+  int index = 0;     ///< among the devices of its kind
+  std::string name;
+  std::string backend;
+  std::string platform;
+  std::string driver;
+  std::int64_t compute_units = 0;
+  std::int64_t float_lanes = 0;
+  std::size_t global_memory_bytes = 0;
+  std::size_t local_memory_bytes = 0;
+  std::size_t max_block_bytes = 0;
+  bool has_float64 = false;
+
+  /// "cpu:0", as `find_device` takes it.
+  [[nodiscard]] std::string id() const { return kind + ":" + std::to_string(index); }
+};
+
+}  // namespace pyneedle

@@ -1,0 +1,96 @@
+#include "runtime/queue.hpp"
+
+#include <sys/mman.h>
+
+#include <utility>
+
+#include "base/errors.hpp"
+#include "base/host_hooks.hpp"
+
+namespace pyneedle {
+namespace {
+
+// The widest alignment that every OpenCL device grants, and enough for any vector load.
+constexpr std::size_t kDriverAlignment = 128;
+
+sycl::usm::alloc to_sycl(UsmKind kind) {
+  if (kind == UsmKind::host) return sycl::usm::alloc::host;
+  return kind == UsmKind::shared ? sycl::usm::alloc::shared : sycl::usm::alloc::device;
+}
+
+/// On a CPU, huge pages spare strided kernels most TLB misses. It is advice, and may be refused.
+void prefer_huge_pages(void* memory, std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  if (std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
+    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
+
+[[noreturn]] void raise_fault(const IndexFault& fault) {
+  const bool is_label = fault.kind == IndexFault::Kind::label;
+  fail<IndexError>(is_label ? "label " : "index ",
+                   fault.is_whole ? concat(fault.value) : concat(fault.inexact_value),
+                   " at position ", fault.position,
+                   fault.is_whole ? " is out of range for " : " is not a whole number below ",
+                   fault.bound, is_label ? " classes" : " entries",
+                   " (found by a kernel queued before this call)");
+}
+
+}  // namespace
+
+Queue::Queue(const sycl::device& device)
+    : errors_(std::make_shared<AsyncErrors>()),
+      queue_(
+          device,
+          [errors = errors_](const sycl::exception_list& list) {
+            const std::scoped_lock lock(errors->mutex);
+            if (!errors->first && list.size() > 0) errors->first = *list.begin();
+          },
+          sycl::property::queue::in_order{}),
+      fault_(sycl::malloc_host<IndexFault>(1, queue_), {queue_.get_context()}),
+      state_(sycl::malloc_device<std::byte>(kStateBytes, queue_), {queue_.get_context()}) {
+  if (!fault_ || !state_) {
+    fail<DeviceError>("the driver of ", device.get_info<sycl::info::device::name>(),
+                      " refused its first USM allocation");
+  }
+  *fault_ = {};
+}
+
+std::byte* Queue::allocate(std::size_t bytes, UsmKind kind) {
+  void* memory = sycl::aligned_alloc(kDriverAlignment, bytes, queue_, to_sycl(kind));
+  if (memory != nullptr && queue_.get_device().is_cpu()) prefer_huge_pages(memory, bytes);
+  return static_cast<std::byte*>(memory);
+}
+
+void Queue::release(std::byte* memory) { sycl::free(memory, queue_); }
+
+void Queue::wait() {
+  blocking([&] { queue_.wait(); });
+}
+
+void Queue::synchronize() {
+  blocking([&] { queue_.wait_and_throw(); });
+  raise_pending();
+}
+
+void Queue::raise_pending() {
+  std::unique_lock lock(errors_->mutex);
+  if (const std::exception_ptr error = std::exchange(errors_->first, nullptr)) {
+    lock.unlock();
+    try {
+      std::rethrow_exception(error);
+    } catch (const std::exception& cause) {
+      fail<DeviceError>("queued work failed on the device: ", cause.what());
+    }
+  }
+  if (fault_->kind != IndexFault::Kind::none) raise_fault(std::exchange(*fault_, {}));
+}
+
+void Queue::pass_milestone(const sycl::event& event) {
+  std::unique_lock lock(milestone_mutex_);
+  sycl::event previous = std::exchange(milestone_, event);
+  lock.unlock();
+  blocking([&] { previous.wait(); });
+}
+
+}  // namespace pyneedle

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <sycl/sycl.hpp>
+
+#include "memory/upstream.hpp"
+#include "runtime/index_fault.hpp"
+
+namespace pyneedle {
+
+/// A device's one in-order SYCL queue, in its platform's default context.
+class Queue final : public Upstream {
+ public:
+  static constexpr std::size_t kStateBytes = 16;
+
+  explicit Queue(const sycl::device& device);
+
+  std::byte* allocate(std::size_t bytes, UsmKind kind) override;
+  void release(std::byte* memory) override;
+  void wait() override;
+
+  /// Waits, then throws the first error that queued work has reported, once.
+  void synchronize();
+
+  /// Queues one command, and waits if the host has run too far ahead of the device.
+  template <typename CommandGroup>
+  void submit(const CommandGroup& commands) {
+    const sycl::event event = queue_.submit(commands);
+    if (++submitted_ % kCommandsPerMilestone == 0) pass_milestone(event);
+  }
+
+  [[nodiscard]] sycl::queue& native() { return queue_; }
+  [[nodiscard]] IndexFault* fault() const { return fault_.get(); }
+
+  /// Device memory outside the pool, for state that lasts as long as the device.
+  [[nodiscard]] std::byte* state() const { return state_.get(); }
+
+ private:
+  static constexpr std::size_t kCommandsPerMilestone = 512;
+
+  struct AsyncErrors {
+    std::mutex mutex;
+    std::exception_ptr first;
+  };
+
+  struct UsmFree {
+    sycl::context context;
+    void operator()(void* memory) const { sycl::free(memory, context); }
+  };
+
+  void pass_milestone(const sycl::event& event);
+  void raise_pending();
+
+  std::shared_ptr<AsyncErrors> errors_;  // shared, since SYCL may call the handler late
+  sycl::queue queue_;
+  std::unique_ptr<IndexFault, UsmFree> fault_;
+  std::unique_ptr<std::byte, UsmFree> state_;
+  std::atomic<std::size_t> submitted_ = 0;
+  std::mutex milestone_mutex_;
+  sycl::event milestone_;
+};
+
+}  // namespace pyneedle

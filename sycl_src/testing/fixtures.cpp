@@ -1,0 +1,61 @@
+#include "testing/fixtures.hpp"
+
+#include <chrono>
+#include <thread>
+
+#include "kernels/optim/kernels.hpp"
+
+namespace pyneedle::testing {
+namespace {
+
+std::atomic<bool> gate_closed = false;
+
+struct Bfloat16Storage {
+  using Stored = std::uint16_t;
+  using Computed = float;
+  using Bits = simd::Vec<std::uint32_t>;
+
+  static PYNEEDLE_INLINE simd::Vec<float> load(const Stored* from, int64_t count) {
+    const Bits bits = simd::convert<std::uint32_t>(simd::load<Stored, 16>(from, count)) << 16;
+    return __builtin_bit_cast(simd::Vec<float>, bits);
+  }
+
+  static PYNEEDLE_INLINE void store(Stored* to, simd::Vec<float> value, int64_t count) {
+    const auto bits = __builtin_bit_cast(Bits, value);
+    const Bits to_nearest_even = bits + 0x7FFF + ((bits >> 16) & 1);
+    simd::store(to, simd::convert<Stored>(to_nearest_even >> 16), count);
+  }
+};
+
+const Kernel kAdamBfloat16{"adam_bfloat16", optim::submit_adam<Bfloat16Storage>};
+
+}  // namespace
+
+void close_gate(Device& device, double seconds) {
+  using Clock = std::chrono::steady_clock;
+  const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+  gate_closed = true;
+  device.queue().submit([&](sycl::handler& handler) {
+    handler.host_task([deadline] {
+      while (gate_closed && Clock::now() < deadline) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+      gate_closed = false;
+    });
+  });
+}
+
+void open_gate() { gate_closed = false; }
+bool gate_is_closed() { return gate_closed; }
+
+void fail_later(Device& device, const std::string& message) {
+  device.queue().submit([&](sycl::handler& handler) {
+    handler.host_task([message] { throw std::runtime_error(message); });
+  });
+}
+
+void adam_step_bfloat16(const OptimizerSlot& slot, const Array& rate, const AdamOptions& options) {
+  optim::launch_step(kAdamBfloat16, Params(options), {&slot, 1}, rate);
+}
+
+}  // namespace pyneedle::testing
