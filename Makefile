@@ -35,13 +35,13 @@ lint: build
 	ruff check .
 	ruff format --check .
 	mypy
-	clang-format --dry-run --Werror $(CPP_FILES)
+	@clang-format --dry-run --Werror $(CPP_FILES)
 	"$(BIN)/python" tools/clang_tidy.py $(BUILD)
 
 format: $(VENV)/.installed
 	ruff format .
 	ruff check --fix .
-	clang-format -i $(CPP_FILES)
+	@clang-format -i $(CPP_FILES)
 
 clean:
 	rm -rf build pyneedle/_core.*.so

@@ -33,7 +33,9 @@ from pyneedle.init import (
     zeros_like as zeros_like,
 )
 from pyneedle.ops import *
+from pyneedle.profiling import *
 from pyneedle.random import manual_seed as manual_seed
+from pyneedle.serialization import *
 from pyneedle.tensor import Tensor as Tensor
 
 __version__ = "0.1.0"

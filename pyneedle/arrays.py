@@ -59,7 +59,7 @@ def from_numpy(
         raise TypeError(f"a tensor holds real numbers, but this data has dtype {host.dtype}")
     target = natural_dtype(host.dtype, device) if dtype is None else as_dtype(dtype)
     array = _core.empty(device, host.shape, target, usm)
-    array.upload(np.require(host, target, "CA"))
+    array.upload(np.require(host, target, ("C", "A")))
     return array
 
 

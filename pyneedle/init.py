@@ -132,7 +132,7 @@ def kaiming_uniform(
 ) -> Tensor:
     """`shape` defaults to (fan_in, fan_out). Older needle passes the nonlinearity in its place."""
     if isinstance(shape, str):
-        shape, nonlinearity = None, shape
+        nonlinearity, shape = shape, (fan_in, fan_out)
     bound = math.sqrt(3) * _kaiming_std(fan_in, nonlinearity)
     return rand((fan_in, fan_out) if shape is None else shape, low=-bound, high=bound, **options)
 

@@ -13,15 +13,6 @@ if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
 
-def fit(grad: Tensor, node: Node) -> Tensor:
-    """Undo the broadcasting and the promotion that `node`'s value went through."""
-    if grad._array.shape != node.shape:
-        grad = grad.sum_to(node.shape)
-    if grad._array.dtype is not node.dtype and node.dtype.kind == "f":
-        grad = grad.astype(node.dtype)
-    return grad
-
-
 class _Sweep:
     """Visits nodes from the youngest to the oldest, without recursion."""
 
@@ -45,7 +36,7 @@ class _Sweep:
         return so_far
 
     def add(self, node: Node, grad: Tensor) -> None:
-        grad = fit(grad, node)
+        grad = node.fit(grad)
         so_far = self.take(node)
         self.pending[node] = grad if so_far is None else so_far + grad
 

@@ -85,6 +85,14 @@ class Node:
     def output(self) -> Tensor:
         return wrap(self.array(OUTPUT), self)
 
+    def fit(self, grad: Tensor) -> Tensor:
+        """Undo, on a gradient, the broadcasting and promotion that this value went through."""
+        if grad._array.shape != self.shape:
+            grad = grad.sum_to(self.shape)
+        if grad._array.dtype is not self.dtype and self.dtype.kind == "f":
+            grad = grad.astype(self.dtype)
+        return grad
+
     def shown_inputs(self) -> list[Tensor]:
         """needle's `inputs`: the very tensors that the op got, or stand-ins for dropped ones."""
         if self.constants is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -35,6 +36,14 @@ class Op:
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         """One entry for each input; None where `node.needs` is false, or where there is none."""
         raise NotImplementedError(f"{type(self).__name__} has no gradient")
+
+    def gradient_as_tuple(self, out_grad: Tensor, node: Tensor) -> tuple[Tensor | None, ...]:
+        """needle's call: the gradients of the op that made `node`, in its inputs' shapes."""
+        entry = node_of(node)
+        pairs = itertools.zip_longest(self.gradient(out_grad, entry), entry.parents)
+        return tuple(
+            None if grad is None or parent is None else parent.fit(grad) for grad, parent in pairs
+        )[: len(entry.parents)]
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         try:

@@ -65,7 +65,8 @@ class Module:
         return [parameter for _, parameter in self.named_parameters()]
 
     def train(self, mode: bool = True) -> Self:
-        for module in (self, *self._children()):
+        self.training = mode
+        for module in self._children():
             module.training = mode
         return self
 

@@ -1,12 +1,15 @@
 """Differentiable operations: a class and a function for each, with needle's names."""
 
 from pyneedle.ops.arithmetic import *
+from pyneedle.ops.attend import *
 from pyneedle.ops.convolution import *
 from pyneedle.ops.linalg import *
 from pyneedle.ops.loss import *
 from pyneedle.ops.masking import *
 from pyneedle.ops.norm import *
 from pyneedle.ops.pooling import *
+from pyneedle.ops.recurrent import *
 from pyneedle.ops.reductions import *
+from pyneedle.ops.row_softmax import *
 from pyneedle.ops.shape import *
 from pyneedle.ops.unary import *
