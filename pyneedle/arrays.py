@@ -37,6 +37,10 @@ def as_dtype(dtype: DTypeLike) -> DType:
     return known
 
 
+def dtype_or_float32(dtype: DTypeLike | None) -> DType:
+    return as_dtype("float32" if dtype is None else dtype)
+
+
 def as_usm(usm: str) -> UsmKind:
     if usm not in UsmKind.__members__:
         raise ValueError(f'usm must be "device", "host" or "shared", not {usm!r}')
@@ -68,3 +72,14 @@ def to_numpy(array: Array) -> NDArray[Any]:
     host = np.empty(array.shape, array.dtype)
     array.download(host)
     return host
+
+
+def one_hot(n: int, classes: object, device: Device, dtype: DTypeLike | None) -> Array:
+    """Host `classes` on `device`, with a last axis of `n` added."""
+    host = np.asarray(classes)
+    bad = host[(host < 0) | (host >= n) | (host != np.floor(host))]
+    if bad.size:
+        raise IndexError(f"one_hot got the class {bad[0]}, which is not one of {n}")
+    result = _core.empty(device, (*host.shape, n), dtype_or_float32(dtype))
+    operands = [from_numpy(values, device, "int64") for values in (host[..., None], np.arange(n))]
+    return _core.elementwise(_core.Opcode.equal, operands, result)

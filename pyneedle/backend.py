@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import functools
 import os
+from typing import Protocol, runtime_checkable
 
 from pyneedle import _core
 from pyneedle._core import Device
 from pyneedle.errors import DeviceError
 
-DeviceLike = Device | str | None
+__all__ = ["Device", "DeviceAlias", "DeviceLike", "default_device", "device", "devices"]
 
-__all__ = ["Device", "DeviceLike", "default_device", "device", "devices"]
+
+@runtime_checkable
+class DeviceAlias(Protocol):
+    """Stands for a device that need not exist until it is used, as needle's `cuda()` does."""
+
+    def resolve(self) -> Device: ...
+
+
+DeviceLike = Device | DeviceAlias | str | None
 
 
 def devices() -> list[Device]:
@@ -25,9 +34,11 @@ def device(name: DeviceLike = None) -> Device:
         return name
     if name is None:
         return default_device()
-    if not isinstance(name, str):
-        raise TypeError(f'a device is a Device or a name such as "cpu", not {name!r}')
-    return _core.find_device(name)
+    if isinstance(name, str):
+        return _core.find_device(name)
+    if isinstance(name, DeviceAlias):
+        return name.resolve()
+    raise TypeError(f'a device is a Device or a name such as "cpu", not {name!r}')
 
 
 @functools.cache

@@ -33,7 +33,7 @@ def _upload(
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    return Tensor(values, device, "float32" if dtype is None else dtype, requires_grad)
+    return Tensor(values, device, arrays.dtype_or_float32(dtype), requires_grad)
 
 
 def empty(
@@ -44,7 +44,7 @@ def empty(
     usm: str = "device",
 ) -> Tensor:
     """A tensor whose values are whatever its memory held."""
-    element = arrays.as_dtype("float32" if dtype is None else dtype)
+    element = arrays.dtype_or_float32(dtype)
     tensor = wrap(_core.empty(backend.device(device), _shape(shape), element, arrays.as_usm(usm)))
     tensor.requires_grad = requires_grad
     return tensor
@@ -90,15 +90,9 @@ def randb(*shape: Ints, p: float = 0.5, **options: Unpack[Options]) -> Tensor:
 
 def one_hot(n: int, i: Tensor, **options: Unpack[Options]) -> Tensor:
     """`i` with a last axis of `n` added. It reads `i` on the host, to refuse a bad class."""
-    classes = i.numpy()
-    bad = classes[(classes < 0) | (classes >= n) | (classes != np.floor(classes))]
-    if bad.size:
-        raise IndexError(f"one_hot got the class {bad[0]}, which is not one of {n}")
-    options["device"] = options.get("device") or i.device
-    result = empty(*i.shape, n, **options)
-    positions = arrays.from_numpy(np.arange(n), result.device)
-    wanted = i.detach().astype("int64").to(result.device)[..., None]
-    _core.elementwise(_core.Opcode.equal, (wanted._array, positions), result._array)
+    device = backend.device(options.get("device") or i.device)
+    result = wrap(arrays.one_hot(n, i.numpy(), device, options.get("dtype")))
+    result.requires_grad = options.get("requires_grad", False)
     return result
 
 
