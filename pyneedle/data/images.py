@@ -1,19 +1,18 @@
-"""Labelled grey images in IDX files."""
+"""Labelled images, in arrays or in IDX files."""
 
 from __future__ import annotations
 
 import math
-import os
 import re
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from pyneedle.data.dataset import Dataset, Item, Transforms
 from pyneedle.data.idx import read_idx
-
-FilePath = str | os.PathLike[str]
+from pyneedle.data.reading import FilePath
 
 FASHION_MNIST_SAMPLE = Path(__file__).parent / "fashion_mnist_sample"
 """A folder with the first 3,300 training and 1,000 test images of Fashion-MNIST."""
@@ -32,25 +31,63 @@ def _find(folder: Path, split: str, content: str) -> Path:
     return found[0]
 
 
-class IDXDataset(Dataset):
-    """Items are a float32 image of shape (1, H, W), and its label. Bytes are scaled to [0, 1].
+def scaled(images: NDArray[Any]) -> NDArray[np.float32]:
+    """A float32 copy, in which bytes become [0, 1]."""
+    result = images.astype(np.float32)
+    if images.dtype == np.uint8:
+        result /= 255
+    return result
 
-    Transforms see each image as (H, W, 1), as in needle.
+
+class ImageDataset(Dataset):
+    """Items are a float32 image of shape (C, H, W), and its label. Bytes are scaled to [0, 1].
+
+    `images` is (N, H, W) or (N, C, H, W). Transforms see each image as (H, W, C), as in needle.
     """
 
     indexes_batches = True
     _flat = False
 
+    def __init__(self, images: ArrayLike, labels: ArrayLike, transforms: Transforms = None) -> None:
+        super().__init__(transforms)
+        self.images: NDArray[Any] = np.asarray(images)
+        self.labels: NDArray[Any] = np.asarray(labels)
+        if self.images.ndim not in (3, 4) or self.labels.shape != self.images.shape[:1]:
+            raise ValueError(
+                "images must have shape (N, H, W) or (N, C, H, W) and labels (N,), but they have "
+                f"{self.images.shape} and {self.labels.shape}"
+            )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Any) -> Item:
+        images = scaled(self.images[index])
+        images = images[..., None] if self.images.ndim == 3 else np.moveaxis(images, -3, -1)
+        if self.transforms and images.ndim == 3:
+            images = self.apply_transforms(images)
+        elif self.transforms and len(images):
+            images = np.stack([self.apply_transforms(image) for image in images])
+        labels = self.labels[index]
+        if self._flat:
+            leading = np.shape(labels)
+            return images.reshape(*leading, math.prod(images.shape[len(leading) :])), labels
+        return np.moveaxis(images, -1, -3), labels
+
+
+class IDXDataset(ImageDataset):
+    """Grey images and their labels, from two IDX files."""
+
     def __init__(
         self, image_filename: FilePath, label_filename: FilePath, transforms: Transforms = None
     ) -> None:
-        super().__init__(transforms)
-        self.images, self.labels = read_idx(image_filename), read_idx(label_filename)
-        if self.images.ndim != 3 or self.labels.shape != self.images.shape[:1]:
+        images, labels = read_idx(image_filename), read_idx(label_filename)
+        if images.ndim != 3 or labels.shape != images.shape[:1]:
             raise ValueError(
                 f"images must have shape (N, H, W) and labels (N,), but {image_filename} "
-                f"has {self.images.shape} and {label_filename} has {self.labels.shape}"
+                f"has {images.shape} and {label_filename} has {labels.shape}"
             )
+        super().__init__(images, labels, transforms)
 
     @classmethod
     def from_folder(cls, folder: FilePath, train: bool, transforms: Transforms = None) -> Self:
@@ -58,23 +95,6 @@ class IDXDataset(Dataset):
         split = "train" if train else "t10k|test"
         images, labels = (_find(Path(folder), split, content) for content in ("images", "labels"))
         return cls(images, labels, transforms)
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, index: Any) -> Item:
-        images = self.images[index].astype(np.float32)[..., None]
-        if self.images.dtype == np.uint8:
-            images /= 255
-        if self.transforms and images.ndim == 3:
-            images = self.apply_transforms(images)
-        elif self.transforms and len(images):
-            images = np.stack([self.apply_transforms(image) for image in images])
-        if self._flat:
-            return images.reshape(*images.shape[:-3], math.prod(images.shape[-3:])), self.labels[
-                index
-            ]
-        return np.moveaxis(images, -1, -3), self.labels[index]
 
 
 class MNISTDataset(IDXDataset):

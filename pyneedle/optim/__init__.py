@@ -1,7 +1,32 @@
-"""Optimisers. Each step is one fused kernel over many tensors, in place."""
+"""Optimisers, whose step is one fused kernel over many tensors; clipping; and schedules."""
 
-from pyneedle.optim.adam import Adam
+from pyneedle.optim import lr_scheduler
+from pyneedle.optim.adam import Adam, AdamW
+from pyneedle.optim.clipping import clip_grad_norm
+from pyneedle.optim.lr_scheduler import (
+    CosineAnnealingLR,
+    ExponentialLR,
+    LambdaLR,
+    LinearLR,
+    LRScheduler,
+    MultiStepLR,
+    StepLR,
+)
 from pyneedle.optim.optimizer import Optimizer
 from pyneedle.optim.sgd import SGD
 
-__all__ = ["SGD", "Adam", "Optimizer"]
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "CosineAnnealingLR",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "Optimizer",
+    "StepLR",
+    "clip_grad_norm",
+    "lr_scheduler",
+]

@@ -1,4 +1,4 @@
-"""Adam."""
+"""Adam and AdamW."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pyneedle import _core, init
 from pyneedle._core import Array
-from pyneedle.optim.optimizer import FusedOptimizer, Slot, check_range, zero_state
+from pyneedle.optim.optimizer import FusedOptimizer, Slot, check_range, fitted_moment
 from pyneedle.tensor import Tensor
 
 
@@ -23,20 +23,32 @@ class Adam(FusedOptimizer):
         beta2: float = 0.999,
         eps: float = 1e-8,
         weight_decay: float = 0.0,
+        *,
+        betas: tuple[float, float] | None = None,
     ) -> None:
-        super().__init__(params, lr)
+        if betas is not None:  # PyTorch's spelling
+            beta1, beta2 = betas
         self.beta1 = check_range("beta1", beta1, below=1)
         self.beta2 = check_range("beta2", beta2, below=1)
         self.eps = check_range("eps", eps)
         self.weight_decay = check_range("weight_decay", weight_decay)
-        self.m = {p: zero_state(p) for p in self.params}
-        self.v = {p: zero_state(p) for p in self.params}
-        self.steps = {p: init.zeros(device=p.device, dtype="int64") for p in self.params}
+        self.m: dict[Tensor, Tensor] = {}
+        self.v: dict[Tensor, Tensor] = {}
+        self.steps: dict[Tensor, Tensor] = {}
+        super().__init__(params, lr)
 
     @property
     def t(self) -> int:
         """The most steps that any parameter has taken. It waits for the device."""
         return max((int(count.item()) for count in self.steps.values()), default=0)
+
+    def _fit_state(self, parameter: Tensor) -> None:
+        if parameter in self.m and self.m[parameter].size == parameter.size:
+            self.steps[parameter] = self.steps[parameter].to(parameter.device)
+        else:
+            self.steps[parameter] = init.zeros(device=parameter.device, dtype="int64")
+        for moments in (self.m, self.v):
+            moments[parameter] = fitted_moment(parameter, moments.get(parameter))
 
     def _slot(self, parameter: Tensor, gradient: Array) -> Slot:
         m, v, steps = self.m[parameter], self.v[parameter], self.steps[parameter]
@@ -46,3 +58,25 @@ class Adam(FusedOptimizer):
         _core.adam_step(
             slots, rate, self.beta1, self.beta2, self.eps, self.weight_decay, self._decoupled
         )
+
+
+class AdamW(Adam):
+    """Adam that decays each parameter itself, rather than through its gradient.
+
+    needle has none, so the defaults are PyTorch's.
+    """
+
+    _decoupled = True
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+        *,
+        betas: tuple[float, float] | None = None,
+    ) -> None:
+        super().__init__(params, lr, beta1, beta2, eps, weight_decay, betas=betas)

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 from pyneedle import _core
 from pyneedle._core import Array, Device
-from pyneedle.arrays import DType
+from pyneedle.arrays import DType, Shape
 from pyneedle.autograd import modes
 from pyneedle.autograd.value import wrap
+from pyneedle.optim.clipping import clip_grad_norm
 from pyneedle.tensor import Tensor
 
 Slot = tuple[Array, Array, Array | None, Array | None, Array | None]
@@ -34,6 +35,10 @@ class Optimizer:
     def zero_grad(self) -> None:
         self.reset_grad()
 
+    def clip_grad_norm(self, max_norm: float = 0.25) -> Tensor:
+        """Scale the gradients to a joint L2 norm of at most `max_norm`. Returns the norm before."""
+        return clip_grad_norm(self.params, max_norm)
+
 
 def check_range(name: str, value: float, below: float = math.inf) -> float:
     if not 0 <= value < below:
@@ -41,27 +46,31 @@ def check_range(name: str, value: float, below: float = math.inf) -> float:
     return float(value)
 
 
-def zero_state(parameter: Tensor) -> Tensor:
-    """Zeros in the parameter's own memory order, so that the kernel can walk both as flat."""
+def fitted_moment(parameter: Tensor, old: Tensor | None) -> Tensor:
+    """State in the parameter's own memory order, so that the kernel can walk both as flat.
+
+    It has the values of `old` if that has as many elements, and else zeros.
+    """
     state = parameter._array.empty_like(parameter.dtype)
-    state.assign(0)
+    if old is None or old.size != state.size:
+        state.assign(0)
+    else:
+        state.assign(old.to(parameter.device)._array.reshape(state.shape))
     return wrap(state)
 
 
 class FusedOptimizer(Optimizer):
-    """Keeps all that changes on the device, and allocates it at construction."""
+    """Keeps all that changes on the device, and allocates it at construction.
+
+    The state follows a parameter that is later given another shape, dtype or device.
+    """
 
     def __init__(self, params: Iterable[Tensor], lr: float) -> None:
         super().__init__(params)
         self._rates: dict[tuple[Device, DType], Array] = {}
-        for position, parameter in enumerate(self.params):
-            if not isinstance(parameter, Tensor) or parameter.dtype.kind != "f":
-                got = getattr(parameter, "dtype", type(parameter).__name__)
-                raise TypeError(f"parameter {position} must be a Tensor of floats, not {got}")
-            group = parameter.device, parameter.dtype
-            if group not in self._rates:
-                self._rates[group] = _core.empty(parameter.device, (), parameter.dtype)
+        self._fitted: dict[Tensor, tuple[Device, DType, Shape]] = {}
         self.lr = lr
+        self._follow_parameters()
 
     @property
     def lr(self) -> float:
@@ -73,29 +82,41 @@ class FusedOptimizer(Optimizer):
         for rate in self._rates.values():
             rate.assign(self._lr)
 
+    def _fit_state(self, parameter: Tensor) -> None:
+        """Make the parameter's state, or bring it to the parameter's shape, dtype and device."""
+        raise NotImplementedError
+
     def _slot(self, parameter: Tensor, gradient: Array) -> Slot:
         raise NotImplementedError
 
     def _launch(self, slots: list[Slot], rate: Array) -> None:
         raise NotImplementedError
 
+    def _follow_parameters(self) -> None:
+        for position, parameter in enumerate(self.params):
+            if not isinstance(parameter, Tensor) or parameter.dtype.kind != "f":
+                got = getattr(parameter, "dtype", type(parameter).__name__)
+                raise TypeError(f"parameter {position} must be a Tensor of floats, not {got}")
+            array = parameter._array
+            device, dtype, _ = form = array.device, array.dtype, array.shape
+            if self._fitted.get(parameter) != form:
+                if (device, dtype) not in self._rates:
+                    self._rates[device, dtype] = _core.full(device, (), dtype, self._lr)
+                self._fit_state(parameter)
+                self._fitted[parameter] = form
+
     def step(self) -> None:
         """Update every parameter that has a gradient."""
+        self._follow_parameters()
         groups: dict[tuple[Device, DType], list[Slot]] = {group: [] for group in self._rates}
         for parameter in self.params:
             if parameter.grad is None:
                 continue
             array = parameter._array
-            slots = groups.get((array.device, array.dtype))
-            if slots is None:
-                raise ValueError(
-                    f"a parameter became {array.dtype} on {array.device.id} after its optimiser "
-                    "was made: make the optimiser last"
-                )
             if modes.course:
                 parameter._array = array.copy(array.dtype)
                 parameter.grad = parameter.grad.detach()
-            slots.append(self._slot(parameter, parameter.grad._array))
+            groups[array.device, array.dtype].append(self._slot(parameter, parameter.grad._array))
         for group, slots in groups.items():
             if slots:
                 self._launch(slots, self._rates[group])

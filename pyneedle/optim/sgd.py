@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pyneedle import _core
 from pyneedle._core import Array
-from pyneedle.optim.optimizer import FusedOptimizer, Slot, check_range, zero_state
+from pyneedle.optim.optimizer import FusedOptimizer, Slot, check_range, fitted_moment
 from pyneedle.tensor import Tensor
 
 
@@ -24,15 +24,19 @@ class SGD(FusedOptimizer):
         weight_decay: float = 0.0,
         dampening: float | None = None,
     ) -> None:
-        super().__init__(params, lr)
         self.momentum = check_range("momentum", momentum)
         self.weight_decay = check_range("weight_decay", weight_decay)
         self.dampening = None if dampening is None else check_range("dampening", dampening)
-        self.u = {p: zero_state(p) for p in self.params} if momentum else {}
+        self.u: dict[Tensor, Tensor] = {}
+        super().__init__(params, lr)
+
+    def _fit_state(self, parameter: Tensor) -> None:
+        if self.momentum or parameter in self.u:
+            self.u[parameter] = fitted_moment(parameter, self.u.get(parameter))
 
     def _slot(self, parameter: Tensor, gradient: Array) -> Slot:
         if self.momentum and parameter not in self.u:  # momentum was switched on later
-            self.u[parameter] = zero_state(parameter)
+            self._fit_state(parameter)
         velocity = self.u[parameter]._array if parameter in self.u else None
         return parameter._array, gradient, velocity, None, None
 

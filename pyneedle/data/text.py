@@ -1,0 +1,120 @@
+"""Text for language models, such as Penn Treebank."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from pyneedle.autograd import course_mode
+from pyneedle.backend import DeviceLike
+from pyneedle.data.reading import FilePath, opened
+from pyneedle.tensor import Tensor
+
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+def _unify_line_endings(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: FilePath, encoding: str = "utf-8") -> str:
+    """A text file, plain or gzipped, with each line ending as a line feed.
+
+    A byte-order mark is dropped, and overrides `encoding`.
+    """
+    with opened(path, "text") as stream:
+        data = stream.read()
+        mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+        data, encoding = data[len(mark) :], _MARKS.get(mark, encoding)
+        try:
+            text = _unify_line_endings(data.decode(encoding))
+        except UnicodeDecodeError as error:
+            line = _unify_line_endings(data[: error.start].decode(encoding)).count("\n") + 1
+            raise ValueError(
+                f"line {line} has the bytes {data[error.start : error.end].hex(' ')}, which are "
+                f"not {encoding}. Save the file as UTF-8, or pass its encoding"
+            ) from None
+        if "\0" in text:
+            raise ValueError("it has NUL bytes: it is binary, or UTF-16 without a byte-order mark")
+    return text
+
+
+class Dictionary:
+    """Numbers words in the order in which they are first seen."""
+
+    def __init__(self) -> None:
+        self.word2idx: dict[str, int] = {}
+        self.idx2word: list[str] = []
+
+    def add_word(self, word: str) -> int:
+        if word not in self.word2idx:
+            self.word2idx[word] = len(self.idx2word)
+            self.idx2word.append(word)
+        return self.word2idx[word]
+
+    def __len__(self) -> int:
+        return len(self.idx2word)
+
+
+class Corpus:
+    """The word ids of a folder's train.txt and test.txt. Each line ends with `<eos>`."""
+
+    def __init__(
+        self, base_dir: FilePath, max_lines: int | None = None, encoding: str = "utf-8"
+    ) -> None:
+        self.dictionary, self.encoding = Dictionary(), encoding
+        self.train = self.tokenize(Path(base_dir, "train.txt"), max_lines)
+        self.test = self.tokenize(Path(base_dir, "test.txt"), max_lines)
+
+    def tokenize(self, path: FilePath, max_lines: int | None = None) -> list[int]:
+        """The ids of a file's words. New words join the dictionary."""
+        if max_lines is not None and max_lines < 0:
+            raise ValueError(f"max_lines must be at least 0, but is {max_lines}")
+        lines = itertools.islice(io.StringIO(read_text(path, self.encoding)), max_lines)
+        add = self.dictionary.add_word
+        return [add(word) for line in lines for word in (*line.split(), "<eos>")]
+
+
+def batchify(
+    data: ArrayLike, batch_size: int, device: object = None, dtype: DTypeLike | None = None
+) -> NDArray[Any]:
+    """A host array of `batch_size` columns, each a consecutive run. The remainder is dropped.
+
+    `device` is in needle's signature, and has no effect.
+    """
+    ids = np.asarray(data, dtype)
+    if batch_size < 1 or ids.ndim != 1:
+        raise ValueError(f"cannot cut data of shape {ids.shape} into {batch_size} columns")
+    rows = len(ids) // batch_size
+    return ids[: rows * batch_size].reshape(batch_size, rows).T.copy()
+
+
+def get_batch(
+    batches: NDArray[Any],
+    i: int,
+    bptt: int,
+    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Up to `bptt` rows from row `i`, and the rows one later, flattened. By default, float32."""
+    if bptt < 1:
+        raise ValueError(f"bptt must be at least 1, but is {bptt}")
+    if not 0 <= i < len(batches):
+        raise IndexError(f"row {i} is out of range for {len(batches)} rows")
+    rows = batches[i : i + bptt + 1]
+    dtype = "float32" if dtype is None else dtype
+    inputs = Tensor(rows[:-1], device, dtype, requires_grad=course_mode())
+    return inputs, Tensor(rows[1:].reshape(-1), device, dtype, requires_grad=course_mode())
