@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+import numpy.typing as npt
+from numpy.typing import DTypeLike
 
-from pyneedle import _core, arrays, backend, ops
+from pyneedle import _core, aliases, arrays, backend, ops
 from pyneedle._core import Array, Device
 from pyneedle.arrays import DType, Shape
 from pyneedle.autograd import Op, Value, engine
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.indexing import Index
-from pyneedle.ops.arguments import Ints, as_ints, as_number
-from pyneedle.ops.arithmetic import ScalarDiv, ScalarSub
+from pyneedle.ndarray import NDArray
+from pyneedle.ops import custom, operators
+from pyneedle.ops.arguments import Ints, as_ints
 from pyneedle.ops.reductions import SumTo
 from pyneedle.ops.shape import Slice
 from pyneedle.ops.unary import Cast, Transfer
@@ -30,11 +32,14 @@ def _gathered(first: Ints, rest: tuple[int, ...]) -> Ints:
 class Tensor(Value):
     """An array on a device. Its memory is released when its last tensor or view is dropped.
 
-    `array` is anything that NumPy takes, which is copied; or a Tensor, whose memory is shared if
-    the device, the dtype and `usm` allow. As in needle, `==` and hashing go by identity.
+    `array` is anything that NumPy takes, which is copied; or a Tensor or an NDArray, whose memory
+    is shared if the device, the dtype and `usm` allow. As in needle, `==`, hashing and truth go
+    by identity, and other keyword arguments are passed over.
     """
 
-    __slots__ = ()
+    __slots__ = ("_aliases",)
+    _aliases: aliases.Family
+
     # Makes NumPy's operators defer to ours.
     __array_ufunc__ = None
 
@@ -45,10 +50,11 @@ class Tensor(Value):
         dtype: DTypeLike | None = None,
         requires_grad: bool = True,
         usm: str = "device",
+        **kwargs: object,
     ) -> None:
         kind = arrays.as_usm(usm)
-        if isinstance(array, Tensor):
-            source = array.detach()
+        if isinstance(array, Tensor | NDArray):
+            source = wrap(array._array)
             source = source if dtype is None else source.astype(dtype)
             self._array = source.to(device or source.device, usm)._array
         else:
@@ -56,6 +62,16 @@ class Tensor(Value):
         self._node = None
         self.grad = None
         self.requires_grad = bool(requires_grad)
+
+    @staticmethod
+    def make_const(data: object, requires_grad: bool = False) -> Tensor:
+        """A leaf on the memory of `data`, if that is a Tensor or an NDArray."""
+        usm = data._array.usm.name if isinstance(data, Tensor | NDArray) else "device"
+        return Tensor(data, requires_grad=requires_grad, usm=usm)
+
+    @staticmethod
+    def make_from_op(op: Op, inputs: Sequence[Tensor]) -> Tensor:
+        return op(*inputs)
 
     # What it is
 
@@ -94,7 +110,7 @@ class Tensor(Value):
 
     # Reading and moving
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> npt.NDArray[Any]:
         """A copy on the host. It waits for the device, and raises any error of queued work."""
         return arrays.to_numpy(self._array)
 
@@ -128,12 +144,12 @@ class Tensor(Value):
 
     @property
     def op(self) -> Op | None:
-        return None if self._node is None else self._node.op
+        return None if self._node is None else custom.shown_op(self._node)
 
     @property
     def inputs(self) -> list[Tensor]:
-        """The op's arguments. Only course mode keeps them."""
-        return [] if self._node is None else self._node.shown_inputs()
+        """The op's arguments. Only course mode and user-defined ops keep them."""
+        return [] if self._node is None else custom.shown_inputs(self._node)
 
     def is_leaf(self) -> bool:
         return self.op is None
@@ -153,6 +169,19 @@ class Tensor(Value):
             got = value.dtype if isinstance(value, Tensor) else type(value).__name__
             raise TypeError(f".data must be given a Tensor of {self.dtype}, not {got}")
         self._rebind(value._array)
+
+    def realize_cached_data(self) -> NDArray:
+        """This tensor's memory as an NDArray. Writes to either show in both."""
+        return NDArray.wrap(self._array)
+
+    @property
+    def cached_data(self) -> NDArray:
+        """Reads as `realize_cached_data()`. Assigning rebinds this tensor."""
+        return self.realize_cached_data()
+
+    @cached_data.setter
+    def cached_data(self, value: NDArray | npt.ArrayLike) -> None:
+        self._rebind(custom.as_array(value, self.device))
 
     def _rebind(self, array: Array) -> None:
         if array.shape != self.shape or array.dtype is not self.dtype:
@@ -191,64 +220,66 @@ class Tensor(Value):
             accumulate=accumulate,
         )
 
-    # Arithmetic
+    # Operators
 
-    def __add__(self, other: Tensor | float) -> Tensor:
-        return ops.add(self, other) if isinstance(other, Tensor) else ops.add_scalar(self, other)
+    __add__ = __radd__ = operators.add
+    __sub__ = operators.subtract
+    __rsub__ = operators.subtract_from
+    __mul__ = __rmul__ = operators.multiply
+    __truediv__ = operators.divide
+    __rtruediv__ = operators.divide_into
+    __pow__ = operators.power
+    __rpow__ = operators.power_of
+    __matmul__ = matmul = operators.matmul
+    __rmatmul__ = operators.matmul_from_left
+    __neg__ = ops.negate
+    __abs__ = abs = ops.absolute
 
-    def __sub__(self, other: Tensor | float) -> Tensor:
-        if isinstance(other, Tensor):
-            return ops.subtract(self, other)
-        return ops.add_scalar(self, -as_number(other))
+    eq = ops.eq
+    ne = ops.ne
+    __lt__ = lt = ops.lt
+    __le__ = le = ops.le
+    __gt__ = gt = ops.gt
+    __ge__ = ge = ops.ge
+    __and__ = __rand__ = operators.both
+    __or__ = __ror__ = operators.either
+    __xor__ = __rxor__ = operators.one_of
+    __invert__ = operators.invert
 
-    def __mul__(self, other: Tensor | float) -> Tensor:
-        if isinstance(other, Tensor):
-            return ops.multiply(self, other)
-        return ops.mul_scalar(self, other)
+    # Ops as methods
 
-    def __truediv__(self, other: Tensor | float) -> Tensor:
-        if isinstance(other, Tensor):
-            return ops.divide(self, other)
-        return ops.divide_scalar(self, other)
+    exp = ops.exp
+    log = ops.log
+    log1p = ops.log1p
+    sqrt = ops.sqrt
+    sin = ops.sin
+    cos = ops.cos
+    erf = ops.erf
+    tanh = ops.tanh
+    sigmoid = ops.sigmoid
+    relu = ops.relu
+    pow = operators.power
+    maximum = ops.maximum
+    minimum = ops.minimum
+    clip = clamp = ops.clip
+    masked_fill = ops.masked_fill
 
-    def __pow__(self, other: Tensor | float) -> Tensor:
-        if isinstance(other, Tensor):
-            return ops.power(self, other)
-        return ops.power_scalar(self, other)
+    sum = ops.summation
+    mean = ops.mean
+    var = ops.var
+    std = ops.std
+    max = ops.amax
+    min = ops.amin
+    argmax = ops.argmax
+    argmin = ops.argmin
+    logsumexp = ops.logsumexp
 
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-    def __rsub__(self, other: float) -> Tensor:
-        return ScalarSub(other)(self)
-
-    def __rtruediv__(self, other: float) -> Tensor:
-        return ScalarDiv(other)(self)
-
-    def __neg__(self) -> Tensor:
-        return ops.negate(self)
-
-    def matmul(self, other: Tensor) -> Tensor:
-        return ops.matmul(self, other)
-
-    __matmul__ = matmul
-
-    # Reductions
-
-    def sum(self, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
-        return ops.Summation(axes, keepdims)(self)
-
-    def mean(self, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
-        return ops.Mean(axes, keepdims)(self)
-
-    def max(self, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
-        return ops.Max(axes, keepdims)(self)
-
-    def min(self, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
-        return ops.Min(axes, keepdims)(self)
-
-    def argmax(self, axis: int | None = None) -> Tensor:
-        return ops.argmax(self, axis)
+    flip = ops.flip
+    flatten = ops.flatten
+    squeeze = ops.squeeze
+    unsqueeze = ops.unsqueeze
+    chunk = ops.chunk
+    unbind = ops.split
 
     def sum_to(self, shape: Ints) -> Tensor:
         """Sum away the axes that broadcasting `shape` to this tensor's would add or stretch."""
@@ -262,7 +293,7 @@ class Tensor(Value):
     def __iter__(self) -> Iterator[Tensor]:
         if self.ndim == 0:
             raise TypeError("cannot iterate over a tensor with no axes")
-        return (self[row] for row in range(self.shape[0]))
+        return iter(ops.split(self, 0))
 
     def reshape(self, shape: Ints, *more: int) -> Tensor:
         return ops.reshape(self, _gathered(shape, more))

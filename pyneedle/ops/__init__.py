@@ -3,6 +3,8 @@
 from pyneedle.ops.arithmetic import *
 from pyneedle.ops.attend import *
 from pyneedle.ops.convolution import *
+from pyneedle.ops.custom import *
+from pyneedle.ops.joining import *
 from pyneedle.ops.linalg import *
 from pyneedle.ops.loss import *
 from pyneedle.ops.masking import *
@@ -11,5 +13,7 @@ from pyneedle.ops.pooling import *
 from pyneedle.ops.recurrent import *
 from pyneedle.ops.reductions import *
 from pyneedle.ops.row_softmax import *
+from pyneedle.ops.selection import *
 from pyneedle.ops.shape import *
+from pyneedle.ops.tuples import *
 from pyneedle.ops.unary import *

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import operator
-from collections.abc import Iterable
-from typing import SupportsIndex
+from collections.abc import Callable, Iterable
+from typing import SupportsIndex, TypeVar
 
 import numpy as np
 
 Ints = SupportsIndex | Iterable[SupportsIndex]
+_Result = TypeVar("_Result")
 
 
 def as_ints(values: Ints) -> tuple[int, ...]:
@@ -34,3 +37,46 @@ def as_number(value: object) -> float:
     if not isinstance(value, int | float):
         raise TypeError(f"expected a Tensor or a number, not {type(value).__name__}")
     return value
+
+
+def as_axis(axis: SupportsIndex, rank: int) -> int:
+    """`axis` counted from the front."""
+    position = operator.index(axis)
+    if not -rank <= position < rank:
+        raise ValueError(f"axis {position} is out of range for a tensor with {rank} axes")
+    return position % rank
+
+
+def as_axes(axes: Ints | None, rank: int) -> tuple[int, ...]:
+    """The same for several, where None stands for all."""
+    if axes is None:
+        return tuple(range(rank))
+    result = tuple([as_axis(axis, rank) for axis in as_ints(axes)])
+    if len(set(result)) != len(result):
+        raise ValueError(f"axes {as_ints(axes)} name an axis twice")
+    return result
+
+
+_SPELLINGS = {
+    "axes": ("axis", "dim", "dims"),
+    "axis": ("dim",),
+    "keepdims": ("keepdim",),
+    "correction": ("ddof", "unbiased"),
+}
+
+
+def any_spelling(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Lets a function take PyTorch's and NumPy's names for its keyword arguments."""
+    names = inspect.signature(function).parameters
+    ours = {theirs: name for name in names for theirs in _SPELLINGS.get(name, ())}
+
+    @functools.wraps(function)
+    def call(*args: object, **given: object) -> _Result:
+        if not given:
+            return function(*args)
+        renamed = {ours.get(name, name): value for name, value in given.items()}
+        if len(renamed) != len(given):
+            raise TypeError(f"{function.__name__}() got one argument twice among {list(given)}")
+        return function(*args, **renamed)
+
+    return call

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from pyneedle._core import Array, Opcode, elementwise
@@ -9,6 +10,7 @@ from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
 from pyneedle.ops.arguments import as_number
+from pyneedle.ops.selection import where
 from pyneedle.ops.unary import log
 
 if TYPE_CHECKING:
@@ -161,6 +163,17 @@ class ScalarDiv(ReflectedScalarOp):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (-grad * node.output() / node.input(0),)
+
+
+class ScalarPow(ReflectedScalarOp):
+    opcode = Opcode.power
+    reads = ((0, OUTPUT),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        if self.scalar == 0:
+            exponent = node.input(0)
+            return (grad * where(exponent >= 0, 0, node.output() * -math.inf),)
+        return (grad * node.output() * (math.log(self.scalar) if self.scalar > 0 else math.nan),)
 
 
 def add(a: Tensor, b: Tensor) -> Tensor:

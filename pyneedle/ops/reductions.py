@@ -11,8 +11,10 @@ from pyneedle.arrays import Shape
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
-from pyneedle.ops.arguments import Ints, as_ints
-from pyneedle.ops.unary import exp
+from pyneedle.ops.arguments import Ints, any_spelling, as_ints
+from pyneedle.ops.selection import where
+from pyneedle.ops.shape import ViewOp
+from pyneedle.ops.unary import exp, sqrt
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -23,10 +25,16 @@ __all__ = [
     "Mean",
     "Min",
     "Summation",
+    "Var",
+    "amax",
+    "amin",
     "argmax",
+    "argmin",
     "logsumexp",
     "mean",
+    "std",
     "summation",
+    "var",
 ]
 
 
@@ -48,6 +56,10 @@ class ReduceOp(Op):
         reduced = {axis % len(shape) for axis in self.axes_of(len(shape))}
         return tuple(1 if axis in reduced else extent for axis, extent in enumerate(shape))
 
+    def count(self, shape: Shape) -> int:
+        """How many elements go into each result."""
+        return math.prod(shape[axis] for axis in self.axes_of(len(shape)))
+
     def spread(self, reduced: Tensor, node: Node) -> Tensor:
         """A tensor of the output's shape, repeated along the reduced axes."""
         shape = node.input_shape(0)
@@ -65,9 +77,36 @@ class Mean(ReduceOp):
     reduction = Reduction.mean
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        shape = node.input_shape(0)
-        count = math.prod(shape[axis] for axis in self.axes_of(len(shape)))
-        return (self.spread(grad / count, node),)
+        return (self.spread(grad / self.count(node.input_shape(0)), node),)
+
+
+_SQUARED_DIFFERENCE = (Step(Opcode.subtract, 0, 1), Step(Opcode.multiply, 2, 2))
+
+
+class Var(ReduceOp):
+    """Takes two passes, so that large values with a small spread keep their variance."""
+
+    reads = ((0,),)
+
+    def __init__(
+        self, axes: Ints | None = None, keepdims: bool = False, correction: float = 1
+    ) -> None:
+        super().__init__(axes, keepdims)
+        self.correction = correction
+
+    def divisor(self, shape: Shape) -> float:
+        return max(self.count(shape) - self.correction, 0)
+
+    def compute(self, a: Array) -> Array:
+        axes = self.axes_of(a.ndim)
+        squares = evaluate(_SQUARED_DIFFERENCE, (a, _core.reduce(Reduction.mean, a, axes, True)))
+        total = _core.reduce(Reduction.sum, squares, axes, self.keepdims)
+        return elementwise(Opcode.divide, (total, self.divisor(a.shape)))
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        a = node.input(0)
+        deviations = a - Mean(self.axes, keepdims=True)(a)
+        return (self.spread(grad * 2 / self.divisor(a.shape), node) * deviations,)
 
 
 class Max(ReduceOp):
@@ -111,7 +150,7 @@ class LogSumExp(ReduceOp):
         return (self.spread(grad, node) * softmax,)
 
 
-class SumTo(Op):
+class SumTo(ViewOp):
     """Undoes a broadcast from a shape."""
 
     def __init__(self, shape: Shape) -> None:
@@ -124,19 +163,61 @@ class SumTo(Op):
         return (grad.broadcast_to(node.input_shape(0)),)
 
 
+@any_spelling
 def summation(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Summation(axes, keepdims)(a)
 
 
+@any_spelling
 def mean(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Mean(axes, keepdims)(a)
 
 
+@any_spelling
+def amax(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
+    return Max(axes, keepdims)(a)
+
+
+@any_spelling
+def amin(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
+    return Min(axes, keepdims)(a)
+
+
+@any_spelling
 def logsumexp(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return LogSumExp(axes, keepdims)(a)
 
 
-def argmax(a: Tensor, axis: int | None = None) -> Tensor:
-    """The position of the first largest value along `axis`, or in the flattened tensor."""
+@any_spelling
+def var(
+    a: Tensor, axes: Ints | None = None, keepdims: bool = False, *, correction: float = 1
+) -> Tensor:
+    """The squared deviations over `count - correction`: by default unbiased, as in PyTorch."""
+    return Var(axes, keepdims, correction)(a)
+
+
+@any_spelling
+def std(
+    a: Tensor, axes: Ints | None = None, keepdims: bool = False, *, correction: float = 1
+) -> Tensor:
+    variance = Var(axes, keepdims, correction)(a)
+    # Equal values get a gradient of zero, where the square root's slope would make it NaN.
+    flat = variance.eq(0)
+    return where(flat, 0, sqrt(where(flat, 1, variance)))
+
+
+def _arg_extreme(a: Tensor, axis: int | None, keepdims: bool, largest: bool) -> Tensor:
     array = a._array.reshape((a.size,)) if axis is None else a._array
-    return wrap(_core.arg_extreme(array, axis or 0, True))
+    positions = _core.arg_extreme(array, axis or 0, largest)
+    return wrap(positions.reshape(ReduceOp(axis).kept_shape(a.shape)) if keepdims else positions)
+
+
+@any_spelling
+def argmax(a: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first largest value along `axis`, or in the flattened tensor."""
+    return _arg_extreme(a, axis, keepdims, True)
+
+
+@any_spelling
+def argmin(a: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    return _arg_extreme(a, axis, keepdims, False)

@@ -2,31 +2,51 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from typing import TYPE_CHECKING
 
-from pyneedle import _core, indexing
+from pyneedle import _core, aliases, indexing
 from pyneedle._core import Array
 from pyneedle.arrays import Shape
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.ops.arguments import Ints, as_ints
+from pyneedle.ops.arguments import Ints, any_spelling, as_axes, as_axis, as_ints
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
 __all__ = [
     "BroadcastTo",
+    "Dilate",
+    "Flip",
     "Permute",
     "Reshape",
     "Transpose",
+    "UnDilate",
     "broadcast_to",
+    "dilate",
+    "flatten",
+    "flip",
     "permute",
     "reshape",
+    "squeeze",
     "transpose",
+    "undilate",
+    "unsqueeze",
 ]
 
 
-class Reshape(Op):
+class ViewOp(Op):
+    """An op of one tensor whose result may lie in that tensor's memory."""
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        view = super().__call__(*inputs)
+        aliases.link(inputs[0], view)
+        return view
+
+
+class Reshape(ViewOp):
     def __init__(self, shape: Ints) -> None:
         self.shape = as_ints(shape)
 
@@ -37,7 +57,7 @@ class Reshape(Op):
         return (grad.reshape(node.input_shape(0)),)
 
 
-class Transpose(Op):
+class Transpose(ViewOp):
     """Swaps two axes: by default, the last two."""
 
     def __init__(self, axes: Ints | None = None) -> None:
@@ -52,7 +72,7 @@ class Transpose(Op):
         return (self(grad),)
 
 
-class Permute(Op):
+class Permute(ViewOp):
     def __init__(self, axes: Ints) -> None:
         self.axes = as_ints(axes)
 
@@ -64,7 +84,7 @@ class Permute(Op):
         return (permute(grad, sorted(range(rank), key=lambda at: self.axes[at] % rank)),)
 
 
-class BroadcastTo(Op):
+class BroadcastTo(ViewOp):
     def __init__(self, shape: Ints) -> None:
         self.shape = as_ints(shape)
 
@@ -75,7 +95,7 @@ class BroadcastTo(Op):
         return (grad,)
 
 
-class Slice(Op):
+class Slice(ViewOp):
     def __init__(self, index: indexing.Index) -> None:
         self.index = index
 
@@ -101,6 +121,59 @@ class Unslice(Op):
         return (Slice(self.index)(grad),)
 
 
+def _stepped(a: Array, axes: Ints | None, step: int) -> Array:
+    stepped = as_axes(axes, a.ndim)
+    steps = (step if axis in stepped else 1 for axis in range(a.ndim))
+    return indexing.view(a, tuple(slice(None, None, step) for step in steps))
+
+
+class Flip(ViewOp):
+    def __init__(self, axes: Ints | None = None) -> None:
+        self.axes = None if axes is None else as_ints(axes)
+
+    def compute(self, a: Array) -> Array:
+        return _stepped(a, self.axes, -1)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (self(grad),)
+
+
+class _Dilation(ViewOp):
+    def __init__(self, axes: Ints, dilation: int) -> None:
+        self.axes, self.dilation = as_ints(axes), operator.index(dilation)
+        if dilation < 0:
+            raise ValueError(f"dilation counts zeros, so it cannot be {dilation}")
+
+
+class Dilate(_Dilation):
+    """Puts `dilation` zeros after every element along `axes`, the last one included."""
+
+    def __init__(self, axes: Ints, dilation: int, shape: Shape | None = None) -> None:
+        super().__init__(axes, dilation)
+        # For undoing an UnDilate of extents that are no multiple of the step.
+        self.shape = shape
+
+    def compute(self, a: Array) -> Array:
+        axes, step = as_axes(self.axes, a.ndim), self.dilation + 1
+        shape = self.shape or [n * step if axis in axes else n for axis, n in enumerate(a.shape)]
+        whole = _core.full(a.device, shape, a.dtype, 0)
+        _stepped(whole, axes, step).assign(a)
+        return whole
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (undilate(grad, self.axes, self.dilation),)
+
+
+class UnDilate(_Dilation):
+    """Keeps the first of every `dilation + 1` elements along `axes`."""
+
+    def compute(self, a: Array) -> Array:
+        return _stepped(a, self.axes, self.dilation + 1)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (Dilate(self.axes, self.dilation, node.input_shape(0))(grad),)
+
+
 def reshape(a: Tensor, shape: Ints) -> Tensor:
     return Reshape(shape)(a)
 
@@ -115,3 +188,38 @@ def permute(a: Tensor, axes: Ints) -> Tensor:
 
 def broadcast_to(a: Tensor, shape: Ints) -> Tensor:
     return BroadcastTo(shape)(a)
+
+
+@any_spelling
+def flip(a: Tensor, axes: Ints | None = None) -> Tensor:
+    return Flip(axes)(a)
+
+
+def dilate(a: Tensor, axes: Ints, dilation: int) -> Tensor:
+    return Dilate(axes, dilation)(a)
+
+
+def undilate(a: Tensor, axes: Ints, dilation: int) -> Tensor:
+    return UnDilate(axes, dilation)(a)
+
+
+def flatten(a: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the axes from `start_dim` to `end_dim`, both included."""
+    shape = a.shape or (1,)
+    start, end = as_axis(start_dim, len(shape)), as_axis(end_dim, len(shape)) + 1
+    if start >= end:
+        raise ValueError(f"start_dim {start_dim} comes after end_dim {end_dim} in shape {a.shape}")
+    return reshape(a, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
+
+
+@any_spelling
+def squeeze(a: Tensor, axes: Ints | None = None) -> Tensor:
+    """Drop those of `axes` that have length one."""
+    chosen = as_axes(axes, a.ndim)
+    return reshape(a, [n for axis, n in enumerate(a.shape) if n != 1 or axis not in chosen])
+
+
+@any_spelling
+def unsqueeze(a: Tensor, axis: int) -> Tensor:
+    at = as_axis(axis, a.ndim + 1)
+    return reshape(a, (*a.shape[:at], 1, *a.shape[at:]))

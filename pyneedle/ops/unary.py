@@ -2,17 +2,46 @@
 
 from __future__ import annotations
 
+import builtins
+import math
 from typing import TYPE_CHECKING
 
 from pyneedle._core import Array, Device, Opcode, UsmKind, elementwise
 from pyneedle.arrays import DType
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
+from pyneedle.autograd.value import wrap
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["Exp", "Log", "Negate", "ReLU", "Tanh", "exp", "log", "negate", "relu", "tanh"]
+__all__ = [
+    "Abs",
+    "Cos",
+    "Erf",
+    "Exp",
+    "Log",
+    "Log1p",
+    "Negate",
+    "ReLU",
+    "Sigmoid",
+    "Sin",
+    "Sqrt",
+    "Tanh",
+    "abs",
+    "absolute",
+    "cos",
+    "erf",
+    "exp",
+    "log",
+    "log1p",
+    "negate",
+    "relu",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "tanh",
+]
 
 
 class UnaryOp(Op):
@@ -51,6 +80,63 @@ class Tanh(UnaryOp):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (grad * (1 - node.output() ** 2),)
+
+
+class Sigmoid(UnaryOp):
+    opcode = Opcode.sigmoid
+    reads = ((OUTPUT,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        output = node.output()
+        return (grad * (1 - output) * output,)
+
+
+class Sqrt(UnaryOp):
+    opcode = Opcode.sqrt
+    reads = ((OUTPUT,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad / (2 * node.output()),)
+
+
+class Log1p(UnaryOp):
+    opcode = Opcode.log1p
+    reads = ((0,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad / (node.input(0) + 1),)
+
+
+class Abs(UnaryOp):
+    opcode = Opcode.absolute
+    reads = ((0,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad * wrap(elementwise(Opcode.sign, (node.array(0),))),)
+
+
+class Sin(UnaryOp):
+    opcode = Opcode.sin
+    reads = ((0,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad * cos(node.input(0)),)
+
+
+class Cos(UnaryOp):
+    opcode = Opcode.cos
+    reads = ((0,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (-grad * sin(node.input(0)),)
+
+
+class Erf(UnaryOp):
+    opcode = Opcode.erf
+    reads = ((0,),)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad * (2 / math.sqrt(math.pi)) * exp(-(node.input(0) ** 2)),)
 
 
 class ReLU(UnaryOp):
@@ -121,3 +207,35 @@ def tanh(a: Tensor) -> Tensor:
 
 def relu(a: Tensor) -> Tensor:
     return ReLU()(a)
+
+
+def sigmoid(a: Tensor) -> Tensor:
+    return Sigmoid()(a)
+
+
+def sqrt(a: Tensor) -> Tensor:
+    return Sqrt()(a)
+
+
+def log1p(a: Tensor) -> Tensor:
+    return Log1p()(a)
+
+
+def sin(a: Tensor) -> Tensor:
+    return Sin()(a)
+
+
+def cos(a: Tensor) -> Tensor:
+    return Cos()(a)
+
+
+def erf(a: Tensor) -> Tensor:
+    return Erf()(a)
+
+
+def absolute(a: Tensor) -> Tensor:
+    return Abs()(a)
+
+
+# Python's own, which calls `absolute` for a Tensor: a star import must not break `abs(-1)`.
+abs = builtins.abs

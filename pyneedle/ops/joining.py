@@ -1,0 +1,160 @@
+"""Ops that join tensors along an axis, and those that part one into views."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyneedle import _core, arrays
+from pyneedle._core import Array
+from pyneedle.autograd.node import Node
+from pyneedle.autograd.op import Gradients, Op
+from pyneedle.ops.arguments import any_spelling, as_axis
+from pyneedle.ops.tuples import TensorTuple, TupleOp
+
+if TYPE_CHECKING:
+    from pyneedle.tensor import Tensor
+
+__all__ = ["Cat", "Chunk", "Split", "Stack", "cat", "chunk", "concatenate", "split", "stack"]
+
+
+def _without(values: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    return values[:axis] + values[axis + 1 :]
+
+
+def _entries(whole: Array, axis: int) -> list[Array]:
+    shape, strides = _without(whole.shape, axis), _without(whole.strides, axis)
+    offset, step = whole.offset, whole.strides[axis]
+    return [whole.as_strided(shape, strides, offset + at * step) for at in range(whole.shape[axis])]
+
+
+def _runs(whole: Array, axis: int, sizes: Sequence[int]) -> list[Array]:
+    starts = itertools.accumulate(sizes, initial=0)
+    return [whole.slice(axis, start, size, 1) for start, size in zip(starts, sizes, strict=False)]
+
+
+def _room_for(parts: Sequence[Array], shape: Sequence[int], order: Sequence[int]) -> Array:
+    """An empty array in the promoted dtype of `parts`, with its axes in `order` in memory."""
+    dtypes = {part.dtype for part in parts}
+    dtype = arrays.as_dtype(functools.reduce(np.promote_types, dtypes))
+    if dtype not in dtypes:
+        dtype = arrays.natural_dtype(dtype, parts[0].device)
+    whole = _core.empty(parts[0].device, [shape[axis] for axis in order], dtype)
+    return whole.permute([order.index(axis) for axis in range(len(order))])
+
+
+class _Join(Op):
+    def __init__(self, axis: int = 0) -> None:
+        self.axis = operator.index(axis)
+
+    def __call__(self, *inputs: Tensor | TensorTuple) -> Tensor:
+        """Takes the tensors one by one or, as needle's does, in a TensorTuple."""
+        groups = [x if isinstance(x, TensorTuple) else (x,) for x in inputs]
+        tensors = [tensor for group in groups for tensor in group]
+        if not tensors:
+            raise ValueError(f"{type(self).__name__} needs at least one tensor")
+        return super().__call__(*tensors)
+
+
+class Stack(_Join):
+    def compute(self, *parts: Array) -> Array:
+        shape = parts[0].shape
+        axis = as_axis(self.axis, len(shape) + 1)
+        for at, part in enumerate(parts):
+            if part.shape != shape:
+                raise ValueError(f"cannot stack shape {part.shape}, of tensor {at}, on {shape}")
+        stacked = (*shape[:axis], len(parts), *shape[axis:])
+        whole = _room_for(parts, stacked, range(len(stacked)))
+        for entry, part in zip(_entries(whole, axis), parts, strict=True):
+            entry.assign(part)
+        return whole
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return Split(self.axis)(grad)
+
+
+class Cat(_Join):
+    """The result has the memory order of the first input, so channels-last data stays so."""
+
+    sizes: Sequence[int] | None = None
+
+    def compute(self, *parts: Array) -> Array:
+        shape = parts[0].shape
+        axis = as_axis(self.axis, len(shape))
+        for at, part in enumerate(parts):
+            if part.ndim != len(shape) or _without(part.shape, axis) != _without(shape, axis):
+                raise ValueError(
+                    f"cannot join shape {part.shape}, of tensor {at}, to {shape} along axis {axis}"
+                )
+        sizes = [part.shape[axis] for part in parts]
+        if self.sizes not in (None, sizes):
+            raise ValueError(f"this Cat has joined sizes {self.sizes}: make another for {sizes}")
+        self.sizes = sizes
+        whole = _room_for(parts, (*shape[:axis], sum(sizes), *shape[axis + 1 :]), parts[0].order)
+        for run, part in zip(_runs(whole, axis, sizes), parts, strict=True):
+            run.assign(part)
+        return whole
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        assert self.sizes is not None
+        return Chunk(self.sizes, self.axis)(grad)
+
+
+class Split(TupleOp):
+    """needle's split, which is PyTorch's unbind: one view for each entry, without the axis."""
+
+    def __init__(self, axis: int = 0) -> None:
+        self.axis = operator.index(axis)
+
+    def compute_parts(self, a: Array) -> Sequence[Array]:
+        return _entries(a, as_axis(self.axis, a.ndim))
+
+    def gradient_of_parts(self, grads: TensorTuple, node: Node) -> Gradients:
+        return (Stack(self.axis)(grads),)
+
+
+class Chunk(TupleOp):
+    def __init__(self, sizes: Sequence[int], axis: int = 0) -> None:
+        self.sizes, self.axis = sizes, axis
+
+    def compute_parts(self, a: Array) -> Sequence[Array]:
+        return _runs(a, self.axis, self.sizes)
+
+    def gradient_of_parts(self, grads: TensorTuple, node: Node) -> Gradients:
+        return (cat(grads, self.axis),)
+
+
+@any_spelling
+def stack(args: Iterable[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return Stack(axis)(*args)
+
+
+@any_spelling
+def cat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors along an axis that they have."""
+    return Cat(axis)(*tensors)
+
+
+concatenate = cat
+
+
+@any_spelling
+def split(a: Tensor, axis: int = 0) -> TensorTuple:
+    return Split(axis)(a)
+
+
+@any_spelling
+def chunk(a: Tensor, chunks: int, axis: int = 0) -> TensorTuple:
+    """At most `chunks` views of one size along `axis`; the last may be shorter."""
+    if operator.index(chunks) < 1:
+        raise ValueError(f"chunks must be at least 1, but is {chunks}")
+    extent = a.shape[as_axis(axis, a.ndim)]
+    size = -(-extent // chunks)
+    sizes = [min(size, extent - at) for at in range(0, extent, size)] if extent else [0] * chunks
+    return Chunk(sizes, axis)(a)
