@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self, SupportsIndex
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,6 +27,10 @@ _NUMBERS = (int, float, np.generic)
 def _ints(first: Ints, *more: int) -> Shape:
     values = (first, *more) if isinstance(first, int | np.integer) else (*first, *more)
     return tuple(map(operator.index, values))
+
+
+def _as_slice(part: Any) -> Any:
+    return slice(part, operator.index(part) + 1 or None) if hasattr(part, "__index__") else part
 
 
 def _apply(op: Opcode, *operands: Array | float) -> NDArray:
@@ -255,10 +258,12 @@ class NDArray:
         return slice(start, stop, step)
 
     def _view(self, index: Any) -> Array:
-        """`self[index]`, with a new axis put where each integer took one away."""
         parts = index if isinstance(index, tuple) else (index,)
-        kept = ((part, None) if isinstance(part, SupportsIndex) else (part,) for part in parts)
-        return indexing.view(self._array, tuple(itertools.chain.from_iterable(kept)))
+        view = indexing.view(self._array, parts)
+        # That checked every integer's range. Now each becomes a slice, which keeps its axis.
+        if any(hasattr(part, "__index__") for part in parts):
+            return indexing.view(self._array, tuple(map(_as_slice, parts)))
+        return view
 
     def __getitem__(self, index: Any) -> NDArray:
         return NDArray.wrap(self._view(index))
