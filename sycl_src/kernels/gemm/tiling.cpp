@@ -1,5 +1,8 @@
 #include "kernels/gemm/tiling.hpp"
 
+#include <cstdlib>
+#include <string_view>
+
 namespace pyneedle::gemm {
 namespace {
 
@@ -39,7 +42,12 @@ int64_t result_bytes(DType dtype, const Shape& shape) {
 
 int lanes_for(const DeviceInfo& device, DType dtype) {
   if (dtype == DType::float64) return 4;
-  return device.float_lanes >= 16 ? 16 : 8;
+  // Lets a machine with AVX-512 run, and test, the tile that AVX2 machines get.
+  static const bool narrow = [] {
+    const char* setting = std::getenv("PYNEEDLE_MAX_LANES");
+    return setting != nullptr && std::string_view(setting) == "8";
+  }();
+  return device.float_lanes >= 16 && !narrow ? 16 : 8;
 }
 
 Tiling::Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_t max_splits) {
