@@ -1,12 +1,18 @@
 """needle's array layer: device arrays without gradients, and the devices that name them."""
 
+from pyneedle.ndarray import functions
 from pyneedle.ndarray.devices import (
-    BackendDevice as BackendDevice,
-    all_devices as all_devices,
-    cpu as cpu,
-    cpu_numpy as cpu_numpy,
-    cuda as cuda,
-    default_device as default_device,
+    BackendDevice,
+    all_devices,
+    cpu,
+    cpu_numpy,
+    cuda,
+    default_device,
 )
 from pyneedle.ndarray.functions import *
-from pyneedle.ndarray.strided import NDArray as NDArray
+from pyneedle.ndarray.functions import max as max, min as min
+from pyneedle.ndarray.strided import NDArray
+
+# Without max and min: in needle, a star import of this module leaves those to Python.
+__all__ = ["BackendDevice", "NDArray", "all_devices", "cpu", "cpu_numpy", "cuda", "default_device"]
+__all__ += functions.__all__

@@ -14,7 +14,7 @@ from pyneedle.errors import DeviceError
 from pyneedle.ndarray.calls import DeviceCalls
 
 if TYPE_CHECKING:
-    from pyneedle.ndarray.strided import NDArray
+    from pyneedle.ndarray.strided import Ints, NDArray
 
 _IDS = {"cpu": "cpu:0", "cuda": "gpu:0", "cpu_numpy": "cpu:0"}
 _NAMES = {"cpu:0": "cpu", "gpu:0": "cuda"}
@@ -68,12 +68,10 @@ class BackendDevice:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "mod"), name)
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike | None = None) -> NDArray:
+    def empty(self, shape: Ints, dtype: DTypeLike | None = None) -> NDArray:
         return self.array_type.make(shape, device=self, dtype=dtype)
 
-    def full(
-        self, shape: tuple[int, ...], fill_value: float, dtype: DTypeLike | None = None
-    ) -> NDArray:
+    def full(self, shape: Ints, fill_value: float, dtype: DTypeLike | None = None) -> NDArray:
         result = self.empty(shape, dtype)
         result.fill(fill_value)
         return result

@@ -33,13 +33,13 @@ def _as_slice(part: Any) -> Any:
     return slice(part, operator.index(part) + 1 or None) if hasattr(part, "__index__") else part
 
 
-def _apply(op: Opcode, *operands: Array | float) -> NDArray:
+def apply(op: Opcode, *operands: Array | float) -> NDArray:
     # The runtime keeps its inputs' memory order, but needle programs count on compact results.
     return NDArray.wrap(_core.elementwise(op, operands).contiguous())
 
 
 def _unary(op: Opcode) -> _Unary:
-    return lambda self: _apply(op, self._array)
+    return lambda self: apply(op, self._array)
 
 
 def _binary(op: Opcode, reflected: bool = False) -> _Binary:
@@ -47,7 +47,7 @@ def _binary(op: Opcode, reflected: bool = False) -> _Binary:
         if not isinstance(other, (NDArray, np.ndarray, list, tuple, *_NUMBERS)):
             return NotImplemented  # type: ignore[no-any-return]
         operands = (self._array, self._operand(other))
-        return _apply(op, *(operands[::-1] if reflected else operands))
+        return apply(op, *(operands[::-1] if reflected else operands))
 
     return method
 
@@ -238,9 +238,13 @@ class NDArray:
     def swapaxes(self, axis1: int, axis2: int) -> NDArray:
         return NDArray.wrap(self._array.swap_axes(axis1, axis2))
 
+    def transpose(self, axes: Ints | None = None, *more: int) -> NDArray:
+        """NumPy's: a permutation, which by default reverses the axes."""
+        return self.permute(range(self.ndim)[::-1] if axes is None else _ints(axes, *more))
+
     @property
     def T(self) -> NDArray:
-        return self.permute(range(self.ndim)[::-1])
+        return self.transpose()
 
     def broadcast_to(self, new_shape: Ints) -> NDArray:
         return NDArray.wrap(self._array.broadcast_to(_ints(new_shape)))
@@ -259,6 +263,8 @@ class NDArray:
 
     def _view(self, index: Any) -> Array:
         parts = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(part, NDArray | np.ndarray | list) for part in parts):
+            raise TypeError("an NDArray's index holds integers and slices; a Tensor's takes arrays")
         view = indexing.view(self._array, parts)
         # That checked every integer's range. Now each becomes a slice, which keeps its axis.
         if any(hasattr(part, "__index__") for part in parts):
@@ -269,7 +275,14 @@ class NDArray:
         return NDArray.wrap(self._view(index))
 
     def __setitem__(self, index: Any, value: object) -> None:
-        """From a number, from as many elements in any shape, or from an array that broadcasts."""
+        """From a number, from as many elements in any shape, or from an array that broadcasts.
+
+        `index` may also be a mask of this array's shape, such as `a > 0`, if `value` is a number.
+        """
+        if isinstance(index, NDArray) and index.shape == self.shape and isinstance(value, _NUMBERS):
+            choice = (index._array, self._operand(value), self._array)
+            _core.elementwise(Opcode.where, choice, self._array)
+            return
         target, source = self._view(index), self._operand(value)
         if isinstance(source, Array) and source.size == target.size:
             source = source.reshape(target.shape)
@@ -320,18 +333,14 @@ class NDArray:
     __lt__, __le__ = _comparison(Opcode.less), _comparison(Opcode.less_equal)
     __gt__, __ge__ = _comparison(Opcode.greater), _comparison(Opcode.greater_equal)
     __neg__, __abs__ = _unary(Opcode.negative), _unary(Opcode.absolute)
-    log, exp, tanh, sqrt = (
-        _unary(Opcode.log),
-        _unary(Opcode.exp),
-        _unary(Opcode.tanh),
-        _unary(Opcode.sqrt),
-    )
+    log, exp = _unary(Opcode.log), _unary(Opcode.exp)
+    tanh, sqrt = _unary(Opcode.tanh), _unary(Opcode.sqrt)
 
     def maximum(self, other: object) -> NDArray:
-        return _apply(Opcode.maximum, self._array, self._operand(other))
+        return apply(Opcode.maximum, self._array, self._operand(other))
 
     def minimum(self, other: object) -> NDArray:
-        return _apply(Opcode.minimum, self._array, self._operand(other))
+        return apply(Opcode.minimum, self._array, self._operand(other))
 
     def __matmul__(self, other: object) -> NDArray:
         right = self._operand(other)
