@@ -32,6 +32,13 @@ from pyneedle.init import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
+from pyneedle.ndarray import (
+    NDArray as NDArray,
+    all_devices as all_devices,
+    cpu as cpu,
+    cpu_numpy as cpu_numpy,
+    cuda as cuda,
+)
 from pyneedle.ops import *
 from pyneedle.profiling import *
 from pyneedle.random import manual_seed as manual_seed
