@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from pyneedle import _core
+from pyneedle import _core, arrays, backend
 from pyneedle._core import Array, Device
 
 _seed = int.from_bytes(os.urandom(4))
@@ -32,3 +34,34 @@ def device_state(device: Device) -> Array:
     if device not in _states:
         _states[device] = _restart(_core.random_state(device))
     return _states[device]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def get_state() -> dict[str, Any]:
+    """The state of NumPy's global generator and of every device's, as plain values."""
+    devices = {device.id: arrays.to_numpy(state).tolist() for device, state in _states.items()}
+    return {"numpy": _plain(np.random.get_state(legacy=False)), "seed": _seed, "devices": devices}
+
+
+def set_state(state: Mapping[str, Any]) -> None:
+    """Go back to what `get_state` gave. A device that it does not list starts from its seed."""
+    global _seed
+    try:
+        seed = int(state["seed"])
+        listed = {
+            name: np.array(two, np.int64).reshape(2) for name, two in state["devices"].items()
+        }
+        np.random.set_state(state["numpy"])
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise ValueError(f"this is no state from get_state(): {error!r}") from None
+    _seed = seed
+    for device in backend.devices():
+        if device.id in listed:
+            device_state(device).upload(listed[device.id])
+        elif device in _states:
+            _restart(_states[device])

@@ -1,4 +1,4 @@
-"""The classifiers that `pyneedle train` offers, for grey images of any size."""
+"""The classifiers that `pyneedle train` offers, for images of any size."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from pyneedle import nn
 from pyneedle.backend import Device
 
 
-def mlp(height: int, width: int, classes: int, device: Device) -> nn.Module:
+def mlp(height: int, width: int, classes: int, device: Device, channels: int = 1) -> nn.Module:
     return nn.Sequential(
         nn.Flatten(),
-        nn.Linear(height * width, 256, bias=False, device=device),
+        nn.Linear(channels * height * width, 256, bias=False, device=device),
         nn.BatchNorm1d(256, device=device),
         nn.ReLU(),
         nn.Dropout(0.2),
@@ -19,20 +19,20 @@ def mlp(height: int, width: int, classes: int, device: Device) -> nn.Module:
     )
 
 
-def convnet(height: int, width: int, classes: int, device: Device) -> nn.Module:
+def convnet(height: int, width: int, classes: int, device: Device, channels: int = 1) -> nn.Module:
     if min(height, width) < 4:
         raise ValueError(f"the conv net needs images of at least 4 x 4, not {height} x {width}")
 
-    def stage(channels: int, filters: int) -> nn.Module:
+    def stage(inputs: int, filters: int) -> nn.Module:
         return nn.Sequential(
-            nn.Conv(channels, filters, 3, bias=False, device=device),
+            nn.Conv(inputs, filters, 3, bias=False, device=device),
             nn.BatchNorm2d(filters, device=device),
             nn.ReLU(),
             nn.MaxPool2d(2),
         )
 
     return nn.Sequential(
-        stage(1, 32),
+        stage(channels, 32),
         stage(32, 64),
         nn.Flatten(),
         nn.Dropout(0.25),

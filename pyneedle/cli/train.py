@@ -1,23 +1,48 @@
-"""Train a classifier on IDX images: by default, a conv net on a sample of Fashion-MNIST."""
+"""Train an image classifier: by default, a conv net on a sample of Fashion-MNIST."""
 
 from __future__ import annotations
 
 import argparse
+import functools
 import json
-import math
+import os
 import time
-from typing import TYPE_CHECKING
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from pyneedle import backend, memory, nn, optim
 from pyneedle.autograd import no_grad
+from pyneedle.cli.image_sets import load_image_sets
 from pyneedle.cli.models import MODELS
-from pyneedle.data import FASHION_MNIST_SAMPLE, DataLoader, IDXDataset
+from pyneedle.data import FASHION_MNIST_SAMPLE, DataLoader
 from pyneedle.random import manual_seed
+from pyneedle.serialization import load_checkpoint, save_checkpoint
+from pyneedle.serialization.atomic import check_writable
+from pyneedle.serialization.nested import load_on_host
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+
+_SAVED_OPTIONS = {
+    "model": str,
+    "data": str,
+    "epochs": int,
+    "batch_size": int,
+    "lr": float,
+    "seed": int,
+}
+# The data may have moved, and a run may be given more epochs.
+_MAY_CHANGE = ("data", "epochs")
+
+
+class _Given(argparse.Action):
+    """Notes that the user gave the option, for a resumed run takes the others from its file."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, value: Any, option: object = None
+    ) -> None:
+        setattr(namespace, self.dest, value)
+        namespace.given = {*namespace.given, self.dest}
 
 
 def _positive(text: str) -> int:
@@ -27,29 +52,57 @@ def _positive(text: str) -> int:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    parser.set_defaults(given=set())
+    add = functools.partial(parser.add_argument, action=_Given)
     add("--model", choices=MODELS, default="conv", help="default: %(default)s")
-    add("--data", metavar="DIR", default=FASHION_MNIST_SAMPLE, help="a folder of four IDX files")
+    add("--data", metavar="PATH", help="a folder of four IDX files or of CIFAR-10, or an .npz file")
     add("--device", help="cpu, gpu:1 and so on")
     add("--epochs", type=_positive, default=5, help="default: %(default)s")
     add("--batch-size", type=_positive, default=64, help="default: %(default)s")
     add("--lr", type=float, default=0.002, help="Adam's first rate; default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
+    add("--save", metavar="FILE", help="write a checkpoint after every epoch")
+    add(
+        "--resume",
+        metavar="FILE",
+        nargs="?",
+        help="go on from a checkpoint, with its options; without FILE, from --save's if it exists",
+    )
 
 
-def _load(folder: str) -> tuple[IDXDataset, IDXDataset, int]:
-    """The training set, the test set and the number of classes."""
-    train, test = (IDXDataset.from_folder(folder, is_train) for is_train in (True, False))
-    if not len(train) or not len(test) or train.images.shape[1:] != test.images.shape[1:]:
-        raise ValueError(
-            f"{folder} must have training and test images of one size, but has shapes "
-            f"{train.images.shape} and {test.images.shape}"
-        )
-    labels = np.concatenate([train.labels, test.labels])
-    bad = labels[(labels < 0) | (labels >= 2**16) | (labels != np.floor(labels))]
-    if bad.size:
-        raise ValueError(f"{folder} has the label {bad[0]}; labels must be 0, 1, ... below 65536")
-    return train, test, int(labels.max()) + 1
+def _adopt_saved_options(arguments: argparse.Namespace) -> None:
+    path = arguments.resume
+    saved = load_on_host(path)
+    options, done = saved.get("options"), saved.get("epoch")
+    if not (
+        isinstance(options, dict)
+        and isinstance(done, int)
+        and all(isinstance(options.get(name), kind) for name, kind in _SAVED_OPTIONS.items())
+        and options["model"] in MODELS
+    ):
+        raise ValueError(f"{path} is no checkpoint of `pyneedle train --save`")
+    for name in _SAVED_OPTIONS:
+        if name not in arguments.given:
+            setattr(arguments, name, options[name])
+        elif name not in _MAY_CHANGE and getattr(arguments, name) != options[name]:
+            option = "--" + name.replace("_", "-")
+            raise ValueError(
+                f"{path} was trained with {option} {options[name]}, not {getattr(arguments, name)}"
+            )
+    if arguments.epochs < done:
+        raise ValueError(f"{path} has had {done} epochs, more than --epochs {arguments.epochs}")
+
+
+def _settle_options(arguments: argparse.Namespace) -> None:
+    arguments.data = os.path.abspath(arguments.data) if arguments.data else ""
+    if arguments.save is not None:
+        check_writable(arguments.save)
+    if "resume" in arguments.given and arguments.resume is None:
+        if arguments.save is None:
+            raise ValueError("--resume needs a file, or --save")
+        arguments.resume = arguments.save if os.path.exists(arguments.save) else None
+    if arguments.resume is not None:
+        _adopt_saved_options(arguments)
 
 
 def _progress_bar() -> Progress:
@@ -66,25 +119,42 @@ def _progress_bar() -> Progress:
     )
 
 
-def _fit(model: nn.Module, loader: DataLoader, epochs: int, lr: float) -> float:
+def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace) -> float:
     """Train with a cosine schedule. Returns images a second, not counting the first step."""
-    optimizer, loss_fn = optim.Adam(model.parameters(), lr=lr), nn.SoftmaxLoss()
-    steps, step, images, start = epochs * len(loader), 0, 0, time.perf_counter()
+    epochs, done = arguments.epochs, 0
+    optimizer, loss_fn = optim.Adam(model.parameters(), lr=arguments.lr), nn.SoftmaxLoss()
+    schedule = optim.CosineAnnealingLR(optimizer, epochs * len(loader))
+    parts: dict[str, Any] = {
+        "model": model,
+        "optimizer": optimizer,
+        "schedule": schedule,
+        "loader": loader,
+    }
+    options = {name: getattr(arguments, name) for name in _SAVED_OPTIONS}
+    if arguments.resume is not None:
+        done = load_checkpoint(arguments.resume, **parts)["epoch"]
+        print(f"Resuming {arguments.resume} after epoch {done} of {epochs}")
+    if done == epochs and arguments.save is not None:
+        save_checkpoint(arguments.save, **parts, epoch=done, options=options)
+
+    first_step, images, start = schedule.steps + 1, 0, time.perf_counter()
     with _progress_bar() as bar:
-        task = bar.add_task("compiling kernels", total=steps)
-        for epoch in range(1, epochs + 1):
+        task = bar.add_task("compiling kernels", total=schedule.T_max, completed=schedule.steps)
+        for epoch in range(done + 1, epochs + 1):
             total = 0.0
             for x, y in loader:
-                optimizer.lr = lr * (1 + math.cos(math.pi * step / steps)) / 2
                 loss = loss_fn(model(x), y)
                 loss.backward()
                 optimizer.step()
                 optimizer.reset_grad()
+                schedule.step()
                 total += loss.item() * x.shape[0]
-                step, images = step + 1, images + x.shape[0]
-                if step == 1 and steps > 1:
+                images += x.shape[0]
+                if schedule.steps == first_step < schedule.T_max:
                     images, start = 0, time.perf_counter()
                 bar.update(task, advance=1, description=f"epoch {epoch}/{epochs}")
+            if arguments.save is not None:
+                save_checkpoint(arguments.save, **parts, epoch=epoch, options=options)
             bar.console.print(f"epoch {epoch}: loss {total / len(loader.dataset):.4f}")
     return images / (time.perf_counter() - start)
 
@@ -97,17 +167,18 @@ def _accuracy(model: nn.Module, loader: DataLoader) -> float:
 
 
 def _train_and_test(arguments: argparse.Namespace, device: backend.Device) -> tuple[float, float]:
-    train, test, classes = _load(arguments.data)
-    _, height, width = train.images.shape
+    train, test, classes = load_image_sets(arguments.data or str(FASHION_MNIST_SAMPLE))
+    channels, height, width = train[0][0].shape
     print(f"Training {arguments.model} on {len(train):,} images, on {device.id} ({device.name})")
     manual_seed(arguments.seed)
-    model = MODELS[arguments.model](height, width, classes, device)
+    model = MODELS[arguments.model](height, width, classes, device, channels)
     batches = DataLoader(train, arguments.batch_size, shuffle=True, device=device)
-    speed = _fit(model, batches, arguments.epochs, arguments.lr)
+    speed = _fit(model, batches, arguments)
     return _accuracy(model, DataLoader(test, arguments.batch_size, device=device)), speed
 
 
 def run(arguments: argparse.Namespace) -> int:
+    _settle_options(arguments)
     device = backend.device(arguments.device)
     memory.reset_peak(device)
     before = memory.stats(device).live_bytes

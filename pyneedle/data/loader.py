@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +40,7 @@ class DataLoader:
         self.device, self.drop_last = device, drop_last
         self.ordering = self._batches(np.arange(len(dataset)))
         self._next = 0
+        self._in_pass = self._resumes = False
 
     def _batches(self, positions: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         size = self.batch_size
@@ -50,15 +51,41 @@ class DataLoader:
         return whole + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Self:
+        if self._resumes:
+            return self
         if self.shuffle:
             self.ordering = self._batches(np.random.permutation(len(self.dataset)))
-        self._next = 0
+        self._next, self._in_pass = 0, True
         return self
 
     def __next__(self) -> tuple[Tensor, ...]:
+        self._resumes = False
         if self._next >= len(self.ordering):
+            self._in_pass = False
             raise StopIteration
         columns = _fetch(self.dataset, self.ordering[self._next])
         batch = tuple(Tensor(part, self.device, requires_grad=course_mode()) for part in columns)
         self._next += 1
         return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        """What is left of the pass under way; None between passes."""
+        left = np.concatenate([np.empty(0, np.int64), *self.ordering[self._next :]])
+        sizes = [len(self.dataset), self.batch_size]
+        return {"sizes": sizes, "positions": left if self._in_pass else None}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """If the state is from within a pass, the next loop finishes that pass."""
+        sizes = [len(self.dataset), self.batch_size]
+        if state.get("sizes") != sizes or "positions" not in state:
+            raise ValueError(
+                f"the loader's items and batch size are {sizes}, but the state's "
+                f"{state.get('sizes')}"
+            )
+        left = state["positions"]
+        self._in_pass = self._resumes = left is not None
+        if left is not None:
+            left = left.numpy() if isinstance(left, Tensor) else np.asarray(left)
+            batches = [batch for batch in self._batches(left) if len(batch)]
+            self._next = len(self) - len(batches)
+            self.ordering = [*self.ordering[: self._next], *batches]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pyneedle.nn.activations import ReLU
@@ -26,6 +26,12 @@ class Sequential(Module):
 
     def __getitem__(self, position: int) -> Module:
         return self.modules[position]
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self.modules)
+
+    def __len__(self) -> int:
+        return len(self.modules)
 
     def forward(self, x: Any) -> Any:
         modules, position = self.modules, 0

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 from pyneedle import _core, init
 from pyneedle._core import Array
@@ -14,6 +16,7 @@ class Adam(FusedOptimizer):
     """PyTorch's formula, with needle's defaults. Each parameter counts its own steps."""
 
     _decoupled = False
+    _settings: ClassVar = {**FusedOptimizer._settings, "beta1": 1, "beta2": 1, "eps": math.inf}
 
     def __init__(
         self,
@@ -49,6 +52,9 @@ class Adam(FusedOptimizer):
             self.steps[parameter] = init.zeros(device=parameter.device, dtype="int64")
         for moments in (self.m, self.v):
             moments[parameter] = fitted_moment(parameter, moments.get(parameter))
+
+    def _tables(self, settings: Mapping[str, Any]) -> dict[str, dict[Tensor, Tensor]]:
+        return {"m": self.m, "v": self.v, "steps": self.steps}
 
     def _slot(self, parameter: Tensor, gradient: Array) -> Slot:
         m, v, steps = self.m[parameter], self.v[parameter], self.steps[parameter]

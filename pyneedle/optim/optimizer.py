@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 from pyneedle import _core
 from pyneedle._core import Array, Device
@@ -11,6 +12,7 @@ from pyneedle.arrays import DType, Shape
 from pyneedle.autograd import modes
 from pyneedle.autograd.value import wrap
 from pyneedle.optim.clipping import clip_grad_norm
+from pyneedle.serialization.restoring import restore
 from pyneedle.tensor import Tensor
 
 Slot = tuple[Array, Array, Array | None, Array | None, Array | None]
@@ -65,6 +67,9 @@ class FusedOptimizer(Optimizer):
     The state follows a parameter that is later given another shape, dtype or device.
     """
 
+    _settings: ClassVar[Mapping[str, float]] = {"lr": math.inf, "weight_decay": math.inf}
+    """The attributes that a state dict holds, each with the bound that it must stay below."""
+
     def __init__(self, params: Iterable[Tensor], lr: float) -> None:
         super().__init__(params)
         self._rates: dict[tuple[Device, DType], Array] = {}
@@ -90,6 +95,10 @@ class FusedOptimizer(Optimizer):
         raise NotImplementedError
 
     def _launch(self, slots: list[Slot], rate: Array) -> None:
+        raise NotImplementedError
+
+    def _tables(self, settings: Mapping[str, Any]) -> dict[str, dict[Tensor, Tensor]]:
+        """By name, the tensors that each parameter has under these settings."""
         raise NotImplementedError
 
     def _follow_parameters(self) -> None:
@@ -120,3 +129,33 @@ class FusedOptimizer(Optimizer):
         for group, slots in groups.items():
             if slots:
                 self._launch(slots, self._rates[group])
+
+    def _named_tensors(self, settings: Mapping[str, Any]) -> dict[str, Tensor]:
+        self._follow_parameters()
+        return {
+            f"{name}.{position}": table[parameter].detach()
+            for name, table in self._tables(settings).items()
+            for position, parameter in enumerate(self.params)
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """The settings, and views of the state: `m.3` is the first moment of `params[3]`."""
+        settings = {name: getattr(self, name) for name in self._settings}
+        return {"kind": type(self).__name__, **settings, **self._named_tensors(settings)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take the settings, and write the state in place. If anything misfits, nothing changes."""
+        kind, problems = type(self).__name__, []
+        if state.get("kind") != kind:
+            raise ValueError(
+                f"this is {kind}, but the state is of {state.get('kind', 'no optimiser')}"
+            )
+        for name, below in self._settings.items():
+            value = state.get(name, "missing")
+            in_range = isinstance(value, int | float) and 0 <= value < below
+            if not in_range and (name, value) != ("dampening", None):
+                problems.append(f"{name} must be at least 0 and below {below}, but is {value}")
+        tensors = {key: state[key] for key in state if key != "kind" and key not in self._settings}
+        restore(self._named_tensors(state), tensors, kind, problems=problems)
+        for name in self._settings:
+            setattr(self, name, state[name])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 from pyneedle import _core
 from pyneedle._core import Array
@@ -15,6 +17,8 @@ class SGD(FusedOptimizer):
 
     `dampening` defaults to the momentum, as in needle. With 0 it is PyTorch's SGD.
     """
+
+    _settings: ClassVar = {**FusedOptimizer._settings, "momentum": math.inf, "dampening": math.inf}
 
     def __init__(
         self,
@@ -34,11 +38,21 @@ class SGD(FusedOptimizer):
         if self.momentum or parameter in self.u:
             self.u[parameter] = fitted_moment(parameter, self.u.get(parameter))
 
+    def _velocity(self, parameter: Tensor) -> Tensor:
+        if parameter not in self.u:  # momentum was switched on later
+            self.u[parameter] = fitted_moment(parameter, None)
+        return self.u[parameter]
+
+    def _tables(self, settings: Mapping[str, Any]) -> dict[str, dict[Tensor, Tensor]]:
+        return (
+            {"u": {p: self._velocity(p) for p in self.params}} if settings.get("momentum") else {}
+        )
+
     def _slot(self, parameter: Tensor, gradient: Array) -> Slot:
-        if self.momentum and parameter not in self.u:  # momentum was switched on later
-            self._fit_state(parameter)
-        velocity = self.u[parameter]._array if parameter in self.u else None
-        return parameter._array, gradient, velocity, None, None
+        if not self.momentum:
+            self.u.pop(parameter, None)
+            return parameter._array, gradient, None, None, None
+        return parameter._array, gradient, self._velocity(parameter)._array, None, None
 
     def _launch(self, slots: list[Slot], rate: Array) -> None:
         dampening = self.momentum if self.dampening is None else self.dampening

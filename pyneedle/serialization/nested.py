@@ -1,0 +1,168 @@
+"""`save` and `load`: nested state as flat tensors, with its structure in the metadata."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyneedle import backend
+from pyneedle.backend import DeviceLike
+from pyneedle.serialization.flat import METADATA_KEY, Arrays, FilePath, read_arrays, write_arrays
+from pyneedle.tensor import Tensor
+
+FORMAT_VERSION = 1
+_VERSION_KEY, _STRUCTURE_KEY = "pyneedle.format_version", "pyneedle.structure"
+
+
+def identity(value: object) -> Hashable:
+    """Equal for tied tensors: the same view of the same memory."""
+    if not isinstance(value, Tensor):
+        return id(value)
+    array = value._array
+    return array.buffer_id, array.offset, array.shape, array.strides
+
+
+class _Flattener:
+    def __init__(self) -> None:
+        self.arrays: Arrays = {}
+        # The value is kept, so that its identity cannot pass to another.
+        self._first: dict[Hashable, tuple[str, object]] = {}
+
+    def _add(self, value: Tensor | NDArray[Any], name: str) -> dict[str, str]:
+        if name in self.arrays or name == METADATA_KEY:
+            raise ValueError(f"cannot save a tensor as {name!r}: that name is taken")
+        if value.dtype.kind not in "biuf" or value.dtype.itemsize > 8:
+            raise TypeError(f"cannot save {name!r}: its dtype is {value.dtype}")
+        first, _ = self._first.setdefault(identity(value), (name, value))
+        if first != name:
+            # Written under both names, so that every other reader finds every key.
+            self.arrays[name] = self.arrays[first]
+            return {"tensor": name, "tied_to": first}
+        self.arrays[name] = value.numpy() if isinstance(value, Tensor) else value
+        return {"tensor": name}
+
+    def describe(self, value: object, path: tuple[object, ...] = ()) -> object:
+        name = "/".join(map(str, path))
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, Tensor | np.ndarray):
+            return self._add(value, name)
+        if isinstance(value, list | tuple):
+            items = [self.describe(item, (*path, i)) for i, item in enumerate(value)]
+            return {"list" if isinstance(value, list) else "tuple": items}
+        if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
+            return {"dict": [[key, self.describe(value[key], (*path, key))] for key in value]}
+        raise TypeError(
+            f"cannot save {name or 'the state'!r}, a {type(value).__name__}: a state holds "
+            "tensors, arrays, numbers, strings, None, lists, tuples, and dicts with str or int keys"
+        )
+
+
+def save(state: Mapping[str, Any], path: FilePath) -> None:
+    """Write a dict of tensors, arrays and plain values, which may be nested, as safetensors.
+
+    If anything fails, or the process is killed, an earlier file at `path` stays as it was.
+    """
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"save(state, path) takes a dict, such as model.state_dict(), not a "
+            f"{type(state).__name__}"
+        )
+    flattener = _Flattener()
+    structure = json.dumps(flattener.describe(state), separators=(",", ":"))
+    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _STRUCTURE_KEY: structure}
+    write_arrays(flattener.arrays, metadata, path)
+
+
+def _build(node: object, tensor_named: Callable[[str], object]) -> Any:
+    match node:
+        case None | str() | int() | float():
+            return node
+        case {"tied_to": str(name)} | {"tensor": str(name)}:
+            return tensor_named(name)
+        case {"list": list(items)}:
+            return [_build(item, tensor_named) for item in items]
+        case {"tuple": list(items)}:
+            return tuple(_build(item, tensor_named) for item in items)
+        case {"dict": list(pairs)}:
+            return {key: _build(item, tensor_named) for key, item in pairs}
+    raise ValueError(f"unknown entry {node!r:.60}")
+
+
+def _structure(arrays: Arrays, metadata: dict[str, str]) -> object:
+    if _VERSION_KEY not in metadata:
+        return {"dict": [[name, {"tensor": name}] for name in arrays]}
+    if metadata[_VERSION_KEY] != str(FORMAT_VERSION):
+        raise ValueError(
+            f"it has format version {metadata[_VERSION_KEY]}, and this pyneedle reads version "
+            f"{FORMAT_VERSION}"
+        )
+    try:
+        structure = json.loads(metadata[_STRUCTURE_KEY])
+        if not isinstance(_build(structure, arrays.__getitem__), dict):
+            raise TypeError("no dict")
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"its metadata is damaged, or does not fit its tensors: {error}") from None
+    return structure
+
+
+def _narrowed(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """uint64 is the one dtype that no tensor's dtype covers."""
+    if array.dtype != np.uint64:
+        return array
+    if array.max(initial=0) >= 2**63:
+        raise ValueError(f"tensor {name!r} holds {array.max()}, which is too large for int64")
+    return array.astype(np.int64)
+
+
+def load_on_host(path: FilePath) -> dict[str, Any]:
+    """`load`, with NumPy arrays for tensors."""
+    try:
+        arrays, metadata = read_arrays(path)
+        arrays = {name: _narrowed(name, array) for name, array in arrays.items()}
+        state: dict[str, Any] = _build(_structure(arrays, metadata), arrays.__getitem__)
+    except ValueError as error:
+        raise ValueError(f"cannot read {os.fspath(path)} as safetensors: {error}") from None
+    return state
+
+
+def map_tensors(state: Any, convert: Callable[[Any], object]) -> Any:
+    """A copy of nested state, with `convert` applied once to each tensor or array."""
+    done: dict[int, tuple[object, object]] = {}
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, Tensor | np.ndarray):
+            if id(value) not in done:
+                done[id(value)] = convert(value), value
+            return done[id(value)][0]
+        if isinstance(value, Mapping):
+            return {key: visit(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(visit, value))
+        return value
+
+    try:
+        return visit(state)
+    finally:
+        done.clear()  # `visit` refers to itself, and must not keep tensors alive in that cycle
+
+
+def to_device(state: Any, device: DeviceLike) -> Any:
+    def upload(array: NDArray[Any]) -> Tensor:
+        keeps_float64 = array.dtype == np.float64 and backend.device(device).has_float64
+        return Tensor(array, device, "float64" if keeps_float64 else None, requires_grad=False)
+
+    return map_tensors(state, upload)
+
+
+def load(path: FilePath, device: DeviceLike = None) -> dict[str, Any]:
+    """What `save` wrote, or the tensors of any safetensors file. Narrow dtypes are widened."""
+    state: dict[str, Any] = to_device(load_on_host(path), device)
+    return state
