@@ -77,6 +77,8 @@ class Corpus:
     ) -> None:
         self.dictionary, self.encoding = Dictionary(), encoding
         self.train = self.tokenize(Path(base_dir, "train.txt"), max_lines)
+        if not self.train and max_lines != 0:
+            raise ValueError(f"{Path(base_dir, 'train.txt')} is empty")
         self.test = self.tokenize(Path(base_dir, "test.txt"), max_lines)
 
     def tokenize(self, path: FilePath, max_lines: int | None = None) -> list[int]:

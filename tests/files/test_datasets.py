@@ -163,6 +163,9 @@ def test_corpus_takes_any_line_ending_and_byte_order_mark(write, tmp_path, endin
     assert (corpus.train, corpus.test) == ([0, 1, 2, 2, 0, 3, 2], [3, 4, 2])
     short = data.Corpus(tmp_path, max_lines=1)
     assert (short.train, len(short.dictionary)) == ([0, 1, 2], 5)
+    write("\ufeff".encode(encoding), "train.txt")
+    with pytest.raises(ValueError, match=r"train\.txt is empty"):
+        data.Corpus(tmp_path)
 
 
 def test_text_in_another_encoding(write):
