@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from types import EllipsisType
 from typing import SupportsIndex
 
@@ -12,17 +13,22 @@ IndexPart = SupportsIndex | slice | EllipsisType | None
 Index = IndexPart | tuple[IndexPart, ...]
 
 
+def spare_axes(parts: Sequence[object], given: int, shape: tuple[int, ...]) -> int:
+    """How many axes are left for the ellipsis, in an index whose other parts take `given`."""
+    if sum(part is Ellipsis for part in parts) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    if given > len(shape):
+        raise IndexError(f"{given} indices are too many for shape {shape}")
+    return len(shape) - given
+
+
 def _spell_out(index: Index, shape: tuple[int, ...]) -> list[IndexPart]:
     """`index` with a part for every axis, and no ellipsis."""
     parts = list(index) if isinstance(index, tuple) else [index]
     ellipses = [at for at, part in enumerate(parts) if part is Ellipsis]
-    if len(ellipses) > 1:
-        raise IndexError("an index can have only one ellipsis")
     given = sum(part is not None for part in parts) - len(ellipses)
-    if given > len(shape):
-        raise IndexError(f"{given} indices are too many for shape {shape}")
     at = ellipses[0] if ellipses else len(parts)
-    parts[at : at + 1] = [slice(None)] * (len(shape) - given)
+    parts[at : at + 1] = [slice(None)] * spare_axes(parts, given, shape)
     return parts
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,19 +10,16 @@ import numpy as np
 import numpy.typing as npt
 from numpy.typing import DTypeLike
 
-from pyneedle import _core, aliases, arrays, backend, ops
+from pyneedle import _core, aliases, arrays, backend, ops, pickling
 from pyneedle._core import Array, Device
 from pyneedle.arrays import DType, Shape
 from pyneedle.autograd import Op, Value, engine
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
-from pyneedle.indexing import Index
 from pyneedle.ndarray import NDArray
-from pyneedle.ops import custom, operators
-from pyneedle.ops.arguments import Ints, as_ints
-from pyneedle.ops.reductions import SumTo
-from pyneedle.ops.shape import Slice
-from pyneedle.ops.unary import Cast, Transfer
+from pyneedle.ops import custom, inplace, lookup, operators, reductions
+from pyneedle.ops.arguments import Ints, any_spelling, as_ints
+from pyneedle.ops.unary import Cast, Compact, Transfer
 
 
 def _gathered(first: Ints, rest: tuple[int, ...]) -> Ints:
@@ -105,8 +103,31 @@ class Tensor(Value):
         return self._array.usm.name
 
     def __repr__(self) -> str:
-        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
-        return f"Tensor({values}, dtype={self.dtype}, device={self.device.id})"
+        name = type(self).__name__
+        values = np.array2string(self.numpy(), separator=", ", prefix=f"{name}(")
+        notes = [f"dtype={self.dtype}", f"device={self.device.id}"]
+        if self.size == 0 or "..." in values:
+            notes.insert(0, f"shape={self.shape}")
+        if self.op is not None:
+            notes.append(f"op={type(self.op).__name__}")
+        elif not self.requires_grad:
+            notes.append("requires_grad=False")
+        return f"{name}({values}, {', '.join(notes)})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise TypeError("a tensor with no axes has no len()")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        """Always true: needle programs write `if self.bias:`."""
+        if self.dtype.kind == "b":
+            advice = "a Tensor is always true: test .item(), .any().item() or .all().item()"
+            warnings.warn(advice, RuntimeWarning, stacklevel=2)
+        return True
 
     # Reading and moving
 
@@ -121,6 +142,21 @@ class Tensor(Value):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> npt.NDArray[Any]:
+        if copy is False:
+            raise ValueError("a Tensor lies in device memory, so NumPy can only have a copy of it")
+        return np.asarray(self.numpy(), dtype)
+
+    __reduce__ = pickling.reduce
 
     def to(self, device: DeviceLike, usm: str | None = None) -> Tensor:
         """This tensor if it is there already; else a copy, through which gradients flow."""
@@ -139,6 +175,10 @@ class Tensor(Value):
 
     def clone(self) -> Tensor:
         return Cast(self.dtype)(self)
+
+    def contiguous(self) -> Tensor:
+        """This tensor if it is in row-major order; else such a copy."""
+        return self if self._array.is_contiguous else Compact()(self)
 
     # The graph
 
@@ -235,6 +275,16 @@ class Tensor(Value):
     __neg__ = ops.negate
     __abs__ = abs = ops.absolute
 
+    __iadd__ = inplace.add
+    __isub__ = inplace.subtract
+    __imul__ = inplace.multiply
+    __itruediv__ = inplace.divide
+    __ipow__ = inplace.power
+    __getitem__ = lookup.get_item
+    __setitem__ = inplace.set_item
+    copy_ = fill_ = inplace.copy_into
+    zero_ = inplace.zero
+
     eq = ops.eq
     ne = ops.ne
     __lt__ = lt = ops.lt
@@ -273,6 +323,8 @@ class Tensor(Value):
     argmax = ops.argmax
     argmin = ops.argmin
     logsumexp = ops.logsumexp
+    any = reductions.any_of
+    all = reductions.all_of
 
     flip = ops.flip
     flatten = ops.flatten
@@ -280,15 +332,13 @@ class Tensor(Value):
     unsqueeze = ops.unsqueeze
     chunk = ops.chunk
     unbind = ops.split
+    gather = ops.gather
 
     def sum_to(self, shape: Ints) -> Tensor:
         """Sum away the axes that broadcasting `shape` to this tensor's would add or stretch."""
-        return SumTo(as_ints(shape))(self)
+        return reductions.SumTo(as_ints(shape))(self)
 
     # Views
-
-    def __getitem__(self, index: Index) -> Tensor:
-        return Slice(index)(self)
 
     def __iter__(self) -> Iterator[Tensor]:
         if self.ndim == 0:
@@ -305,6 +355,12 @@ class Tensor(Value):
         """Swap two axes: by default, the last two."""
         return ops.transpose(self, None if axes is None else _gathered(axes, more))
 
+    @property
+    def T(self) -> Tensor:
+        """With the axes reversed, as in NumPy."""
+        return ops.permute(self, range(self.ndim)[::-1])
+
+    @any_spelling
     def permute(self, axes: Ints, *more: int) -> Tensor:
         return ops.permute(self, _gathered(axes, more))
 

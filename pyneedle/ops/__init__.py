@@ -6,6 +6,7 @@ from pyneedle.ops.convolution import *
 from pyneedle.ops.custom import *
 from pyneedle.ops.joining import *
 from pyneedle.ops.linalg import *
+from pyneedle.ops.lookup import *
 from pyneedle.ops.loss import *
 from pyneedle.ops.masking import *
 from pyneedle.ops.norm import *

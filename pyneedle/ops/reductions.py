@@ -12,7 +12,7 @@ from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
 from pyneedle.ops.arguments import Ints, any_spelling, as_ints
-from pyneedle.ops.selection import where
+from pyneedle.ops.selection import eq, ne, where
 from pyneedle.ops.shape import ViewOp
 from pyneedle.ops.unary import exp, sqrt
 
@@ -204,6 +204,16 @@ def std(
     # Equal values get a gradient of zero, where the square root's slope would make it NaN.
     flat = variance.eq(0)
     return where(flat, 0, sqrt(where(flat, 1, variance)))
+
+
+@any_spelling
+def any_of(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
+    return Summation(axes, keepdims)(ne(a, 0)) > 0
+
+
+@any_spelling
+def all_of(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
+    return eq(Summation(axes, keepdims)(eq(a, 0)), 0)
 
 
 def _arg_extreme(a: Tensor, axis: int | None, keepdims: bool, largest: bool) -> Tensor:

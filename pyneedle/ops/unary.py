@@ -178,6 +178,14 @@ class Cast(Op):
         return (grad,)
 
 
+class Compact(Op):
+    def compute(self, a: Array) -> Array:
+        return a.contiguous()
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (grad,)
+
+
 class Transfer(Op):
     def __init__(self, source: Device, target: Device, usm: UsmKind) -> None:
         self.source, self.target, self.usm = source, target, usm

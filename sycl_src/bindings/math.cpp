@@ -1,5 +1,6 @@
 #include "bindings/bindings.hpp"
 #include "kernels/elementwise.hpp"
+#include "kernels/gather.hpp"
 #include "kernels/gemm/matmul.hpp"
 #include "kernels/random.hpp"
 #include "kernels/reduce.hpp"
@@ -47,6 +48,16 @@ void bind_math(nb::module_& module) {
   module.def("reduce", &reduce, "op"_a, "array"_a, "axes"_a, "keep_axes"_a);
   module.def("sum_to", &sum_to, "array"_a, "shape"_a);
   module.def("arg_extreme", &arg_extreme, "array"_a, "axis"_a, "largest"_a);
+
+  module.def(
+      "row_positions",
+      [](const Array& indices, int64_t bound, bool wraps, const MaybeArray& outer) {
+        return row_positions(indices, bound, wraps, or_absent(outer));
+      },
+      "indices"_a, "bound"_a, "wraps"_a, "outer"_a = nb::none());
+  module.def("true_positions", &true_positions, "mask"_a, "count"_a);
+  module.def("gather", &gather, "table"_a, "row_axes"_a, "positions"_a);
+  module.def("scatter", &scatter, "table"_a, "row_axes"_a, "positions"_a, "values"_a, "add"_a);
 
   module.def(
       "matmul",

@@ -1,0 +1,209 @@
+"""Writing into a tensor: item assignment, `+=` and the like.
+
+A write that gradients must pass through gives the tensor, and each live view of it, a new node.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pyneedle import _core, aliases, arrays, indexing
+from pyneedle._core import Array, Opcode, elementwise
+from pyneedle.arrays import Shape
+from pyneedle.autograd import modes
+from pyneedle.autograd.node import Node
+from pyneedle.autograd.op import Gradients, Op
+from pyneedle.autograd.value import Value, wrap
+from pyneedle.ops import lookup, operators
+from pyneedle.ops.operands import Operand, argument, as_operand
+from pyneedle.ops.selection import where
+
+if TYPE_CHECKING:
+    from pyneedle.tensor import Tensor
+
+
+class _Place(NamedTuple):
+    """Where a view lies in its buffer."""
+
+    shape: Shape
+    strides: Shape
+    offset: int
+
+    @classmethod
+    def of(cls, array: Array) -> _Place:
+        return cls(array.shape, array.strides, array.offset)
+
+    def without_repeats(self) -> _Place:
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple(n if stride else min(n, 1) for n, stride in pairs))
+
+
+class _Reread(Op):
+    """What one view would show of a buffer of zeros, after the input was added through another."""
+
+    def __init__(self, source: _Place, target: _Place, elements: int) -> None:
+        self.source, self.target, self.elements = source, target, elements
+
+    def compute(self, a: Array) -> Array:
+        buffer = _core.full(a.device, (self.elements,), a.dtype, 0)
+        once = self.source.without_repeats()
+        buffer.as_strided(*once).assign(_core.sum_to(a, once.shape))
+        return buffer.as_strided(*self.target)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (_Reread(self.target, self.source, self.elements)(grad),)
+
+
+class Overwrite(Op):
+    """A view, of its former self and the value that has been written to a region of its buffer."""
+
+    def __init__(self, view: Array, region: Array) -> None:
+        self.view, self.region = _Place.of(view), _Place.of(region)
+        self.elements = view.buffer_bytes // view.dtype.itemsize
+
+    def compute(self, view: Array, _value: Array) -> Array:
+        return view
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        if self.view == self.region:
+            return None, grad
+        for_view = for_value = None
+        if node.needs(0):
+            written = _core.full(grad.device, (self.elements,), arrays.as_dtype(bool), 0)
+            written.as_strided(*self.region).assign(1)
+            for_view = where(wrap(written.as_strided(*self.view)), 0, grad)
+        if node.needs(1):
+            for_value = _Reread(self.view, self.region, self.elements)(grad)
+        return for_view, for_value
+
+
+def _is_recorded(target: Tensor, value: Tensor | float) -> bool:
+    """Whether gradients must pass through this write. Refuses one where they cannot."""
+    value_needs_grad = isinstance(value, Value) and value.requires_grad
+    if not modes.thread.recording or not (target.requires_grad or value_needs_grad):
+        return False
+    if any(view.requires_grad and view.is_leaf() for view in aliases.family_of(target)):
+        raise RuntimeError(
+            "cannot write in place to a leaf that requires a gradient, or to a view of one: write "
+            "inside no_grad() or to a clone(), or make the tensor with requires_grad=False"
+        )
+    return target.dtype.kind == "f" or target.requires_grad
+
+
+def _stand_in(tensor: Tensor) -> Tensor:
+    """`tensor` with the history that it has now, whatever a write gives it later."""
+    if not tensor.requires_grad:
+        return tensor.detach()
+    return tensor if tensor.is_leaf() else wrap(tensor._array, tensor._node)
+
+
+def _write(target: Tensor, region: Array, value: Tensor | float, recorded: bool) -> None:
+    """Assign to `region`, a view of `target`'s memory."""
+    region.assign(argument(value))
+    if not recorded:
+        return
+    source = _stand_in(value) if isinstance(value, Value) else _full(target, value)
+    for view in aliases.family_of(target):
+        former, node = view._node, Overwrite(view._array, region)(_stand_in(view), source)._node
+        if node is None:
+            continue
+        # In course mode a node hands its gradient to a tensor.
+        if former is not None:
+            former.owner = None
+        if node.owner is not None:
+            node.owner = weakref.ref(view)
+        view._node, view.requires_grad = node, True
+
+
+def _fitted(value: Tensor, shape: Shape) -> Tensor:
+    """As in NumPy, a value may have leading axes of length one that its place lacks."""
+    extra = value.ndim - len(shape)
+    if extra > 0 and set(value.shape[:extra]) == {1}:
+        return value.reshape(value.shape[extra:])
+    return value
+
+
+def set_item(a: Tensor, index: Any, value: Operand) -> None:
+    """`a[index] = value`, broadcasting and converting the value."""
+    operand = as_operand(value, a)
+    recorded = _is_recorded(a, operand)
+    if not lookup.is_advanced(index):
+        region = indexing.view(a._array, index)
+        fitted = _fitted(operand, region.shape) if isinstance(operand, Value) else operand
+        _write(a, region, fitted, recorded)
+        return
+    if not isinstance(operand, Value):
+        if isinstance(index, Value.tensor_type) and (index.dtype.kind, index.shape) == (
+            "b",
+            a.shape,
+        ):
+            # Spares the wait for the number of true elements.
+            _write(a, a._array, where(index, _full(a, operand), a), recorded)
+            return
+        operand = _full(a, operand)
+    selection = lookup.select(a, index)
+    table, row_axes, positions, order = selection
+    spread = _fitted(operand, selection.shape).broadcast_to(selection.shape)
+    rows = spread.permute([order.index(axis) for axis in range(len(order))])
+    if recorded:
+        _write(a, table._array, lookup.Scatter(row_axes)(table, rows, positions), recorded)
+    else:
+        _core.scatter(table._array, row_axes, positions._array, rows._array, False)
+
+
+def _full(like: Tensor, number: float) -> Tensor:
+    return wrap(_core.full(like.device, (), like.dtype, number))
+
+
+_KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
+
+
+def _check_dtype(symbol: str, a: Tensor, b: Tensor | float) -> None:
+    """As NumPy does, refuse to drop a result's fraction, or to keep a number in a bool."""
+    kind = b.dtype.kind if isinstance(b, Value) else {bool: "b", int: "i"}.get(type(b), "f")
+    if _KINDS["f" if symbol == "/=" else kind] > _KINDS[a.dtype.kind]:
+        other = b.dtype if isinstance(b, Value) else type(b).__name__
+        raise TypeError(f"the result of {symbol} with {other} does not fit a tensor of {a.dtype}")
+
+
+def _augmented(
+    symbol: str, opcode: Opcode, operator: Callable[[Tensor, Operand], Tensor]
+) -> Callable[[Tensor, Operand], Tensor]:
+    reads_operands = opcode not in (Opcode.add, Opcode.subtract)
+
+    def apply(a: Tensor, other: Operand) -> Tensor:
+        if modes.course:
+            return operator(a, other)
+        b = as_operand(other, a)
+        _check_dtype(symbol, a, b)
+        if not _is_recorded(a, b):
+            elementwise(opcode, (a._array, argument(b)), a._array)
+            return a
+        before = a
+        if reads_operands:
+            # The gradient needs the values that are about to be overwritten.
+            before = a.clone()
+            if isinstance(b, Value) and b._array.buffer_id == a._array.buffer_id:
+                b = b.clone()
+        _write(a, a._array, operator(before, b), recorded=True)
+        return a
+
+    return apply
+
+
+add = _augmented("+=", Opcode.add, operators.add)
+subtract = _augmented("-=", Opcode.subtract, operators.subtract)
+multiply = _augmented("*=", Opcode.multiply, operators.multiply)
+divide = _augmented("/=", Opcode.divide, operators.divide)
+power = _augmented("**=", Opcode.power, operators.power)
+
+
+def copy_into(a: Tensor, value: Operand) -> Tensor:
+    set_item(a, ..., value)
+    return a
+
+
+def zero(a: Tensor) -> Tensor:
+    return copy_into(a, 0)

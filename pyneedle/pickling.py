@@ -1,0 +1,58 @@
+"""How tensors are pickled and copied. Those that share memory still do so afterwards."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from pyneedle import _core, arrays, backend
+from pyneedle._core import Array
+from pyneedle.arrays import Shape
+from pyneedle.autograd.value import Value
+
+if TYPE_CHECKING:
+    from pyneedle.tensor import Tensor
+
+
+class _Storage:
+    """A whole buffer. Its views share one of these, so pickle and deepcopy copy it once."""
+
+    def __init__(self, flat: Array) -> None:
+        self.flat = flat
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_storage, (arrays.to_numpy(self.flat), self.flat.device.id, self.flat.usm.name)
+
+    def __deepcopy__(self, _memo: object) -> _Storage:
+        flat = _core.empty(self.flat.device, self.flat.shape, self.flat.dtype, self.flat.usm)
+        flat.assign(self.flat)
+        return _Storage(flat)
+
+
+# An entry lives as long as the memo of the pickler or the deep copy that asked for it.
+_storages: weakref.WeakValueDictionary[int, _Storage] = weakref.WeakValueDictionary()
+
+
+def _load_storage(values: Any, device: str, usm: str) -> _Storage:
+    target = backend.device(device)
+    return _Storage(arrays.from_numpy(values, target, values.dtype, arrays.as_usm(usm)))
+
+
+def _load_tensor(
+    kind: type[Tensor], storage: _Storage, shape: Shape, strides: Shape, offset: int
+) -> Tensor:
+    tensor = Value.__new__(kind)
+    tensor._array = storage.flat.as_strided(shape, strides, offset)
+    tensor._node = None
+    return tensor
+
+
+def reduce(tensor: Tensor) -> tuple[Any, ...]:
+    """The recipe for a leaf of the same class, with the same values, gradient and attributes."""
+    array = tensor._array
+    flat = array.as_strided((array.buffer_bytes // array.dtype.itemsize,), (1,), 0)
+    storage = _storages.setdefault(array.buffer_id, _Storage(flat))
+    grad = None if tensor.grad is None else tensor.grad.detach()
+    slots = {"requires_grad": tensor.requires_grad, "grad": grad}
+    recipe = (type(tensor), storage, array.shape, array.strides, array.offset)
+    return _load_tensor, recipe, (getattr(tensor, "__dict__", None), slots)

@@ -1,0 +1,236 @@
+#include "kernels/gather.hpp"
+
+#include "kernels/common/dispatch.hpp"
+#include "kernels/common/indices.hpp"
+#include "kernels/elementwise.hpp"
+#include "launch/submission.hpp"
+
+namespace pyneedle {
+namespace {
+
+constexpr int64_t kTaskElements = 16384;
+constexpr int64_t kNoRow = -1;
+
+struct Range {
+  int64_t bound;
+  bool wraps;
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t position(int64_t index) const {
+    if (index >= bound || index < (wraps ? -bound : 0)) return kNoRow;
+    return index < 0 ? index + bound : index;
+  }
+};
+
+void submit_row_positions(const Submission& submission) {
+  const auto range = submission.params<Range>();
+  auto* out = submission.data<int64_t>(0);
+  const auto* outer = submission.data<int64_t>(2);
+  const int64_t count = submission.array(0).size();
+  IndexFault* fault = submission.queue().fault();
+  dispatch_float(submission.array(1).dtype(), [&]<typename T>() {
+    const IndexList<T> indices{submission.data<std::byte>(1), submission.array(1).dtype()};
+    submission.for_each_task(ceil_div(count, kTaskElements), [=](int64_t task) {
+#pragma nounroll
+      for (int64_t i = task * kTaskElements; i < smaller((task + 1) * kTaskElements, count); ++i) {
+        const int64_t inner = range.position(indices[i]);
+        const int64_t before = outer == nullptr ? 0 : outer[i];
+        out[i] = inner < 0 || before < 0 ? kNoRow : (before * range.bound) + inner;
+      }
+      if (task != 0) return;
+      // One work-item may report, so it looks at every index.
+      int64_t first_bad = 0;
+#pragma nounroll
+      while (first_bad < count && range.position(indices[first_bad]) != kNoRow) ++first_bad;
+      if (first_bad < count) indices.report(fault, IndexFault::Kind::index, first_bad, range.bound);
+    });
+  });
+}
+
+void submit_true_positions(const Submission& submission) {
+  auto* out = submission.data<int64_t>(0);
+  const auto* mask = submission.data<std::uint8_t>(1);
+  const int64_t count = submission.array(0).size();
+  const int64_t size = submission.array(1).size();
+  submission.for_each_task(1, [=](int64_t /*task*/) {
+    int64_t found = 0;
+    for (int64_t i = 0; i < size && found < count; ++i) {
+      out[found] = i;
+      found += static_cast<int64_t>(mask[i] != 0);
+    }
+    for (; found < count; ++found) out[found] = kNoRow;
+  });
+}
+
+Dims after(const Dims& dims, int count) {
+  Dims rest;
+  for (int axis = count; axis < dims.size(); ++axis) rest.push_back(dims[axis]);
+  return rest;
+}
+
+struct Table {
+  int row_axes;
+  int64_t rows;
+  int64_t width;
+  bool add;
+};
+
+/// Copies bits, so one kernel serves every dtype.
+struct Gatherer {
+  std::byte* out;
+  const std::byte* source;
+  const int64_t* positions;
+  Indexer rows;
+  Indexer columns;
+  Table table;
+  int64_t item_bytes;
+  int64_t size;
+
+  template <typename Bits>
+  PYNEEDLE_INLINE void copy(int64_t begin, int64_t end) const {
+    int64_t column = begin % table.width;
+#pragma nounroll
+    for (int64_t at = begin, pick = begin / table.width; at < end; ++pick, column = 0) {
+      const int64_t count = smaller(table.width - column, end - at);
+      const int64_t row = positions[pick];
+      Bits* to = reinterpret_cast<Bits*>(out) + at;
+      at += count;
+      if (row < 0 || row >= table.rows) {
+#pragma nounroll
+        for (int64_t i = 0; i < count; ++i) to[i] = 0;
+        continue;
+      }
+      const Bits* from = reinterpret_cast<const Bits*>(source) + rows.offset(row);
+      columns.for_each_run(column, count, [&](int64_t offset, int64_t done, int64_t length) {
+        convert_run<simd::kLanes<float>>(from + offset, columns.inner_stride(), to + done, 1,
+                                         length);
+      });
+    }
+  }
+
+  PYNEEDLE_INLINE void operator()(int64_t task) const {
+    const int64_t begin = task * kTaskElements;
+    const int64_t end = smaller(begin + kTaskElements, size);
+    if (item_bytes == 1) return copy<std::uint8_t>(begin, end);
+    if (item_bytes == 4) return copy<std::int32_t>(begin, end);
+    copy<int64_t>(begin, end);
+  }
+};
+
+void submit_gather(const Submission& submission) {
+  const auto table = submission.params<Table>();
+  const Array& source = submission.array(1);
+  const int split = table.row_axes;
+  const Gatherer kernel{submission.data<std::byte>(0),
+                        source.data(),
+                        submission.data<int64_t>(2),
+                        Indexer(source.shape().first(split), source.strides().first(split)),
+                        Indexer(after(source.shape(), split), after(source.strides(), split)),
+                        table,
+                        item_size(source.dtype()),
+                        submission.array(0).size()};
+  submission.for_each_task(ceil_div(kernel.size, kTaskElements), kernel);
+}
+
+/// Each task owns a band of rows and reads every position, so no two tasks write to one place.
+void submit_scatter(const Submission& submission) {
+  const auto table = submission.params<Table>();
+  const auto* positions = submission.data<int64_t>(1);
+  const int64_t count = submission.array(1).size();
+  if (count == 0 || submission.array(0).size() == 0) return;
+  const int64_t bands =
+      smaller(ceil_div(count * table.width, kTaskElements), submission.info().compute_units);
+  const int64_t band_rows = ceil_div(table.rows, bands);
+  dispatch_number(submission.array(0).dtype(), [&]<typename T>() {
+    T* out = submission.data<T>(0);
+    const T* values = submission.data<T>(2);
+    submission.for_each_task(ceil_div(table.rows, band_rows), [=](int64_t band) {
+      const int64_t end = smaller((band + 1) * band_rows, table.rows);
+#pragma nounroll
+      for (int64_t pick = 0; pick < count; ++pick) {
+        const int64_t row = positions[pick];
+        if (row < band * band_rows || row >= end) continue;
+        T* to = out + (row * table.width);
+        const T* from = values + (pick * table.width);
+        int64_t i = 0;
+#pragma nounroll
+        for (; i + simd::kLanes<T> <= table.width; i += simd::kLanes<T>) {
+          const simd::Vec<T> value = simd::load(from + i);
+          simd::store(to + i, table.add ? simd::load(to + i) + value : value);
+        }
+#pragma nounroll
+        for (; i < table.width; ++i) to[i] = table.add ? to[i] + from[i] : from[i];
+      }
+    });
+  });
+}
+
+const Kernel kRowPositions{"row_positions", submit_row_positions};
+const Kernel kTruePositions{"true_positions", submit_true_positions};
+const Kernel kGather{"gather", submit_gather};
+const Kernel kScatter{"scatter", submit_scatter};
+
+Table table_of(const Array& array, int row_axes, bool add) {
+  if (row_axes < 0 || row_axes > array.rank()) {
+    fail("cannot index ", row_axes, " axes of shape ", array.shape());
+  }
+  return {row_axes, array.shape().first(row_axes).product(),
+          after(array.shape(), row_axes).product(), add};
+}
+
+Dims picked_shape(const Array& table, int row_axes, const Array& positions) {
+  Dims shape = positions.shape();
+  for (const int64_t extent : after(table.shape(), row_axes)) shape.push_back(extent);
+  return shape;
+}
+
+/// `array` as dense `dtype`, in memory that a write to `written` cannot change.
+Array apart_from(const Array& written, const Array& array, DType dtype) {
+  const Array packed = contiguous(array, dtype);
+  return packed.buffer() == written.buffer() ? copy(packed, dtype) : packed;
+}
+
+}  // namespace
+
+Array row_positions(const Array& indices, int64_t bound, bool wraps, const Array& outer) {
+  if (bound < 0) fail("indices cannot have the negative bound ", bound);
+  require_shape("the list of outer positions", outer, indices.shape());
+  Array out = Array::empty(indices.device(), indices.shape(), DType::int64);
+  launch({.kernel = &kRowPositions,
+          .params = Params(Range{bound, wraps}),
+          .operands = {writes(out), reads(contiguous(indices, indices.dtype())),
+                       reads(contiguous(outer, DType::int64))}});
+  return out;
+}
+
+Array true_positions(const Array& mask, int64_t count) {
+  Array out = Array::empty(mask.device(), {count}, DType::int64);
+  launch({.kernel = &kTruePositions,
+          .operands = {writes(out), reads(contiguous(mask, DType::boolean))}});
+  return out;
+}
+
+Array gather(const Array& table, int row_axes, const Array& positions) {
+  const Params params(table_of(table, row_axes, false));
+  Array out = Array::empty(table.device(), picked_shape(table, row_axes, positions), table.dtype());
+  launch({.kernel = &kGather,
+          .params = params,
+          .operands = {writes(out), reads(table), reads(contiguous(positions, DType::int64))}});
+  return out;
+}
+
+void scatter(const Array& table, int row_axes, const Array& positions, const Array& values,
+             bool add) {
+  const Params params(table_of(table, row_axes, add));
+  const Array spread =
+      as_dtype(values, table.dtype()).broadcast_to(picked_shape(table, row_axes, positions));
+  const DType dtype = std::max(table.dtype(), DType::int64);
+  const Array target = contiguous(table, dtype);
+  launch({.kernel = &kScatter,
+          .params = params,
+          .operands = {updates(target), reads(apart_from(target, positions, DType::int64)),
+                       reads(apart_from(target, spread, dtype))},
+          .repeatable = false});
+  write_back(table, target);
+}
+
+}  // namespace pyneedle
