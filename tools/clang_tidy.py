@@ -22,6 +22,7 @@ def check(entry: dict[str, str]) -> bool:
         f"-isystem{arguments[i + 1]}" for i, flag in enumerate(arguments) if flag == "-isystem"
     ]
     flags += [f"-isystem{tools.parent / 'include'}", "-DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING"]
+    flags += ["-w"]  # the build reports the compiler's own warnings
     result = subprocess.run(
         [tools / "compiler/clang-tidy", "--quiet", entry["file"], "--", *flags],
         capture_output=True,
