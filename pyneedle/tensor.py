@@ -68,7 +68,7 @@ class Tensor(Value):
         return Tensor(data, requires_grad=requires_grad, usm=usm)
 
     @staticmethod
-    def make_from_op(op: Op, inputs: Sequence[Tensor]) -> Tensor:
+    def make_from_op(op: Op | custom.TensorOp, inputs: Sequence[Tensor]) -> Tensor:
         return op(*inputs)
 
     # What it is

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from pyneedle._core import Array, Opcode, elementwise
+from pyneedle._core import Array, Opcode, Step, elementwise, evaluate
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
@@ -127,6 +127,9 @@ class DivScalar(ScalarOp):
         return (grad / self.scalar,)
 
 
+_ONE_OVER_ROOT = (Step(Opcode.sqrt, 0), Step(Opcode.divide, 1, 2))
+
+
 class PowerScalar(ScalarOp):
     opcode = Opcode.power
     reads = ((0,),)
@@ -134,6 +137,11 @@ class PowerScalar(ScalarOp):
     def compute(self, a: Array) -> Array:
         if self.scalar == 2 and a.dtype.kind == "f":
             return elementwise(Opcode.multiply, (a, a))
+        # As in PyTorch, these are roots, which differ from pow at -0.0 and at minus infinity.
+        if self.scalar == 0.5:
+            return elementwise(Opcode.sqrt, (a,))
+        if self.scalar == -0.5:
+            return evaluate(_ONE_OVER_ROOT, (a, 1))
         return super().compute(a)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:

@@ -18,6 +18,11 @@ from pyneedle.ops.tuples import TensorTuple, TupleOp, tie
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
+    # A user's methods have other signatures than Op's, and must not be checked against those.
+    _NeedleOp = object
+else:
+    _NeedleOp = Op
+
 __all__ = ["TensorOp", "TensorTupleOp"]
 
 
@@ -26,7 +31,7 @@ def as_array(value: object, device: Device) -> Array:
     return value._array if isinstance(value, NDArray | Value) else arrays.from_numpy(value, device)
 
 
-class _UserOp(Op):
+class _UserOp(_NeedleOp):
     compute: Callable[..., Any]
 
     def gradient(self, out_grad: Any, node: Any) -> Any:
@@ -59,7 +64,7 @@ class TensorOp(_UserOp):
 class TensorTupleOp(_UserOp):
     """The same, where `compute` returns several arrays, and `out_grad` is a TensorTuple."""
 
-    def __call__(self, *inputs: Tensor | TensorTuple) -> TensorTuple:  # type: ignore[override]
+    def __call__(self, *inputs: Tensor | TensorTuple) -> TensorTuple:
         return cast("TensorTuple", self._run(_TupleCall, inputs))
 
 
@@ -161,7 +166,7 @@ class _TupleCall(_Call, TupleOp):
 
 def shown_op(node: Node) -> Op | None:
     """A tensor's `op`: for a user's op, the object that the user called."""
-    return node.op.definition if isinstance(node.op, _Call) else node.op
+    return cast("Op", node.op.definition) if isinstance(node.op, _Call) else node.op
 
 
 def shown_inputs(node: Node) -> list[Tensor]:

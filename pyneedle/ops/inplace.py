@@ -140,7 +140,7 @@ def set_item(a: Tensor, index: Any, value: Operand) -> None:
             a.shape,
         ):
             # Spares the wait for the number of true elements.
-            _write(a, a._array, where(index, _full(a, operand), a), recorded)
+            _write(a, a._array, where(index, _full(a, operand), _stand_in(a)), recorded)
             return
         operand = _full(a, operand)
     selection = lookup.select(a, index)
@@ -148,7 +148,9 @@ def set_item(a: Tensor, index: Any, value: Operand) -> None:
     spread = _fitted(operand, selection.shape).broadcast_to(selection.shape)
     rows = spread.permute([order.index(axis) for axis in range(len(order))])
     if recorded:
-        _write(a, table._array, lookup.Scatter(row_axes)(table, rows, positions), recorded)
+        _write(
+            a, table._array, lookup.Scatter(row_axes)(_stand_in(table), rows, positions), recorded
+        )
     else:
         _core.scatter(table._array, row_axes, positions._array, rows._array, False)
 

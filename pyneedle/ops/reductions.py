@@ -84,7 +84,7 @@ _SQUARED_DIFFERENCE = (Step(Opcode.subtract, 0, 1), Step(Opcode.multiply, 2, 2))
 
 
 class Var(ReduceOp):
-    """Takes two passes, so that large values with a small spread keep their variance."""
+    """Centres first, so that large values with a small spread keep their variance."""
 
     reads = ((0,),)
 
@@ -99,7 +99,10 @@ class Var(ReduceOp):
 
     def compute(self, a: Array) -> Array:
         axes = self.axes_of(a.ndim)
-        squares = evaluate(_SQUARED_DIFFERENCE, (a, _core.reduce(Reduction.mean, a, axes, True)))
+        deviations = elementwise(Opcode.subtract, (a, _core.reduce(Reduction.mean, a, axes, True)))
+        # The mean's rounding error. Without it, equal values would not have a variance of zero.
+        error = _core.reduce(Reduction.mean, deviations, axes, True)
+        squares = evaluate(_SQUARED_DIFFERENCE, (deviations, error), deviations)
         total = _core.reduce(Reduction.sum, squares, axes, self.keepdims)
         return elementwise(Opcode.divide, (total, self.divisor(a.shape)))
 

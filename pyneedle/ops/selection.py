@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from pyneedle._core import Array, Opcode, Step, elementwise, evaluate
@@ -52,12 +52,19 @@ ge = _comparison(Opcode.greater_equal)
 
 
 class _MixedOp(Op):
-    """An elementwise op, some of whose operands may be numbers. Those are not inputs."""
+    """An elementwise op, some of whose operands may be numbers. Those are not inputs.
 
+    Unless a subclass says otherwise, each gradient reads all inputs.
+    """
+
+    arity: int
     opcode: Opcode
 
     def __init__(self, numbers: dict[int, float] | None = None) -> None:
         self.numbers = numbers or {}
+        if not self.reads:
+            inputs = range(self.arity - len(self.numbers))
+            self.reads = (tuple(inputs),) * len(inputs)
 
     @classmethod
     def of(cls, *values: Operand) -> Tensor:
@@ -69,14 +76,21 @@ class _MixedOp(Op):
         numbers = {at: x for at, x in enumerate(operands) if not isinstance(x, Value)}
         return cls(numbers)(*[x for x in operands if isinstance(x, Value)])
 
-    def compute(self, *inputs: Array) -> Array:
-        arguments: list[Array | float] = list(inputs)
+    def operands(self, inputs: Iterable[Array]) -> list[Array | float]:
+        operands: list[Array | float] = list(inputs)
         for at, number in self.numbers.items():
-            arguments.insert(at, number)
-        return elementwise(self.opcode, arguments)
+            operands.insert(at, number)
+        return operands
+
+    def saved_operands(self, node: Node) -> list[Array | float]:
+        return self.operands(map(node.array, range(len(node.parents))))
+
+    def compute(self, *inputs: Array) -> Array:
+        return elementwise(self.opcode, self.operands(inputs))
 
 
 class Where(_MixedOp):
+    arity = 3
     opcode = Opcode.where
     reads = ((), (0,), (0,))
 
@@ -92,16 +106,13 @@ class Where(_MixedOp):
 class Maximum(_MixedOp):
     """NaN wins. Equal operands share the gradient evenly."""
 
+    arity = 2
     opcode = Opcode.maximum
     loses = Opcode.less
 
-    def __init__(self, numbers: dict[int, float] | None = None) -> None:
-        super().__init__(numbers)
-        self.reads = ((0,),) if numbers else ((0, 1), (0, 1))
-
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        a = node.array(0)
-        b = next(iter(self.numbers.values())) if self.numbers else node.array(1)
+        # The op is symmetric, so a tensor may come first.
+        a, b = self.saved_operands(node)[:: -1 if 0 in self.numbers else 1]
         shared = where(wrap(elementwise(Opcode.equal, (a, b))), grad / 2, grad)
         return [
             where(wrap(elementwise(self.loses, pair)), 0, shared) if node.needs(position) else None
@@ -115,25 +126,29 @@ class Minimum(Maximum):
 
 
 _CLIPPED = (Step(Opcode.maximum, 0, 1), Step(Opcode.minimum, 3, 2))
+# Of (value, low, high): where each takes the gradient. Of flags, minimum is "and", maximum "or".
+_CLIP_TAKES = (
+    (Step(Opcode.greater_equal, 0, 1), Step(Opcode.less_equal, 0, 2), Step(Opcode.minimum, 3, 4)),
+    (Step(Opcode.less, 0, 1), Step(Opcode.less, 1, 2), Step(Opcode.minimum, 3, 4)),
+    (Step(Opcode.greater, 0, 2), Step(Opcode.less, 2, 1), Step(Opcode.maximum, 3, 4)),
+)
 
 
-class Clip(Op):
-    """The gradient passes where the value lies within the bounds, or on one."""
+class Clip(_MixedOp):
+    """Of a value and two bounds. A value that lies on a bound keeps the gradient."""
 
-    reads = ((0,),)
+    arity = 3
 
-    def __init__(self, low: float | None, high: float | None) -> None:
-        self.low, self.high = low, high
-
-    def compute(self, a: Array) -> Array:
-        # Infinite bounds would turn integers into floats.
-        lowest, highest = (-math.inf, math.inf) if a.dtype.kind == "f" else (-(2**63), 2**63 - 1)
-        low = lowest if self.low is None else self.low
-        return evaluate(_CLIPPED, (a, low, highest if self.high is None else self.high))
+    def compute(self, *inputs: Array) -> Array:
+        return evaluate(_CLIPPED, self.operands(inputs))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        a = node.array(0)
-        return (where(wrap(elementwise(Opcode.equal, (a, self.compute(a)))), grad, 0),)
+        operands = self.saved_operands(node)
+        takers = [steps for at, steps in enumerate(_CLIP_TAKES) if at not in self.numbers]
+        return [
+            where(wrap(evaluate(steps, operands)), grad, 0) if node.needs(position) else None
+            for position, steps in enumerate(takers)
+        ]
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
@@ -161,11 +176,9 @@ def clip(a: Tensor, min: Operand | None = None, max: Operand | None = None) -> T
     """`a` within the bounds. If they cross, `max` wins."""
     if min is None and max is None:
         raise ValueError("clip needs min, max or both")
-    low, high = (None if bound is None else as_operand(bound, a) for bound in (min, max))
-    if not isinstance(low, Value) and not isinstance(high, Value):
-        return Clip(low, high)(a)
-    raised = a if low is None else maximum(a, low)
-    return raised if high is None else minimum(raised, high)
+    # Infinite bounds would turn integers into floats.
+    lowest, highest = (-math.inf, math.inf) if a.dtype.kind == "f" else (-(2**63), 2**63 - 1)
+    return Clip.of(a, lowest if min is None else min, highest if max is None else max)
 
 
 clamp = clip

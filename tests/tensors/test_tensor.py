@@ -131,6 +131,7 @@ def test_other_spellings_of_keywords():
 
 def test_variance_of_large_values_with_a_small_spread():
     assert_close(ndl.Tensor(np.arange(40000, 40004, dtype="float32")).var(ddof=0), 1.25)
+    assert ndl.Tensor([0.1] * 3).var().item() == 0
 
 
 @pytest.mark.parametrize(
