@@ -1,9 +1,12 @@
 #include "bindings/bindings.hpp"
+#include "bindings/sequence.hpp"
 #include "kernels/batch_norm.hpp"
 #include "kernels/conv/conv.hpp"
 #include "kernels/cross_entropy.hpp"
+#include "kernels/layer_norm.hpp"
 #include "kernels/linear.hpp"
 #include "kernels/pooling.hpp"
+#include "kernels/softmax.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -76,6 +79,29 @@ void bind_batch_norm(nb::module_& module) {
       "grad"_a, "x"_a, "weight"_a, "bias"_a, "statistics"_a, "options"_a);
 }
 
+void bind_layer_norm(nb::module_& module) {
+  module.def(
+      "layer_norm",
+      [](const Array& x, const Array& weight, const Array& bias, double eps) {
+        const LayerNormResult result = layer_norm(x, weight, bias, eps);
+        return std::pair(result.output, result.statistics);
+      },
+      "x"_a, "weight"_a, "bias"_a, "eps"_a);
+  module.def(
+      "layer_norm_backward",
+      [](const Array& grad, const Array& x, const Array& weight, const Array& statistics,
+         const MaybeArray& addend) {
+        const auto result = layer_norm_backward(grad, x, weight, statistics, or_absent(addend));
+        return std::tuple(result.input, result.weight, result.bias);
+      },
+      "grad"_a, "x"_a, "weight"_a, "statistics"_a, "addend"_a.none());
+}
+
+void bind_softmax(nb::module_& module) {
+  module.def("softmax", &softmax, "x"_a, "axis"_a, "logarithm"_a);
+  module.def("softmax_backward", &softmax_backward, "grad"_a, "output"_a, "axis"_a, "logarithm"_a);
+}
+
 void bind_pooling(nb::module_& module) {
   nb::class_<PoolOptions>(module, "PoolOptions")
       .def(nb::init<Pair, Pair, Pair, bool>(), "size"_a, "stride"_a, "padding"_a, "adaptive"_a);
@@ -114,6 +140,9 @@ void bind_layers(nb::module_& module) {
   bind_linear(module);
   bind_conv(module);
   bind_batch_norm(module);
+  bind_layer_norm(module);
+  bind_softmax(module);
+  bind_sequence(module);
   bind_pooling(module);
   bind_cross_entropy(module);
 }

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernels/linear.hpp"
+
+namespace pyneedle {
+
+struct LayerNormResult {
+  Array output;
+  /// For each row: its mean, that mean's rounding error, and 1 / sqrt(variance + eps).
+  Array statistics;
+};
+
+/// Normalises over the last axes of `x`, whose shape `weight` and `bias` have.
+LayerNormResult layer_norm(const Array& x, const Array& weight, const Array& bias, double eps);
+
+/// `addend`, which may be absent, is added to the input's gradient.
+LayerGradients layer_norm_backward(const Array& grad, const Array& x, const Array& weight,
+                                   const Array& statistics, const Array& addend);
+
+}  // namespace pyneedle

@@ -1,0 +1,175 @@
+#include "kernels/sequence/attention.hpp"
+
+#include "kernels/common/rows.hpp"
+#include "kernels/elementwise.hpp"
+#include "kernels/sequence/attention_tasks.hpp"
+
+namespace pyneedle {
+namespace {
+
+using sequence::AttentionShape;
+
+// More workers than cores, so that a delayed one holds up little.
+constexpr int64_t kWorkersPerCore = 4;
+
+enum Place : std::uint8_t {
+  kQueries,
+  kKeys,
+  kValues,
+  kRandomKey,
+  kOutput,
+  kStatistics,
+  kGrad,
+  kForQueries,
+  kForKeys,
+  kForValues
+};
+
+struct Settings {
+  AttentionShape shape;
+  AttentionOptions options;
+  int64_t workspace;
+};
+
+Dims leading(const Dims& dims) { return dims.first(dims.size() - 2); }
+
+template <typename T>
+sequence::Heads<T> heads_at(const Submission& submission, Place place) {
+  const Array& array = submission.array(place);
+  return {submission.data<T>(place), Indexer(leading(array.shape()), leading(array.strides())),
+          array.stride(-2), array.stride(-1)};
+}
+
+template <typename T, int Lanes>
+sequence::Attention<T, Lanes> problem_of(const Submission& submission) {
+  const auto& settings = submission.params<Settings>();
+  return {settings.shape,
+          heads_at<T>(submission, kQueries),
+          heads_at<T>(submission, kKeys),
+          heads_at<T>(submission, kValues),
+          heads_at<T>(submission, kOutput),
+          submission.data<T>(kStatistics),
+          submission.data<int64_t>(kRandomKey),
+          static_cast<T>(settings.options.scale),
+          static_cast<T>(settings.options.dropout),
+          settings.options.causal};
+}
+
+/// Shares the tasks among as many workers as the scratch has workspaces. Local memory would put
+/// a limit on the size of a head.
+template <typename T, typename Task>
+void submit_workers(const Submission& submission, int64_t tasks, const Task& body) {
+  if (tasks == 0) return;
+  const int64_t size = submission.params<Settings>().workspace;
+  T* const scratch = submission.scratch<T>().data();
+  const int64_t share = ceil_div(tasks, std::ssize(submission.scratch<T>()) / size);
+  submission.for_each_task(ceil_div(tasks, share), [=](int64_t worker) {
+    const int64_t end = smaller((worker + 1) * share, tasks);
+    for (int64_t task = worker * share; task < end; ++task) body(task, scratch + (worker * size));
+  });
+}
+
+void submit_forward(const Submission& submission) {
+  sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
+    const sequence::AttentionForward<T, Lanes> task{problem_of<T, Lanes>(submission)};
+    const int64_t panels = ceil_div(task.shape.queries, sequence::Panel<T, Lanes>::kColumns);
+    submit_workers<T>(submission, task.shape.heads * panels, task);
+  });
+}
+
+void submit_backward(const Submission& submission) {
+  sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
+    const sequence::AttentionBackward<T, Lanes> task{
+        problem_of<T, Lanes>(submission), heads_at<T>(submission, kGrad),
+        heads_at<T>(submission, kForQueries), heads_at<T>(submission, kForKeys),
+        heads_at<T>(submission, kForValues)};
+    submit_workers<T>(submission, task.shape.heads, task);
+  });
+}
+
+const Kernel kAttention{"attention", submit_forward};
+const Kernel kAttentionBackward{"attention_backward", submit_backward};
+
+/// A record with the inputs, checked and broadcast, as its first operands.
+Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
+                  const AttentionOptions& options) {
+  const auto& [q, k, v, random_key] = inputs;
+  if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.extent(-1) != k.extent(-1) ||
+      k.extent(-2) != v.extent(-2)) {
+    fail("attention needs queries (..., Tq, D), keys (..., Tk, D) and values (..., Tk, Dv), but ",
+         "got ", q.shape(), ", ", k.shape(), " and ", v.shape());
+  }
+  require_shape("attention's random key", random_key, {2});
+  const DType dtype = float_dtype("attention", {&q, &k, &v});
+  const Dims batch = broadcast_shapes(broadcast_shapes(leading(q.shape()), leading(k.shape())),
+                                      leading(v.shape()));
+  const auto read = [&](const Array& array) {
+    Dims shape = batch;
+    shape.push_back(array.extent(-2));
+    shape.push_back(array.extent(-1));
+    return reads(as_dtype(array, dtype).broadcast_to(shape));
+  };
+  const AttentionShape shape{checked_size(batch), q.extent(-2), k.extent(-2), k.extent(-1),
+                             v.extent(-1)};
+  const DeviceInfo& device = q.device().info();
+  const int64_t columns = sequence::panel_columns(device, dtype);
+  const int64_t workspace = sequence::attention_workspace(shape, columns);
+  const auto bytes = static_cast<std::size_t>(workspace * item_size(dtype));
+  const int64_t workers = std::clamp<int64_t>(shape.heads * ceil_div(shape.queries, columns), 1,
+                                              kWorkersPerCore * device.compute_units);
+  return {.kernel = &kernel,
+          .params = Params(Settings{shape, options, workspace}),
+          .operands = {read(q), read(k), read(v), reads(contiguous(random_key, DType::int64))},
+          .scratch = {bytes, bytes * workers}};
+}
+
+/// With the memory order of `like`, so that heads which were split by a view are joined by one.
+Array empty_rows(const Array& like, const Dims& shape) {
+  return Array::empty_in_order(like.device(), shape, like.dtype(),
+                               with_innermost(like.order(), like.rank() - 1));
+}
+
+Dims output_shape(const Launch& record) {
+  Dims shape = record.operands[kQueries].array.shape();
+  shape.back() = record.operands[kValues].array.extent(-1);
+  return shape;
+}
+
+}  // namespace
+
+AttentionResult attention(const AttentionInputs& inputs, const AttentionOptions& options) {
+  Launch record = record_for(kAttention, inputs, options);
+  const Array& queries = record.operands[kQueries].array;
+  const Dims shape = output_shape(record);
+  AttentionResult result{
+      empty_rows(queries, shape),
+      Array::empty(queries.device(), shape.first(shape.size() - 1), queries.dtype())};
+  record.operands.insert(record.operands.end(), {writes(result.output), writes(result.statistics)});
+  launch(std::move(record));
+  return result;
+}
+
+AttentionGradients attention_backward(const Array& grad, const AttentionInputs& inputs,
+                                      const AttentionResult& forward,
+                                      const AttentionOptions& options) {
+  Launch record = record_for(kAttentionBackward, inputs, options);
+  const Dims shape = output_shape(record);
+  require_shape("the gradient of attention", grad, shape);
+  require_shape("attention's output", forward.output, shape);
+  require_shape("attention's statistics", forward.statistics, shape.first(shape.size() - 1));
+  const auto gradient_for = [&](Place place) {
+    const Array& input = record.operands[place].array;
+    return empty_rows(input, input.shape());
+  };
+  AttentionGradients result{gradient_for(kQueries), gradient_for(kKeys), gradient_for(kValues)};
+  const DType dtype = result.queries.dtype();
+  record.operands.insert(
+      record.operands.end(),
+      {reads(as_dtype(forward.output, dtype)), reads(contiguous(forward.statistics, dtype)),
+       reads(as_dtype(grad, dtype)), writes(result.queries), writes(result.keys),
+       writes(result.values)});
+  launch(std::move(record));
+  return result;
+}
+
+}  // namespace pyneedle

@@ -1,0 +1,328 @@
+#pragma once
+
+// Attention for one panel of queries, against one block of keys at a time.
+//
+// Scores are held transposed, with a query in each lane. So softmax needs no sum across lanes, a
+// block of weights is already a panel for the next product, and keys and values are never packed.
+
+#include "kernels/common/exponential.hpp"
+#include "kernels/common/strided.hpp"
+#include "kernels/sequence/panel.hpp"
+
+namespace pyneedle::sequence {
+
+inline constexpr int64_t kKeyBlock = 48;
+
+struct AttentionShape {
+  int64_t heads;  ///< the product of the leading axes
+  int64_t queries;
+  int64_t keys;
+  int64_t key_size;
+  int64_t value_size;
+};
+
+/// A matrix for each head.
+template <typename T>
+struct Heads {
+  T* data;
+  Indexer starts;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  [[nodiscard]] PYNEEDLE_INLINE T* row(int64_t head, int64_t number) const {
+    return data + starts.offset(head) + (number * row_stride);
+  }
+  [[nodiscard]] PYNEEDLE_INLINE Matrix<T> matrix(int64_t head, int64_t first_row = 0) const {
+    return {row(head, first_row), row_stride, column_stride};
+  }
+};
+
+/// Dropout for a vector of queries: a hash of the key's number, seeded for each query.
+template <typename T, int Lanes>
+struct DropoutMask {
+  using V = simd::Vec<T, Lanes>;
+  using Bits = simd::Vec<std::uint32_t, Lanes>;
+
+  Bits first = 0;
+  Bits second = 0;
+
+  PYNEEDLE_INLINE void seed(const int64_t* random_key, int64_t first_query) {
+    const std::uint64_t stream = scramble(scramble(random_key[0]) + random_key[1]);
+#pragma nounroll
+    for (int lane = 0; lane < Lanes; ++lane) {
+      const std::uint64_t bits = scramble(stream + first_query + lane);
+      first[lane] = static_cast<std::uint32_t>(bits);
+      second[lane] = static_cast<std::uint32_t>(bits >> 32U);
+    }
+  }
+
+  /// Zero with probability `p`, else 1 / (1 - p).
+  [[nodiscard]] PYNEEDLE_INLINE V factor(int64_t key, T p) const {
+    const Bits bits = scramble(scramble(first + static_cast<std::uint32_t>(key)) ^ second);
+    const V draw = simd::convert<T>(simd::convert<std::int32_t>(bits >> 8U)) * T(0x1p-24F);
+    return draw < V(p) ? V(0) : V(1 / (1 - p));
+  }
+
+  // The finalisers of SplitMix64 and MurmurHash3.
+  static PYNEEDLE_INLINE std::uint64_t scramble(std::uint64_t x) {
+    x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9U;
+    x = (x ^ (x >> 27U)) * 0x94d049bb133111ebU;
+    return x ^ (x >> 31U);
+  }
+  static PYNEEDLE_INLINE Bits scramble(Bits x) {
+    x = (x ^ (x >> 16U)) * 0x85ebca6bU;
+    x = (x ^ (x >> 13U)) * 0xc2b2ae35U;
+    return x ^ (x >> 16U);
+  }
+};
+
+/// What both directions share.
+template <typename T, int Lanes>
+struct Attention {
+  using V = simd::Vec<T, Lanes>;
+  using Tile = Panel<T, Lanes>;
+  static constexpr int64_t kColumns = Tile::kColumns;
+
+  AttentionShape shape;
+  Heads<T> queries;
+  Heads<T> keys;
+  Heads<T> values;
+  Heads<T> output;
+  T* statistics;
+  const int64_t* random_key;
+  T scale;
+  T dropout;
+  bool causal;
+
+  /// A panel of queries: where it lies, its scaled transpose, and its dropout.
+  struct Queries {
+    int64_t head;
+    int64_t first;
+    Tile packed;
+    DropoutMask<T, Lanes> masks[2];
+  };
+
+  [[nodiscard]] PYNEEDLE_INLINE Queries take_queries(int64_t head, int64_t first,
+                                                     T* workspace) const {
+    Queries taken{
+        head, first, {workspace, shape.key_size, smaller(kColumns, shape.queries - first)}, {}};
+    taken.packed.pack(transposed(queries.matrix(head, first)));
+    for (int64_t i = 0; i < taken.packed.columns; i += Lanes) {
+      taken.packed.scale(i, V(scale));
+      if (random_key != nullptr) taken.masks[i / Lanes].seed(random_key, position(taken) + i);
+    }
+    return taken;
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t position(const Queries& taken) const {
+    return (taken.head * shape.queries) + taken.first;
+  }
+
+  /// How many keys the query with this number sees. It may be negative.
+  [[nodiscard]] PYNEEDLE_INLINE int64_t visible_keys(int64_t query) const {
+    return causal ? query + 1 + shape.keys - shape.queries : shape.keys;
+  }
+
+  /// Fills `scores` for the keys from `first_key`, with minus infinity where one is hidden.
+  PYNEEDLE_INLINE void score(const Queries& taken, int64_t first_key, const Tile& scores) const {
+    multiply(keys.matrix(taken.head, first_key), taken.packed, scores, false);
+    for (int64_t i = 0; i < scores.columns; i += Lanes) {
+      const int64_t seen_by_all = visible_keys(taken.first + i) - first_key;
+#pragma nounroll
+      for (int64_t key = larger(seen_by_all, 0); key < scores.rows; ++key) {
+        const auto hidden = simd::lane_numbers<T, Lanes>() <= V(T(key - seen_by_all));
+        simd::store(scores.at(key, i), hidden ? V(-simd::kInfinity<T>) : scores.load(key, i));
+      }
+    }
+  }
+};
+
+/// A task is one panel of queries. Its softmax is rescaled as each block raises the maximum.
+template <typename T, int Lanes>
+struct AttentionForward : Attention<T, Lanes> {
+  using Base = Attention<T, Lanes>;
+  using Base::kColumns;
+  using Base::shape;
+  using typename Base::Tile;
+  using typename Base::V;
+
+  struct Running {
+    V largest = -simd::kInfinity<T>;
+    V total = 0;
+  };
+
+  PYNEEDLE_INLINE void operator()(int64_t task, T* workspace) const {
+    const int64_t panels = ceil_div(shape.queries, kColumns);
+    const auto taken = this->take_queries(task / panels, task % panels * kColumns, workspace);
+    const int64_t count = taken.packed.columns;
+    const Tile sums{workspace + (shape.key_size * kColumns), shape.value_size, count};
+    for (int64_t i = 0; i < sums.rows * sums.pitch(); i += Lanes) simd::store(sums.data + i, V(0));
+
+    Running running[2];
+    const int64_t end = this->visible_keys(taken.first + count - 1);
+    for (int64_t key = 0; key < end; key += kKeyBlock) {
+      const Tile weights{sums.data + (sums.rows * kColumns), smaller(kKeyBlock, end - key), count};
+      this->score(taken, key, weights);
+      for (int64_t i = 0; i < count; i += Lanes) {
+        sums.scale(i, exponentiate(weights, i, key, taken.masks[i / Lanes], running[i / Lanes]));
+      }
+      multiply(transposed(this->values.matrix(taken.head, key)), weights, sums, true);
+    }
+
+    for (int64_t i = 0; i < count; i += Lanes) {
+      const Running& last = running[i / Lanes];
+      const auto sees_nothing = last.total == V(0);
+      const V log_total = simd::map([](auto v) { return sycl::log(v); }, last.total);
+      sums.scale(i, sees_nothing ? V(0) : T(1) / last.total);
+      simd::store(this->statistics + this->position(taken) + i,
+                  sees_nothing ? V(0) : last.largest + log_total, count - i);
+    }
+    sums.store_transposed(this->output.row(taken.head, taken.first), this->output.row_stride);
+  }
+
+  /// Turns a vector of columns from scores into weights. Returns the factor for earlier sums.
+  PYNEEDLE_INLINE V exponentiate(const Tile& scores, int64_t column, int64_t first_key,
+                                 const DropoutMask<T, Lanes>& mask, Running& running) const {
+    V largest = running.largest;
+#pragma nounroll
+    for (int64_t key = 0; key < scores.rows; ++key) {
+      const V value = scores.load(key, column);
+      largest = value > largest ? value : largest;
+    }
+    const V shift = largest == V(-simd::kInfinity<T>) ? V(0) : largest;
+    V total = 0;
+#pragma nounroll
+    for (int64_t key = 0; key < scores.rows; ++key) {
+      V weight = simd::bounded_exp(scores.load(key, column) - shift);
+      total += weight;
+      if (this->random_key != nullptr) weight *= mask.factor(first_key + key, this->dropout);
+      simd::store(scores.at(key, column), weight);
+    }
+    const V factor = simd::bounded_exp(running.largest - shift);
+    running = {largest, (running.total * factor) + total};
+    return factor;
+  }
+};
+
+/// A task is one head, so that the keys' and values' gradients add up in a fixed order.
+template <typename T, int Lanes>
+struct AttentionBackward : Attention<T, Lanes> {
+  using Base = Attention<T, Lanes>;
+  using Base::kColumns;
+  using Base::shape;
+  using typename Base::Queries;
+  using typename Base::Tile;
+  using typename Base::V;
+
+  Heads<T> grad;
+  Heads<T> for_queries;
+  Heads<T> for_keys;
+  Heads<T> for_values;
+
+  PYNEEDLE_INLINE void operator()(int64_t head, T* workspace) const {
+    clear(for_keys.row(head, 0), for_keys.row_stride, shape.keys, shape.key_size);
+    clear(for_values.row(head, 0), for_values.row_stride, shape.keys, shape.value_size);
+    for (int64_t first = 0; first < shape.queries; first += kColumns) {
+      add_panel(this->take_queries(head, first, workspace),
+                workspace + (shape.key_size * kColumns));
+    }
+  }
+
+  static PYNEEDLE_INLINE void clear(T* to, int64_t pitch, int64_t rows, int64_t columns) {
+#pragma nounroll
+    for (int64_t row = 0; row < rows; ++row) {
+#pragma nounroll
+      for (int64_t i = 0; i < columns; i += Lanes) {
+        simd::store(to + (row * pitch) + i, V(0), columns - i);
+      }
+    }
+  }
+
+  PYNEEDLE_INLINE void add_panel(const Queries& taken, T* workspace) const {
+    const int64_t head = taken.head;
+    const int64_t count = taken.packed.columns;
+    const auto carve = [&](int64_t rows) {
+      const Tile tile{workspace, rows, count};
+      workspace += round_up(rows, kColumns) * kColumns;
+      return tile;
+    };
+    const Tile sums = carve(shape.key_size);
+    const Tile grad_columns = carve(shape.value_size);
+    T* const query_rows = carve(shape.key_size).data;
+    const Tile spare = carve(shape.value_size);
+    Tile weights = carve(kKeyBlock);
+    Tile slopes = carve(kKeyBlock);
+
+    // Softmax's gradient subtracts, for each query, the product of its output and its gradient.
+    grad_columns.pack(transposed(grad.matrix(head, taken.first)));
+    spare.pack(transposed(this->output.matrix(head, taken.first)));
+    V levels[2] = {};
+    for (int64_t i = 0; i < count; i += Lanes) {
+#pragma nounroll
+      for (int64_t row = 0; row < spare.rows; ++row) {
+        levels[i / Lanes] += spare.load(row, i) * grad_columns.load(row, i);
+      }
+    }
+    T* const grad_rows = spare.data;
+    pack_rows(this->queries.matrix(head, taken.first), count, shape.key_size, query_rows);
+    pack_rows(grad.matrix(head, taken.first), count, shape.value_size, grad_rows);
+    clear(sums.data, sums.pitch(), sums.rows, sums.pitch());
+
+    const int64_t end = this->visible_keys(taken.first + count - 1);
+    for (int64_t key = 0; key < end; key += kKeyBlock) {
+      weights.rows = slopes.rows = smaller(kKeyBlock, end - key);
+      this->score(taken, key, weights);
+      multiply(this->values.matrix(head, key), grad_columns, slopes, false);
+      for (int64_t i = 0; i < count; i += Lanes) {
+        through_softmax(taken, key, i, levels[i / Lanes], weights, slopes);
+      }
+      multiply(transposed(this->keys.matrix(head, key)), slopes, sums, true);
+      add_product(weights, grad_rows, shape.value_size, for_values.row(head, key),
+                  for_values.row_stride);
+      add_product(slopes, query_rows, shape.key_size, for_keys.row(head, key), for_keys.row_stride);
+    }
+    sums.store_transposed(for_queries.row(head, taken.first), for_queries.row_stride);
+  }
+
+  /// Turns scores into weights, and the weights' gradients into those of the unscaled scores.
+  PYNEEDLE_INLINE void through_softmax(const Queries& taken, int64_t first_key, int64_t column,
+                                       V level, const Tile& weights, const Tile& slopes) const {
+    const V shift = simd::load<T, Lanes>(this->statistics + this->position(taken) + column,
+                                         weights.columns - column);
+    const DropoutMask<T, Lanes> mask = taken.masks[column / Lanes];
+#pragma nounroll
+    for (int64_t key = 0; key < weights.rows; ++key) {
+      const V weight = simd::bounded_exp(weights.load(key, column) - shift);
+      V kept = weight;
+      if (this->random_key != nullptr) kept *= mask.factor(first_key + key, this->dropout);
+      simd::store(weights.at(key, column), kept);
+      simd::store(slopes.at(key, column),
+                  ((kept * slopes.load(key, column)) - (weight * level)) * this->scale);
+    }
+  }
+
+  /// Packs a matrix of any width as panels, one after another.
+  static PYNEEDLE_INLINE void pack_rows(const Matrix<T>& source, int64_t rows, int64_t columns,
+                                        T* to) {
+    for (int64_t i = 0; i < columns; i += kColumns) {
+      Tile{to + (i * rows), rows, smaller(kColumns, columns - i)}.pack(from(source, 0, i));
+    }
+  }
+
+  /// Adds `block` times what `pack_rows` packed to the rows at `to`.
+  static PYNEEDLE_INLINE void add_product(const Tile& block, T* packed, int64_t columns, T* to,
+                                          int64_t pitch) {
+    for (int64_t i = 0; i < columns; i += kColumns) {
+      const Tile panel{packed + (i * block.columns), block.columns, smaller(kColumns, columns - i)};
+      multiply(block.matrix(), panel, Target<T>{to + i, pitch, block.rows, panel.columns, true});
+    }
+  }
+};
+
+/// Elements of workspace that a task needs, in either direction.
+inline int64_t attention_workspace(const AttentionShape& shape, int64_t columns) {
+  const auto panel = [&](int64_t rows) { return round_up(rows, columns) * columns; };
+  return (3 * panel(shape.key_size)) + (2 * panel(shape.value_size)) + (2 * panel(kKeyBlock));
+}
+
+}  // namespace pyneedle::sequence

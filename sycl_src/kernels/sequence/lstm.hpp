@@ -1,0 +1,29 @@
+#pragma once
+
+#include "array/array.hpp"
+
+namespace pyneedle {
+
+struct LstmResult {
+  /// (T + 2, B, H): the hidden state before the first step and after each, then the last cell.
+  Array states;
+  /// (T, B, 5H): each step's gates i, f, g and o, and the cell that it started from.
+  Array gates;
+};
+
+struct LstmGradients {
+  Array projected;
+  Array hidden;
+  Array cell;
+};
+
+/// Runs the LSTM cell over T steps. `projected` is (T, B, 4H): the input's share of the gates,
+/// biases included. `weight` is (H, 4H), and `hidden` and `cell` are (B, H).
+LstmResult lstm(const Array& projected, const Array& weight, const Array& hidden,
+                const Array& cell);
+
+/// `grad` is the gradient of the states. The weight's gradient is a plain product, of the hidden
+/// states before each step and the gradient of `projected`.
+LstmGradients lstm_backward(const Array& grad, const Array& weight, const Array& gates);
+
+}  // namespace pyneedle

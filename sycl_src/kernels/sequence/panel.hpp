@@ -1,0 +1,138 @@
+#pragma once
+
+// Small products inside a fused kernel, on GEMM's register tile and packing. A panel is the
+// right-hand operand, packed: rows of one or two vectors with no gap between them.
+
+#include "kernels/common/dispatch.hpp"
+#include "kernels/gemm/schedule.hpp"
+
+namespace pyneedle::sequence {
+
+using gemm::Matrix;
+
+template <typename T>
+PYNEEDLE_INLINE Matrix<T> transposed(const Matrix<T>& matrix) {
+  return {matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+/// The part of `matrix` that starts at this row and column.
+template <typename T>
+PYNEEDLE_INLINE Matrix<T> from(const Matrix<T>& matrix, int64_t row, int64_t column) {
+  return {matrix.at(row, column), matrix.row_stride, matrix.column_stride};
+}
+
+template <typename T, int Lanes>
+struct Panel {
+  using V = simd::Vec<T, Lanes>;
+  static constexpr int64_t kColumns = int64_t{2} * Lanes;
+
+  T* data;
+  int64_t rows;
+  int64_t columns;
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t pitch() const { return round_up(columns, Lanes); }
+  [[nodiscard]] PYNEEDLE_INLINE T* at(int64_t row, int64_t column) const {
+    return data + (row * pitch()) + column;
+  }
+  [[nodiscard]] PYNEEDLE_INLINE V load(int64_t row, int64_t column) const {
+    return simd::load<T, Lanes>(at(row, column));
+  }
+  [[nodiscard]] PYNEEDLE_INLINE Matrix<T> matrix() const { return {data, pitch(), 1}; }
+
+  /// Fills it from the top left of `source`.
+  void pack(const Matrix<T>& source) const {
+    source.template pack_panel<Lanes>({0, rows, 0, columns}, data);
+  }
+
+  /// Multiplies the vector of columns at `column` by `factor`, in every row.
+  PYNEEDLE_INLINE void scale(int64_t column, V factor) const {
+#pragma nounroll
+    for (int64_t row = 0; row < rows; ++row) {
+      simd::store(at(row, column), load(row, column) * factor);
+    }
+  }
+
+  /// Writes its transpose to rows that are `to_pitch` apart.
+  PYNEEDLE_INLINE void store_transposed(T* to, int64_t to_pitch) const {
+#pragma nounroll
+    for (int64_t column = 0; column < columns; column += 8) {
+#pragma nounroll
+      for (int64_t row = 0; row < rows; row += 8) {
+        simd::Vec<T, 8> square[8];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          square[i] = simd::load<T, 8>(at(smaller(row + i, rows - 1), column));
+        }
+        simd::transpose<T>(square);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          if (column + i >= columns) continue;
+          simd::store(to + ((column + i) * to_pitch) + row, square[i], rows - row);
+        }
+      }
+    }
+  }
+};
+
+/// Where a product goes: a matrix with contiguous rows.
+template <typename T>
+struct Target {
+  T* data;
+  int64_t pitch;
+  int64_t rows;
+  int64_t columns;
+  /// Whether the product is added to what is there.
+  bool adds;
+};
+
+/// target = a @ panel. `a` is read in place, whatever its strides.
+template <typename T, int Lanes>
+PYNEEDLE_INLINE void multiply(const Matrix<T>& a, const Panel<T, Lanes>& panel,
+                              const Target<T>& target) {
+  constexpr int kPitch = Panel<T, Lanes>::kColumns;
+  const gemm::Output<T> output{target.data, nullptr, target.adds ? target.data : nullptr, false};
+#pragma nounroll
+  for (int64_t top = 0; top < target.rows; top += gemm::kTileRows) {
+    const int64_t rows = smaller(gemm::kTileRows, target.rows - top);
+    const gemm::TileOperands<T> operands{a.at(top, 0), a.row_stride, a.column_stride,
+                                         rows,         panel.data,   panel.rows};
+    alignas(64) T sums[gemm::kTileRows * kPitch];
+    if (panel.columns > Lanes) {
+      gemm::multiply_tile<Lanes, 2>(operands, sums, kPitch);
+    } else {
+      gemm::multiply_tile<Lanes, 1>(operands, sums, kPitch);
+    }
+#pragma nounroll
+    for (int64_t row = 0; row < rows; ++row) {
+      output.template store_row<Lanes>(sums + (row * kPitch), (top + row) * target.pitch, 0,
+                                       target.columns);
+    }
+  }
+}
+
+/// The same into a panel, its padding included.
+template <typename T, int Lanes>
+PYNEEDLE_INLINE void multiply(const Matrix<T>& a, const Panel<T, Lanes>& panel,
+                              const Panel<T, Lanes>& result, bool adds) {
+  multiply(a, panel, Target<T>{result.data, result.pitch(), result.rows, result.pitch(), adds});
+}
+
+/// The most columns that a panel has on this device.
+inline int64_t panel_columns(const DeviceInfo& device, DType dtype) {
+  return gemm::lanes_for(device, dtype) == 16 ? 32 : 16;
+}
+
+/// Calls `body.template operator()<T, Lanes>()` for the dtype of operand 0.
+template <typename Body>
+void dispatch_panels(const Submission& submission, const Body& body) {
+  const DType dtype = submission.array(0).dtype();
+  if (dtype == DType::float64) {
+    body.template operator()<double, 8>();
+  } else if (panel_columns(submission.info(), dtype) == Panel<float, 16>::kColumns) {
+    body.template operator()<float, 16>();
+  } else {
+    body.template operator()<float, 8>();
+  }
+}
+
+}  // namespace pyneedle::sequence
