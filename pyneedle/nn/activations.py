@@ -1,10 +1,11 @@
-"""Layers that act on each element alone."""
+"""Activations, and dropout."""
 
 from __future__ import annotations
 
 from pyneedle import ops
 from pyneedle.nn.module import Module
 from pyneedle.ops.masking import check_probability
+from pyneedle.ops.smooth_relu import check_approximation, gelu, silu
 from pyneedle.tensor import Tensor
 
 
@@ -21,6 +22,41 @@ class ReLU(Module):
 class Tanh(Module):
     def forward(self, x: Tensor) -> Tensor:
         return ops.tanh(x)
+
+
+class Sigmoid(Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.sigmoid(x)
+
+
+class GELU(Module):
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        self.approximate = check_approximation(approximate)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return gelu(x, self.approximate)
+
+
+class SiLU(Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return silu(x)
+
+
+class _AlongAxis(Module):
+    def __init__(self, axis: int = -1, *, dim: int | None = None) -> None:
+        super().__init__()
+        self.axis = axis if dim is None else dim
+
+
+class Softmax(_AlongAxis):
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.softmax(x, self.axis)
+
+
+class LogSoftmax(_AlongAxis):
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.log_softmax(x, self.axis)
 
 
 class Dropout(Module):

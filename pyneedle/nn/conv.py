@@ -13,7 +13,43 @@ from pyneedle.ops.arguments import Ints, as_ints, as_pair
 from pyneedle.tensor import Tensor
 
 
-class Conv2d(Module):
+class _Convolution(Module):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints,
+        padding: Ints,
+        dilation: Ints,
+        groups: int,
+    ) -> None:
+        super().__init__()
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{groups} groups do not divide {in_channels} input and {out_channels} output "
+                "channels"
+            )
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size, self.stride = kernel_size, stride
+        self.padding, self.dilation = padding, dilation
+
+    def _draw(
+        self, channels: tuple[int, int], bias: bool, device: DeviceLike, dtype: DTypeLike
+    ) -> None:
+        where: init.Options = {"device": device, "dtype": dtype}
+        shape = (*as_pair("kernel_size", self.kernel_size), *channels)
+        if min(shape) < 1:
+            raise ValueError(f"a conv's kernel size and channels must be positive, not {shape}")
+        fan_in = math.prod(shape[:3])
+        self.weight = Parameter(init.kaiming_uniform(fan_in, shape[3], shape, **where))
+        self.bias = None
+        if bias:
+            bound = 1 / math.sqrt(fan_in)
+            self.bias = Parameter(init.rand(self.out_channels, low=-bound, high=bound, **where))
+
+
+class Conv2d(_Convolution):
     """PyTorch's arguments, with needle's weight: (KH, KW, in_channels / groups, out_channels)."""
 
     fuses_relu = True
@@ -31,26 +67,8 @@ class Conv2d(Module):
         device: DeviceLike = None,
         dtype: DTypeLike = "float32",
     ) -> None:
-        super().__init__()
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ValueError(
-                f"{groups} groups do not divide {in_channels} input and {out_channels} output "
-                "channels"
-            )
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size, self.stride = kernel_size, stride
-        self.padding, self.dilation = padding, dilation
-
-        where: init.Options = {"device": device, "dtype": dtype}
-        shape = (*as_pair("kernel_size", kernel_size), in_channels // groups, out_channels)
-        if min(shape) < 1:
-            raise ValueError(f"a conv's kernel size and channels must be positive, not {shape}")
-        fan_in = math.prod(shape[:3])
-        self.weight = Parameter(init.kaiming_uniform(fan_in, out_channels, shape, **where))
-        self.bias = None
-        if bias:
-            bound = 1 / math.sqrt(fan_in)
-            self.bias = Parameter(init.rand(out_channels, low=-bound, high=bound, **where))
+        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups)
+        self._draw((in_channels // groups, out_channels), bias, device, dtype)
 
     def forward(self, x: Tensor, relu: bool = False) -> Tensor:
         return ops.conv2d(
@@ -77,3 +95,29 @@ class Conv(Conv2d):
         super().__init__(
             in_channels, out_channels, size, step, size // 2, bias=bias, device=device, dtype=dtype
         )
+
+
+class ConvTranspose2d(_Convolution):
+    """PyTorch's arguments, with the weight (KH, KW, out_channels / groups, in_channels)."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Ints = 1,
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups)
+        self.output_padding = output_padding
+        self._draw((out_channels // groups, in_channels), bias, device, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        settings = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return ops.conv_transpose2d(x, self.weight, self.bias, *settings)

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 from pyneedle import init, ops
 from pyneedle.backend import DeviceLike
 from pyneedle.nn.module import Module, Parameter
+from pyneedle.ops.arguments import Ints, as_ints
 from pyneedle.tensor import Tensor
 
 
@@ -45,3 +46,41 @@ class BatchNorm2d(BatchNorm1d):
     fuses_relu = True
     _ranks = (4,)
     _layout = "(N, C, H, W)"
+
+
+class LayerNorm(Module):
+    """Normalises over the last axes, which have `normalized_shape`. The variance is biased."""
+
+    def __init__(
+        self,
+        normalized_shape: Ints,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__()
+        self.normalized_shape = shape = as_ints(normalized_shape)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.weight = self.bias = None
+        if elementwise_affine:
+            self.weight = Parameter(init.ones(shape, device=device, dtype=dtype))
+        if elementwise_affine and bias:
+            self.bias = Parameter(init.zeros(shape, device=device, dtype=dtype))
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight: Tensor | None = self.weight
+        if weight is None:
+            weight = init.ones(self.normalized_shape, device=x.device, dtype=x.dtype)
+        return ops.layer_norm(x, weight, self.bias, self.eps)
+
+
+class LayerNorm1d(LayerNorm):
+    """needle's name and arguments: over the last axis."""
+
+    def __init__(
+        self, dim: int, eps: float = 1e-5, device: DeviceLike = None, dtype: DTypeLike = "float32"
+    ) -> None:
+        super().__init__(dim, eps, device=device, dtype=dtype)
+        self.dim = dim

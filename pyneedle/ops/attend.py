@@ -1,1 +1,102 @@
-__all__: list[str] = []
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from pyneedle import _core, arrays, random
+from pyneedle._core import Array, Device, Opcode, elementwise
+from pyneedle.autograd import modes
+from pyneedle.autograd.node import OUTPUT, Node
+from pyneedle.autograd.op import Gradients, Op, first_order
+from pyneedle.autograd.value import wrap
+from pyneedle.ops import masking
+from pyneedle.ops.row_softmax import softmax
+
+if TYPE_CHECKING:
+    from pyneedle.tensor import Tensor
+
+__all__ = ["attention", "attention_probabilities"]
+
+
+class Attention(Op):
+    """Its fourth input is dropout's key, from which backward draws the same mask again."""
+
+    def __init__(self, scale: float, causal: bool, dropout: float) -> None:
+        self.options = _core.AttentionOptions(scale, causal, dropout)
+        self.drops = dropout > 0
+        self.reads = ((0, 1, 2, 3, OUTPUT) if self.drops else (0, 1, 2, OUTPUT),) * 3
+
+    def compute(
+        self, q: Array, k: Array, v: Array, key: Array | None = None
+    ) -> tuple[Array, Array]:
+        return _core.attention(q, k, v, key, self.options)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        assert node.extra is not None
+        q, k, v = map(node.array, range(3))
+        key = node.array(3) if self.drops else None
+        results = _core.attention_backward(
+            grad._array, q, k, v, key, node.array(OUTPUT), node.extra, self.options
+        )
+        return [first_order(result, grad, node) for result in results]
+
+
+def _scale_for(q: Tensor, k: Tensor, scale: float | None) -> float:
+    if q.ndim < 2 or k.ndim < 2 or q.shape[-1] != k.shape[-1]:
+        raise ValueError(
+            "attention needs queries (..., Tq, D) and keys (..., Tk, D), but got "
+            f"{q.shape} and {k.shape}"
+        )
+    return 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
+
+
+def causal_mask(queries: int, keys: int, device: Device, dtype: DTypeLike = "float32") -> Tensor:
+    """(queries, keys): zero where a key is seen, and the lowest finite number where it is not."""
+    element = arrays.as_dtype(dtype)
+    last_seen = arrays.from_numpy(np.arange(keys - queries, keys)[:, None], device)
+    hidden = elementwise(Opcode.greater, (arrays.from_numpy(np.arange(keys), device), last_seen))
+    lowest = _core.full(device, (), element, float(np.finfo(element).min))
+    return wrap(elementwise(Opcode.multiply, (hidden, lowest)))
+
+
+def attention_probabilities(
+    q: Tensor, k: Tensor, causal: bool = False, scale: float | None = None
+) -> Tensor:
+    """The (..., Tq, Tk) weights that `attention` applies and never stores."""
+    scores = (q * _scale_for(q, k, scale)) @ k.transpose()
+    if not causal:
+        return softmax(scores)
+    queries, keys = scores.shape[-2:]
+    mask = causal_mask(queries, keys, scores.device, scores.dtype)
+    weights = softmax(scores + mask)
+    if queries <= keys:
+        return weights
+    # The first queries see no key at all.
+    return weights * wrap(elementwise(Opcode.equal, (mask._array, 0)))
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool = False,
+    dropout: float = 0.0,
+    scale: float | None = None,
+) -> Tensor:
+    """softmax(scale * q @ k^T) @ v over the last two axes, in memory that is linear in T.
+
+    `scale` defaults to 1 / sqrt(D). With `causal`, the last query sees every key, and each query
+    before it one fewer. `dropout` is the probability of dropping each weight.
+    """
+    op = Attention(_scale_for(q, k, scale), bool(causal), masking.check_probability(dropout))
+    if not op.drops:
+        return op(q, k, v)
+    if modes.course:
+        # The mask comes from NumPy, as a whole matrix.
+        return masking.dropout(attention_probabilities(q, k, causal, scale), dropout) @ v
+    return op(q, k, v, wrap(_core.draw_key(random.device_state(q.device))))

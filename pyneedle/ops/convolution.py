@@ -16,7 +16,7 @@ from pyneedle.ops.unary import through_relu
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["Conv", "conv", "conv2d"]
+__all__ = ["Conv", "conv", "conv2d", "conv_transpose2d"]
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
@@ -149,3 +149,42 @@ def conv2d(
     """Conv of an NCHW input with a (KH, KW, Cin / groups, Cout) weight."""
     op = Conv(stride, padding, dilation, groups, nchw=True, relu=relu)
     return op(x, weight) if bias is None else op(x, weight, bias)
+
+
+def conv_transpose2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The transpose of `conv2d`: an NCHW input, and a (KH, KW, Cout / groups, Cin) weight."""
+    if x.ndim != 4 or weight.ndim != 4 or x.shape[1] != weight.shape[3]:
+        raise ValueError(
+            "a transposed conv needs an input (N, Cin, H, W) and a weight "
+            f"(KH, KW, Cout / groups, Cin), but got {x.shape} and {weight.shape}"
+        )
+    steps, margins = as_pair("stride", stride), as_pair("padding", padding)
+    extras, gaps = as_pair("output_padding", output_padding), as_pair("dilation", dilation)
+    if not all(0 <= extra < step for extra, step in zip(extras, steps, strict=True)):
+        raise ValueError(f"output_padding {extras} must be at least 0 and below the stride {steps}")
+    image = tuple(
+        (x.shape[2 + i] - 1) * steps[i]
+        + (weight.shape[i] - 1) * gaps[i]
+        + (1 + extras[i] - 2 * margins[i])
+        for i in range(2)
+    )
+    if min(image) < 1:
+        raise ValueError(
+            f"a transposed conv of an image of size {x.shape[2:]} with padding {margins} would "
+            f"give one of size {image}"
+        )
+    channels = weight.shape[2] * groups
+    if bias is not None and bias.shape != (channels,):
+        raise ValueError(f"a bias of shape {bias.shape} does not fit {channels} channels")
+    forward = Conv(stride, padding, dilation, groups, nchw=True)
+    result = ConvInputGradient(forward, (x.shape[0], channels, *image))(x, weight)
+    return result if bias is None else result + bias.reshape((channels, 1, 1))

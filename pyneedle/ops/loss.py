@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
 from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op, first_order
+from pyneedle.ops.formula import Formula, FormulaOp
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["cross_entropy"]
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "l1_loss",
+    "mse_loss",
+]
 
 
 class CrossEntropy(Op):
@@ -37,6 +45,98 @@ class CrossEntropy(Op):
 def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int | None = None) -> Tensor:
     """The mean softmax cross-entropy of (N, C) logits and (N,) class numbers.
 
-    A label outside [0, C) raises IndexError at the next read or synchronize().
+    Logits may also be (N, C, ...), with labels of (N, ...). A label outside [0, C) raises
+    IndexError at the next read or synchronize().
     """
+    if getattr(logits, "ndim", 0) > 2:
+        batch, classes, *rest = logits.shape
+        if labels.shape != (batch, *rest):
+            raise ValueError(
+                f"cross-entropy takes the classes along axis 1, so logits of shape {logits.shape} "
+                f"need labels of shape {(batch, *rest)}, but got {labels.shape}"
+            )
+        rows = batch * math.prod(rest)
+        logits = logits.permute((0, *range(2, logits.ndim), 1)).reshape((rows, classes))
+        labels = labels.reshape((rows,))
     return CrossEntropy(ignore_index)(logits, labels)
+
+
+class SquaredError(FormulaOp):
+    value = Formula(lambda _, x, y: (error := x - y) * error)
+    slopes = (
+        Formula(lambda _, grad, x, y: 2 * grad * (x - y)),
+        Formula(lambda _, grad, x, y: 2 * grad * (y - x)),
+    )
+
+
+class AbsoluteError(FormulaOp):
+    has_second_derivative = False
+    value = Formula(lambda f, x, y: f.absolute(x - y))
+    slopes = (
+        Formula(lambda f, grad, x, y: grad * f.sign(x - y)),
+        Formula(lambda f, grad, x, y: grad * f.sign(y - x)),
+    )
+
+
+def _bounded_surprise(f: Any, p: Any, y: Any) -> Any:
+    return (y - 1) * f.maximum(f.log1p(-p), -100) - y * f.maximum(f.log(p), -100)
+
+
+class BinaryCrossEntropy(FormulaOp):
+    """With PyTorch's bounds, which keep it finite at a probability of 0 or 1."""
+
+    has_second_derivative = False
+    value = Formula(_bounded_surprise)
+    slopes = (
+        Formula(lambda f, grad, p, y: grad * (p - y) / f.maximum((1 - p) * p, 1e-12)),
+        Formula(lambda f, grad, p, _: grad * (f.log1p(-p) - f.log(p))),
+    )
+
+
+class BinaryCrossEntropyWithLogits(FormulaOp):
+    value = Formula(lambda f, x, y: (1 - y) * x - f.minimum(x, 0) + f.log1p(f.exp(-f.absolute(x))))
+    slopes = (
+        Formula(lambda f, grad, x, y: grad * (f.sigmoid(x) - y)),
+        Formula(lambda _, grad, x, _y: -grad * x),
+    )
+
+
+def check_reduction(reduction: str) -> str:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
+    return reduction
+
+
+def _reduced(op: FormulaOp, prediction: Tensor, target: Tensor, reduction: str) -> Tensor:
+    check_reduction(reduction)
+    if prediction.shape != target.shape:
+        # Broadcasting (N, 1) against (N,) would quietly compare every pair.
+        raise ValueError(
+            f"a loss needs a prediction and a target of one shape, but got {prediction.shape} "
+            f"and {target.shape}"
+        )
+    if prediction.dtype.kind != "f":
+        raise TypeError(f"a loss needs a prediction of float32 or float64, not {prediction.dtype}")
+    losses = op(prediction, target if target.dtype.kind == "f" else target.astype(prediction.dtype))
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
+
+
+def mse_loss(prediction: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    return _reduced(SquaredError(), prediction, target, reduction)
+
+
+def l1_loss(prediction: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    return _reduced(AbsoluteError(), prediction, target, reduction)
+
+
+def binary_cross_entropy(probabilities: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """A probability outside [0, 1] gives NaN."""
+    return _reduced(BinaryCrossEntropy(), probabilities, target, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    logits: Tensor, target: Tensor, reduction: str = "mean"
+) -> Tensor:
+    return _reduced(BinaryCrossEntropyWithLogits(), logits, target, reduction)

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 
 from pyneedle import _core
 from pyneedle._core import Array
+from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node
-from pyneedle.autograd.op import Gradients, Op, first_order
+from pyneedle.autograd.op import AccumulatingOp, Gradients, Op, first_order
+from pyneedle.autograd.value import wrap
+from pyneedle.ops.linalg import plus
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["batch_norm"]
+__all__ = ["batch_norm", "layer_norm"]
 
 
 class BatchNorm(Op):
@@ -48,3 +51,33 @@ def batch_norm(
     """Normalise over every axis but axis 1. Training updates the running statistics in place."""
     op = BatchNorm(_core.BatchNormOptions(bool(training), momentum, eps, relu))
     return op(x, weight, bias, running_mean.detach(), running_var.detach())
+
+
+class LayerNorm(AccumulatingOp):
+    reads = ((0, 1),) * 3
+
+    def __init__(self, eps: float) -> None:
+        self.eps = eps
+
+    def compute(self, x: Array, weight: Array, bias: Array) -> tuple[Array, Array]:
+        return _core.layer_norm(x, weight, bias, self.eps)
+
+    def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
+        assert node.extra is not None
+        addend = None
+        if so_far[0] is not None and not modes.thread.recording:
+            addend, so_far = so_far[0]._array, [None, *so_far[1:]]
+        results = _core.layer_norm_backward(
+            grad._array, node.array(0), node.array(1), node.extra, addend
+        )
+        return [
+            plus(first_order(result, grad, node), earlier)
+            for result, earlier in zip(results, so_far, strict=True)
+        ]
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+    """Normalise over the last axes, whose shape `weight` and `bias` have."""
+    if bias is None:
+        bias = wrap(_core.full(weight.device, weight.shape, weight.dtype, 0))
+    return LayerNorm(eps)(x, weight, bias)

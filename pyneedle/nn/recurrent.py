@@ -1,0 +1,185 @@
+"""Recurrent layers. Sequences are (T, B, features)."""
+
+from __future__ import annotations
+
+import math
+
+from numpy.typing import DTypeLike
+
+from pyneedle import init, ops
+from pyneedle.backend import DeviceLike
+from pyneedle.nn.module import Module, Parameter
+from pyneedle.nn.sizes import check_positive, check_shape
+from pyneedle.tensor import Tensor
+
+_NONLINEARITIES = {"tanh": ops.tanh, "relu": ops.relu}
+
+LSTMState = tuple[Tensor, Tensor]
+
+
+class _Cell(Module):
+    _gates = 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__()
+        check_positive(self, input_size=input_size, hidden_size=hidden_size)
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bool(bias)
+        bound = 1 / math.sqrt(hidden_size)
+
+        def draw(*rows: int) -> Parameter:
+            shape = (*rows, self._gates * hidden_size)
+            return Parameter(init.rand(shape, low=-bound, high=bound, device=device, dtype=dtype))
+
+        self.W_ih = draw(input_size)
+        self.W_hh = draw(hidden_size)
+        self.bias_ih = draw() if bias else None
+        self.bias_hh = draw() if bias else None
+
+    def _project(self, x: Tensor) -> Tensor:
+        """The input's share of the gates, for all steps in one product."""
+        if self.bias_ih is None or self.bias_hh is None:
+            return ops.linear(x, self.W_ih)
+        return ops.linear(x, self.W_ih, self.bias_ih + self.bias_hh)
+
+    def _state(self, given: Tensor | None, projected: Tensor) -> Tensor:
+        shape = (projected.shape[-2], self.hidden_size)
+        if given is None:
+            return init.zeros(shape, device=projected.device, dtype=projected.dtype)
+        return check_shape(self, "a state", given, *shape)
+
+
+class RNNCell(_Cell):
+    """nonlinearity(X @ W_ih + bias_ih + h @ W_hh + bias_hh)."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        if nonlinearity not in _NONLINEARITIES:
+            raise ValueError(f'nonlinearity must be "tanh" or "relu", not {nonlinearity!r}')
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self.nonlinearity = nonlinearity
+
+    def forward(self, X: Tensor, h: Tensor | None = None) -> Tensor:
+        projected = self._project(check_shape(self, "an input", X, "B", self.input_size))
+        return self._advance(projected, self._state(h, projected))
+
+    def _advance(self, projected: Tensor, h: Tensor) -> Tensor:
+        return _NONLINEARITIES[self.nonlinearity](projected + ops.linear(h, self.W_hh))
+
+    def _unroll(self, x: Tensor, h: Tensor | None) -> tuple[Tensor, Tensor]:
+        projected = self._project(x)
+        h = self._state(h, projected)
+        if x.shape[0] == 0:
+            # Empty, but made of every parameter, so that each gets a gradient.
+            return self._advance(projected, h), h
+        outputs = []
+        for step in ops.split(projected, 0):
+            h = self._advance(step, h)
+            outputs.append(h)
+        return ops.stack(outputs, 0), h
+
+
+class LSTMCell(_Cell):
+    """The weights are four times as wide as the state, for the gates i, f, g and o."""
+
+    _gates = 4
+
+    def forward(self, X: Tensor, h: LSTMState | None = None) -> LSTMState:
+        check_shape(self, "an input", X, "B", self.input_size)
+        return self._unroll(X[None], h)[1]
+
+    def _unroll(self, x: Tensor, state: LSTMState | None) -> tuple[Tensor, LSTMState]:
+        projected = self._project(x)
+        h, c = (None, None) if state is None else _as_pair(self, state)
+        return ops.lstm(projected, self.W_hh, self._state(h, projected), self._state(c, projected))
+
+
+def _as_pair(layer: Module, state: LSTMState) -> LSTMState:
+    if isinstance(state, Tensor) or len(state) != 2:
+        raise TypeError(f"{type(layer).__name__}'s state must be a pair (h, c) of Tensors")
+    return state
+
+
+class _Stack(Module):
+    def __init__(self, input_size: int, hidden_size: int, num_layers: int, bias: bool) -> None:
+        super().__init__()
+        check_positive(self, num_layers=num_layers)
+        self.input_size, self.hidden_size = input_size, hidden_size
+        self.num_layers, self.bias = num_layers, bool(bias)
+
+    def _input_sizes(self) -> list[int]:
+        return [self.input_size] + [self.hidden_size] * (self.num_layers - 1)
+
+    def _check(self, x: Tensor, *states: Tensor) -> None:
+        check_shape(self, "an input", x, "T", "B", self.input_size)
+        for state in states:
+            check_shape(self, "a state", state, self.num_layers, x.shape[1], self.hidden_size)
+
+
+class RNN(_Stack):
+    """Returns the last layer's output (T, B, H), and each layer's last state (L, B, H)."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__(input_size, hidden_size, num_layers, bias)
+        self.nonlinearity = nonlinearity
+        self.rnn_cells = [
+            RNNCell(size, hidden_size, bias, nonlinearity, device, dtype)
+            for size in self._input_sizes()
+        ]
+
+    def forward(self, X: Tensor, h0: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        self._check(X, *(() if h0 is None else (h0,)))
+        output, last = X, []
+        for layer, cell in enumerate(self.rnn_cells):
+            output, h = cell._unroll(output, None if h0 is None else h0[layer])
+            last.append(h)
+        return output, ops.stack(last, 0)
+
+
+class LSTM(_Stack):
+    """Returns the last layer's output (T, B, H), and each layer's last (h, c), both (L, B, H)."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__(input_size, hidden_size, num_layers, bias)
+        self.lstm_cells = [
+            LSTMCell(size, hidden_size, bias, device, dtype) for size in self._input_sizes()
+        ]
+
+    def forward(self, X: Tensor, h: LSTMState | None = None) -> tuple[Tensor, LSTMState]:
+        self._check(X, *(() if h is None else _as_pair(self, h)))
+        output, last = X, []
+        for layer, cell in enumerate(self.lstm_cells):
+            output, state = cell._unroll(output, None if h is None else (h[0][layer], h[1][layer]))
+            last.append(state)
+        hidden, cells = zip(*last, strict=True)
+        return output, (ops.stack(hidden, 0), ops.stack(cells, 0))
