@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -13,7 +14,16 @@ LAYERS = [
     ("Linear", (4, 3), {"bias": False}, SEQUENCE),
     ("Conv2d", (4, 4, 4), {}, IMAGES),
     ("Conv2d", (4, 6, (2, 3)), {"groups": 2}, IMAGES),
+    ("ConvTranspose2d", (4, 4, 4), {}, IMAGES),
+    ("ConvTranspose2d", (4, 6, (2, 3)), {"groups": 2, "stride": 2}, IMAGES),
+    ("BatchNorm1d", (4,), {}, SEQUENCE[0]),
     ("BatchNorm2d", (4,), {}, IMAGES),
+    ("LayerNorm", ((5, 5),), {}, IMAGES),
+    ("Embedding", (4, 4), {}, np.array([[3, 0], [1, 1]])),
+    ("RNNCell", (4, 4), {}, SEQUENCE[0]),
+    ("LSTMCell", (4, 3), {}, SEQUENCE[0]),
+    ("RNN", (4, 4), {"num_layers": 2, "bias": False}, SEQUENCE),
+    ("LSTM", (4, 3), {"num_layers": 2}, SEQUENCE),
 ]
 
 
