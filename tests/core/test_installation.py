@@ -1,6 +1,6 @@
 """The loader, the compiler download, and installing with pip."""
 
-import importlib.util
+import importlib
 import json
 import os
 import shutil
@@ -68,14 +68,12 @@ def fake_compiler(path):
 @pytest.fixture
 def toolchain(tmp_path, monkeypatch):
     """The build's compiler finder, on a machine that has no compiler and an empty cache."""
-    spec = importlib.util.spec_from_file_location("toolchain", ROOT / "tools" / "toolchain.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    monkeypatch.syspath_prepend(ROOT / "tools")
     for name in ("CXX", "PYNEEDLE_NO_DOWNLOAD"):
         monkeypatch.delenv(name, raising=False)
     for name in ("PATH", "ONEAPI_ROOT", "PYNEEDLE_CACHE_DIR"):
         monkeypatch.setenv(name, str(tmp_path / name))
-    return module
+    return importlib.import_module("toolchain")
 
 
 def test_the_users_compiler_comes_first_if_it_compiles_sycl(toolchain, tmp_path, monkeypatch):
@@ -88,21 +86,21 @@ def test_the_users_compiler_comes_first_if_it_compiles_sycl(toolchain, tmp_path,
 
 def test_downloading_can_be_forbidden(toolchain, monkeypatch):
     monkeypatch.setenv("PYNEEDLE_NO_DOWNLOAD", "1")
-    with pytest.raises(toolchain.ToolchainError, match="PYNEEDLE_NO_DOWNLOAD"):
+    with pytest.raises(toolchain.InstallError, match="PYNEEDLE_NO_DOWNLOAD"):
         toolchain.find_compiler()
-    assert not toolchain.cached_prefix().exists()
+    assert not os.path.exists(os.environ["PYNEEDLE_CACHE_DIR"])
 
 
 def test_an_interrupted_download_is_started_afresh(toolchain, monkeypatch, capsys):
     attempts = []
 
-    def download(prefix):
+    def download(packages, prefix):
         attempts.append(prefix.exists())
         fake_compiler(prefix / "bin" / "icpx")
         if len(attempts) == 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(toolchain, "download", download)
+    monkeypatch.setattr("conda_cache.download", download)
     with pytest.raises(KeyboardInterrupt):
         toolchain.find_compiler()
     assert "Intel End User License Agreement" in capsys.readouterr().err

@@ -1,0 +1,41 @@
+"""Another vendor's driver, PoCL, beside Intel's in one process."""
+
+import pytest
+from support import ROOT, output_of, run_command
+
+
+@pytest.fixture(scope="module")
+def with_pocl():
+    result = run_command(ROOT / "tools" / "pocl.py", timeout=1800)
+    assert result.returncode == 0, result.stderr
+    return {
+        "OCL_ICD_FILENAMES": result.stdout.strip(),
+        "PYNEEDLE_DEVICE": "cpu:0",
+        "POCL_CACHE_DIR": ROOT / "build" / "pocl-cache",
+        "SYCL_CACHE_PERSISTENT": "0",
+    }
+
+
+def test_tensors_move_between_devices_and_do_not_mix(with_pocl):
+    script = """
+        import pyneedle as ndl
+        print([device.platform for device in ndl.devices() if device.kind == "cpu"])
+        a = ndl.Tensor([1.0, 2.0], device="cpu:0")
+        b = a.to("cpu:1")
+        try:
+            a + b
+        except ValueError as error:
+            print(error)
+        (b * b).sum().backward()
+        print(a.grad.device.id, a.grad.numpy())
+    """
+    platforms, error, gradient = output_of(script, env=with_pocl).splitlines()
+    assert platforms.startswith("['Portable Computing Language'") and "Intel" in platforms
+    assert "cpu:0 and cpu:1" in error
+    assert gradient == "cpu:0 [2. 4.]"
+
+
+def test_training_matches_pytorch_on_pocl(with_pocl):
+    test = "tests/core/test_training.py::test_ten_steps_match_pytorch"
+    result = run_command("-m", "pytest", "-q", "-p", "no:cacheprovider", test, env=with_pocl)
+    assert result.returncode == 0 and "4 passed" in result.stdout, result.stdout

@@ -1,0 +1,14 @@
+"""Print the path of PoCL's driver, which gives the tests a second device. Installs it if needed."""
+
+import sys
+
+from conda_cache import InstallError, ensure
+
+NOTICE = "pyneedle: downloading PoCL 7 (MIT licence) from conda-forge for the tests, to {prefix}"
+
+if __name__ == "__main__":
+    try:
+        prefix = ensure("pocl", ["pocl-cpu=7"], NOTICE, "Only the tests of two devices need it.")
+    except InstallError as error:
+        sys.exit(f"pyneedle: {error}")
+    print(prefix / "lib/libpocl.so")
