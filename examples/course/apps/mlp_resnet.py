@@ -1,0 +1,1 @@
+from mlp_resnet import *  # noqa: F403

@@ -1,0 +1,1 @@
+from simple_ml import *  # noqa: F403
