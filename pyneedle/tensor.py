@@ -19,6 +19,7 @@ from pyneedle.backend import DeviceLike
 from pyneedle.ndarray import NDArray
 from pyneedle.ops import custom, inplace, lookup, operators, reductions
 from pyneedle.ops.arguments import Ints, any_spelling, as_ints
+from pyneedle.ops.operands import Operand
 from pyneedle.ops.unary import Cast, Compact, Transfer
 
 
@@ -32,7 +33,7 @@ class Tensor(Value):
 
     `array` is anything that NumPy takes, which is copied; or a Tensor or an NDArray, whose memory
     is shared if the device, the dtype and `usm` allow. As in needle, `==`, hashing and truth go
-    by identity, and other keyword arguments are passed over.
+    by identity, and other keyword arguments are passed over, with a warning.
     """
 
     __slots__ = ("_aliases",)
@@ -50,6 +51,8 @@ class Tensor(Value):
         usm: str = "device",
         **kwargs: object,
     ) -> None:
+        if kwargs:
+            warnings.warn(f"Tensor() ignores the arguments {list(kwargs)}", stacklevel=2)
         kind = arrays.as_usm(usm)
         if isinstance(array, Tensor | NDArray):
             source = wrap(array._array)
@@ -272,6 +275,7 @@ class Tensor(Value):
     __rpow__ = operators.power_of
     __matmul__ = matmul = operators.matmul
     __rmatmul__ = operators.matmul_from_left
+    __pos__ = clone
     __neg__ = ops.negate
     __abs__ = abs = ops.absolute
 
@@ -339,6 +343,9 @@ class Tensor(Value):
         return reductions.SumTo(as_ints(shape))(self)
 
     # Views
+
+    def __contains__(self, value: Operand) -> bool:
+        return bool(self.eq(value).any().item())
 
     def __iter__(self) -> Iterator[Tensor]:
         if self.ndim == 0:

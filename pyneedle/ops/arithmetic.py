@@ -52,8 +52,11 @@ class EWiseAdd(BinaryOp):
         return grad, grad
 
 
-class EWiseSub(BinaryOp):
-    opcode = Opcode.subtract
+class EWiseSub(Op):
+    def compute(self, a: Array, b: Array) -> Array:
+        if a.dtype.kind == b.dtype.kind == "b":
+            raise TypeError("tensors of bool cannot be subtracted: use ^, or & with ~")
+        return elementwise(Opcode.subtract, (a, b))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return grad, -grad if node.needs(1) else None

@@ -51,8 +51,11 @@ class UnaryOp(Op):
         return elementwise(self.opcode, (a,))
 
 
-class Negate(UnaryOp):
-    opcode = Opcode.negative
+class Negate(Op):
+    def compute(self, a: Array) -> Array:
+        if a.dtype.kind == "b":
+            raise TypeError("a tensor of bool cannot be negated: ~ inverts it")
+        return elementwise(Opcode.negative, (a,))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (-grad,)

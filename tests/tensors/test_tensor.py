@@ -75,6 +75,8 @@ def test_python_and_numpy_conversions():
     assert_close(ndl.Tensor(list(x)), values, 0)
     assert x.T.contiguous().strides == (2, 1)
     assert ndl.abs(-1) == 1
+    assert values[1, 2] in +x
+    assert 9 not in x
     with pytest.raises(TypeError, match="no len"):
         len(x.sum())
 
@@ -92,6 +94,10 @@ def test_arrays_and_numbers_stand_on_either_side():
         x + "1"
     with pytest.raises(TypeError, match="& takes tensors of bool, not of float32"):
         x & x
+    with pytest.raises(TypeError, match="bool cannot be negated"):
+        _ = -(x > 1)
+    with pytest.raises(TypeError, match="bool cannot be subtracted"):
+        (x > 1) - (x > 2)
 
 
 DTYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]
@@ -155,7 +161,8 @@ def test_bad_arguments_are_named(call, message):
 
 def test_needles_members_share_memory():
     array = NDArray(randn(2, 3))
-    x, constant = ndl.Tensor(array, name="ignored"), ndl.Tensor.make_const(array)
+    with pytest.warns(UserWarning, match="ignores.*name"):
+        x, constant = ndl.Tensor(array, name="x"), ndl.Tensor.make_const(array)
     x.realize_cached_data().fill(2)
     assert not constant.requires_grad
     assert_close(ndl.Tensor.make_from_op(ndl.EWiseMul(), [x, constant]), np.full((2, 3), 4))
