@@ -327,6 +327,8 @@ class Tensor(Value):
     argmax = ops.argmax
     argmin = ops.argmin
     logsumexp = ops.logsumexp
+    softmax = any_spelling(ops.softmax)
+    log_softmax = any_spelling(ops.log_softmax)
     any = reductions.any_of
     all = reductions.all_of
 

@@ -16,5 +16,6 @@ from pyneedle.ops.reductions import *
 from pyneedle.ops.row_softmax import *
 from pyneedle.ops.selection import *
 from pyneedle.ops.shape import *
+from pyneedle.ops.smooth_relu import *
 from pyneedle.ops.tuples import *
 from pyneedle.ops.unary import *
