@@ -22,7 +22,8 @@ class Row(NamedTuple):
     ours: Callable
     theirs: Callable | None = None  # if it is spelled differently
     positive: bool = False  # whether ordinary inputs must be
-    twice: bool = True  # whether it has a second derivative
+    twice: bool = True  # whether it must have a second derivative
+    finite: tuple[int, ...] = ()  # inputs that never hold NaN or infinity; see docs/tensors.md
 
 
 def whole(like, *shape, below):
@@ -46,6 +47,38 @@ def assigned(a, index, value):
     result = a.clone()
     result[index] = value
     return result
+
+
+def as_probability(a):
+    """PyTorch refuses NaN here. Infinities give exactly 0 and 1."""
+    return a.masked_fill(a.ne(a), 0).sigmoid()
+
+
+def lstm_states(projected, weight, h, c):
+    states, last = ndl.lstm(projected, weight, h, c)
+    return ndl.cat([states, ndl.stack(last)])
+
+
+def lstm_by_steps(projected, weight, h, c):
+    states = []
+    for step in projected:
+        i, f, g, o = (step + h @ weight).chunk(4, -1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        states.append(h)
+    return torch.stack([*states, h, c])
+
+
+def batch_norm(x, weight, bias):
+    if torch.is_tensor(x):
+        return F.batch_norm(x, None, None, weight, bias, training=True)
+    return ndl.batch_norm(x, weight, bias, ndl.zeros_like(bias), ndl.ones_like(bias))
+
+
+def same_name(shapes, name, *options, **settings):
+    """A row for a function that `torch.nn.functional` has too."""
+    ours, theirs = getattr(ndl, name), getattr(F, name)
+    return Row(shapes, lambda *x: ours(*x, *options), lambda *x: theirs(*x, *options), **settings)
 
 
 UNARY = ("exp", "tanh", "sigmoid", "relu", "abs", "sin", "cos", "erf", "clone", "contiguous")
@@ -140,6 +173,64 @@ TABLE = {
     "linear_relu": Row(
         "ab bc c", lambda *inputs: ndl.linear(*inputs, True), lambda x, w, b: F.relu(x @ w + b)
     ),
+    **{
+        f"{name}_{axis}": Row("abc", operator.methodcaller(name, dim=axis))
+        for name in ("softmax", "log_softmax")
+        for axis in (0, -1)
+    },
+    "gelu": same_name("~ab", "gelu"),
+    "gelu_tanh": Row("~ab", lambda a: ndl.gelu(a, "tanh"), lambda a: F.gelu(a, approximate="tanh")),
+    "silu": same_name("~ab", "silu"),
+    **{name: same_name("ab ab", name) for name in ("mse_loss", "binary_cross_entropy_with_logits")},
+    "l1_loss": same_name("ab ab", "l1_loss", twice=False),
+    "binary_cross_entropy": Row(
+        "ab ab",
+        lambda a, b: ndl.binary_cross_entropy(as_probability(a), as_probability(b)),
+        lambda a, b: F.binary_cross_entropy(as_probability(a), as_probability(b)),
+        twice=False,
+    ),
+    "cross_entropy": Row(
+        "aB",
+        lambda a: ndl.cross_entropy(a, whole(a, len(a), below=a.shape[1])),
+        lambda a: F.cross_entropy(a, whole(a, len(a), below=a.shape[1])),
+        twice=False,
+    ),
+    "cross_entropy_ignoring": Row(
+        "aB",
+        lambda a: ndl.cross_entropy(a, whole(a, len(a), below=a.shape[1]), ignore_index=1),
+        lambda a: F.cross_entropy(a, whole(a, len(a), below=a.shape[1]), ignore_index=1),
+        twice=False,
+        finite=(0,),
+    ),
+    "layer_norm": Row(
+        "abC C C",
+        ndl.layer_norm,
+        lambda x, w, b: F.layer_norm(x, w.shape, w, b),
+        twice=False,
+        finite=(1,),
+    ),
+    "batch_norm": Row("aB32 B B", batch_norm, twice=False, finite=(1,)),
+    "attention": Row(
+        "abD aCD aCE",
+        ndl.attention,
+        F.scaled_dot_product_attention,
+        twice=False,
+    ),
+    "lstm": Row("Ab8 28 b2 b2", lstm_states, lstm_by_steps, twice=False),
+    "conv2d": Row(
+        "a4B5 2326 6",
+        lambda x, w, b: ndl.conv2d(x, w, b, stride=2, padding=1, groups=2),
+        lambda x, w, b: F.conv2d(x, w.permute(3, 2, 0, 1), b, stride=2, padding=1, groups=2),
+    ),
+    "conv_transpose2d": Row(
+        "aB32 23CB C",
+        lambda x, w, b: ndl.conv_transpose2d(x, w, b, stride=2),
+        lambda x, w, b: F.conv_transpose2d(x, w.permute(3, 2, 0, 1), b, stride=2),
+        finite=(1,),
+    ),
+    "max_pool2d": same_name("aB54", "max_pool2d", 3, 2, 1, twice=False),
+    "avg_pool2d": same_name("aB54", "avg_pool2d", 3, 2, 1, twice=False),
+    "adaptive_avg_pool2d": same_name("aB54", "adaptive_avg_pool2d", 3, twice=False),
 }
 
 # 17 is past a vector's width, so that a kernel's main loop and its tail both run.
@@ -201,9 +292,10 @@ def assert_gradients_close(inputs, expected):
 def test_value_and_derivatives(name, kind, data):
     row = TABLE[name]
     rng = np.random.default_rng(data.draw(st.integers(0, 2**16)))
+    special = [kind == "special" and at not in row.finite for at in range(len(row.shapes.split()))]
     inputs = [
-        leaf(shape, data.draw(layouts), rng, positive=row.positive, special=kind == "special")
-        for shape in data.draw(shapes_for(row.shapes, kind == "empty"))
+        leaf(shape, data.draw(layouts), rng, positive=row.positive, special=special[at])
+        for at, shape in enumerate(data.draw(shapes_for(row.shapes, kind == "empty")))
     ]
     references = [torch.tensor(tensor.numpy(), requires_grad=True) for tensor in inputs]
     result, expected = row.ours(*inputs), (row.theirs or row.ours)(*references)
@@ -231,11 +323,12 @@ def test_value_and_derivatives(name, kind, data):
     total = sum((inputs[at].grad * ndl.Tensor(weights[at])).sum() for at in reached)
     for tensor in inputs:
         tensor.grad = None
-    if not row.twice:
-        with pytest.raises(NotImplementedError, match="has no second derivative"):
-            total.backward()
+    try:
+        total.backward()
+    except NotImplementedError as error:
+        assert not row.twice
+        assert "has no second derivative" in str(error)
         return
-    total.backward()
     first = torch.autograd.grad(
         expected, references, their_seed, create_graph=True, allow_unused=True
     )
