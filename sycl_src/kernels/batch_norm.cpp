@@ -80,7 +80,7 @@ struct Forward {
                                                         int64_t lanes) const {
     ColumnSums<T> sums;
     in.down(row, rows, column, [&](int64_t at) { sums.first += simd::load(in.x + at, lanes); });
-    sums.first /= T(rows);
+    sums.first /= simd::from_count<T>(rows);
     in.down(row, rows, column, [&](int64_t at) {
       const V centred = simd::load(in.x + at, lanes) - sums.first;
       sums.second += centred * centred;
@@ -91,15 +91,16 @@ struct Forward {
   static PYNEEDLE_INLINE ColumnSums<T> merge(ColumnSums<T> a, int64_t a_rows, ColumnSums<T> b,
                                              int64_t b_rows) {
     const V gap = b.first - a.first;
-    const T share = T(b_rows) / T(a_rows + b_rows);
-    return {a.first + (gap * share), a.second + b.second + (gap * (gap * (T(a_rows) * share)))};
+    const T earlier = simd::from_count<T>(a_rows);
+    const T share = simd::from_count<T>(b_rows) / simd::from_count<T>(a_rows + b_rows);
+    return {a.first + (gap * share), a.second + b.second + (gap * (gap * (earlier * share)))};
   }
 
   PYNEEDLE_INLINE void finish(int64_t column, int64_t lanes, ColumnSums<T> sums) const {
     V mean = simd::load(running_mean + column, lanes);
     V variance = simd::load(running_variance + column, lanes);
     if (in.training && in.row_count > 0) {
-      const V batch_variance = sums.second / T(in.row_count);
+      const V batch_variance = sums.second / simd::from_count<T>(in.row_count);
       simd::store(running_mean + column, (mean * (1 - momentum)) + (sums.first * momentum), lanes);
       simd::store(running_variance + column,
                   (variance * (1 - momentum)) + (batch_variance * momentum), lanes);
@@ -158,7 +159,7 @@ struct Backward : AddsColumnSums<T> {
 
   PYNEEDLE_INLINE void apply(int64_t row, int64_t rows, int64_t column, int64_t lanes) const {
     const Channels channels = in.channels(column, lanes);
-    const T per_row = T(1) / T(in.row_count);
+    const T per_row = T(1) / simd::from_count<T>(in.row_count);
     const V through_mean = simd::load(bias_grad + column, lanes) * per_row;
     const V through_variance =
         simd::load(weight_grad + column, lanes) * channels.inverse_deviation * per_row;

@@ -1,7 +1,9 @@
 #include "kernels/cross_entropy.hpp"
 
 #include "kernels/common/dispatch.hpp"
+#include "kernels/common/exponential.hpp"
 #include "kernels/common/indices.hpp"
+#include "kernels/common/rows.hpp"
 #include "kernels/elementwise.hpp"
 #include "launch/submission.hpp"
 
@@ -46,28 +48,22 @@ struct Rows {
   [[nodiscard]] bool is_class(int64_t label) const { return label >= 0 && label < classes; }
 
   /// Lanes past the last class are minus infinity.
-  [[nodiscard]] PYNEEDLE_INLINE V load(int64_t row, int64_t column) const {
-    const V values = simd::load(logits + (row * classes) + column, classes - column);
-    return simd::lane_numbers<T>() < T(smaller(classes - column, kLanes))
-               ? values
-               : V(-std::numeric_limits<T>::infinity());
+  [[nodiscard]] PYNEEDLE_INLINE V load(int64_t row, int64_t column, int64_t lanes) const {
+    return padded<T>(simd::load(logits + (row * classes) + column, lanes), lanes,
+                     -simd::kInfinity<T>);
   }
 
   PYNEEDLE_INLINE void summarize(int64_t row) const {
-    V largest = -std::numeric_limits<T>::infinity();
-    for (int64_t i = 0; i < classes; i += kLanes) largest = simd::maximum(largest, load(row, i));
+    V largest = -simd::kInfinity<T>;
+    for_each_vector<T>(0, classes, [&](int64_t i, int64_t lanes) {
+      largest = simd::maximum(largest, load(row, i, lanes));
+    });
     const T top =
         simd::fold<T, kLanes>(largest, [](auto a, auto b) { return simd::maximum(a, b); });
-    V total = 0;
-    for (int64_t start = 0; start < classes; start += kSumBlock * kLanes) {
-      V block = 0;
-      for (int64_t i = start; i < smaller(start + (kSumBlock * kLanes), classes); i += kLanes) {
-        block += simd::exp(load(row, i) - top);
-      }
-      total += block;
-    }
     statistics[2 * row] = top;
-    statistics[(2 * row) + 1] = sycl::log(simd::sum(total));
+    statistics[(2 * row) + 1] = sycl::log(row_sum<T>(classes, [&](int64_t i, int64_t lanes) {
+      return simd::bounded_exp<T, kLanes>(load(row, i, lanes) - top);
+    }));
   }
 
   PYNEEDLE_INLINE void average(T* loss, IndexFault* fault) const {
@@ -97,14 +93,14 @@ struct Rows {
   PYNEEDLE_INLINE void gradient(int64_t row, T scale, T* to) const {
     const int64_t label = labels[row];
     const bool counts = is_class(label) && !is_ignored(label);
-    for (int64_t i = 0; i < classes; i += kLanes) {
-      V value = 0;
-      if (counts) {
-        const V softmax = simd::exp(load(row, i) - statistics[2 * row] - statistics[(2 * row) + 1]);
-        value = (simd::lane_numbers<T>() == T(label - i) ? softmax - 1 : softmax) * scale;
-      }
-      simd::store(to + (row * classes) + i, value, classes - i);
-    }
+    const T top = statistics[2 * row];
+    const T log_sum = statistics[(2 * row) + 1];
+    T* const line = to + (row * classes);
+    for_each_vector<T>(0, classes, [&](int64_t i, int64_t lanes) {
+      const V softmax = simd::bounded_exp<T, kLanes>(load(row, i, lanes) - top - log_sum);
+      simd::store(line + i, counts ? softmax * scale : V(0), lanes);
+    });
+    if (counts) line[label] -= scale;
   }
 };
 

@@ -131,7 +131,7 @@ struct Pooler {
     }
     const int64_t at = output_offset(image, y, x) + channel;
     if (winners == nullptr) {
-      result /= T(rows.length() * columns.length());
+      result /= simd::from_count<T>(rows.length() * columns.length());
     } else if (byte_winners) {
       simd::store(winners + at, simd::convert<std::uint8_t>(winner), lanes);
     } else {
@@ -154,7 +154,7 @@ struct Pooler {
         const int64_t at = output_offset(image, i, j) + channel;
         const V grad = simd::load(from + at, lanes);
         if (winners == nullptr) {
-          sum += grad / T(rows.length() * columns.length());
+          sum += grad / simd::from_count<T>(rows.length() * columns.length());
           continue;
         }
         const Indices winner =

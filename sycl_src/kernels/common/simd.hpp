@@ -58,6 +58,14 @@ PYNEEDLE_INLINE Vec<To, N> convert(Vec<From, N> value) {
   return __builtin_convertvector(value, Vec<To, N>);
 }
 
+/// A count as a float. Intel's CPU driver makes a plain conversion from 64 bits a library call,
+/// which spills every vector register.
+template <typename T>
+PYNEEDLE_INLINE T from_count(int64_t count) {
+  return (T(static_cast<std::int32_t>(count >> 24)) * T(0x1p24F)) +
+         T(static_cast<std::int32_t>(count & 0xFFFFFF));
+}
+
 /// Applies one of SYCL's math functions, which take sycl::vec.
 template <typename Function, typename T, int N, typename... More>
 PYNEEDLE_INLINE Vec<T, N> map(Function function, Vec<T, N> first, More... more) {
