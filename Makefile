@@ -10,7 +10,7 @@ BUILD := build/$(BUILD_TYPE)
 CPP_FILES = $(shell find sycl_src -name '*.cpp' -o -name '*.hpp')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build debug demo test test-full bench lint format clean
+.PHONY: build debug demo test test-full bench lint format clean browser
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --parallel $(shell nproc)
@@ -22,14 +22,15 @@ debug:
 demo: build
 	"$(BIN)/python" -m pyneedle train
 
-test: build
+test: build browser
 	"$(BIN)/python" -m pytest
 
-test-full: build
+test-full: build browser
 	"$(BIN)/python" -m pytest -m full
 
 bench: build
 	"$(BIN)/python" -m benchmarks
+	"$(BIN)/python" -m benchmarks.tracing
 
 lint: build
 	ruff check .
@@ -45,6 +46,11 @@ format: $(VENV)/.installed
 
 clean:
 	rm -rf build pyneedle/_core.*.so
+
+# Only a notice: the other tests still run, and those of the report fail with the same advice.
+browser:
+	@command -v "$${CHROMIUM:-chromium}" >/dev/null || echo "The memory report's tests need" \
+		"Chromium: run 'sudo apt-get install chromium', or set CHROMIUM to a Chrome's path."
 
 # An editable install of the Python sources alone; CMake builds the extension, incrementally.
 $(VENV)/.installed: pyproject.toml

@@ -354,6 +354,101 @@ def adam_step(slots: Sequence[tuple[Array, Array, Array | None, Array | None, Ar
 
 def sgd_step(slots: Sequence[tuple[Array, Array, Array | None, Array | None, Array | None]], rate: Array, momentum: float, dampening: float, weight_decay: float) -> None: ...
 
+class tracing:
+    """What pyneedle.memory and profile build on."""
+
+    class Origin:
+        @property
+        def stack(self) -> int: ...
+
+        @property
+        def module(self) -> int: ...
+
+        @property
+        def op(self) -> int: ...
+
+    class Scope:
+        """What `leave` needs to undo an `enter_`."""
+
+    @staticmethod
+    def enter_module(module: int) -> tracing.Scope: ...
+
+    @staticmethod
+    def enter_op(op: int) -> tracing.Scope: ...
+
+    @staticmethod
+    def enter_role(role: int, fix_stack: bool) -> tracing.Scope: ...
+
+    @staticmethod
+    def enter_gradient(op: int, forward: tracing.Origin | None) -> tracing.Scope: ...
+
+    @staticmethod
+    def leave(outer: tracing.Scope) -> tracing.Origin: ...
+
+    @staticmethod
+    def current_module() -> int: ...
+
+    @staticmethod
+    def here() -> tracing.Origin: ...
+
+    @staticmethod
+    def frames_of(stack: int) -> list[tuple[str, int, str]]: ...
+
+    class Totals:
+        @property
+        def events(self) -> int: ...
+
+        @property
+        def dropped_events(self) -> int: ...
+
+        @property
+        def complete_from(self) -> int: ...
+
+        @property
+        def peak_event(self) -> int: ...
+
+        @property
+        def elapsed_ns(self) -> int: ...
+
+        @property
+        def peak_live_bytes(self) -> int: ...
+
+        @property
+        def peak_reserved_bytes(self) -> int: ...
+
+    class Trace:
+        def __init__(self, max_events: int) -> None: ...
+
+        @property
+        def events(self) -> int: ...
+
+        def snapshot(self) -> tuple[tracing.Totals, tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]]]: ...
+
+    @staticmethod
+    def attach(pool: Pool, trace: tracing.Trace) -> None: ...
+
+    @staticmethod
+    def detach(pool: Pool, trace: tracing.Trace) -> None: ...
+
+    @staticmethod
+    def block_id(array: Array) -> int:
+        """The id that the array's block has in its pool's traces, or 0."""
+
+    @staticmethod
+    def annotate(array: Array, module: int, role: int, saved_by: int) -> None: ...
+
+    class Profile:
+        def __init__(self, max_spans: int) -> None: ...
+
+        def start(self) -> None: ...
+
+        def stop(self) -> None: ...
+
+        def spans(self) -> list[list[int]]: ...
+
+        def cases(self) -> list[tuple[str, str, list[list[int] | None], int, int, int, int]]:
+            """Kernel, device, shapes, bytes, calls, total and best nanoseconds."""
+
 class testing:
     """Fixtures for pyneedle's own tests."""
 
@@ -378,7 +473,7 @@ class testing:
         @busy.setter
         def busy(self, arg: bool, /) -> None: ...
 
-        def make_pool(self, limit: int, max_block: int) -> Pool: ...
+        def make_pool(self, limit: int, max_block: int, bypass: bool = False) -> Pool: ...
 
     class Allocation:
         @property
@@ -419,6 +514,12 @@ class testing:
 
     @staticmethod
     def fail_later(device: Device, message: str) -> None: ...
+
+    @staticmethod
+    def write_byte(array: Array, offset: int) -> None: ...
+
+    @staticmethod
+    def read_bytes(device: Device, address: int, count: int) -> list[int]: ...
 
     @staticmethod
     def set_max_work_groups(count: int) -> int: ...

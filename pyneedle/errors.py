@@ -2,7 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
+
+
+class Holder(NamedTuple):
+    """Live blocks of one shape, made by one op. Only a trace knows their line, module and role."""
+
+    bytes: int
+    blocks: int
+    shape: tuple[int, ...]
+    dtype: str
+    op: str
+    module: str
+    role: str
+    file: str
+    line: int
 
 
 class OutOfMemoryError(MemoryError):
@@ -15,6 +29,13 @@ class OutOfMemoryError(MemoryError):
     cached_bytes: int
     limit_bytes: int
     largest_free_block: int
+    # What was asked for, and by which line of the user's. Scratch has no dtype.
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    file: str = ""
+    line: int = 0
+    holders: tuple[Holder, ...] = ()
+    """The five largest."""
 
 
 class DeviceError(RuntimeError):

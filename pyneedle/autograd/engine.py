@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
 
-class _Sweep:
+class Sweep:
     """Visits nodes from the youngest to the oldest, without recursion."""
 
     def __init__(self, keep_graph: bool, accumulate: bool) -> None:
@@ -99,7 +99,7 @@ def backward(
     """Set `.grad` on the leaves below `root`: on all of them, or on none if something fails."""
     create_graph = create_graph or modes.course
     with modes.recording(create_graph):
-        results = _Sweep(create_graph or retain_graph, accumulate).run(node_of(root), seed)
+        results = Sweep(create_graph or retain_graph, accumulate).run(node_of(root), seed)
         if not create_graph:
             results = _unshare(results, seed)
     for leaf, grad in results:

@@ -6,7 +6,7 @@ import itertools
 import weakref
 from typing import TYPE_CHECKING
 
-from pyneedle._core import Array
+from pyneedle._core import Array, tracing
 from pyneedle.autograd.value import wrap
 
 if TYPE_CHECKING:
@@ -17,6 +17,11 @@ OUTPUT = -1
 """Stands for an op's output where an input's position is expected."""
 
 _serials = itertools.count()
+
+
+def next_serial() -> int:
+    """A number above that of every node so far, and below that of every later one."""
+    return next(_serials)
 
 
 class Node:
@@ -31,12 +36,16 @@ class Node:
         "dtype",
         "extra",
         "op",
+        "origin",
         "owner",
         "parents",
         "saved",
         "serial",
         "shape",
     )
+
+    origin: tracing.Origin
+    """Where the op ran. Only a node that was made during a trace has it."""
 
     def __init__(self, array: Array, op: Op | None = None) -> None:
         self.op = op

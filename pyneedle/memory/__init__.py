@@ -1,14 +1,24 @@
-"""Device memory: its counters, its cache and its limit."""
+"""Device memory: its counters, its cache and its limit, and traces of where it goes."""
 
 from pyneedle._core import MemoryStats, format_bytes
+from pyneedle.memory.analysis import Trace, load_trace
+from pyneedle.memory.findings import Finding
+from pyneedle.memory.history import Allocation
 from pyneedle.memory.pool import empty_cache, limit, live_tensors, reset_peak, stats
+from pyneedle.memory.recording import assert_no_leaks, trace
 
 __all__ = [
+    "Allocation",
+    "Finding",
     "MemoryStats",
+    "Trace",
+    "assert_no_leaks",
     "empty_cache",
     "format_bytes",
     "limit",
     "live_tensors",
+    "load_trace",
     "reset_peak",
     "stats",
+    "trace",
 ]

@@ -32,6 +32,14 @@ Dims infer_extent(const Dims& wanted, const Dims& from) {
   return shape;
 }
 
+Label label_for(const Dims& shape, DType dtype) {
+  static_assert(Label::kMaxRank == kMaxRank);
+  Label label{.rank = static_cast<std::uint8_t>(shape.size()),
+              .dtype = kDTypeNames.at(static_cast<std::size_t>(dtype))};
+  std::ranges::copy(shape, label.extents.begin());
+  return label;
+}
+
 }  // namespace
 
 Array::Array(std::shared_ptr<Buffer> buffer, DType dtype, const Dims& shape, const Dims& strides,
@@ -59,7 +67,8 @@ Array Array::empty_in_order(Device& device, const Dims& shape, DType dtype, cons
     fail<DTypeError>(device.info().id(), " (", device.info().name, ") has no float64: use float32");
   }
   const auto bytes = static_cast<std::size_t>(checked_size(shape) * item_size(dtype));
-  return {make_buffer(device, bytes, kind), dtype, shape, dense_strides(shape, order), 0};
+  return {make_buffer(device, bytes, kind, label_for(shape, dtype)), dtype, shape,
+          dense_strides(shape, order), 0};
 }
 
 bool Array::is_dense(const Dims& order) const {

@@ -2,6 +2,8 @@
 
 #include <functional>
 
+#include "base/origin.hpp"
+
 namespace pyneedle {
 
 /// What the embedding language does for the runtime. Set once, before a device is used.
@@ -11,6 +13,10 @@ struct HostHooks {
 
   /// Drops unreachable objects, as the last resort before an allocation fails. No lock is held.
   void (*collect_garbage)() = [] {};
+
+  /// Where the program is, asked only while a pool is traced. No lock is held.
+  Origin (*locate_allocation)() = [] { return Origin(); };
+  std::uint32_t (*locate_release)() = [] { return std::uint32_t{0}; };
 };
 
 inline HostHooks& host_hooks() {

@@ -1,4 +1,4 @@
-#include "bindings/bindings.hpp"
+#include "bindings/tracing.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -18,6 +18,14 @@ void raise_out_of_memory(const OutOfMemory& error) {
   value.attr("cached_bytes") = facts.stats.cached_bytes();
   value.attr("limit_bytes") = facts.stats.limit_bytes;
   value.attr("largest_free_block") = facts.stats.largest_free_block;
+  try {
+    const Lifetime wanted{.label = facts.label, .origin = locate_allocation()};
+    nb::module_::import_("pyneedle.memory.out_of_memory")
+        .attr("add_holders")(value, tabulate({wanted}), tabulate(facts.live_blocks));
+  } catch (nb::python_error& failure) {
+    // The error is still worth raising without them.
+    failure.discard_as_unraisable("describing an out-of-memory error");
+  }
   PyErr_SetObject(type.ptr(), value.ptr());
 }
 

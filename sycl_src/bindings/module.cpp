@@ -1,5 +1,5 @@
 #include "base/host_hooks.hpp"
-#include "bindings/bindings.hpp"
+#include "bindings/tracing.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -46,12 +46,13 @@ NB_MODULE(_core, module) {
   // Tensors in globals are alive at exit, and that is no leak.
   nb::set_leak_warnings(false);
   look_up_dtypes();
-  pyneedle::host_hooks() = {run_without_gil, collect_cycles};
+  pyneedle::host_hooks() = {run_without_gil, collect_cycles, locate_allocation, locate_release};
   bind_errors(module);
   bind_runtime(module);
   bind_array(module);
   bind_math(module);
   bind_layers(module);
   bind_optim(module);
+  bind_tracing(module);
   bind_testing(module);
 }

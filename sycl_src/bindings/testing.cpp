@@ -22,10 +22,11 @@ void bind_fake_device(nb::class_<TestHooks>& hooks) {
       .def_rw("busy", &FakeDevice::busy)
       .def(
           "make_pool",
-          [](FakeDevice& device, std::size_t limit, std::size_t max_block) {
-            return std::make_unique<Pool>(device, limit, max_block);
+          [](FakeDevice& device, std::size_t limit, std::size_t max_block, bool bypass) {
+            return std::make_unique<Pool>(device, limit, max_block,
+                                          AllocatorMode{.bypass = bypass});
           },
-          "limit"_a, "max_block"_a, nb::keep_alive<0, 1>());
+          "limit"_a, "max_block"_a, "bypass"_a = false, nb::keep_alive<0, 1>());
   nb::class_<Allocation>(hooks, "Allocation").def_prop_ro("address", [](const Allocation& self) {
     return reinterpret_cast<std::uintptr_t>(self.data());
   });
@@ -70,6 +71,8 @@ void bind_testing(nb::module_& module) {
       .def_static("open_gate", &testing::open_gate)
       .def_static("gate_is_closed", &testing::gate_is_closed)
       .def_static("fail_later", &testing::fail_later, "device"_a, "message"_a)
+      .def_static("write_byte", &testing::write_byte, "array"_a, "offset"_a)
+      .def_static("read_bytes", &testing::read_bytes, "device"_a, "address"_a, "count"_a)
       .def_static("set_max_work_groups", &set_max_work_groups, "count"_a)
       .def_static(
           "usable_host_memory", [](const std::string& root) { return usable_host_memory(root); },

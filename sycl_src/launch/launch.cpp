@@ -3,6 +3,7 @@
 #include <atomic>
 #include <utility>
 
+#include "launch/profile.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -34,11 +35,51 @@ void bump_written_versions(const Launch& record) {
   }
 }
 
-Allocation find_scratch(Pool& pool, const Scratch& need) {
+Allocation find_scratch(Pool& pool, const Launch& record) {
+  const Scratch& need = record.scratch;
+  if (need.least == 0 && need.preferred == 0) return {};
+  const Label label{.is_scratch = true, .kernel = record.kernel->name};
   if (need.preferred > need.least) {
-    if (auto scratch = pool.try_allocate(need.preferred)) return std::move(*scratch);
+    if (auto scratch = pool.try_allocate(need.preferred, UsmKind::device, label)) {
+      return std::move(*scratch);
+    }
   }
-  return pool.allocate(need.least);
+  return pool.allocate(need.least, UsmKind::device, label);
+}
+
+void submit_and_time(const Submission& submission) {
+  submission.queue().wait();
+  const auto start = Profile::Clock::now();
+  submission.record().kernel->submit(submission);
+  submission.queue().wait();
+  Profile::note(submission.record(), start, Profile::Clock::now());
+}
+
+std::string describe(const Allocation& allocation) {
+  const Label label = allocation.label();
+  Dims shape;
+  for (const int64_t extent : label.shape()) shape.push_back(extent);
+  return concat("an allocation of ", allocation.bytes(), " bytes",
+                label.dtype.empty() ? "" : concat(", ", label.dtype, " ", shape),
+                label.kernel.empty() ? "" : concat(", first written by ", label.kernel));
+}
+
+/// Looks at every guard before it throws, so that no damage is blamed on a later kernel.
+void check_guards(const Launch& record, const Allocation& scratch) {
+  std::string damage;
+  const auto check = [&](const Allocation& allocation, const std::string& name) {
+    const auto offset = allocation.find_overrun();
+    if (!offset) return;
+    damage +=
+        concat(damage.empty() ? "" : "; and ", *offset < 0 ? "before the start" : "past the end",
+               " of its ", name, ", at byte ", *offset, " of ", describe(allocation));
+  };
+  for (std::size_t i = 0; i < record.operands.size(); ++i) {
+    const Array& array = record.operands[i].array;
+    if (array) check(array.buffer()->allocation(), concat("operand ", i));
+  }
+  check(scratch, "scratch");
+  if (!damage.empty()) fail<DeviceError>("kernel ", record.kernel->name, " wrote ", damage);
 }
 
 }  // namespace
@@ -56,16 +97,25 @@ void launch(Launch record) {
 void submit(const Launch& record) {
   Device& device = record.device();
   for (const Operand& operand : record.operands) {
-    if (operand.array) operand.array.buffer()->back();
+    if (!operand.array) continue;
+    operand.array.buffer()->back();
+    if (operand.access != Access::read) operand.array.buffer()->note_writer(record.kernel->name);
   }
   // Given back on return, with the kernel in flight: the queue orders its next user after it.
-  const Allocation scratch = find_scratch(device.pool(), record.scratch);
+  Pool& pool = device.pool();
+  const Allocation scratch = find_scratch(pool, record);
   try {
-    record.kernel->submit(Submission(record, {scratch.data(), scratch.bytes()}));
+    const Submission submission(record, {scratch.data(), scratch.bytes()});
+    if (Profile::any_running()) {
+      submit_and_time(submission);
+    } else {
+      record.kernel->submit(submission);
+    }
   } catch (const sycl::exception& error) {
     fail<DeviceError>(record.kernel->name, " failed on ", device.info().id(), ": ", error.what());
   }
   bump_written_versions(record);
+  if (pool.has_guards()) check_guards(record, scratch);
 }
 
 void launch_host_step(std::vector<Operand> operands, std::function<void()> step) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "memory/label.hpp"
 #include "memory/upstream.hpp"
 
 namespace pyneedle {
@@ -17,7 +18,7 @@ struct Segment {
   UsmKind kind;
   bool for_small_blocks;
   /// Orders segments by age, so that placement does not depend on the driver's addresses.
-  std::size_t serial;
+  std::uint64_t serial;
 };
 
 /// How segments are divided into used and free blocks: best fit, split and merge. Not locked.
@@ -28,6 +29,10 @@ class BlockMap {
     std::size_t offset;
     std::size_t bytes;
     bool used;
+    // Of a used block; the pool sets them.
+    std::uint64_t id;
+    std::size_t requested;
+    Label label;
   };
   using Handle = std::list<Block>::iterator;
 
@@ -50,6 +55,7 @@ class BlockMap {
   std::vector<Segment> remove_free_segments(std::size_t bytes);
 
   [[nodiscard]] std::size_t largest_free_block() const;
+  [[nodiscard]] const std::list<Block>& blocks() const { return blocks_; }
 
  private:
   struct FreeKey {

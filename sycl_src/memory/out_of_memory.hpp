@@ -5,6 +5,7 @@
 #include <string>
 
 #include "memory/stats.hpp"
+#include "memory/trace.hpp"
 
 namespace pyneedle {
 
@@ -18,6 +19,8 @@ class OutOfMemory : public std::runtime_error {
     std::size_t requested_bytes;
     std::size_t max_block_bytes;
     MemoryStats stats;
+    Label label;                        ///< of what was asked for
+    std::vector<Lifetime> live_blocks;  ///< with origins, if the pool was being traced
   };
 
   explicit OutOfMemory(const Facts& facts);

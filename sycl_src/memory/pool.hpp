@@ -1,11 +1,13 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
 
 #include "memory/block_map.hpp"
+#include "memory/guards.hpp"
 #include "memory/out_of_memory.hpp"
 
 namespace pyneedle {
@@ -27,6 +29,14 @@ class Allocation {
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t bytes() const { return requested_; }
 
+  /// Names the block in its pool's traces. 0 for zero bytes.
+  [[nodiscard]] std::uint64_t id() const { return pool_ == nullptr ? 0 : block_->id; }
+  [[nodiscard]] Label label() const;
+  void annotate(const Annotation& annotation) const;
+
+  /// In debug mode, waits, and gives the offset from `data` of the first write outside the block.
+  [[nodiscard]] std::optional<std::ptrdiff_t> find_overrun() const;
+
  private:
   friend class Pool;
 
@@ -37,10 +47,22 @@ class Allocation {
     std::swap(requested_, other.requested_);
   }
 
+  /// With the rounding and any guards.
+  [[nodiscard]] std::span<std::byte> whole_block() const {
+    return {block_->segment.base + block_->offset, block_->bytes};
+  }
+
   Pool* pool_ = nullptr;
   BlockMap::Handle block_;
   std::byte* data_ = nullptr;
   std::size_t requested_ = 0;
+};
+
+struct AllocatorMode {
+  /// If set, fresh and freed blocks are poisoned through it, and blocks get guards.
+  ByteAccess* debug = nullptr;
+  /// Every block comes from the driver, and goes back to it at the next allocation.
+  bool bypass = false;
 };
 
 /// The caching allocator of one in-order queue. Thread-safe.
@@ -51,16 +73,18 @@ class Pool {
  public:
   static constexpr std::size_t kAlignment = 256;
 
-  Pool(Upstream& upstream, std::size_t limit_bytes, std::size_t max_block_bytes);
+  Pool(Upstream& upstream, std::size_t limit_bytes, std::size_t max_block_bytes,
+       AllocatorMode mode = {});
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();
 
   /// Throws OutOfMemory only after flushing the cache and collecting garbage.
-  Allocation allocate(std::size_t bytes, UsmKind kind = UsmKind::device);
+  Allocation allocate(std::size_t bytes, UsmKind kind = UsmKind::device, const Label& label = {});
 
   /// For memory that the caller can do without: collects no garbage and does not throw.
-  std::optional<Allocation> try_allocate(std::size_t bytes, UsmKind kind = UsmKind::device);
+  std::optional<Allocation> try_allocate(std::size_t bytes, UsmKind kind = UsmKind::device,
+                                         const Label& label = {});
 
   [[nodiscard]] MemoryStats stats() const;
   void reset_peak();
@@ -72,19 +96,40 @@ class Pool {
   /// For a forked child, where locks and driver cannot be trusted: releases do nothing from now.
   void abandon() { abandoned_ = true; }
 
+  /// For the end of the process: releases queue no more work on the device.
+  void stop_poisoning() { poisons_releases_ = false; }
+  [[nodiscard]] bool has_guards() const { return mode_.debug != nullptr; }
+
+  /// Tells `trace` what is live now, and then of every change until it is detached.
+  void attach(std::shared_ptr<Trace> trace);
+  void detach(const std::shared_ptr<Trace>& trace);
+
  private:
   friend class Allocation;
 
-  std::optional<Allocation> take_cached(std::size_t requested, const BlockMap::Request& request);
-  std::optional<Allocation> grow(std::size_t requested, UsmKind kind);
-  std::optional<Allocation> add_segment(std::size_t requested, UsmKind kind, std::size_t bytes);
-  Allocation hand_out(BlockMap::Handle block, std::size_t requested);
+  struct Order {
+    std::size_t requested;
+    BlockMap::Request request;
+    const Label& label;
+    Origin origin;
+  };
+
+  std::optional<Allocation> take_cached(const Order& order, const BlockMap::Request& request);
+  std::optional<Allocation> grow(const Order& order);
+  std::optional<Allocation> add_segment(const Order& order, std::size_t bytes);
+  Allocation hand_out(BlockMap::Handle block, const Order& order);
   void give_back(const Allocation& allocation);
   void trim_to(std::size_t reserved_bytes);
-  [[nodiscard]] OutOfMemory explain_failure(std::size_t requested) const;
+  [[nodiscard]] std::size_t guard_bytes() const { return has_guards() ? kGuardBytes : 0; }
+  [[nodiscard]] std::size_t block_size(std::size_t requested) const;
+  [[nodiscard]] std::vector<Lifetime> live_blocks() const;
+  [[nodiscard]] OutOfMemory explain_failure(std::size_t requested, const Label& label) const;
 
   Upstream& upstream_;
   std::size_t max_block_bytes_;
+  AllocatorMode mode_;
+  std::atomic<bool> poisons_releases_;
+  std::atomic<bool> traced_ = false;
   std::atomic<bool> abandoned_ = false;
 
   /// Held across driver calls and waits. Taken only inside `blocking`, and before `mutex_`.
@@ -94,6 +139,8 @@ class Pool {
   mutable std::mutex mutex_;
   BlockMap blocks_;
   MemoryStats stats_;
+  std::uint64_t last_id_ = 0;
+  std::vector<std::shared_ptr<Trace>> traces_;
   /// Sizes the cache. Unlike the peak that users see, `reset_peak` leaves it alone.
   std::size_t working_set_bytes_ = 0;
 };

@@ -12,8 +12,8 @@ namespace pyneedle {
 class Buffer {
  public:
   /// Has no memory behind it until `back` is called.
-  Buffer(Device& device, std::size_t bytes, UsmKind kind = UsmKind::device)
-      : device_(device), bytes_(bytes), kind_(kind) {}
+  Buffer(Device& device, std::size_t bytes, UsmKind kind = UsmKind::device, const Label& label = {})
+      : device_(device), bytes_(bytes), kind_(kind), label_(label) {}
 
   /// Stands for memory from outside the pool, which `memory`'s owner keeps valid.
   Buffer(Device& device, std::shared_ptr<std::byte> memory, std::size_t bytes, UsmKind kind)
@@ -24,8 +24,18 @@ class Buffer {
 
   /// Takes memory from the pool, unless the buffer has some.
   void back() {
-    if (data() == nullptr) allocation_ = device_.pool().allocate(bytes_, kind_);
+    if (data() == nullptr) allocation_ = device_.pool().allocate(bytes_, kind_, label_);
   }
+
+  /// Remembers the first kernel that writes to the buffer's memory, for error reports and traces.
+  void note_writer(std::string_view kernel) {
+    if (has_writer_.load(std::memory_order_relaxed)) return;
+    has_writer_.store(true, std::memory_order_relaxed);
+    allocation_.annotate({.kernel = kernel});
+  }
+
+  /// Empty for foreign memory, and until the buffer is backed.
+  [[nodiscard]] const Allocation& allocation() const { return allocation_; }
 
   [[nodiscard]] std::byte* data() const { return foreign_ ? foreign_.get() : allocation_.data(); }
   [[nodiscard]] Device& device() const { return device_; }
@@ -40,6 +50,8 @@ class Buffer {
   Device& device_;
   std::size_t bytes_;
   UsmKind kind_;
+  Label label_;
+  std::atomic<bool> has_writer_ = false;
   Allocation allocation_;
   std::shared_ptr<std::byte> foreign_;
   std::atomic<std::uint64_t> version_ = 0;
@@ -60,8 +72,9 @@ class DeferredBacking {
 };
 
 inline std::shared_ptr<Buffer> make_buffer(Device& device, std::size_t bytes,
-                                           UsmKind kind = UsmKind::device) {
-  auto buffer = std::make_shared<Buffer>(device, bytes, kind);
+                                           UsmKind kind = UsmKind::device,
+                                           const Label& label = {}) {
+  auto buffer = std::make_shared<Buffer>(device, bytes, kind, label);
   if (!DeferredBacking::active()) buffer->back();
   return buffer;
 }

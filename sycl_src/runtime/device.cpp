@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <cstdlib>
 #include <map>
 #include <vector>
 
@@ -16,6 +17,13 @@ struct Device::Native {
 };
 
 namespace {
+
+bool is_switched_on(const char* variable) {
+  const char* setting = std::getenv(variable);
+  const std::string_view value = setting == nullptr ? "" : setting;
+  if (value.empty() || value == "0" || value == "1") return value == "1";
+  fail(variable, " must be 0 or 1, not \"", value, "\"");
+}
 
 std::string kind_of(const sycl::device& device) {
   if (device.is_cpu()) return "cpu";
@@ -86,9 +94,12 @@ Device::~Device() = default;
 void Device::open() {
   Registry::refuse_if_forked();
   if (is_open_) return;
+  const bool debug = is_switched_on("PYNEEDLE_DEBUG");
+  const bool bypass = is_switched_on("PYNEEDLE_NO_POOL");
   std::call_once(opening_, [&] {
     queue_ = std::make_unique<Queue>(native_->device);
-    pool_ = std::make_unique<Pool>(*queue_, default_limit(), info_.max_block_bytes);
+    pool_ = std::make_unique<Pool>(*queue_, default_limit(), info_.max_block_bytes,
+                                   AllocatorMode{debug ? queue_.get() : nullptr, bypass});
     is_open_ = true;
   });
 }
@@ -132,7 +143,9 @@ void drain_devices() {
   const Registry* registry = Registry::discovered;
   if (registry == nullptr || Registry::forked) return;
   for (Device* device : registry->all) {
-    if (device->is_open_) device->queue_->wait();
+    if (!device->is_open_) continue;
+    device->pool_->stop_poisoning();
+    device->queue_->wait();
   }
 }
 

@@ -68,6 +68,15 @@ void Queue::wait() {
   blocking([&] { queue_.wait(); });
 }
 
+void Queue::fill(std::span<std::byte> memory, std::byte value) {
+  // Not through `submit`, which may wait: destructors call this.
+  queue_.memset(memory.data(), static_cast<int>(value), memory.size());
+}
+
+void Queue::read(const std::byte* memory, std::span<std::byte> to) {
+  blocking([&] { queue_.memcpy(to.data(), memory, to.size()).wait(); });
+}
+
 void Queue::synchronize() {
   blocking([&] { queue_.wait_and_throw(); });
   raise_pending();

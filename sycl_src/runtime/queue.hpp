@@ -5,13 +5,14 @@
 #include <mutex>
 #include <sycl/sycl.hpp>
 
+#include "memory/guards.hpp"
 #include "memory/upstream.hpp"
 #include "runtime/index_fault.hpp"
 
 namespace pyneedle {
 
 /// A device's one in-order SYCL queue, in its platform's default context.
-class Queue final : public Upstream {
+class Queue final : public Upstream, public ByteAccess {
  public:
   static constexpr std::size_t kStateBytes = 16;
 
@@ -20,6 +21,8 @@ class Queue final : public Upstream {
   std::byte* allocate(std::size_t bytes, UsmKind kind) override;
   void release(std::byte* memory) override;
   void wait() override;
+  void fill(std::span<std::byte> memory, std::byte value) override;
+  void read(const std::byte* memory, std::span<std::byte> to) override;
 
   /// Waits, then throws the first error that queued work has reported, once.
   void synchronize();

@@ -29,7 +29,25 @@ struct Bfloat16Storage {
 
 const Kernel kAdamBfloat16{"adam_bfloat16", optim::submit_adam<Bfloat16Storage>};
 
+const Kernel kWriteByte{"write_byte", [](const Submission& submission) {
+                          auto* byte =
+                              submission.data<std::uint8_t>(0) + submission.params<int64_t>();
+                          submission.for_each_task(1, [=](int64_t /*task*/) { *byte = 1; });
+                        }};
+
 }  // namespace
+
+void write_byte(const Array& array, int64_t offset) {
+  launch({.kernel = &kWriteByte, .params = Params(offset), .operands = {updates(array)}});
+}
+
+std::vector<std::uint8_t> read_bytes(Device& device, std::uintptr_t address, std::size_t count) {
+  std::vector<std::uint8_t> bytes(count);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address comes from Python
+  const auto* memory = reinterpret_cast<const std::byte*>(address);
+  device.queue().read(memory, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
 
 void close_gate(Device& device, double seconds) {
   using Clock = std::chrono::steady_clock;

@@ -1,0 +1,71 @@
+"""What a memory trace costs: traced and untraced steps take turns in one process."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import pyneedle as ndl
+from benchmarks.workloads import WORKLOADS, build
+
+GOALS = {"mlp": 0.25, "resnet18": 0.03}
+SECONDS_PER_TURN = 0.1
+
+
+def _median_step(step: Callable[[], float], count: int) -> float:
+    times = []
+    for _ in range(count):
+        start = time.perf_counter()
+        step()  # it reads the loss, and so waits for the device
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _change(ratios: list[float]) -> str:
+    low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
+    return f"{middle - 1:+.1%} ({low - 1:+.1%} to {high - 1:+.1%})"
+
+
+def measure(name: str, seconds: float) -> bool:
+    """Print the workload's row. Returns whether it meets its goal."""
+    step = build(name)
+    step()
+    count = max(1, round(SECONDS_PER_TURN / _median_step(step, 1)))
+    plain, overheads, noise, endings = [], [], [], []
+    deadline = time.perf_counter() + seconds
+    while len(plain) < 3 or time.perf_counter() < deadline:
+        before = _median_step(step, count)
+        with ndl.memory.trace() as trace:
+            traced = _median_step(step, count)
+            ending = time.perf_counter()
+        endings.append(time.perf_counter() - ending)
+        after = _median_step(step, count)
+        plain.append(before)
+        overheads.append(2 * traced / (before + after))
+        noise.append(after / before)
+    print(
+        f"| {name} | {statistics.median(plain) * 1e3:.4g} | {trace.events // count} | "
+        f"{_change(overheads)} | {_change(noise)} | {statistics.median(endings) * 1e3:.0f} |"
+    )
+    return statistics.median(overheads) - 1 <= GOALS.get(name, float("inf"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.tracing", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("--seconds", type=float, default=30, help="for each workload")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(WORKLOADS):
+        parser.error(f"no such workload: {', '.join(unknown)}")
+    print("| Workload | Step, ms | Events | Traced (quartiles) | Untraced again | Ending, ms |")
+    print("|---|---|---|---|---|---|")
+    missed = [name for name in arguments.names or WORKLOADS if not measure(name, arguments.seconds)]
+    if missed:
+        sys.exit(f"tracing costs more than its goal on {', '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""Findings, and the words for them."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import linecache
+import re
+
+from pyneedle._core import format_bytes
+from pyneedle.memory.origins import Frame, Stack
+
+_STORING_METHODS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault"}
+
+HOW_HELD = {
+    "kept_graph": "a kept graph: `{}` still has the graph that computed it",
+    "container": "`{}`",
+    "view": "a small view: `{}` pins the whole buffer that it was cut from",
+    "cycle": "a reference cycle: {}",
+    "unknown": "{}",
+}
+_ADVICE = {
+    "kept_graph": "Keep .detach() or .item() of the value, or compute it inside no_grad().",
+    "container": "Keep .item() or .numpy() in place of the tensor, or bound the container.",
+    "view": "Keep .clone() of the view, which copies only what it shows.",
+    "cycle": "Break the cycle, for instance with weakref; else only gc.collect() frees this.",
+    "unknown": "Look for an exported array, or a tensor inside an extension's object.",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """Something that a trace shows to be wrong."""
+
+    kind: str
+    """One of "growth", "waste" (held once, to no purpose) and "out_of_memory"."""
+    cause: str
+    """One of "kept_graph", "container", "view", "cycle" and "unknown"; or the error's cause."""
+    file: str
+    line: int
+    """The line that made the tensor that is kept, or that asked for the memory."""
+    bytes: int
+    message: str
+    event: int
+    """When it was found."""
+    holder: str = ""
+    kept_at_line: int = 0
+    """The line that stores into `holder`, where the source shows it; else 0."""
+    kept_at_file: str = ""
+    blocks: int = 0
+    nodes: int = 0
+    steps: int = 0
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(frame: Frame) -> str:
+    return f"{frame}: {frame.source}" if frame.source else str(frame)
+
+
+def _stores_into(statement: ast.AST, name: str, as_item: bool) -> bool:
+    targets: list[ast.AST] = []
+    match statement:
+        case ast.Call(func=ast.Attribute(value=value, attr=method)) if method in _STORING_METHODS:
+            targets = [value]
+        case ast.Assign():
+            targets = [t for t in statement.targets if not as_item or isinstance(t, ast.Subscript)]
+        case ast.AugAssign():
+            targets = [statement.target]
+        case ast.AnnAssign() if not as_item:
+            targets = [statement.target]
+    parts = (part for target in targets for part in ast.walk(target))
+    return any(getattr(part, f, None) == name for part in parts for f in ("id", "attr", "value"))
+
+
+def _storing_line(holder: str, stack: Stack) -> Frame | None:
+    """The first statement that stores into `holder`, from a line of `stack` to its block's end."""
+    names = re.findall(r"[^\W\d]\w*", holder)
+    for frame in stack if names else ():
+        try:
+            tree = ast.parse("".join(linecache.getlines(frame.file)))
+        except (SyntaxError, ValueError):
+            continue
+        scope: ast.AST = tree
+        for node in ast.walk(tree):  # outer ones come first
+            if isinstance(node, ast.FunctionDef | ast.For | ast.While) and (
+                node.lineno <= frame.line <= (node.end_lineno or 0)
+            ):
+                scope = node
+        lines = [
+            node.lineno
+            for node in ast.walk(scope)
+            if isinstance(node, ast.stmt | ast.Call)
+            and (node.end_lineno or 0) >= frame.line
+            and _stores_into(node, names[-1], holder.endswith("[*]"))
+        ]
+        if lines:
+            return frame._replace(line=min(lines))
+    return None
+
+
+def describe(draft: Finding, stack: Stack) -> Finding:
+    """`draft` with its message, and with the line that keeps what `stack` made."""
+    amounts = []
+    if draft.blocks:
+        amounts.append(f"{format_bytes(draft.bytes)} in {counted(draft.blocks, 'block')}")
+    if draft.nodes:
+        amounts.append(counted(draft.nodes, "graph node"))
+    amount = " and ".join(amounts)
+    if draft.kind != "growth":
+        headline = f"Wasted: {amount}."
+    elif draft.bytes:
+        rate = format_bytes(draft.bytes // draft.steps)
+        headline = f"Memory grows by {rate} a step: {amount} after {draft.steps:,} steps."
+    else:
+        headline = f"A graph grows: {amount} after {draft.steps:,} steps."
+    made = Frame(draft.file, draft.line, "")
+    lines = [headline, f"held by {HOW_HELD[draft.cause].format(draft.holder)}"]
+    lines.append(f"made at {quoted(made)}")
+    kept = None if draft.cause in ("cycle", "unknown") else _storing_line(draft.holder, stack)
+    if kept is not None:
+        draft = dataclasses.replace(draft, kept_at_file=kept.file, kept_at_line=kept.line)
+        if kept[:2] != made[:2]:
+            lines.append(f"kept at {quoted(kept)}")
+    return dataclasses.replace(draft, message="\n  ".join([*lines, _ADVICE[draft.cause]]))

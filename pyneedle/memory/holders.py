@@ -1,0 +1,246 @@
+"""Finds what keeps blocks and graph nodes alive, by walking Python's heap from its variables."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import gc
+import inspect
+import sys
+import traceback
+import types
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from pyneedle._core import Array, Device, tracing
+from pyneedle.autograd import Node, Value
+from pyneedle.memory.origins import is_library
+
+_ATOMS = frozenset({str, bytes, int, float, bool, type(None), types.CodeType})
+_SEQUENCES = (list, tuple, set, frozenset, collections.deque)
+
+Key = tuple[str, int]
+"""("block", its id) or ("node", its serial)."""
+
+
+class Hold(NamedTuple):
+    holder: str
+    cause: str
+    head: tracing.Origin | None = None
+    """For a graph, where the tensor that keeps it was made."""
+
+
+_UNKNOWN = Hold("something that Python's collector cannot see", "unknown")
+
+
+def _variables(frame: types.FrameType) -> dict[str, Any]:
+    snapshot = frame.f_locals
+    variables = dict(snapshot)
+    # Before 3.13 the frame keeps this copy, which would keep its tensors alive after a `del`.
+    is_ours = type(snapshot) is dict and sys.getrefcount(snapshot) <= 3
+    if is_ours and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        code = frame.f_code
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            snapshot.pop(name, None)
+    return variables
+
+
+def _namespaces(error: BaseException | None) -> list[dict[str, Any]]:
+    """The variables of every running function, those nearest to the user's code first."""
+    failed = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
+    threads = [sys._getframe(), *sys._current_frames().values()]
+    running = [frame for top in threads for frame, _ in traceback.walk_stack(top)]
+    frames = [f for f in (*failed[::-1], *running) if not is_library(f.f_code.co_filename)]
+    # This very frame is in these lists, and must not be left in a cycle with them.
+    del threads, running
+    namespaces = [space for frame in frames for space in (_variables(frame), frame.f_globals)]
+    namespaces.append(getattr(sys.modules.get("__main__"), "__dict__", {}))
+    return namespaces + [
+        {f"{name} in {frame.f_code.co_name}()": value for name, value in _variables(frame).items()}
+        for frame in failed
+        if is_library(frame.f_code.co_filename)
+    ]
+
+
+class _Walk:
+    """A breadth-first search, so that each holder is named by its shortest path."""
+
+    def __init__(self, device: Device, wanted: set[Key]) -> None:
+        self.device = device
+        self.missing = set(wanted)
+        self.found: dict[Key, Hold] = {}
+        self.parents: dict[int, object] = {}
+        self.root_names: dict[int, str] = {}
+        self.edges: dict[int, dict[int, str]] = {}
+        self.paths: dict[int, str] = {}
+        # At first a function or class does not lead into its module, or the search would be long.
+        self.fenced = {
+            id(part)
+            for module in list(sys.modules.values())
+            if issubclass(type(module), types.ModuleType)
+            for part in (module, object.__getattribute__(module, "__dict__"))
+        }
+
+    def key_of(self, item: object) -> Key | None:
+        if type(item) is Node:
+            return "node", item.serial
+        if type(item) is Array and item.device is self.device:
+            return "block", tracing.block_id(item)
+        return None
+
+    def search(self, variables: dict[str, Any]) -> None:
+        # Each entry has the tensor through which the search entered a graph, if it has.
+        queue: collections.deque[tuple[Any, object]] = collections.deque()
+        for name, value in list(variables.items()):
+            if id(value) not in self.parents and id(value) not in self.fenced:
+                self.parents[id(value)] = None
+                self.root_names[id(value)] = name
+                queue.append((value, None))
+        while queue and self.missing:
+            item, head = queue.popleft()
+            if (key := self.key_of(item)) is not None:
+                head = self.note(key, item, head)
+            for child in gc.get_referents(item):
+                identity = id(child)
+                if type(child) in _ATOMS or identity in self.parents or identity in self.fenced:
+                    continue
+                self.parents[identity] = item
+                queue.append((child, head))
+
+    def note(self, key: Key, item: Node | Array, head: object) -> object:
+        parent = self.parents[id(item)]
+        anchor = head if head is not None else parent if isinstance(parent, Value) else item
+        if key in self.missing:
+            self.missing.remove(key)
+            if head is not None or (isinstance(item, Node) and item.parents):
+                origin = getattr(getattr(anchor, "_node", anchor), "origin", None)
+                self.found[key] = Hold(self.path_to(anchor), "kept_graph", origin)
+            else:
+                self.found[key] = Hold(self.path_to(anchor), "container")
+        return anchor if isinstance(item, Node) else head
+
+    def path_to(self, item: object) -> str:
+        trail = []
+        while id(item) not in self.paths and (parent := self.parents[id(item)]) is not None:
+            trail.append((parent, item))
+            item = parent
+        path = self.paths.get(id(item)) or self.root_names[id(item)]
+        for parent, child in reversed(trail):
+            path = self.paths[id(child)] = (path + self.edge(parent, child))[-200:]
+        return path
+
+    def edge(self, parent: Any, child: object) -> str:
+        if issubclass(type(parent), _SEQUENCES):
+            return "[*]"
+        if id(parent) not in self.edges:
+            self.edges[id(parent)] = self.name_children(parent)
+        return self.edges[id(parent)].get(id(child), "[*]" if isinstance(parent, dict) else "")
+
+    def name_children(self, parent: Any) -> dict[int, str]:
+        if issubclass(type(parent), dict):
+            named = [(key, value) for key, value in dict.items(parent) if type(key) is str]
+            if _attributes(self.parents[id(parent)]) is parent:
+                return {id(value): f".{key}" for key, value in named}
+            return {id(v): f"[{key!r}]" for key, v in named if not isinstance(v, Value)}
+        if isinstance(parent, types.FrameType):
+            return {id(value): f".f_locals[{key!r}]" for key, value in _variables(parent).items()}
+        attributes = _attributes(parent)
+        names = {id(value): f".{key}" for key, value in attributes.items()}
+        for kind in type(parent).__mro__:
+            for name, slot in vars(kind).items():
+                if inspect.ismemberdescriptor(slot) or (name, kind) in _HIDDEN_LINKS:
+                    with contextlib.suppress(AttributeError, ValueError):
+                        names[id(slot.__get__(parent))] = f".{name}"
+        return names | {id(attributes): ""}
+
+
+_HIDDEN_LINKS = {
+    ("__traceback__", BaseException),
+    ("tb_next", types.TracebackType),
+    ("cell_contents", types.CellType),
+}
+
+
+def _attributes(owner: object) -> dict[str, Any]:
+    try:
+        attributes: dict[str, Any] = object.__getattribute__(owner, "__dict__")
+    except AttributeError:
+        return {}
+    return attributes
+
+
+def _cycles(walk: _Walk, unreached: list[object]) -> None:
+    """Explain what no variable reaches by the cycle of garbage that it hangs from."""
+    objects = {id(item): item for item in unreached}
+    referrers: dict[int, set[int]] = collections.defaultdict(set)
+    children: dict[int, set[int]] = collections.defaultdict(set)
+    for item in unreached:  # grows as it goes, by what the collector does not track
+        for child in gc.get_referents(item):
+            if type(child) in _ATOMS or id(child) in walk.parents:
+                continue
+            referrers[id(child)].add(id(item))
+            children[id(item)].add(id(child))
+            if id(child) not in objects:
+                objects[id(child)] = child
+                unreached.append(child)
+    # After this peeling, whatever still has a referrer is in a cycle or below one.
+    loose = [identity for identity in objects if not referrers[identity]]
+    for identity in loose:
+        for below in children[identity]:
+            referrers[below].remove(identity)
+            if not referrers[below]:
+                loose.append(below)
+    names: dict[int, str] = {}
+    for identity, item in objects.items():
+        key = walk.key_of(item)
+        if key is None or key not in walk.missing or not referrers[identity]:
+            continue
+        trail: dict[int, None] = {}
+        while identity not in trail and identity not in names:
+            trail[identity] = None
+            identity = next(iter(referrers[identity]))
+        if identity not in names:
+            ring = [*trail][[*trail].index(identity) :]
+            names[identity] = _name_ring([type(objects[link]).__name__ for link in ring[::-1]])
+        names.update(dict.fromkeys(trail, names[identity]))
+        walk.found[key] = Hold(names[identity], "cycle")
+
+
+def _name_ring(kinds: list[str]) -> str:
+    """The same text wherever the ring was entered."""
+    start = kinds.index(min(kinds))
+    kinds = kinds[start:] + kinds[:start]
+    return " -> ".join([*kinds[:6], *(["..."] if kinds[6:] else []), kinds[0]])
+
+
+def find(device: Device, wanted: set[Key], error: BaseException | None) -> dict[Key, Hold]:
+    """What holds each of `wanted`. The frames that `error` passed through count as variables."""
+    if not wanted:
+        return {}
+    walk = _Walk(device, wanted)
+    for variables in _namespaces(error):
+        walk.search(variables)
+    walk.fenced = set()
+    walk.search(sys.modules)
+    if walk.missing:
+        _cycles(walk, [item for item in gc.get_objects() if id(item) not in walk.parents])
+    return {key: walk.found.get(key, _UNKNOWN) for key in wanted}
+
+
+def bytes_in_view(device: Device, objects: Iterable[object]) -> collections.Counter[int]:
+    """For each block, how many of its bytes the tensors and nodes among `objects` can reach."""
+    views = set()
+    for item in objects:
+        arrays: list[Array | None] = []
+        if isinstance(item, Value):
+            arrays = [getattr(item, "_array", None)]
+        elif isinstance(item, Node):
+            arrays = [item.extra, *(array for array, _ in (item.saved or {}).values())]
+        for array in arrays:
+            if array is not None and array.device is device:
+                size = array.size * array.dtype.itemsize
+                views.add((tracing.block_id(array), array.offset, array.strides, size))
+    covered: collections.Counter[int] = collections.Counter()
+    for block, _, _, size in views:
+        covered[block] += size
+    return covered

@@ -1,0 +1,245 @@
+"""Tells the runtime which module, op and role each allocation belongs to.
+
+The methods of modules, ops and optimisers are wrapped while a trace runs, and put back after the
+last one ends, so that a program that is not being traced runs none of this.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pyneedle._core import tracing
+from pyneedle.autograd import Node, Op, engine
+from pyneedle.memory import origins
+from pyneedle.memory.origins import name_of, number_of
+from pyneedle.nn.module import Module, Parameter
+from pyneedle.optim.optimizer import Optimizer
+from pyneedle.tensor import Tensor
+
+Method = Callable[..., Any]
+
+_PARAMETER = number_of(origins.PARAMETER)
+_MODULE_STATE = number_of(origins.MODULE_STATE)
+_GRADIENT = number_of(origins.GRADIENT)
+_OPTIMISER_STATE = number_of(origins.OPTIMISER_STATE)
+
+annotate, leave = tracing.annotate, tracing.leave
+
+nodes_made: collections.Counter[int] = collections.Counter()
+"""By stack."""
+
+_lock = threading.RLock()
+_step_listeners: list[Callable[[], None]] = []
+_originals: list[tuple[type, str, object]] = []
+# By id, since a module may be unhashable. An entry goes when its object does.
+_paths: dict[int, tuple[int, weakref.ref[Any]]] = {}
+_called_this_step: set[int] = set()
+
+
+def _set_path(part: object, path: int) -> None:
+    key, paths = id(part), _paths
+    paths[key] = path, weakref.ref(part, lambda _: paths.pop(key, None))
+
+
+def _path_of(part: object) -> int:
+    entry = _paths.get(id(part))
+    return 0 if entry is None else entry[0]
+
+
+def _label_parameter(parameter: Tensor) -> None:
+    annotate(parameter._array, _path_of(parameter), _PARAMETER, 0)
+    if isinstance(parameter.grad, Tensor):
+        annotate(parameter.grad._array, _path_of(parameter), _GRADIENT, 0)
+
+
+def _label_module(root: Module, parent: int = 0) -> None:
+    """Name a module and all below it. A root goes by its class, and its parts by their paths."""
+    name = f"{name_of(parent)}.{type(root).__name__}" if parent else type(root).__name__
+    prefix = f"{name}." if parent else ""
+    modules = {"": (root, number_of(name))}
+    for path, part in root._descendants():
+        if isinstance(part, Module):
+            modules[path] = part, number_of(prefix + path)
+        elif isinstance(part, Parameter):
+            while path not in modules:
+                path = path.rpartition(".")[0]
+            _set_path(part, modules[path][1])
+            _label_parameter(part)
+    for module, number in modules.values():
+        _set_path(module, number)
+        for value in vars(module).values():
+            if type(value) is Tensor and not value.requires_grad:
+                annotate(value._array, number, _MODULE_STATE, 0)
+
+
+def _label_optimiser(optimiser: Optimizer) -> None:
+    parameters = {id(parameter) for parameter in getattr(optimiser, "params", ())}
+    for member in vars(optimiser).values():
+        entries: Iterable[tuple[object, object]] = [(None, member)]
+        if isinstance(member, dict):
+            entries = member.items()
+        elif isinstance(member, list | tuple):
+            entries = enumerate(member)
+        for key, value in entries:
+            if isinstance(value, Tensor) and id(value) in parameters:
+                _label_parameter(value)
+            elif isinstance(value, Tensor):
+                annotate(value._array, _path_of(key), _OPTIMISER_STATE, 0)
+
+
+def label_idle(objects: Iterable[object]) -> None:
+    """Label the modules and optimisers among `objects` that did not run during the trace."""
+    idle = [part for part in objects if not _path_of(part)]
+    modules = [part for part in idle if isinstance(part, Module)]
+    inner = {id(part) for module in modules for _, part in module._descendants()}
+    for module in modules:
+        if id(module) not in inner:
+            _label_module(module)
+    for part in idle:
+        if isinstance(part, Optimizer):
+            _label_optimiser(part)
+
+
+def _end_step() -> None:
+    _called_this_step.clear()
+    _called_this_step.add(0)  # no module's id: the set is empty only before the first step
+    for listener in tuple(_step_listeners):
+        listener()
+
+
+def _wrap_module_call(call: Method) -> Method:
+    def traced(self: Module, /, *args: Any, **kwargs: Any) -> Any:
+        parent = tracing.current_module()
+        if not parent:
+            if id(self) in _called_this_step or not _called_this_step:
+                _end_step()
+            _called_this_step.add(id(self))
+        if id(self) not in _paths:
+            _label_module(self, parent)
+        outer = tracing.enter_module(_path_of(self))
+        try:
+            return call(self, *args, **kwargs)
+        finally:
+            leave(outer)
+
+    return traced
+
+
+def _wrap_op_call(call: Method) -> Method:
+    def traced(self: Op, *inputs: Tensor) -> Any:
+        op = number_of(type(self).__name__)
+        outer = tracing.enter_op(op)
+        try:
+            output = call(self, *inputs)
+        finally:
+            origin = leave(outer)
+        node = getattr(output, "_node", None)
+        if node is not None and node.op is self:
+            node.origin = origin
+            nodes_made[origin.stack] += 1
+            for array, _ in node.saved.values():
+                annotate(array, 0, 0, op)
+            if node.extra is not None:
+                annotate(node.extra, 0, 0, op)
+        return output
+
+    return traced
+
+
+def _wrap_visit(visit: Method) -> Method:
+    def traced(self: object, node: Node) -> None:
+        op = number_of(f"{type(node.op).__name__}.backward")
+        outer = tracing.enter_gradient(op, getattr(node, "origin", None))
+        try:
+            visit(self, node)
+        finally:
+            leave(outer)
+
+    return traced
+
+
+def _in_role(role: int, then: Callable[[Any], None], fix_stack: bool = False) -> Method:
+    """Wraps a method so that it allocates in `role`, and calls `then(self)` once it succeeds."""
+
+    def wrap(method: Method) -> Method:
+        def traced(self: object, /, *args: Any, **kwargs: Any) -> Any:
+            outer = tracing.enter_role(role, fix_stack)
+            try:
+                result = method(self, *args, **kwargs)
+            finally:
+                leave(outer)
+            then(self)
+            return result
+
+        return traced
+
+    return wrap
+
+
+def _after_step(optimiser: Optimizer) -> None:
+    if id(optimiser) not in _paths:
+        _set_path(optimiser, _OPTIMISER_STATE)
+        _label_optimiser(optimiser)
+    # A hand-written step binds its parameters to new memory.
+    for parameter in getattr(optimiser, "params", ()):
+        if isinstance(parameter, Tensor):
+            annotate(parameter._array, _path_of(parameter), _PARAMETER, 0)
+
+
+def _replace(owner: type, name: str, value: object) -> None:
+    _originals.append((owner, name, vars(owner).get(name)))
+    setattr(owner, name, value)
+
+
+def _wrap(owner: type, name: str, wrapper: Callable[[Method], Method]) -> None:
+    method = getattr(owner, name)
+    _replace(owner, name, functools.wraps(method)(wrapper(method)))
+
+
+def _wrap_optimiser(kind: type) -> None:
+    if any(owner is kind for owner, _, _ in _originals):
+        return
+    for name, then in (("__init__", _label_optimiser), ("step", _after_step)):
+        if name in vars(kind):
+            _wrap(kind, name, _in_role(_OPTIMISER_STATE, then))
+    subclasses: list[type] = kind.__subclasses__()
+    for subclass in subclasses:
+        _wrap_optimiser(subclass)
+
+
+def install(on_step: Callable[[], None]) -> None:
+    """`on_step` is called after each backward pass, and when an outermost module starts a step."""
+    with _lock:
+        # The new trace has none of the labels that were given so far.
+        _paths.clear()
+        _called_this_step.clear()
+        _step_listeners.append(on_step)
+        if len(_step_listeners) > 1:
+            return
+        _wrap(Module, "__call__", _wrap_module_call)
+        _wrap(Op, "__call__", _wrap_op_call)
+        _wrap(engine.Sweep, "visit", _wrap_visit)
+        _wrap(Tensor, "backward", _in_role(_GRADIENT, lambda _: _end_step(), fix_stack=True))
+        _wrap(Parameter, "__init__", _in_role(_PARAMETER, _label_parameter))
+        _wrap_optimiser(Optimizer)
+        _replace(Optimizer, "__init_subclass__", classmethod(_wrap_optimiser))
+
+
+def uninstall(on_step: Callable[[], None]) -> None:
+    with _lock:
+        _step_listeners.remove(on_step)
+        if _step_listeners:
+            return
+        while _originals:
+            owner, name, original = _originals.pop()
+            if original is None:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+        _paths.clear()
+        nodes_made.clear()

@@ -1,0 +1,50 @@
+"""Adds to an OutOfMemoryError who asked, and who has the memory. The extension calls this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pyneedle._core import format_bytes
+from pyneedle.errors import Holder, OutOfMemoryError
+from pyneedle.memory.findings import quoted
+from pyneedle.memory.history import Site, Table, decode, shares
+from pyneedle.memory.origins import SCRATCH, Frame
+
+_HOLDERS_SHOWN = 5
+
+listeners: list[Callable[[OutOfMemoryError], None]] = []
+
+
+def _identity(site: Site) -> tuple[tuple[int, ...], str, str, str, str, str, int]:
+    is_known = site.stack or site.module or site.role == SCRATCH
+    role = site.role if is_known else ""
+    return site.shape, site.dtype, site.op, site.module, role, site.file, site.line
+
+
+def _describe(holder: Holder) -> str:
+    contents = f"{holder.dtype} {holder.shape}" if holder.dtype else "bytes"
+    text = f"{format_bytes(holder.bytes):>12}  {holder.blocks} x {contents} from {holder.op}"
+    module = f"module {holder.module}" if holder.module else ""
+    place = str(Frame(holder.file, holder.line, "")) if holder.file else ""
+    return ", ".join(filter(None, (text, holder.role, module, place)))
+
+
+def add_holders(error: OutOfMemoryError, wanted: Table, live: Table) -> None:
+    site = decode(wanted)[0][0]
+    error.shape, error.dtype, error.file, error.line = site.shape, site.dtype, site.file, site.line
+    sites, _, blocks, _ = decode(live)
+    largest = list(shares(blocks, sites, _identity).items())[:_HOLDERS_SHOWN]
+    error.holders = tuple(
+        Holder(share.bytes, share.blocks, *identity) for identity, share in largest
+    )
+
+    what = f"scratch for {site.op}" if site.role == SCRATCH else site.contents
+    inside = f" in module {site.module}" if site.module else ""
+    lines = [str(error), f"Asked for: {what}{inside}, at {quoted(site.frame)}"]
+    if error.holders:
+        lines += ["Largest holders:", *map(_describe, error.holders)]
+        if not listeners and error.cause != "block_limit":
+            lines.append("To see their lines, run under `pyneedle trace` or ndl.memory.trace().")
+    error.args = ("\n".join(lines),)
+    for listener in tuple(listeners):
+        listener(error)

@@ -1,0 +1,32 @@
+"""The report: one HTML file with its data, its script and Plotly inside."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+from pyneedle.memory import trace_file
+from pyneedle.memory.origins import ROLES, short_path
+
+
+def render(result: trace_file.Result) -> str:
+    from plotly.offline import get_plotlyjs  # slow to import, and only reports need it
+
+    data = trace_file.as_json(result)
+    data["roles"] = ROLES
+    data["frames"] = [(short_path(file), line, name) for file, line, name in data["frames"]]
+    data["times_us"] = (result.history.times_ns() // 1000).tolist()
+    for table in (data["blocks"], data["segments"]):
+        for unused in ("requested", "born_ns", "died_ns"):
+            del table[unused]
+    folder = Path(__file__).parent
+    parts = {
+        "style": (folder / "report.css").read_text("utf-8"),
+        "script": (folder / "report.js").read_text("utf-8"),
+        "plotly": get_plotlyjs(),
+        # With no "<" left, no name in the data can end the element that holds it.
+        "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    }
+    template = (folder / "report.html").read_text("utf-8")
+    return re.sub(r"/\* (\w+) \*/", lambda slot: parts[slot[1]], template)

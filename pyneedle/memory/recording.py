@@ -1,0 +1,168 @@
+"""Recording a trace."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import gc
+import operator
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Self
+
+from pyneedle import backend
+from pyneedle._core import tracing
+from pyneedle.autograd import Node, Value
+from pyneedle.autograd.node import next_serial
+from pyneedle.backend import DeviceLike
+from pyneedle.errors import OutOfMemoryError
+from pyneedle.memory import history, hooks, leaks, out_of_memory, summary
+from pyneedle.memory.analysis import Trace
+from pyneedle.memory.findings import Finding
+from pyneedle.memory.trace_file import Result
+from pyneedle.nn.module import Module
+from pyneedle.optim.optimizer import Optimizer
+
+MAX_EVENTS = 500_000
+_FIRST_WATCHED_STEP = 4
+_ERRORS_KEPT = 4
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _instances(*bases: type) -> list[object]:
+    # By type, since `isinstance` would run the code of every lazy proxy in the process.
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, bases)}
+    return [item for item in objects if type(item) in kinds]
+
+
+class LiveTrace(Trace):
+    """A trace that records while its `with` block runs. Inside it, answers are as of now."""
+
+    def __init__(self, device: DeviceLike, max_events: int, watch: bool) -> None:
+        if not 2 <= operator.index(max_events) < 2**62:
+            raise ValueError(f"max_events must be from 2 to 2**62, but is {max_events}")
+        super().__init__()
+        self._device = backend.device(device)
+        self._max_events = operator.index(max_events)
+        self._recorder: tracing.Trace | None = None
+        self._step_ends: collections.deque[tuple[int, int]] = collections.deque(maxlen=max_events)
+        self._has_own_steps = False
+        self._steps = 0
+        self._next_look = _FIRST_WATCHED_STEP if watch else None
+        self._seen_earlier: list[Finding] = []
+        self._errors: collections.deque[Finding] = collections.deque(maxlen=_ERRORS_KEPT)
+
+    def __enter__(self) -> Self:
+        if self._recorder is not None or self._finished is not None:
+            raise RuntimeError("a trace records once: call trace() again for another")
+        recorder = tracing.Trace(self._max_events)
+        tracing.attach(self._device.pool, recorder)
+        self._recorder = recorder
+        self._first_serial = next_serial()
+        self._nodes_made_before = hooks.nodes_made.copy()
+        hooks.install(self._on_step)
+        out_of_memory.listeners.append(self._on_error)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._recorder is not None
+        try:
+            self._finished = self._with_past_findings(self._examine(error))
+        finally:
+            tracing.detach(self._device.pool, self._recorder)
+            self._recorder = None
+            out_of_memory.listeners.remove(self._on_error)
+            hooks.uninstall(self._on_step)
+
+    def step(self) -> None:
+        """Say that a step has ended. Once this is used, steps are no longer guessed."""
+        if not self._has_own_steps:
+            self._has_own_steps = True
+            self._step_ends.clear()
+        self._end_step()
+
+    def _on_step(self) -> None:
+        if not self._has_own_steps:
+            self._end_step()
+
+    def _end_step(self) -> None:
+        if self._recorder is None:
+            return
+        self._step_ends.append((self._recorder.events, next_serial()))
+        self._steps += 1
+        if self._steps == self._next_look:
+            self._next_look = 2 * self._steps
+            self._seen_earlier = [f for f in self._examine().findings if f.kind == "growth"]
+
+    def _on_error(self, error: OutOfMemoryError) -> None:
+        if self._recorder is not None:
+            place, message = (error.file, error.line), f"Out of memory: {error}"
+            size, event = error.requested_bytes, self._recorder.events
+            self._errors.append(Finding("out_of_memory", error.cause, *place, size, message, event))
+
+    def _result(self) -> Result:
+        return self._finished or self._with_past_findings(self._examine())
+
+    def _with_past_findings(self, now: Result) -> Result:
+        lines = {(finding.file, finding.line) for finding in now.findings}
+        earlier = [f for f in self._seen_earlier if (f.file, f.line) not in lines]
+        return dataclasses.replace(now, findings=[*self._errors, *now.findings, *earlier])
+
+    def _examine(self, error: BaseException | None = None) -> Result:
+        if self._recorder is None:
+            raise RuntimeError("this trace has not started: use `with ndl.memory.trace() as tr:`")
+        with _collector_paused():
+            objects = _instances(Value, Node, Module, Optimizer)
+            hooks.label_idle(part for part in objects if isinstance(part, Module | Optimizer))
+            recorded = history.read(self._recorder)
+            nodes = [
+                node
+                for node in objects
+                if type(node) is Node
+                and hasattr(node, "origin")
+                and node.serial > self._first_serial
+            ]
+            ends = list(self._step_ends)
+            steps = leaks.Steps([event for event, _ in ends], [serial for _, serial in ends])
+            made = hooks.nodes_made.copy() - self._nodes_made_before
+            found = leaks.examine(recorded, self._device, steps, objects, nodes, made, error)
+        return Result(f"{self._device.id} ({self._device.name})", recorded, *found)
+
+
+def trace(
+    device: DeviceLike = None, *, max_events: int = MAX_EVENTS, watch: bool = False
+) -> LiveTrace:
+    """A `with` block that records every allocation and release on the device, in all threads.
+
+    Past `max_events` the oldest releases are forgotten; the peak and the leaks stay exact.
+    `watch` also looks for growth after steps 4, 8, 16 and so on, which finds a leak that is
+    gone by the end because the function that held it has returned.
+    """
+    return LiveTrace(device, max_events, watch)
+
+
+@contextlib.contextmanager
+def assert_no_leaks(device: DeviceLike = None) -> Iterator[Trace]:
+    """Fail if a block that was allocated inside is still live at the end, or a graph has grown."""
+    __tracebackhide__ = True
+    with trace(device) as recorded:
+        yield recorded
+    if complaint := summary.complain_of_leaks(recorded._result()):
+        raise AssertionError(complaint)

@@ -1,0 +1,68 @@
+"""pytest markers for device memory.
+
+pytest loads this at every start, so it is a package apart, and imports pyneedle only for a test
+that has one of its markers.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Generator, Iterator
+
+import pytest
+
+_MARKERS = (
+    "device_peak_limit(limit, device=None): fail if the test raises live device bytes by more "
+    'than `limit`, which is a number of bytes or a text such as "64 MiB"',
+    "no_device_leaks(device=None): fail if device memory that the test allocates outlives it",
+)
+_UNITS = {"B": 1} | {
+    f"{prefix}{suffix}": base**power
+    for power, prefix in enumerate("KMGT", 1)
+    for suffix, base in (("B", 1000), ("IB", 1024))
+}
+
+
+def _bytes_in(limit: object) -> int:
+    parts = re.fullmatch(r"(\d+(?:\.\d+)?) *([A-Z]*)", str(limit).strip().upper())
+    if parts is None or (unit := _UNITS.get(parts[2] or "B")) is None:
+        raise ValueError(f'device_peak_limit takes bytes or a text such as "64 MiB", not {limit!r}')
+    return int(float(parts[1]) * unit)
+
+
+@contextlib.contextmanager
+def _peak_limit(limit: int | str, device: str | None = None) -> Iterator[None]:
+    from pyneedle import memory
+
+    allowed, before = _bytes_in(limit), memory.stats(device).live_bytes
+    with memory.trace(device) as recorded:
+        yield
+    if (used := recorded.peak_live_bytes - before) > allowed:
+        pytest.fail(
+            f"The test's peak of {memory.format_bytes(used)} is over its limit of "
+            f"{memory.format_bytes(allowed)}.\n{recorded.summary()}",
+            pytrace=False,
+        )
+
+
+def _no_leaks(device: str | None = None) -> contextlib.AbstractContextManager[object]:
+    from pyneedle import memory
+
+    return memory.assert_no_leaks(device)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Only the test's body is measured, not its fixtures."""
+    with contextlib.ExitStack() as checks:
+        if marker := item.get_closest_marker("no_device_leaks"):
+            checks.enter_context(_no_leaks(*marker.args, **marker.kwargs))
+        if marker := item.get_closest_marker("device_peak_limit"):
+            checks.enter_context(_peak_limit(*marker.args, **marker.kwargs))
+        return (yield)

@@ -1,0 +1,173 @@
+#include "bindings/tracing.hpp"
+
+#include <nanobind/stl/shared_ptr.h>
+
+#include "bindings/stacks.hpp"
+#include "launch/profile.hpp"
+
+namespace pyneedle::bindings {
+namespace {
+
+struct Tracing {};
+
+/// What a thread is inside of: a module, an op, a backward pass or an optimiser.
+struct Scope {
+  Origin origin;
+  /// The stack, where it cannot change until the scope ends. It spares a walk at each event.
+  std::uint32_t caller = 0;
+};
+
+// Trivially destructible: releases may come after a thread's destructors have run.
+thread_local Scope scope;
+
+std::uint32_t current_stack() {
+  if (scope.caller != 0) return scope.caller;
+  return Py_IsInitialized() != 0 && PyGILState_Check() != 0 ? capture_stack() : 0;
+}
+
+Scope enter_module(std::uint32_t module) {
+  return std::exchange(scope, {.origin = {.module = module, .role = scope.origin.role}});
+}
+
+/// The ops that another op or a gradient is made of count as that one.
+Scope enter_op(std::uint32_t op) {
+  const Scope outer = scope;
+  if (scope.origin.op == 0) {
+    scope.origin.op = op;
+    scope.origin.stack = scope.caller = current_stack();
+  }
+  return outer;
+}
+
+Scope enter_role(std::uint32_t role, bool fix_stack) {
+  const std::uint32_t caller = fix_stack ? current_stack() : 0;
+  return std::exchange(scope, {.origin = {.role = role}, .caller = caller});
+}
+
+Scope enter_gradient(std::uint32_t op, const std::optional<Origin>& forward) {
+  const Scope outer = scope;
+  scope.origin = forward.value_or(Origin());
+  scope.origin.op = op;
+  scope.origin.role = outer.origin.role;
+  return outer;
+}
+
+void bind_scopes(nb::class_<Tracing>& tracing) {
+  nb::class_<Origin>(tracing, "Origin")
+      .def_ro("stack", &Origin::stack)
+      .def_ro("module", &Origin::module)
+      .def_ro("op", &Origin::op);
+  const nb::class_<Scope> opaque(tracing, "Scope", "What `leave` needs to undo an `enter_`.");
+  tracing.def_static("enter_module", &enter_module, "module"_a)
+      .def_static("enter_op", &enter_op, "op"_a)
+      .def_static("enter_role", &enter_role, "role"_a, "fix_stack"_a)
+      .def_static("enter_gradient", &enter_gradient, "op"_a, "forward"_a.none())
+      .def_static(
+          "leave", [](const Scope& outer) { return std::exchange(scope, outer).origin; }, "outer"_a)
+      .def_static("current_module", [] { return scope.origin.module; })
+      .def_static("here", &locate_allocation)
+      .def_static("frames_of", &frames_of, "stack"_a);
+}
+
+void bind_trace(nb::class_<Tracing>& tracing) {
+  nb::class_<Trace::Totals>(tracing, "Totals")
+      .def_ro("events", &Trace::Totals::events)
+      .def_ro("dropped_events", &Trace::Totals::dropped_events)
+      .def_ro("complete_from", &Trace::Totals::complete_from)
+      .def_ro("peak_event", &Trace::Totals::peak_event)
+      .def_ro("elapsed_ns", &Trace::Totals::elapsed_ns)
+      .def_ro("peak_live_bytes", &Trace::Totals::peak_live_bytes)
+      .def_ro("peak_reserved_bytes", &Trace::Totals::peak_reserved_bytes);
+  nb::class_<Trace>(tracing, "Trace")
+      .def(nb::init<std::size_t>(), "max_events"_a)
+      .def_prop_ro("events", &Trace::events)
+      .def("snapshot", [](const Trace& trace) {
+        const Trace::Snapshot snapshot = trace.snapshot();
+        return std::pair(snapshot.totals, tabulate(snapshot.lifetimes));
+      });
+  tracing
+      .def_static(
+          "attach", [](Pool& pool, std::shared_ptr<Trace> trace) { pool.attach(std::move(trace)); },
+          "pool"_a, "trace"_a)
+      .def_static(
+          "detach", [](Pool& pool, const std::shared_ptr<Trace>& trace) { pool.detach(trace); },
+          "pool"_a, "trace"_a)
+      .def_static(
+          "block_id", [](const Array& array) { return array.buffer()->allocation().id(); },
+          "array"_a, "The id that the array's block has in its pool's traces, or 0.")
+      .def_static(
+          "annotate",
+          [](const Array& array, std::uint32_t module, std::uint32_t role, std::uint32_t saved_by) {
+            array.buffer()->allocation().annotate({{}, module, role, saved_by});
+          },
+          "array"_a, "module"_a, "role"_a, "saved_by"_a);
+}
+
+void bind_profile(nb::class_<Tracing>& tracing) {
+  nb::class_<Profile>(tracing, "Profile")
+      .def(nb::init<std::size_t>(), "max_spans"_a)
+      .def("start", &Profile::start)
+      .def("stop", &Profile::stop)
+      .def("spans", &Profile::spans)
+      .def(
+          "cases",
+          [](const Profile& profile) {
+            using Row = std::tuple<std::string, std::string, decltype(Profile::Case::shapes),
+                                   int64_t, int64_t, int64_t, int64_t>;
+            const auto tallies = profile.tallies();
+            std::vector<Row> rows(tallies.size());
+            for (const auto& [key, tally] : tallies) {
+              rows.at(tally.index) = {key.kernel,  key.device,     key.shapes,   key.bytes,
+                                      tally.calls, tally.total_ns, tally.best_ns};
+            }
+            return rows;
+          },
+          "Kernel, device, shapes, bytes, calls, total and best nanoseconds.");
+}
+
+}  // namespace
+
+Origin locate_allocation() {
+  Origin origin = scope.origin;
+  if (origin.stack == 0) origin.stack = current_stack();
+  return origin;
+}
+
+std::uint32_t locate_release() { return current_stack(); }
+
+LifetimeTable tabulate(const std::vector<Lifetime>& lifetimes) {
+  const std::vector<std::string> columns{
+      "id",    "is_segment", "bytes",  "requested", "address",  "segment",       "label",
+      "stack", "module",     "op",     "role",      "saved_by", "release_stack", "born",
+      "died",  "born_ns",    "died_ns"};
+  std::map<std::pair<Label, UsmKind>, std::size_t> label_index;
+  std::vector<std::tuple<Dims, std::string, std::string, bool, UsmKind>> labels;
+  std::vector<int64_t> cells;
+  cells.reserve(columns.size() * lifetimes.size());
+  const auto add_row = [&](auto... values) {
+    (cells.push_back(static_cast<int64_t>(values)), ...);
+  };
+  for (const Lifetime& life : lifetimes) {
+    const auto [entry, is_new] = label_index.try_emplace({life.label, life.kind}, labels.size());
+    if (is_new) {
+      Dims shape;
+      for (const int64_t extent : life.label.shape()) shape.push_back(extent);
+      labels.emplace_back(shape, life.label.dtype, life.label.kernel, life.label.is_scratch,
+                          life.kind);
+    }
+    add_row(life.id, life.is_segment, life.bytes, life.requested, life.address, life.segment,
+            entry->second, life.origin.stack, life.origin.module, life.origin.op, life.origin.role,
+            life.saved_by, life.release_stack, life.born, life.died, life.born_ns, life.died_ns);
+  }
+  const nb::bytes rows(cells.data(), cells.size() * sizeof(int64_t));
+  return nb::borrow<LifetimeTable>(nb::make_tuple(columns, rows, labels));
+}
+
+void bind_tracing(nb::module_& module) {
+  nb::class_<Tracing> tracing(module, "tracing", "What pyneedle.memory and profile build on.");
+  bind_scopes(tracing);
+  bind_trace(tracing);
+  bind_profile(tracing);
+}
+
+}  // namespace pyneedle::bindings

@@ -1,0 +1,78 @@
+#include "launch/profile.hpp"
+
+#include <atomic>
+
+namespace pyneedle {
+namespace {
+
+std::mutex profiles_mutex;  // also guards the contents of every profile
+[[clang::no_destroy]] std::vector<std::shared_ptr<Profile>> running;
+std::atomic<bool> has_running = false;
+
+/// Broadcast axes repeat elements, which are counted once.
+int64_t distinct_bytes(const Array& array) {
+  int64_t bytes = array.size() == 0 ? 0 : item_size(array.dtype());
+  for (int axis = 0; axis < array.rank(); ++axis) {
+    if (array.stride(axis) != 0) bytes *= array.extent(axis);
+  }
+  return bytes;
+}
+
+Profile::Case case_of(const Launch& record) {
+  Profile::Case result{std::string(record.kernel->name), record.device().info().id()};
+  for (const auto& [array, access] : record.operands) {
+    auto& shape = result.shapes.emplace_back();
+    if (!array) continue;
+    shape.emplace(array.shape().begin(), array.shape().end());
+    result.bytes += distinct_bytes(array) * (access == Access::update ? 2 : 1);
+  }
+  return result;
+}
+
+int64_t nanoseconds(Profile::Clock::duration duration) {
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(duration).count();
+}
+
+}  // namespace
+
+void Profile::start(std::shared_ptr<Profile> profile) {
+  const std::scoped_lock lock(profiles_mutex);
+  running.push_back(std::move(profile));
+  has_running = true;
+}
+
+void Profile::stop(const std::shared_ptr<Profile>& profile) {
+  const std::scoped_lock lock(profiles_mutex);
+  std::erase(running, profile);
+  has_running = !running.empty();
+}
+
+bool Profile::any_running() { return has_running.load(std::memory_order_relaxed); }
+
+void Profile::note(const Launch& record, Clock::time_point start, Clock::time_point end) {
+  const Case key = case_of(record);
+  const int64_t duration = nanoseconds(end - start);
+  const std::scoped_lock lock(profiles_mutex);
+  for (const auto& profile : running) {
+    auto& tallies = profile->tallies_;
+    Tally& tally = tallies.try_emplace(key, Tally{std::ssize(tallies)}).first->second;
+    ++tally.calls;
+    tally.total_ns += duration;
+    tally.best_ns = smaller(tally.best_ns, duration);
+    if (profile->spans_.size() < profile->max_spans_) {
+      profile->spans_.push_back({tally.index, nanoseconds(start - profile->start_), duration});
+    }
+  }
+}
+
+std::map<Profile::Case, Profile::Tally> Profile::tallies() const {
+  const std::scoped_lock lock(profiles_mutex);
+  return tallies_;
+}
+
+std::vector<Profile::Span> Profile::spans() const {
+  const std::scoped_lock lock(profiles_mutex);
+  return spans_;
+}
+
+}  // namespace pyneedle

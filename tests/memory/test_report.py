@@ -1,0 +1,138 @@
+"""The HTML report, in headless Chromium."""
+
+import contextlib
+import os
+import shutil
+
+import pytest
+from memory_support import MIB, Net, floats, loss_of, train
+from playwright.sync_api import expect, sync_playwright
+
+import pyneedle as ndl
+from pyneedle import nn
+from pyneedle.memory import format_bytes
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+    if program is None:
+        advice = "run `sudo apt-get install chromium`, or set CHROMIUM to a Chrome's path"
+        pytest.fail(f"The memory report's tests need Chromium: {advice}.", pytrace=False)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@contextlib.contextmanager
+def opened(browser, path):
+    """The page at `path`, which must cause no error and ask for nothing else."""
+    with browser.new_context(offline=True, viewport={"width": 1280, "height": 1400}) as context:
+        page, problems = context.new_page(), []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda entry: entry.type == "error" and problems.append(entry.text))
+        page.on("request", lambda sent: sent.url != path.as_uri() and problems.append(sent.url))
+        page.goto(path.as_uri())
+        page.frames[-1].wait_for_selector("body[data-ready-after-ms]")
+        yield page
+        assert problems == []
+
+
+@pytest.fixture(scope="module")
+def leaky(tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    with ndl.memory.trace() as tr:
+        model = Net()
+        train(model, steps=3)
+        floats(8 * MIB)
+        losses = [loss_of(model) for _ in range(5)]
+    assert len(losses) == 5
+    tr.report(path)
+    return tr, path, ndl.memory.stats()
+
+
+def plotted(page, chart, expression):
+    return page.evaluate(f"document.getElementById('{chart}').{expression}")
+
+
+def test_it_opens_at_the_peak_with_the_findings_on_top(browser, leaky):
+    tr, path, _ = leaky
+    with opened(browser, path) as page:
+        expect(page.locator(".finding")).to_contain_text(["losses[*]"])
+        expect(page.locator("#moment")).to_contain_text(f"{format_bytes(tr.peak_live_bytes)} live")
+        expect(page.locator("#allocations tr").first).to_contain_text("float32 (8388608)")
+        names = plotted(page, "timeline", "data.map((series) => series.name)")
+        assert names == [*ndl.memory.origins.ROLES, "reserved"]
+        assert plotted(page, "flame", "data[0].values[0]") == tr.peak_live_bytes
+        assert page.locator("#flame .slice").count() > 5
+        assert 0 < len(plotted(page, "segments", "data[1].x")) <= len(tr.at_peak())
+
+
+def test_choosing_a_moment_zooming_and_filtering(browser, leaky):
+    tr, path, stats = leaky
+    with opened(browser, path) as page:
+        page.click("#to-end")
+        expect(page.locator("#moment")).to_contain_text(f"{format_bytes(stats.live_bytes)} live")
+        page.fill("#filter", "blocks.2.1")
+        cells = page.locator("#allocations td:nth-child(6)").all_text_contents()
+        assert set(cells) == {"blocks.2.1"}
+        page.select_option("#grouping", "module")
+        assert "blocks" in plotted(page, "flame", "data[0].labels")
+
+        box = page.locator("#timeline .nsewdrag").bounding_box()
+        left, width, y = box["x"], box["width"], box["y"] + box["height"] / 2
+        page.mouse.move(left + width / 4, y)
+        page.mouse.down()
+        page.mouse.move(left + width / 2, y, steps=4)
+        page.mouse.up()
+        page.wait_for_function("() => view.from > 0")
+        low, high = plotted(page, "timeline", "layout.xaxis.range")
+        assert (low, high) == pytest.approx((tr.events / 4, tr.events / 2), abs=3)
+
+        page.mouse.move(left + width / 2 - 2, y)
+        expect(page.locator("#timeline .hoverlayer .legend")).to_be_visible()
+        page.mouse.click(left + width / 2, y)
+        expect(page.locator("#slider")).not_to_have_value(str(tr.events))
+        assert int(page.input_value("#slider")) == pytest.approx((low + high) / 2, abs=2)
+
+        page.click("#reset-zoom")
+        page.select_option("#axis", "time")
+        start, end = plotted(page, "timeline", "layout.xaxis.range")
+        assert (
+            start == 0 < end == pytest.approx(max(b.allocated_at or 0 for b in tr.leaks()), abs=0.5)
+        )
+
+
+def test_names_stay_text_on_the_page_and_in_a_notebook(browser, tmp_path):
+    name = "</script><b id=markup>&amp;\"<a href='x'>y</a><!--/* data */"
+    model = nn.Module()
+    vars(model).update({name: nn.Linear(64, 4096), "forward": lambda x: vars(model)[name](x)})
+    variables = {"model": model, "floats": floats, "kept": {name: []}, "name": name}
+    with ndl.memory.trace() as tr:
+        source = "for _ in range(4): kept[name].append(model(floats(512, 64)))"
+        exec(compile(source, "<b>script<b>.py", "exec"), variables)
+    tr.report(tmp_path / "page.html")
+    with opened(browser, tmp_path / "page.html") as page:
+        expect(page.locator("#allocations")).to_contain_text(name)
+        expect(page.locator("#findings")).to_contain_text("</script><b id=markup>")
+        expect(page.locator("#flame")).to_contain_text("<b>script<b>.py:1")
+        page.select_option("#grouping", "module")
+        expect(page.locator("#flame")).to_contain_text(name)
+        assert page.locator("#markup, a, b").count() == 0
+
+    (tmp_path / "notebook.html").write_text(f"<p>Out[1]:</p>{tr._repr_html_()}", "utf-8")
+    with opened(browser, tmp_path / "notebook.html") as page:
+        expect(page.frame_locator("iframe").locator("#allocations")).to_contain_text(name)
+        assert page.locator("#markup").count() == 0
+
+
+def test_a_long_trace_is_thinned_without_losing_its_spike(browser, tmp_path):
+    with ndl.memory.trace(max_events=100_000) as tr:
+        for step in range(55_000):
+            ndl.empty(16 * MIB if step == 31_234 else 64)
+    tr.report(tmp_path / "long.html")
+    with opened(browser, tmp_path / "long.html") as page:
+        series = plotted(page, "timeline", "data.slice(0, -1).map((series) => series.y)")
+        assert len(series[0]) < 1500
+        assert max(map(sum, zip(*series, strict=True))) * MIB == pytest.approx(tr.peak_live_bytes)
+        expect(page.locator("#totals")).to_contain_text(f"dropped{tr.dropped_events:,}")
+        expect(page.locator("#findings")).to_have_text("No findings.")
