@@ -11,6 +11,7 @@ from pyneedle.autograd import modes
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
+from pyneedle.ops.arguments import any_spelling
 from pyneedle.ops.unary import exp
 
 if TYPE_CHECKING:
@@ -43,10 +44,12 @@ class LogSoftmax(Softmax):
     logarithm = True
 
 
+@any_spelling
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     return Softmax(axis)(x)
 
 
+@any_spelling
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     return LogSoftmax(axis)(x)
 

@@ -30,16 +30,16 @@ struct Moments {
 };
 
 template <typename T>
-PYNEEDLE_INLINE Moments<T> moments_of(const T* x, int64_t columns, T eps) {
+PYNEEDLE_INLINE Moments<T> moments_of(const T* x, int64_t columns, T count, T eps) {
   Moments<T> moments;
   const auto centred = [&](int64_t i, int64_t lanes) { return moments.normalize(x + i, lanes); };
-  moments.mean = row_sum<T>(columns, centred) / T(columns);
-  moments.correction = row_sum<T>(columns, centred) / T(columns);
+  moments.mean = row_sum<T>(columns, centred) / count;
+  moments.correction = row_sum<T>(columns, centred) / count;
   const T squares = row_sum<T>(columns, [&](int64_t i, int64_t lanes) {
     const simd::Vec<T> deviation = centred(i, lanes);
     return deviation * deviation;
   });
-  moments.scale = 1 / sycl::sqrt((squares / T(columns)) + eps);
+  moments.scale = 1 / sycl::sqrt((squares / count) + eps);
   return moments;
 }
 
@@ -52,10 +52,11 @@ void submit_forward(const Submission& submission) {
     const T* bias = submission.data<T>(2);
     T* out = submission.data<T>(3);
     auto* statistics = submission.data<Moments<T>>(4);
+    const auto count = static_cast<T>(columns);
     const auto eps = static_cast<T>(settings.eps);
     submit_rows(submission, settings.split, [=](int64_t row, int64_t /*task*/) {
       const int64_t at = row * columns;
-      const Moments<T> moments = moments_of(x + at, columns, eps);
+      const Moments<T> moments = moments_of(x + at, columns, count, eps);
       statistics[row] = moments;
       for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
         const auto scaled = moments.normalize(x + at + i, lanes) * simd::load(weight + i, lanes);
@@ -78,6 +79,7 @@ struct Backward {
   /// For each task, its rows' share of the weight's gradient, and then of the bias's.
   T* partials;
   RowSplit split;
+  T count;
 
   PYNEEDLE_INLINE void operator()(int64_t row, int64_t task) const {
     const int64_t columns = split.columns;
@@ -86,7 +88,7 @@ struct Backward {
     const auto weighted = [&](int64_t i, int64_t lanes) {
       return simd::load(grad + at + i, lanes) * simd::load(weight + i, lanes);
     };
-    const T level = row_sum<T>(columns, weighted) / T(columns);
+    const T level = row_sum<T>(columns, weighted) / count;
     const T slope = row_sum<T>(columns,
                                [&](int64_t i, int64_t lanes) {
                                  return weighted(i, lanes) * moments.normalize(x + at + i, lanes);
@@ -114,9 +116,10 @@ void submit_backward(const Submission& submission) {
   const auto& split = submission.params<RowSplit>();
   dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
     const auto operand = [&](int index) { return submission.data<T>(index); };
-    submit_rows(submission, split,
-                Backward<T>{operand(0), operand(1), operand(2), submission.data<Moments<T>>(3),
-                            operand(4), operand(5), operand(6), split});
+    submit_rows(
+        submission, split,
+        Backward<T>{operand(0), operand(1), operand(2), submission.data<Moments<T>>(3), operand(4),
+                    operand(5), operand(6), split, static_cast<T>(split.columns)});
   });
 }
 

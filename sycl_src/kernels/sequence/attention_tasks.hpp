@@ -130,7 +130,8 @@ struct Attention {
       const int64_t seen_by_all = visible_keys(taken.first + i) - first_key;
 #pragma nounroll
       for (int64_t key = larger(seen_by_all, 0); key < scores.rows; ++key) {
-        const auto hidden = simd::lane_numbers<T, Lanes>() <= V(T(key - seen_by_all));
+        const auto last_hidden = static_cast<std::int32_t>(smaller(key - seen_by_all, Lanes));
+        const auto hidden = simd::lane_numbers<T, Lanes>() <= V(T(last_hidden));
         simd::store(scores.at(key, i), hidden ? V(-simd::kInfinity<T>) : scores.load(key, i));
       }
     }
