@@ -56,9 +56,7 @@ PYNEEDLE_INLINE void for_each_vector(int64_t first, int64_t end, const Visit& vi
 template <typename T>
 PYNEEDLE_INLINE simd::Vec<T> padded(simd::Vec<T> value, int64_t lanes, T fill) {
   if (lanes == simd::kLanes<T>) return value;
-  // Through 32 bits: on a CPU, converting a 64-bit integer is a library call.
-  const auto count = static_cast<T>(static_cast<std::int32_t>(lanes));
-  return simd::lane_numbers<T>() < count ? value : simd::Vec<T>(fill);
+  return simd::lane_numbers<T>() < simd::from_count<T>(lanes) ? value : simd::Vec<T>(fill);
 }
 
 /// The sum of `term(column, lanes)` over a row, in blocks so that a long row stays accurate.

@@ -85,43 +85,39 @@ struct Target {
   bool adds;
 };
 
-/// The depth is short, so the sums go from registers to the target with no stop between.
-template <int Vectors, typename T, int Lanes>
-PYNEEDLE_INLINE void multiply_vectors(const Matrix<T>& a, const Panel<T, Lanes>& panel,
-                                      const Target<T>& target) {
-  constexpr int kPitch = Vectors * Lanes;
+/// A tile of whole vectors and at most `Rows` rows. Depths are short here, so the sums go
+/// straight from registers to the target, and the compiler drops those of the other rows.
+template <int Rows, int Lanes, typename T>
+PYNEEDLE_INLINE void multiply_full_width(const gemm::TileOperands<T>& operands, T* to,
+                                         const Target<T>& target) {
+  constexpr int kPitch = Panel<T, Lanes>::kColumns;
+  alignas(64) T sums[gemm::kTileRows * kPitch];
+  gemm::multiply_tile<Lanes, 2>(operands, sums, kPitch);
+#pragma unroll
+  for (int row = 0; row < Rows; ++row, to += target.pitch) {
+    if (row >= operands.rows) break;
+#pragma unroll
+    for (int i = 0; i < kPitch; i += Lanes) {
+      const auto sum = simd::load<T, Lanes>(sums + (row * kPitch) + i);
+      simd::store(to + i, target.adds ? sum + simd::load<T, Lanes>(to + i) : sum);
+    }
+  }
+}
+
+template <int Lanes, typename T>
+PYNEEDLE_INLINE void multiply_narrow(const gemm::TileOperands<T>& operands, T* to,
+                                     const Target<T>& target) {
+  constexpr int kPitch = Panel<T, Lanes>::kColumns;
+  alignas(64) T sums[gemm::kTileRows * kPitch];
+  if (target.columns > Lanes) {
+    gemm::multiply_tile<Lanes, 2>(operands, sums, kPitch);
+  } else {
+    gemm::multiply_tile<Lanes, 1>(operands, sums, kPitch);
+  }
+  const gemm::Output<T> output{to, nullptr, target.adds ? to : nullptr, false};
 #pragma nounroll
-  for (int64_t top = 0; top < target.rows; top += gemm::kTileRows) {
-    const int64_t rows = smaller(gemm::kTileRows, target.rows - top);
-    const gemm::TileOperands<T> operands{a.at(top, 0), a.row_stride, a.column_stride,
-                                         rows,         panel.data,   panel.rows};
-    alignas(64) T sums[gemm::kTileRows * kPitch];
-    gemm::multiply_tile<Lanes, Vectors>(operands, sums, kPitch);
-    T* to = target.data + (top * target.pitch);
-    if (target.columns == kPitch) {
-#pragma unroll
-      for (int row = 0; row < gemm::kTileRows; ++row, to += target.pitch) {
-        if (row >= rows) break;
-#pragma unroll
-        for (int i = 0; i < kPitch; i += Lanes) {
-          const auto sum = simd::load<T, Lanes>(sums + (row * kPitch) + i);
-          simd::store(to + i, target.adds ? sum + simd::load<T, Lanes>(to + i) : sum);
-        }
-      }
-      continue;
-    }
-    // Indexing a copy leaves `sums` in registers.
-    alignas(64) T spilled[gemm::kTileRows * kPitch];
-#pragma unroll
-    for (int i = 0; i < gemm::kTileRows * kPitch; i += Lanes) {
-      simd::store(spilled + i, simd::load<T, Lanes>(sums + i));
-    }
-    const gemm::Output<T> output{to, nullptr, target.adds ? to : nullptr, false};
-#pragma nounroll
-    for (int64_t row = 0; row < rows; ++row) {
-      output.template store_row<Lanes>(spilled + (row * kPitch), row * target.pitch, 0,
-                                       target.columns);
-    }
+  for (int64_t row = 0; row < operands.rows; ++row) {
+    output.template store_row<Lanes>(sums + (row * kPitch), row * target.pitch, 0, target.columns);
   }
 }
 
@@ -129,8 +125,20 @@ PYNEEDLE_INLINE void multiply_vectors(const Matrix<T>& a, const Panel<T, Lanes>&
 template <typename T, int Lanes>
 PYNEEDLE_INLINE void multiply(const Matrix<T>& a, const Panel<T, Lanes>& panel,
                               const Target<T>& target) {
-  if (panel.columns > Lanes) return multiply_vectors<2>(a, panel, target);
-  multiply_vectors<1>(a, panel, target);
+#pragma nounroll
+  for (int64_t top = 0; top < target.rows; top += gemm::kTileRows) {
+    const int64_t rows = smaller(gemm::kTileRows, target.rows - top);
+    const gemm::TileOperands<T> operands{a.at(top, 0), a.row_stride, a.column_stride,
+                                         rows,         panel.data,   panel.rows};
+    T* const to = target.data + (top * target.pitch);
+    if (target.columns < Panel<T, Lanes>::kColumns) {
+      multiply_narrow<Lanes>(operands, to, target);
+    } else if (rows <= 2) {  // what is left of 8, 32 or 128 rows
+      multiply_full_width<2, Lanes>(operands, to, target);
+    } else {
+      multiply_full_width<gemm::kTileRows, Lanes>(operands, to, target);
+    }
+  }
 }
 
 /// The same into a panel, its padding included.
