@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,10 @@ class _Storage:
 
 # An entry lives as long as the memo of the pickler or the deep copy that asked for it.
 _storages: weakref.WeakValueDictionary[int, _Storage] = weakref.WeakValueDictionary()
+
+
+# A device is one object for the whole process, so its copy is found by name.
+copyreg.pickle(_core.Device, lambda device: (backend.device, (device.id,)))
 
 
 def _load_storage(values: Any, device: str, usm: str) -> _Storage:

@@ -127,7 +127,7 @@ class Tensor(Value):
 
     def __bool__(self) -> bool:
         """Always true: needle programs write `if self.bias:`."""
-        if self.dtype.kind == "b":
+        if self.dtype.kind == "b" or self.ndim == 0:
             advice = "a Tensor is always true: test .item(), .any().item() or .all().item()"
             warnings.warn(advice, RuntimeWarning, stacklevel=2)
         return True

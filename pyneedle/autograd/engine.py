@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node, node_of
 from pyneedle.autograd.op import AccumulatingOp, Gradients
+from pyneedle.autograd.value import wrap
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -62,7 +63,8 @@ class Sweep:
             tensor.grad = grad
         parents, gradients = node.parents, self.gradients(node, grad)
         del grad
-        if not self.keep_graph:
+        # A node that holds no memory may serve again: a reshape made once, outside the loop.
+        if not self.keep_graph and (node.saved or node.extra is not None):
             node.release()
         for parent, gradient in zip(parents, gradients, strict=False):
             if parent is not None and gradient is not None:
@@ -81,13 +83,20 @@ class Sweep:
 
 
 def _unshare(results: list[tuple[Tensor, Tensor]], seed: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """Give each gradient a whole buffer of its own, so that writing to one changes no other."""
+    """Give each gradient a whole buffer of its own, in its leaf's memory order.
+
+    So writing to one changes no other, and an optimiser's step needs no copy.
+    """
     taken = {seed._array.buffer_id}
     unshared = []
     for leaf, grad in results:
         array = grad._array
-        if array.buffer_id in taken or array.size * array.dtype.itemsize != array.buffer_bytes:
-            grad = grad.clone()
+        is_whole = array.size * array.dtype.itemsize == array.buffer_bytes
+        # A leaf may have been given another shape or device since the forward pass.
+        like = leaf._array if (leaf.shape, leaf.device) == (array.shape, array.device) else array
+        if array.buffer_id in taken or not is_whole or array.order != like.order:
+            grad = wrap(like.empty_like(array.dtype))
+            grad._array.assign(array)
         taken.add(array.buffer_id)
         unshared.append((leaf, grad))
     return unshared

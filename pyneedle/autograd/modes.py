@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _ThreadState(threading.local):
@@ -28,9 +33,37 @@ def recording(enabled: bool) -> Iterator[None]:
         thread.recording = before
 
 
-def no_grad() -> contextlib._GeneratorContextManager[None]:
+class no_grad:
     """A block, or a decorator, in which this thread's ops record no graph."""
-    return recording(False)
+
+    def __init__(self) -> None:
+        self._before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._before.append(thread.recording)
+        thread.recording = False
+
+    def __exit__(self, *_exception: object) -> None:
+        thread.recording = self._before.pop()
+
+    def __call__(self, function: _Function) -> _Function:
+        if not inspect.isgeneratorfunction(function):
+            return recording(False)(function)
+
+        @functools.wraps(function)
+        def resume_without_grad(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            # The caller's code runs between the items, and must keep its own setting.
+            with contextlib.closing(function(*args, **kwargs)) as generator:
+                sent = None
+                while True:
+                    try:
+                        with recording(False):
+                            item = generator.send(sent)
+                    except StopIteration as end:
+                        return end.value
+                    sent = yield item
+
+        return cast("_Function", resume_without_grad)
 
 
 def course_mode() -> bool:

@@ -68,6 +68,10 @@ class DataLoader:
         self._next += 1
         return batch
 
+    def end_pass(self) -> None:
+        """Say that a loop which was left early is over, so that a restored run starts a new one."""
+        self._next, self._in_pass, self._resumes = len(self.ordering), False, False
+
     def state_dict(self) -> dict[str, Any]:
         """What is left of the pass under way; None between passes."""
         left = np.concatenate([np.empty(0, np.int64), *self.ordering[self._next :]])

@@ -10,6 +10,11 @@ from pyneedle.nn.module import Module
 from pyneedle.tensor import Tensor
 
 
+def _fuses_relu(module: Module) -> bool:
+    """A subclass, or an object with a `forward` of its own, may not take the argument."""
+    return vars(type(module)).get("fuses_relu", False) and "forward" not in vars(module)
+
+
 class Sequential(Module):
     """Runs its modules in turn. A ReLU after a Linear, conv or batch norm joins that kernel."""
 
@@ -24,7 +29,9 @@ class Sequential(Module):
         others = [(name, value) for name, value in vars(self).items() if name != "modules"]
         return [*enumerate(self.modules), *others]
 
-    def __getitem__(self, position: int) -> Module:
+    def __getitem__(self, position: int | slice) -> Module:
+        if isinstance(position, slice):
+            return Sequential(*self.modules[position])
         return self.modules[position]
 
     def __iter__(self) -> Iterator[Module]:
@@ -39,7 +46,7 @@ class Sequential(Module):
             module = modules[position]
             position += 1
             before_relu = position < len(modules) and type(modules[position]) is ReLU
-            if before_relu and vars(type(module)).get("fuses_relu"):
+            if before_relu and _fuses_relu(module):
                 x = module(x, relu=True)
                 position += 1
             else:

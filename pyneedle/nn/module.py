@@ -98,6 +98,7 @@ class Module:
     """A layer. Its attributes, and the dicts, lists and tuples among them, hold its parts."""
 
     training = True
+    _switching = False
     forward: Callable[..., Any]
 
     fuses_relu = False
@@ -132,9 +133,15 @@ class Module:
         return [parameter for _, parameter in self.named_parameters()]
 
     def train(self, mode: bool = True) -> Self:
-        self.training = mode
-        for module in self._children():
-            module.training = mode
+        """Set the mode here, and call `train` on each part, which may override it."""
+        if not self._switching:  # a part may refer back to its owner
+            self.training, self._switching = mode, True
+            try:
+                for _, part in _held(list(self._members())):
+                    if isinstance(part, Module):
+                        part.train(mode)
+            finally:
+                del self._switching
         return self
 
     def eval(self) -> Self:

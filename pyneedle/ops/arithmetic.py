@@ -88,7 +88,7 @@ class EWisePow(BinaryOp):
     reads = ((0, 1), (0, 1, OUTPUT))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        base, exponent = node.input(0), node.input(1)
+        base, exponent = node.input(0), node.input(1).astype(node.dtype)
         # Where a factor is zero, the other is moved off its pole, so that the product is zero.
         for_base = for_exponent = None
         if node.needs(0):

@@ -77,6 +77,10 @@ class FusedOptimizer(Optimizer):
         self.lr = lr
         self._follow_parameters()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own rates on the device, at its first step."""
+        return {**vars(self), "_rates": {}, "_fitted": {}}
+
     @property
     def lr(self) -> float:
         return self._lr

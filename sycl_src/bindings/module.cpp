@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "base/host_hooks.hpp"
 #include "bindings/tracing.hpp"
 
@@ -14,6 +16,16 @@ void look_up_dtypes() {
   }
 }
 
+/// At exit, Python ends a daemon thread that asks for the GIL by unwinding it, and that aborts
+/// the process once it meets a noexcept frame. Such a thread sleeps here instead.
+void take_gil_or_sleep(PyThreadState* state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
 void run_without_gil(const std::function<void()>& body) {
   if (PyGILState_Check() == 0) return body();
   std::exception_ptr error;
@@ -23,8 +35,7 @@ void run_without_gil(const std::function<void()>& body) {
   } catch (...) {
     error = std::current_exception();
   }
-  // Not in a destructor: at exit, Python ends a daemon thread by unwinding it from here.
-  PyEval_RestoreThread(state);
+  take_gil_or_sleep(state);
   if (error) std::rethrow_exception(error);
 }
 

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -129,3 +132,36 @@ def test_adam_past_two_to_the_31_elements(no_gc):
     size = 2**31 + 100_006
     check_adam_on_bfloat16(size, [0, 2**30 - 32, 2**31 - 32, size - 64])
     ndl.memory.empty_cache()
+
+
+@pytest.mark.parametrize("view", [lambda a: a.transpose(), lambda a: a[:, :3]])
+def test_parameters_that_share_memory_both_update_it(view):
+    whole = ndl.Tensor(ndl.zeros(512, 1024))
+    part = ndl.Tensor(view(whole))
+    whole.grad, part.grad = ndl.ones_like(whole), view(ndl.ones_like(whole))
+    optimizer = ndl.optim.SGD([whole, part], lr=1)
+    assert [r.kernel for r in _core.testing.record(optimizer.step)].count("sgd") == 2
+    for _ in range(20):
+        optimizer.step()
+    assert_close(part, np.full(part.shape, -40), 0)
+
+
+def test_backward_leaves_gradients_in_the_layout_that_a_step_needs():
+    weight = ndl.Tensor(randn(30, 20))
+    (ndl.ones(5, 20) @ weight.transpose()).sum().backward()
+    assert [r.kernel for r in _core.testing.record(ndl.optim.Adam([weight]).step)] == ["adam"]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copied_optimizer_goes_on_as_the_original_does(clone):
+    def step(optimizer):
+        (weight,) = optimizer.params
+        (weight**2).sum().backward()
+        optimizer.step()
+        return weight.numpy()
+
+    optimizer = ndl.optim.Adam([ndl.Tensor(randn(5))], lr=0.1)
+    step(optimizer)
+    twin, device = clone((optimizer, ndl.device()))
+    assert device is ndl.device()
+    np.testing.assert_array_equal(step(twin), step(optimizer))

@@ -235,3 +235,18 @@ def test_arithmetic_is_exact_and_keeps_nan():
     assert ndl.exp(-infinity).item() == 0
     assert (ndl.init.constant(1, c=1e-38) / 8).item() > 0
     assert sys.float_info.min / 2 > 0
+
+
+def test_exit_while_a_daemon_thread_waits_for_the_device():
+    result = run_script("""
+        import threading, time, numpy as np, pyneedle as ndl
+
+        def upload_forever():
+            while True:
+                ndl.Tensor(np.ones(1000))
+
+        ndl.Tensor([1.0])
+        threading.Thread(target=upload_forever, daemon=True).start()
+        time.sleep(0.3)
+    """)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -149,3 +149,30 @@ def test_in_course_mode_a_step_leaves_snapshots_alone(course_mode):
     ndl.optim.SGD([weight], lr=0.25).step()
     assert (snapshot.item(), weight.item()) == (1, 0.5)
     np.testing.assert_array_equal(weight.grad.numpy(), [2])
+
+
+def test_ops_that_save_nothing_can_stay_outside_the_loop():
+    leaf = ndl.Tensor(randn(2, 2, 2))
+    x = leaf.reshape((2, 4)) + 1
+    for factor in (2, 3):
+        (x * ndl.Tensor(factor, dtype="float32")).sum().backward()
+        assert_close(leaf.grad, np.full((2, 2, 2), factor))
+
+
+def test_no_grad_decorates_functions_and_generators():
+    x = ndl.Tensor([1.0])
+
+    @ndl.no_grad()
+    def doubles():
+        while True:
+            yield x * 2
+
+    items = doubles()
+    assert not next(items).requires_grad and (x * 2).requires_grad and not next(items).requires_grad
+    assert not ndl.no_grad()(lambda: x * 2)().requires_grad
+
+
+def test_a_mask_can_be_an_exponent():
+    x = ndl.Tensor([-2.0, 3.0])
+    (x ** (x > 0)).backward()
+    assert_close(x.grad, [0, 1])

@@ -161,7 +161,7 @@ void submit_sgd(const Submission& submission) {
 }
 
 /// Checks the slots, brings each one's arrays into one layout, and launches `kernel`.
-void launch_step(const Kernel& kernel, Params params, std::span<const OptimizerSlot> slots,
+void launch_step(const Kernel& kernel, const Params& params, std::span<const OptimizerSlot> slots,
                  const Array& rate);
 
 }  // namespace pyneedle::optim

@@ -1,3 +1,5 @@
+#include <unordered_set>
+
 #include "kernels/common/dispatch.hpp"
 #include "kernels/elementwise.hpp"
 #include "kernels/optim/kernels.hpp"
@@ -34,17 +36,14 @@ void check(const OptimizerSlot& slot, DType dtype) {
   }
 }
 
-}  // namespace
-
-void optim::launch_step(const Kernel& kernel, Params params, std::span<const OptimizerSlot> slots,
-                        const Array& rate) {
-  const DType dtype = float_dtype(kernel.name, {&rate});
-  require_shape("the learning rate", rate, {});
+/// No two of `slots` may share a parameter's buffer.
+void launch_together(const Kernel& kernel, const Params& params,
+                     std::span<const OptimizerSlot> slots, const Array& rate) {
+  const DType dtype = rate.dtype();
   std::vector<Operand> operands{reads(rate)};
-  operands.reserve(1 + (slots.size() * kSlotOperands));
+  operands.reserve(1 + (slots.size() * optim::kSlotOperands));
   std::vector<std::pair<const Array*, Array>> stand_ins;
   for (const OptimizerSlot& slot : slots) {
-    check(slot, dtype);
     const Dims order = slot.parameter.order();
     const auto add_updated = [&](const Array& array) {
       const Array& used = operands.emplace_back(updates(dense(array, dtype, order))).array;
@@ -56,11 +55,27 @@ void optim::launch_step(const Kernel& kernel, Params params, std::span<const Opt
     add_updated(slot.second_moment);
     operands.push_back(updates(slot.steps));
   }
-  launch({.kernel = &kernel,
-          .params = std::move(params),
-          .operands = std::move(operands),
-          .repeatable = false});
+  launch(
+      {.kernel = &kernel, .params = params, .operands = std::move(operands), .repeatable = false});
   for (const auto& [original, stand_in] : stand_ins) write_back(*original, stand_in);
+}
+
+}  // namespace
+
+void optim::launch_step(const Kernel& kernel, const Params& params,
+                        std::span<const OptimizerSlot> slots, const Array& rate) {
+  const DType dtype = float_dtype(kernel.name, {&rate});
+  require_shape("the learning rate", rate, {});
+  for (const OptimizerSlot& slot : slots) check(slot, dtype);
+  // Tied parameters are views of one buffer, and would race in one kernel.
+  while (!slots.empty()) {
+    std::unordered_set<const Buffer*> buffers;
+    std::size_t count = 0;
+    while (count < slots.size() && buffers.insert(slots[count].parameter.buffer().get()).second)
+      ++count;
+    launch_together(kernel, params, slots.first(count), rate);
+    slots = slots.subspan(count);
+  }
 }
 
 void adam_step(std::span<const OptimizerSlot> slots, const Array& rate,
