@@ -62,7 +62,7 @@ def test_equality_hash_and_truth_go_by_identity():
     a, b = ndl.zeros(2), ndl.zeros(2)
     assert a != b
     assert {a: 1, b: 2}[b] == 2
-    assert all([a, ndl.zeros(0), ndl.Tensor(0.0)])
+    assert all([a, ndl.zeros(0), ndl.Tensor([0.0])])
     with pytest.warns(RuntimeWarning, match="always true"):
         assert a < b
 
