@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pyneedle._core import tracing
-from pyneedle.autograd import Node, Op, engine
+from pyneedle.autograd import Node, Op, engine, modes
 from pyneedle.memory import origins
 from pyneedle.memory.origins import name_of, number_of
 from pyneedle.nn.module import Module, Parameter
-from pyneedle.optim.optimizer import Optimizer
+from pyneedle.optim.optimizer import FusedOptimizer, Optimizer
 from pyneedle.tensor import Tensor
 
 Method = Callable[..., Any]
@@ -28,7 +28,10 @@ _MODULE_STATE = number_of(origins.MODULE_STATE)
 _GRADIENT = number_of(origins.GRADIENT)
 _OPTIMISER_STATE = number_of(origins.OPTIMISER_STATE)
 
-annotate, leave = tracing.annotate, tracing.leave
+# The wrappers run for every module, op and node, so they spare themselves the lookups.
+annotate, leave, current_module = tracing.annotate, tracing.leave, tracing.current_module
+enter_module, enter_op = tracing.enter_module, tracing.enter_op
+enter_gradient = tracing.enter_gradient
 
 nodes_made: collections.Counter[int] = collections.Counter()
 """By stack."""
@@ -57,7 +60,7 @@ def _label_parameter(parameter: Tensor) -> None:
         annotate(parameter.grad._array, _path_of(parameter), _GRADIENT, 0)
 
 
-def _label_module(root: Module, parent: int = 0) -> None:
+def _label_module(root: Module, parent: int = 0) -> int:
     """Name a module and all below it. A root goes by its class, and its parts by their paths."""
     name = f"{name_of(parent)}.{type(root).__name__}" if parent else type(root).__name__
     prefix = f"{name}." if parent else ""
@@ -75,6 +78,7 @@ def _label_module(root: Module, parent: int = 0) -> None:
         for value in vars(module).values():
             if type(value) is Tensor and not value.requires_grad:
                 annotate(value._array, number, _MODULE_STATE, 0)
+    return number_of(name)
 
 
 def _label_optimiser(optimiser: Optimizer) -> None:
@@ -114,14 +118,13 @@ def _end_step() -> None:
 
 def _wrap_module_call(call: Method) -> Method:
     def traced(self: Module, /, *args: Any, **kwargs: Any) -> Any:
-        parent = tracing.current_module()
+        parent = current_module()
         if not parent:
             if id(self) in _called_this_step or not _called_this_step:
                 _end_step()
             _called_this_step.add(id(self))
-        if id(self) not in _paths:
-            _label_module(self, parent)
-        outer = tracing.enter_module(_path_of(self))
+        known = _paths.get(id(self))
+        outer = enter_module(known[0] if known else _label_module(self, parent))
         try:
             return call(self, *args, **kwargs)
         finally:
@@ -130,10 +133,15 @@ def _wrap_module_call(call: Method) -> Method:
     return traced
 
 
+@functools.cache
+def _op_number(name: str, suffix: str = "") -> int:
+    return number_of(name + suffix)
+
+
 def _wrap_op_call(call: Method) -> Method:
     def traced(self: Op, *inputs: Tensor) -> Any:
-        op = number_of(type(self).__name__)
-        outer = tracing.enter_op(op)
+        op = _op_number(type(self).__name__)
+        outer = enter_op(op)
         try:
             output = call(self, *inputs)
         finally:
@@ -153,8 +161,8 @@ def _wrap_op_call(call: Method) -> Method:
 
 def _wrap_visit(visit: Method) -> Method:
     def traced(self: object, node: Node) -> None:
-        op = number_of(f"{type(node.op).__name__}.backward")
-        outer = tracing.enter_gradient(op, getattr(node, "origin", None))
+        op = _op_number(type(node.op).__name__, ".backward")
+        outer = enter_gradient(op, getattr(node, "origin", None))
         try:
             visit(self, node)
         finally:
@@ -185,7 +193,9 @@ def _after_step(optimiser: Optimizer) -> None:
     if id(optimiser) not in _paths:
         _set_path(optimiser, _OPTIMISER_STATE)
         _label_optimiser(optimiser)
-    # A hand-written step binds its parameters to new memory.
+    if isinstance(optimiser, FusedOptimizer) and not modes.course:
+        return
+    # Any other step binds its parameters to new memory.
     for parameter in getattr(optimiser, "params", ()):
         if isinstance(parameter, Tensor):
             annotate(parameter._array, _path_of(parameter), _PARAMETER, 0)

@@ -40,6 +40,7 @@ def opened(browser, path):
 @pytest.fixture(scope="module")
 def leaky(tmp_path_factory):
     path = tmp_path_factory.mktemp("report") / "report.html"
+    ndl.memory.empty_cache()
     with ndl.memory.trace() as tr:
         model = Net()
         train(model, steps=3)
@@ -55,7 +56,7 @@ def plotted(page, chart, expression):
 
 
 def test_it_opens_at_the_peak_with_the_findings_on_top(browser, leaky):
-    tr, path, _ = leaky
+    tr, path, stats = leaky
     with opened(browser, path) as page:
         expect(page.locator(".finding")).to_contain_text(["losses[*]"])
         expect(page.locator("#moment")).to_contain_text(f"{format_bytes(tr.peak_live_bytes)} live")
@@ -64,7 +65,9 @@ def test_it_opens_at_the_peak_with_the_findings_on_top(browser, leaky):
         assert names == [*ndl.memory.origins.ROLES, "reserved"]
         assert plotted(page, "flame", "data[0].values[0]") == tr.peak_live_bytes
         assert page.locator("#flame .slice").count() > 5
-        assert 0 < len(plotted(page, "segments", "data[1].x")) <= len(tr.at_peak())
+        cells = plotted(page, "segments", "data[0].z.flat().filter((kind) => kind !== null)")
+        used = sum(kind > 0 for kind in cells) / len(cells)
+        assert used == pytest.approx(tr.peak_live_bytes / stats.reserved_bytes, abs=0.02)
 
 
 def test_choosing_a_moment_zooming_and_filtering(browser, leaky):

@@ -268,3 +268,20 @@ def test_collections_and_snapshots_do_not_deadlock_with_threads():
         print(len(tr.allocations()), len(tr.leaks()), ndl.memory.stats().live_bytes)
     """
     assert output_of(script, timeout=120) == "2400 0 0"
+
+
+def test_a_process_can_fork_and_end_in_the_middle_of_a_trace():
+    script = """
+        import os
+        import pyneedle as ndl
+
+        ndl.memory.trace().__enter__()
+        ndl.profile().__enter__()
+        x, ring = ndl.ones(64) * 2, [ndl.ones(64)]
+        ring.append(ring)
+        if (child := os.fork()) == 0:
+            del x
+            os._exit(7)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert output_of(script, env={"PYNEEDLE_DEBUG": "1"}, timeout=60) == "7"

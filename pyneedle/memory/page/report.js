@@ -2,9 +2,11 @@
 
 const MAX_POINTS = 1200;
 const MAX_TABLE_ROWS = 200;
-const MAX_SEGMENTS = 24;
+const MAP_COLUMNS = 80;
+const MAP_ROWS = 24;
 const COLOURS = ["#0072b2", "#56b4e9", "#009e73", "#e69f00", "#cc79a7", "#6b7280"];
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+const NO_MARGIN = { l: 0, r: 0, t: 0, b: 0 };
 const CONFIG = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false };
 
 const byId = (id) => document.getElementById(id);
@@ -185,47 +187,61 @@ function drawFlame(rows) {
     tiling: { orientation: "v", flip: "y" },
     pathbar: { visible: false },
   };
-  return Plotly.react("flame", [trace], { margin: { l: 0, r: 0, t: 0, b: 0 } }, CONFIG);
+  const layout = { margin: NO_MARGIN, uniformtext: { minsize: 10, mode: "hide" } };
+  return Plotly.react("flame", [trace], layout, CONFIG);
+}
+
+/** Equal cells for one segment, each showing the block at its middle. Kind 0 is free memory. */
+function cellsOf(segment, rows, cellBytes) {
+  const size = segments.bytes[segment];
+  const length = Math.max(Math.round(size / cellBytes), 1);
+  const title = `Segment of ${formatBytes(size)}, ${formatBytes(size - sumOf(blocks, rows))} free`;
+  const cells = Array(length).fill({ kind: 0, text: title });
+  const cellAt = (address) => Math.round(((address - segments.address[segment]) / size) * length);
+  const paint = (row, from, to) => {
+    const site = siteOf(row);
+    const what = `${formatBytes(blocks.bytes[row])} ${contentsOf(site)}`;
+    const facts = [title, what, site.op, site.module, lineOf(site.stack)].filter(Boolean);
+    cells.fill({ kind: roles.indexOf(site.role) + 1, text: facts.map(plain).join("<br>") }, from, to);
+  };
+  for (const row of rows) {
+    const from = cellAt(blocks.address[row]);
+    const to = cellAt(blocks.address[row] + blocks.bytes[row]);
+    // A block that is smaller than a cell still pins its segment, so it must not vanish.
+    const only = Math.min(from, length - 1);
+    if (to > from) paint(row, from, to);
+    else if (!cells[only].kind) paint(row, only, only + 1);
+  }
+  return cells;
 }
 
 function drawSegments(rows) {
-  const all = liveRows(segments).sort((a, b) => segments.bytes[b] - segments.bytes[a]);
-  const shown = all.slice(0, MAX_SEGMENTS);
-  const lanes = new Map(shown.map((row, lane) => [segments.id[row], lane]));
-  const inside = rows.filter((row) => lanes.has(blocks.segment[row]));
-  const laneOf = (row) => lanes.get(blocks.segment[row]);
-  const percent = (row, bytes) => (100 * bytes) / segments.bytes[shown[laneOf(row)]];
-  const bars = { type: "bar", orientation: "h", textposition: "none", hoverinfo: "text" };
-  const free = { ...bars, y: [...lanes.values()], x: shown.map(() => 100), hoverinfo: "skip" };
-  const used = {
-    ...bars,
-    y: inside.map(laneOf),
-    x: inside.map((row) => percent(row, blocks.bytes[row])),
-    base: inside.map((row) => percent(row, blocks.address[row] - segments.address[shown[laneOf(row)]])),
-    hovertext: inside.map((row) => {
-      const site = siteOf(row);
-      const facts = [formatBytes(blocks.bytes[row]), contentsOf(site), site.op, site.module];
-      return [...facts, lineOf(site.stack)].filter(Boolean).map(plain).join("<br>");
-    }),
-    marker: { color: inside.map((row) => colourOf(siteOf(row).role)), line: { color: "white", width: 0.3 } },
+  const all = liveRows(segments);
+  const inside = Map.groupBy(rows, (row) => blocks.segment[row]);
+  const cellBytes = sumOf(segments, all) / (MAP_COLUMNS * MAP_ROWS);
+  const cells = all.flatMap((row) => [...cellsOf(row, inside.get(segments.id[row]) ?? [], cellBytes), null]);
+  const grid = (field) =>
+    Array.from({ length: Math.ceil(cells.length / MAP_COLUMNS) }, (_, y) =>
+      Array.from({ length: MAP_COLUMNS }, (_, x) => cells[y * MAP_COLUMNS + x]?.[field] ?? null),
+    );
+  const palette = ["#dde1e7", ...COLOURS];
+  const trace = {
+    type: "heatmap",
+    z: grid("kind"),
+    text: grid("text"),
+    zmin: 0,
+    zmax: COLOURS.length,
+    colorscale: palette.map((colour, i) => [i / COLOURS.length, colour]),
+    showscale: false,
+    ygap: 2,
+    hoverinfo: "text",
+    hoverongaps: false,
   };
-  const layout = {
-    margin: { l: 80, r: 14, t: 0, b: 20 },
-    barmode: "overlay",
-    showlegend: false,
-    xaxis: { range: [0, 100], ticksuffix: "%", showgrid: false, fixedrange: true },
-    yaxis: {
-      range: [Math.max(shown.length, 6) - 0.5, -0.5],
-      tickvals: [...lanes.values()],
-      ticktext: shown.map((row) => `${formatBytes(segments.bytes[row])} `),
-      tickfont: { size: 10 },
-      fixedrange: true,
-    },
-  };
+  const axis = { visible: false, fixedrange: true };
+  const layout = { margin: NO_MARGIN, xaxis: axis, yaxis: { ...axis, autorange: "reversed" } };
   const cached = formatBytes(sumOf(segments, all) - sumOf(blocks, rows));
-  const which = all.length > shown.length ? `largest ${shown.length} of ${all.length}` : all.length;
-  byId("segment-note").textContent = `${which}; ${cached} free, in grey`;
-  return Plotly.react("segments", [{ ...free, marker: { color: "#e2e5ea" } }, used], layout, CONFIG);
+  byId("segment-note").textContent = `${count(all.length)}, to scale; ${cached} free, in grey`;
+  return Plotly.react("segments", [trace], layout, CONFIG);
 }
 
 function fateOf(row) {
