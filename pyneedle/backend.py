@@ -6,7 +6,7 @@ import functools
 import os
 from typing import Protocol, runtime_checkable
 
-from pyneedle import _core
+from pyneedle import _core, drivers
 from pyneedle._core import Device
 from pyneedle.errors import DeviceError
 
@@ -25,7 +25,23 @@ DeviceLike = Device | DeviceAlias | str | None
 
 def devices() -> list[Device]:
     """Every SYCL device that has device USM."""
-    return _core.devices()
+    try:
+        return _core.devices()
+    except DeviceError:
+        raise
+    except RuntimeError as error:  # SYCL's own, as for a selector that it cannot parse
+        raise DeviceError(_with_causes(f"SYCL could not list its devices: {error}", [])) from None
+
+
+def _with_causes(problem: str, found: list[Device]) -> str:
+    return "\n  ".join([problem, *drivers.diagnose({each.kind for each in found})])
+
+
+def required_devices() -> list[Device]:
+    """Every device. Having none is an error that says why."""
+    if found := devices():
+        return found
+    raise DeviceError(_with_causes("SYCL found no device.", []))
 
 
 def device(name: DeviceLike = None) -> Device:
@@ -35,7 +51,11 @@ def device(name: DeviceLike = None) -> Device:
     if name is None:
         return default_device()
     if isinstance(name, str):
-        return _core.find_device(name)
+        found = devices()
+        try:
+            return _core.find_device(name)
+        except ValueError as error:
+            raise ValueError(_with_causes(str(error), found)) from None
     if isinstance(name, DeviceAlias):
         return name.resolve()
     raise TypeError(f'a device is a Device or a name such as "cpu", not {name!r}')
@@ -46,19 +66,8 @@ def default_device() -> Device:
     """The device that PYNEEDLE_DEVICE names; else the first GPU; else the first device."""
     if name := os.environ.get("PYNEEDLE_DEVICE"):
         try:
-            return _core.find_device(name)
+            return device(name)
         except ValueError as error:
             raise ValueError(f"PYNEEDLE_DEVICE is set, but {error}") from None
-    found = devices()
-    if not found:
-        raise DeviceError(no_device_advice())
+    found = required_devices()
     return next((candidate for candidate in found if candidate.kind == "gpu"), found[0])
-
-
-def no_device_advice() -> str:
-    settings = ("OCL_ICD_FILENAMES", "OCL_ICD_VENDORS", "ONEAPI_DEVICE_SELECTOR")
-    listed = "; ".join(f"{name}={os.environ.get(name, '(not set)')}" for name in settings)
-    return (
-        "SYCL found no device. The CPU driver comes with `pip install intel-opencl-rt==2025.3.*`, "
-        f"and these settings can hide it: {listed}"
-    )

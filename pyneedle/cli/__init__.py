@@ -6,10 +6,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pyneedle.cli import devices, report, trace, train
+from pyneedle.cli import check, devices, report, trace, train
 from pyneedle.errors import DeviceError, OutOfMemoryError
 
-_COMMANDS = {"devices": devices, "train": train, "trace": trace, "report": report}
+_COMMANDS = {"devices": devices, "check": check, "train": train, "trace": trace, "report": report}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

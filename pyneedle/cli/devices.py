@@ -1,11 +1,12 @@
-"""List the SYCL devices and their limits."""
+"""List the SYCL devices and their limits, and say what may hide others."""
 
 from __future__ import annotations
 
 import argparse
 import json
 
-from pyneedle import backend
+from pyneedle import backend, drivers
+from pyneedle.errors import DeviceError
 from pyneedle.memory import format_bytes
 
 _FIELDS = (
@@ -42,10 +43,21 @@ def _describe(device: backend.Device, is_default: bool) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    default, found = backend.default_device(), backend.devices()
+    found, default, problem = [], None, None
+    try:
+        found = backend.devices()
+        default = backend.default_device()
+    except (ValueError, DeviceError) as error:
+        problem = error  # raised last: the list is most needed when something is wrong
+    notes = drivers.diagnose({device.kind for device in found})
     for device in found:
         print(_describe(device, device is default))
+    for note in notes:
+        if note not in str(problem):
+            print(f"note: {note}")
     if arguments.json:
         listed = [{field: getattr(device, field) for field in _FIELDS} for device in found]
-        print(json.dumps({"default": default.id, "devices": listed}))
+        print(json.dumps({"default": default and default.id, "devices": listed, "notes": notes}))
+    if problem:
+        raise problem
     return 0

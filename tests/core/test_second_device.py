@@ -1,19 +1,6 @@
 """Another vendor's driver, PoCL, beside Intel's in one process."""
 
-import pytest
-from support import ROOT, output_of, run_command
-
-
-@pytest.fixture(scope="module")
-def with_pocl():
-    result = run_command(ROOT / "tools" / "pocl.py", timeout=1800)
-    assert result.returncode == 0, result.stderr
-    return {
-        "OCL_ICD_FILENAMES": result.stdout.strip(),
-        "PYNEEDLE_DEVICE": "cpu:0",
-        "POCL_CACHE_DIR": ROOT / "build" / "pocl-cache",
-        "SYCL_CACHE_PERSISTENT": "0",
-    }
+from support import output_of, run_command
 
 
 def test_tensors_move_between_devices_and_do_not_mix(with_pocl):
@@ -33,6 +20,15 @@ def test_tensors_move_between_devices_and_do_not_mix(with_pocl):
     assert platforms.startswith("['Portable Computing Language'") and "Intel" in platforms
     assert "cpu:0 and cpu:1" in error
     assert gradient == "cpu:0 [2. 4.]"
+
+
+def test_training_across_devices(with_pocl):
+    result = run_command(
+        *("-m", "pytest", "-p", "no:cacheprovider", "tests/conformance/two_devices.py"),
+        *("--device", "cpu:1"),
+        env=with_pocl,
+    )
+    assert result.returncode == 0 and "device: cpu:1" in result.stdout, result.stdout
 
 
 def test_training_matches_pytorch_on_pocl(with_pocl):

@@ -1,0 +1,65 @@
+"""The families, and running one of them on one device."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pyneedle import random
+from pyneedle.backend import Device
+from pyneedle.check import array_kernels, layer_kernels, promises, training
+from pyneedle.check.probe import Probe
+
+FAMILIES: dict[str, Callable[[Probe], None]] = {
+    "elementwise": array_kernels.elementwise,
+    "reduce": array_kernels.reduce,
+    "gather": array_kernels.gather,
+    "matmul": array_kernels.matmul,
+    "conv": layer_kernels.conv,
+    "batch_norm": layer_kernels.batch_norm,
+    "layer_norm": layer_kernels.layer_norm,
+    "softmax": layer_kernels.softmax,
+    "pooling": layer_kernels.pooling,
+    "cross_entropy": layer_kernels.cross_entropy,
+    "dropout": layer_kernels.dropout,
+    "attention": layer_kernels.attention,
+    "lstm": layer_kernels.lstm,
+    "optimizers": training.optimizers,
+    "memory": promises.memory,
+    "training": training.training,
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    device: str
+    family: str
+    checks: int
+    worst_errors: dict[str, float]
+    """By dtype, of the results that were compared with a reference."""
+    failures: list[str]
+    seconds: float
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+
+def run_family(family: str, device: Device) -> Outcome:
+    """Run it in each float type that the device has. An exception is one more failure."""
+    start, run = time.perf_counter(), FAMILIES[family]
+    dtypes = ("float32", "float64") if device.has_float64 else ("float32",)
+    probes = [Probe(device, dtype) for dtype in dtypes]
+    for probe in probes:
+        with probe.case("between cases"):
+            random.manual_seed(0)
+            run(probe)
+    return Outcome(
+        device=device.id,
+        family=family,
+        checks=sum(probe.checks for probe in probes),
+        worst_errors={probe.dtype: max(probe.errors) for probe in probes if probe.errors},
+        failures=[failure for probe in probes for failure in probe.failures],
+        seconds=time.perf_counter() - start,
+    )
