@@ -42,7 +42,8 @@ def measure(name: str, seconds: float) -> bool:
     step = build(name)
     step()
     count = max(1, round(SECONDS_PER_TURN / _median_step(step, 1)))
-    plain, overheads, noise, endings = [], [], [], []
+    plain: list[float] = []
+    overheads, noise, endings = [], [], []
     deadline = time.perf_counter() + seconds
     while len(plain) < 3 or time.perf_counter() < deadline:
         before = _median_step(step, count)
