@@ -126,3 +126,9 @@ def test_the_first_example_learns():
     result = run_command(ROOT / "examples" / "train_conv_net.py")
     assert result.returncode == 0, result.stderr
     assert float(result.stdout.split("accuracy")[-1].split("%")[0]) > 75
+
+
+def test_the_readmes_code_runs():
+    source = (ROOT / "README.md").read_text().split("```python")[1].split("```")[0]
+    result = run_command("-c", source)
+    assert result.returncode == 0 and "activation" in result.stdout, result.stderr
