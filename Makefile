@@ -10,7 +10,7 @@ BUILD := build/$(BUILD_TYPE)
 CPP_FILES = $(shell find sycl_src -name '*.cpp' -o -name '*.hpp')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build debug demo test test-full bench lint format clean browser
+.PHONY: build debug demo test test-pocl test-full bench lint format clean browser
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --parallel $(shell nproc)
@@ -24,6 +24,12 @@ demo: build
 
 test: build browser
 	"$(BIN)/python" -m pytest
+
+# The kernel and autograd tests on a second vendor's driver.
+test-pocl: build
+	OCL_ICD_FILENAMES="$$("$(BIN)/python" tools/pocl.py)" SYCL_CACHE_PERSISTENT=0 \
+		"$(BIN)/python" -m pytest --device cpu:0 tests/tensors tests/layers \
+		$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views)
 
 test-full: build browser
 	"$(BIN)/python" -m pytest -m full
@@ -47,10 +53,8 @@ format: $(VENV)/.installed
 clean:
 	rm -rf build pyneedle/_core.*.so
 
-# Only a notice: the other tests still run, and those of the report fail with the same advice.
 browser:
-	@command -v "$${CHROMIUM:-chromium}" >/dev/null || echo "The memory report's tests need" \
-		"Chromium: run 'sudo apt-get install chromium', or set CHROMIUM to a Chrome's path."
+	@tools/install_chromium.sh
 
 # An editable install of the Python sources alone; CMake builds the extension, incrementally.
 $(VENV)/.installed: pyproject.toml

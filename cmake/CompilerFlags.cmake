@@ -20,7 +20,7 @@ target_compile_options(pyneedle_sycl INTERFACE
 # One image for each kernel, so that a process compiles only the kernels that it launches.
 set(PYNEEDLE_SYCL_LINK_FLAGS
   -fsycl -fsycl-device-code-split=per_kernel -fno-sycl-instrument-device-code
-  ${exact_math} ${exact_device_math} -no-intel-lib)
+  ${exact_math} ${exact_device_math} -no-intel-lib -Wno-unused-command-line-argument)
 
 add_library(pyneedle_warnings INTERFACE)
 target_compile_options(pyneedle_warnings INTERFACE

@@ -106,6 +106,7 @@ class FusedOptimizer(Optimizer):
         raise NotImplementedError
 
     def _follow_parameters(self) -> None:
+        moved = False
         for position, parameter in enumerate(self.params):
             if not isinstance(parameter, Tensor) or parameter.dtype.kind != "f":
                 got = getattr(parameter, "dtype", type(parameter).__name__)
@@ -117,6 +118,10 @@ class FusedOptimizer(Optimizer):
                     self._rates[device, dtype] = _core.full(device, (), dtype, self._lr)
                 self._fit_state(parameter)
                 self._fitted[parameter] = form
+                moved = True
+        if moved:
+            groups = {form[:2] for form in self._fitted.values()}
+            self._rates = {group: self._rates[group] for group in self._rates if group in groups}
 
     def step(self) -> None:
         """Update every parameter that has a gradient."""

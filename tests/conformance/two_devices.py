@@ -55,8 +55,7 @@ def test_a_run_moves_with_its_optimizers_state(source, target, method, no_gc):
     model.to(target)
     assert {p.grad.device.id for p in model.parameters()} == {target}
     train(model, optimizer, range(3, 6))
-    # The optimiser keeps its learning rate, one float32, on each device that it has used.
-    assert ndl.memory.stats(source).requested_bytes - before <= 4
+    assert ndl.memory.stats(source).requested_bytes == before
     assert_same_as_one_run(model, method, target)
 
 

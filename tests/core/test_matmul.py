@@ -135,5 +135,6 @@ def test_products_on_a_lesser_cpu(setting):
         print(ndl.device().local_memory_bytes)
     """
     env = {**setting, "SYCL_CACHE_PERSISTENT": "0", "PYNEEDLE_DEVICE": "cpu"}
+    env["OCL_ICD_FILENAMES"] = None  # the settings are for Intel's driver
     local_bytes = int(output_of(script, env=env))
     assert (local_bytes == 32768) == ("CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE" in setting)
