@@ -1,4 +1,5 @@
 #include "bindings/bindings.hpp"
+#include "launch/census.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -25,6 +26,22 @@ void bind_stats(nb::module_& module) {
 }
 
 template <auto Field>
+auto largest_field(const Census& counted) {
+  return counted.largest.*Field;
+}
+
+void bind_census(nb::module_& module) {
+  nb::enum_<Schedule>(module, "Schedule").value("cpu", Schedule::cpu).value("gpu", Schedule::gpu);
+  nb::class_<Census>(module, "Census", "The kernels queued under one schedule, and their maxima.")
+      .def_ro("kernels", &Census::kernels)
+      .def_prop_ro("groups", largest_field<&Geometry::groups>)
+      .def_prop_ro("group_size", largest_field<&Geometry::group_size>)
+      .def_prop_ro("local_bytes", largest_field<&Geometry::local_bytes>)
+      .def_prop_ro("argument_bytes", largest_field<&Geometry::argument_bytes>);
+  module.def("census", &census, "schedule"_a);
+}
+
+template <auto Field>
 auto info_field(const Device& device) {
   return device.info().*Field;
 }
@@ -43,6 +60,10 @@ void bind_device(nb::module_& module) {
       .def_prop_ro("local_memory_bytes", info_field<&DeviceInfo::local_memory_bytes>)
       .def_prop_ro("max_block_bytes", info_field<&DeviceInfo::max_block_bytes>)
       .def_prop_ro("has_float64", info_field<&DeviceInfo::has_float64>)
+      .def_prop_ro("schedule",
+                   [](const Device& device) {
+                     return device.info().schedule == Schedule::gpu ? "gpu" : "cpu";
+                   })
       .def_prop_ro("default_limit_bytes", &Device::default_limit)
       .def_prop_ro("pool", &Device::pool, nb::rv_policy::reference)
       .def("synchronize", &Device::synchronize,
@@ -60,6 +81,7 @@ void bind_runtime(nb::module_& module) {
       .value("host", UsmKind::host)
       .value("shared", UsmKind::shared);
   bind_stats(module);
+  bind_census(module);
   nb::class_<Pool>(module, "Pool")
       .def("stats", &Pool::stats)
       .def("reset_peak", &Pool::reset_peak)

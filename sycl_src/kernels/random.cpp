@@ -61,7 +61,7 @@ void submit_dropout(const Submission& submission) {
 void submit_draw_key(const Submission& submission) {
   auto* key = submission.data<uint64_t>(0);
   auto* state = submission.data<uint64_t>(1);
-  submission.for_each_task(1, [=](int64_t /*task*/) {
+  submission.once([=] {
     key[0] = state[0];
     key[1] = state[1]++;
   });

@@ -3,7 +3,9 @@
 #include <span>
 #include <sycl/sycl.hpp>
 
+#include "launch/census.hpp"
 #include "launch/launch.hpp"
+#include "launch/team.hpp"
 #include "runtime/queue.hpp"
 
 namespace pyneedle {
@@ -36,13 +38,27 @@ class Submission {
     return {reinterpret_cast<T*>(scratch_.data()), scratch_.size() / sizeof(T)};
   }
 
-  /// Queues `body(task)` for each task in [0, tasks): one work-item each, on a flat, capped grid.
+  /// Whether kernels take their GPU schedule: `for_each_item` and `for_each_team`.
+  [[nodiscard]] bool on_gpu_schedule() const { return info().schedule == Schedule::gpu; }
+
+  /// Queues `body()` on one work-item, under either schedule.
+  template <typename Body>
+  void once(const Body& body) const {
+    queue().submit([&](sycl::handler& handler) {
+      handler.parallel_for(sycl::nd_range<1>(1, 1), [body](sycl::nd_item<1>) { body(); });
+    });
+  }
+
+  /// CPU schedule: queues `body(task)` for each task in [0, tasks), on one work-item each.
   template <typename Body>
   void for_each_task(int64_t tasks, const Body& body) const {
     if (tasks == 0) return;
+    const sycl::nd_range<1> range = grid(Schedule::cpu, {tasks, 1, 0, sizeof(Body)});
     queue().submit([&](sycl::handler& handler) {
-      handler.parallel_for(grid(tasks), [=](sycl::nd_item<1> item) {
-        for (int64_t task = first_task(item); task < tasks; task += task_step(item)) body(task);
+      handler.parallel_for(range, [body, tasks](sycl::nd_item<1> item) {
+        if constexpr (!kCompilingForGpu) {
+          for (int64_t task = first_task(item); task < tasks; task += task_step(item)) body(task);
+        }
       });
     });
   }
@@ -51,25 +67,77 @@ class Submission {
   template <typename T, typename Body>
   void for_each_task_with_workspace(int64_t tasks, int64_t elements, const Body& body) const {
     if (tasks == 0) return;
-    struct alignas(64) CacheLine {
-      T values[64 / sizeof(T)];
-    };
+    const int64_t lines = lines_for<T>(elements);
+    const sycl::nd_range<1> range = grid(Schedule::cpu, {tasks, 1, lines * 64, sizeof(Body)});
     queue().submit([&](sycl::handler& handler) {
-      const sycl::local_accessor<CacheLine> local(ceil_div(elements * sizeof(T), sizeof(CacheLine)),
-                                                  handler);
-      handler.parallel_for(grid(tasks), [=](sycl::nd_item<1> item) {
-        T* workspace = local[0].values;
-        for (int64_t task = first_task(item); task < tasks; task += task_step(item)) {
-          body(task, workspace);
+      const sycl::local_accessor<CacheLine<T>> local(lines, handler);
+      handler.parallel_for(range, [body, tasks, local](sycl::nd_item<1> item) {
+        if constexpr (!kCompilingForGpu) {
+          T* workspace = local[0].values;
+          for (int64_t task = first_task(item); task < tasks; task += task_step(item)) {
+            body(task, workspace);
+          }
         }
       });
     });
   }
 
- private:
-  static sycl::nd_range<1> grid(int64_t tasks) {
-    return {static_cast<std::size_t>(smaller(tasks, max_work_groups())), 1};
+  /// GPU schedule: queues `body(i)` for each i in [0, count), neighbours on neighbouring
+  /// work-items.
+  template <typename Body>
+  void for_each_item(int64_t count, const Body& body) const {
+    if (count == 0) return;
+    const sycl::nd_range<1> range =
+        grid(Schedule::gpu, {ceil_div(count, kTeamSize), kTeamSize, 0, sizeof(Body)});
+    queue().submit([&](sycl::handler& handler) {
+      handler.parallel_for(range, [body, count](sycl::nd_item<1> item) {
+        const int64_t step = task_step(item) * kTeamSize;
+#pragma nounroll
+        for (int64_t i = (first_task(item) * kTeamSize) + Team<kTeamSize>(item).member(); i < count;
+             i += step) {
+          body(i);
+        }
+      });
+    });
   }
+
+  /// GPU schedule: queues `body(team, task, T* local)` on every member of a team for each task.
+  /// The team shares `elements` of local memory. `Resident` teams must fit one compute unit.
+  template <typename T, int Size = kTeamSize, int Resident = 1, typename Body>
+  void for_each_team(int64_t tasks, int64_t elements, const Body& body) const {
+    static_assert(Size <= kTeamSize);
+    if (tasks == 0) return;
+    const int64_t lines = lines_for<T>(elements);
+    const sycl::nd_range<1> range = grid(Schedule::gpu, {tasks, Size, lines * 64, sizeof(Body)});
+    queue().submit([&](sycl::handler& handler) {
+      const sycl::local_accessor<CacheLine<T>> local(lines, handler);
+      handler.parallel_for(
+          range,
+          [body, tasks, local](sycl::nd_item<1> item) PYNEEDLE_LAUNCH_BOUNDS(Size, Resident) {
+            const Team<Size> team(item);
+#pragma nounroll
+            for (int64_t task = first_task(item); task < tasks; task += task_step(item)) {
+              body(team, task, static_cast<T*>(local[0].values));
+              team.barrier();  // the next task writes the same local memory
+            }
+          });
+    });
+  }
+
+ private:
+  template <typename T>
+  struct alignas(64) CacheLine {
+    T values[64 / sizeof(T)];
+  };
+
+  template <typename T>
+  static int64_t lines_for(int64_t elements) {
+    return larger(ceil_div(elements * static_cast<int64_t>(sizeof(T)), 64), 1);
+  }
+
+  /// A flat grid with at most the cap of groups, checked against the device and counted.
+  [[nodiscard]] sycl::nd_range<1> grid(Schedule schedule, Geometry geometry) const;
+
   static int64_t first_task(const sycl::nd_item<1>& item) {
     return static_cast<int64_t>(item.get_group(0));
   }

@@ -30,6 +30,15 @@ std::string kind_of(const sycl::device& device) {
   return device.is_gpu() ? "gpu" : "accelerator";
 }
 
+Schedule schedule_of(const sycl::device& device) {
+  const char* setting = std::getenv("PYNEEDLE_SCHEDULE");
+  const std::string_view value = setting == nullptr ? "" : setting;
+  if (!value.empty() && value != "cpu" && value != "gpu") {
+    fail("PYNEEDLE_SCHEDULE must be cpu or gpu, not \"", value, "\"");
+  }
+  return device.is_cpu() && value != "gpu" ? Schedule::cpu : Schedule::gpu;
+}
+
 DeviceInfo describe(const sycl::device& device, int index) {
   namespace info = sycl::info::device;
   std::string backend = concat(device.get_backend());
@@ -42,10 +51,12 @@ DeviceInfo describe(const sycl::device& device, int index) {
           .driver = device.get_info<info::driver_version>(),
           .compute_units = device.get_info<info::max_compute_units>(),
           .float_lanes = device.get_info<info::native_vector_width_float>(),
+          .max_group_size = static_cast<int64_t>(device.get_info<info::max_work_group_size>()),
           .global_memory_bytes = device.get_info<info::global_mem_size>(),
           .local_memory_bytes = device.get_info<info::local_mem_size>(),
           .max_block_bytes = device.get_info<info::max_mem_alloc_size>(),
-          .has_float64 = device.has(sycl::aspect::fp64)};
+          .has_float64 = device.has(sycl::aspect::fp64),
+          .schedule = schedule_of(device)};
 }
 
 }  // namespace

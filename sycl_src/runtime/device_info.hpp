@@ -5,6 +5,9 @@
 
 namespace pyneedle {
 
+/// How kernels share out their work: large tiles on single work-items, or small ones on teams.
+enum class Schedule : std::uint8_t { cpu, gpu };
+
 /// What a device reports about itself. Reading it opens no queue.
 struct DeviceInfo {
   std::string kind;  ///< "cpu", "gpu" or "accelerator"
@@ -15,10 +18,12 @@ struct DeviceInfo {
   std::string driver;
   std::int64_t compute_units = 0;
   std::int64_t float_lanes = 0;
+  std::int64_t max_group_size = 0;
   std::size_t global_memory_bytes = 0;
   std::size_t local_memory_bytes = 0;
   std::size_t max_block_bytes = 0;
   bool has_float64 = false;
+  Schedule schedule = Schedule::cpu;
 
   /// "cpu:0", as `find_device` takes it.
   [[nodiscard]] std::string id() const { return kind + ":" + std::to_string(index); }

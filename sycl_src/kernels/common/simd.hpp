@@ -1,13 +1,12 @@
 #pragma once
 
-// The one place that uses a compiler's extensions to SYCL: Clang's vector types, which DPC++ and
-// AdaptiveCpp share, and which compile to faster code than sycl::vec.
+// Clang's vector types, which DPC++ and AdaptiveCpp share, and which compile to faster code than
+// sycl::vec.
 
 #include <sycl/sycl.hpp>
 
 #include "base/arithmetic.hpp"
-
-#define PYNEEDLE_INLINE __attribute__((always_inline)) inline
+#include "base/compiler.hpp"
 
 namespace pyneedle::simd {
 
@@ -31,6 +30,31 @@ PYNEEDLE_INLINE Vec<T, N> load(const T* from) {
 template <typename T, int N>
 PYNEEDLE_INLINE void store(T* to, Vec<T, N> value) {
   reinterpret_cast<Unaligned<T, N>*>(to)->value = value;
+}
+
+/// What a GPU moves in one instruction: 16 bytes, at a multiple of 16.
+template <typename T>
+inline constexpr int kChunk = 16 / sizeof(T);
+
+template <typename T, int N>
+struct __attribute__((may_alias)) Aligned {
+  Vec<T, N> value;
+};
+
+/// `from` must be a multiple of the vector's size. A GPU splits any other load into scalars.
+template <typename T, int N = kChunk<T>>
+PYNEEDLE_INLINE Vec<T, N> load_aligned(const T* from) {
+  return reinterpret_cast<const Aligned<T, N>*>(from)->value;
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE void store_aligned(T* to, Vec<T, N> value) {
+  reinterpret_cast<Aligned<T, N>*>(to)->value = value;
+}
+
+/// Whether chunks may be read at `address`. Null, for an absent operand, counts as aligned.
+inline bool is_aligned(const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % 16 == 0;
 }
 
 /// Reads only the first `count` lanes from memory; the rest are zero.

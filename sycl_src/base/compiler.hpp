@@ -1,0 +1,24 @@
+#pragma once
+
+// What the code asks of a compiler beyond SYCL 2020, but for the vector types in simd.hpp.
+
+#define PYNEEDLE_INLINE __attribute__((always_inline)) inline
+
+#if defined(__NVPTX__) && defined(SYCL_IMPLEMENTATION_ONEAPI)
+/// Limits a kernel's registers, so that `resident` groups of `size` fit one compute unit.
+#define PYNEEDLE_LAUNCH_BOUNDS(size, resident) \
+  [[intel::max_work_group_size(1, 1, size), intel::min_work_groups_per_cu(resident)]]
+#else
+#define PYNEEDLE_LAUNCH_BOUNDS(size, resident)
+#endif
+
+namespace pyneedle {
+
+/// Whether this pass of the compiler makes code that only a GPU can run.
+#ifdef __NVPTX__
+inline constexpr bool kCompilingForGpu = true;
+#else
+inline constexpr bool kCompilingForGpu = false;
+#endif
+
+}  // namespace pyneedle
