@@ -53,6 +53,31 @@ class MemoryStats:
 
     def __repr__(self) -> str: ...
 
+class Schedule(enum.Enum):
+    cpu = 0
+
+    gpu = 1
+
+class Census:
+    """The kernels queued under one schedule, and their maxima."""
+
+    @property
+    def kernels(self) -> int: ...
+
+    @property
+    def groups(self) -> int: ...
+
+    @property
+    def group_size(self) -> int: ...
+
+    @property
+    def local_bytes(self) -> int: ...
+
+    @property
+    def argument_bytes(self) -> int: ...
+
+def census(schedule: Schedule) -> Census: ...
+
 class Pool:
     def stats(self) -> MemoryStats: ...
 
@@ -100,6 +125,9 @@ class Device:
 
     @property
     def has_float64(self) -> bool: ...
+
+    @property
+    def schedule(self) -> str: ...
 
     @property
     def default_limit_bytes(self) -> int: ...
