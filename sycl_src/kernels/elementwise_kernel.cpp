@@ -2,6 +2,8 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
+#include "kernels/elementwise_gpu.hpp"
+#include "kernels/elementwise_ops.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -11,28 +13,12 @@ namespace {
 constexpr int64_t kStrip = 256;
 constexpr int64_t kTaskElements = 64 * kStrip;
 
-template <typename T>
-PYNEEDLE_INLINE simd::Vec<T> power(simd::Vec<T> base, simd::Vec<T> exponent) {
-  using V = simd::Vec<T>;
-  if constexpr (std::is_floating_point_v<T>) {
-    return simd::map([](auto a, auto b) { return sycl::pow(a, b); }, base, exponent);
-  } else {
-    // A negative power truncates to zero, unless the base is 1 or -1.
-    V result = exponent < 0 && base != 1 && base != -1 ? V(0) : V(1);
-#pragma nounroll
-    for (int bit = 0; bit < 63; ++bit, base *= base) {
-      result = ((exponent >> bit) & 1) != 0 ? result * base : result;
-    }
-    return result;
-  }
-}
-
 /// One step over `count` elements, a multiple of the vector width.
 template <typename T>
 PYNEEDLE_INLINE void run_step(Opcode op, const T* first, const T* second, const T* third, T* to,
                               int64_t count) {
   using V = simd::Vec<T>;
-  const auto each = [&](auto function) {
+  with_operation<T, simd::kLanes<T>>(op, [&](auto function) {
 #pragma nounroll
     for (int64_t i = 0; i < count; i += simd::kLanes<T>) {
       if constexpr (std::is_invocable_v<decltype(function), V>) {
@@ -44,47 +30,7 @@ PYNEEDLE_INLINE void run_step(Opcode op, const T* first, const T* second, const 
                                        simd::load(third + i))));
       }
     }
-  };
-  const auto math = [&](auto function) {
-    if constexpr (std::is_floating_point_v<T>) each([&](V a) { return simd::map(function, a); });
-  };
-  const auto flag = [](auto holds) { return holds ? V(1) : V(0); };
-
-  // clang-format off
-  switch (op) {
-    case Opcode::copy: return each([](V a) { return a; });
-    case Opcode::negative: return each([](V a) { return -a; });
-    case Opcode::absolute: return each([](V a) { return a <= 0 ? 0 - a : a; });
-    case Opcode::sign: return each([&](V a) { return flag(a > 0) - flag(a < 0); });
-    case Opcode::relu: return each([](V a) { return simd::relu(a); });
-    case Opcode::exp: return math([](auto a) { return sycl::exp(a); });
-    case Opcode::log: return math([](auto a) { return sycl::log(a); });
-    case Opcode::log1p: return math([](auto a) { return sycl::log1p(a); });
-    case Opcode::sqrt: return math([](auto a) { return sycl::sqrt(a); });
-    case Opcode::tanh: return math([](auto a) { return sycl::tanh(a); });
-    case Opcode::sigmoid: return math([](auto a) { return T(1) / (T(1) + sycl::exp(-a)); });
-    case Opcode::sin: return math([](auto a) { return sycl::sin(a); });
-    case Opcode::cos: return math([](auto a) { return sycl::cos(a); });
-    case Opcode::erf: return math([](auto a) { return sycl::erf(a); });
-    case Opcode::add: return each([](V a, V b) { return a + b; });
-    case Opcode::subtract: return each([](V a, V b) { return a - b; });
-    case Opcode::multiply: return each([](V a, V b) { return a * b; });
-    case Opcode::divide:
-      if constexpr (std::is_floating_point_v<T>) each([](V a, V b) { return a / b; });
-      return;
-    case Opcode::power: return each([](V a, V b) { return power<T>(a, b); });
-    case Opcode::maximum: return each([](V a, V b) { return simd::maximum(a, b); });
-    case Opcode::minimum: return each([](V a, V b) { return simd::minimum(a, b); });
-    case Opcode::relu_gate: return each([](V a, V b) { return simd::relu_gate(a, b); });
-    case Opcode::equal: return each([&](V a, V b) { return flag(a == b); });
-    case Opcode::not_equal: return each([&](V a, V b) { return flag(a != b); });
-    case Opcode::less: return each([&](V a, V b) { return flag(a < b); });
-    case Opcode::less_equal: return each([&](V a, V b) { return flag(a <= b); });
-    case Opcode::greater: return each([&](V a, V b) { return flag(a > b); });
-    case Opcode::greater_equal: return each([&](V a, V b) { return flag(a >= b); });
-    case Opcode::where: return each([](V a, V b, V c) { return a != 0 ? b : c; });
-  }
-  // clang-format on
+  });
 }
 
 template <typename T>
@@ -155,6 +101,7 @@ struct Interpreter {
 };
 
 void submit_elementwise(const Submission& submission) {
+  if (submission.on_gpu_schedule()) return submit_elementwise_on_gpu(submission);
   const auto& params = submission.params<ElementwiseParams>();
   const Expression& expression = params.expression;
   // Every operand is walked in the output's memory order.
@@ -172,8 +119,7 @@ void submit_elementwise(const Submission& submission) {
                           .size = submission.array(0).size()};
     for (int i = 0; i < expression.inputs; ++i) kernel.inputs[i] = reference(i + 1);
     for (int i = 0; i < expression.constant_count; ++i) {
-      const Scalar& constant = expression.constants[i];
-      kernel.constants[i] = constant.is_whole ? T(constant.whole) : T(constant.real);
+      kernel.constants[i] = value_of<T>(expression.constants[i]);
     }
     std::ranges::copy(expression.steps, kernel.steps);
     submission.for_each_task(ceil_div(kernel.size, kTaskElements), kernel);

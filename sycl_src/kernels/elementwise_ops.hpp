@@ -1,0 +1,77 @@
+#pragma once
+
+// What each opcode computes, for both schedules.
+
+#include "kernels/common/simd.hpp"
+#include "kernels/expression.hpp"
+
+namespace pyneedle {
+
+template <typename T>
+T value_of(const Scalar& scalar) {
+  return scalar.is_whole ? T(scalar.whole) : T(scalar.real);
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> power(simd::Vec<T, N> base, simd::Vec<T, N> exponent) {
+  using V = simd::Vec<T, N>;
+  if constexpr (std::is_floating_point_v<T>) {
+    return simd::map([](auto a, auto b) { return sycl::pow(a, b); }, base, exponent);
+  } else {
+    // A negative power truncates to zero, unless the base is 1 or -1.
+    V result = exponent < 0 && base != 1 && base != -1 ? V(0) : V(1);
+#pragma nounroll
+    for (int bit = 0; bit < 63; ++bit, base *= base) {
+      result = ((exponent >> bit) & 1) != 0 ? result * base : result;
+    }
+    return result;
+  }
+}
+
+/// Calls `each(function)`, with the function of one, two or three vectors that `op` stands for.
+template <typename T, int N, typename Each>
+PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
+  using V = simd::Vec<T, N>;
+  const auto math = [&](auto function) {
+    if constexpr (std::is_floating_point_v<T>) each([&](V a) { return simd::map(function, a); });
+  };
+  const auto flag = [](auto holds) { return holds ? V(1) : V(0); };
+
+  // clang-format off
+  switch (op) {
+    case Opcode::copy: return each([](V a) { return a; });
+    case Opcode::negative: return each([](V a) { return -a; });
+    case Opcode::absolute: return each([](V a) { return a <= 0 ? 0 - a : a; });
+    case Opcode::sign: return each([&](V a) { return flag(a > 0) - flag(a < 0); });
+    case Opcode::relu: return each([](V a) { return simd::relu(a); });
+    case Opcode::exp: return math([](auto a) { return sycl::exp(a); });
+    case Opcode::log: return math([](auto a) { return sycl::log(a); });
+    case Opcode::log1p: return math([](auto a) { return sycl::log1p(a); });
+    case Opcode::sqrt: return math([](auto a) { return sycl::sqrt(a); });
+    case Opcode::tanh: return math([](auto a) { return sycl::tanh(a); });
+    case Opcode::sigmoid: return math([](auto a) { return T(1) / (T(1) + sycl::exp(-a)); });
+    case Opcode::sin: return math([](auto a) { return sycl::sin(a); });
+    case Opcode::cos: return math([](auto a) { return sycl::cos(a); });
+    case Opcode::erf: return math([](auto a) { return sycl::erf(a); });
+    case Opcode::add: return each([](V a, V b) { return a + b; });
+    case Opcode::subtract: return each([](V a, V b) { return a - b; });
+    case Opcode::multiply: return each([](V a, V b) { return a * b; });
+    case Opcode::divide:
+      if constexpr (std::is_floating_point_v<T>) each([](V a, V b) { return a / b; });
+      return;
+    case Opcode::power: return each([](V a, V b) { return power<T, N>(a, b); });
+    case Opcode::maximum: return each([](V a, V b) { return simd::maximum(a, b); });
+    case Opcode::minimum: return each([](V a, V b) { return simd::minimum(a, b); });
+    case Opcode::relu_gate: return each([](V a, V b) { return simd::relu_gate(a, b); });
+    case Opcode::equal: return each([&](V a, V b) { return flag(a == b); });
+    case Opcode::not_equal: return each([&](V a, V b) { return flag(a != b); });
+    case Opcode::less: return each([&](V a, V b) { return flag(a < b); });
+    case Opcode::less_equal: return each([&](V a, V b) { return flag(a <= b); });
+    case Opcode::greater: return each([&](V a, V b) { return flag(a > b); });
+    case Opcode::greater_equal: return each([&](V a, V b) { return flag(a >= b); });
+    case Opcode::where: return each([](V a, V b, V c) { return a != 0 ? b : c; });
+  }
+  // clang-format on
+}
+
+}  // namespace pyneedle

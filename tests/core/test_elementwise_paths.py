@@ -1,0 +1,70 @@
+"""The layouts and programs at which the elementwise kernel's GPU schedule changes path."""
+
+import numpy as np
+import pytest
+from hypothesis import given, strategies as st
+from support import LAYOUTS, assert_close, randn, tensor_in_layout
+
+import pyneedle as ndl
+from pyneedle import _core
+from pyneedle._core import Opcode, Step
+from pyneedle.autograd.value import wrap
+
+DTYPES = ["float32", "float64", "int64"]
+
+
+def whole_numbers(shape, dtype, seed=0):
+    return (randn(*shape, seed=seed) * 9).astype("int64").astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("start", [0, 1, 4])
+def test_flat_arrays_of_any_length_and_alignment(start, dtype):
+    for size in (1, 2, 3, 4, 5, 7, 512, 513, 1024, 1028, 4099):
+        a, b = (whole_numbers([start + size], dtype, seed) for seed in (0, 1))
+        result = ndl.Tensor(a)[start:] - ndl.Tensor(b[start:])
+        assert_close(result, a[start:] - b[start:], 0)
+        assert_close(3 - result, 3 - (a[start:] - b[start:]), 0)
+
+
+@given(
+    st.lists(st.sampled_from([1, 2, 3, 4, 8, 13]), min_size=1, max_size=4),
+    st.sampled_from([*DTYPES, "int32", "uint8"]),
+    st.data(),
+)
+def test_operands_in_any_order_of_axes_and_broadcast(shape, dtype, data):
+    def operand(seed):
+        extents = [data.draw(st.sampled_from([n, n, n, 1])) for n in shape]
+        order = data.draw(st.permutations(range(len(shape))))
+        values = whole_numbers(extents, dtype, seed)
+        stored = tensor_in_layout(
+            values.transpose(order), data.draw(st.sampled_from(LAYOUTS)), False
+        )
+        return values, stored.permute(np.argsort(order).tolist())
+
+    (a, ours_a), (b, ours_b) = operand(0), operand(1)
+    assert_close(ours_a * ours_b, a * b, 0)
+    np.testing.assert_array_equal((ours_a < ours_b).numpy(), a < b)
+
+
+@pytest.mark.parametrize("shape", [(64, 132), (67, 132), (132, 67), (2,) * 8])
+def test_a_transposing_copy(shape):
+    values = randn(*shape)
+    assert_close(ndl.Tensor(values).permute(range(len(shape))[::-1]), values.T, 0)
+
+
+@given(st.integers(1, 5), st.integers(0, 6), st.sampled_from(DTYPES), st.data())
+def test_any_program_keeps_each_value_until_its_last_use(arrays, constants, dtype, data):
+    inputs = [whole_numbers([600], dtype, seed) for seed in range(arrays)]
+    values = [*inputs, *range(constants)]
+    arguments = [*(ndl.Tensor(array)._array for array in inputs), *range(constants)]
+    steps = []
+    for _ in range(data.draw(st.integers(1, 20 - len(values)))):
+        name, count = data.draw(
+            st.sampled_from([("negative", 1), ("subtract", 2), ("maximum", 2), ("where", 3)])
+        )
+        operands = [data.draw(st.integers(0, len(values) - 1)) for _ in range(count)]
+        steps.append(Step(getattr(Opcode, name), *operands))
+        values.append(getattr(np, name)(*(values[i] for i in operands)))
+    result = wrap(_core.evaluate(steps, arguments))
+    assert_close(result, np.broadcast_to(values[-1], 600), 0)
