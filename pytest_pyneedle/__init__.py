@@ -12,6 +12,8 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
+from pytest_pyneedle import raises
+
 _MARKERS = (
     "device_peak_limit(limit, device=None): fail if the test raises live device bytes by more "
     'than `limit`, which is a number of bytes or a text such as "64 MiB"',
@@ -46,10 +48,14 @@ def _peak_limit(limit: int | str, device: str | None = None) -> Iterator[None]:
         )
 
 
-def _no_leaks(device: str | None = None) -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def _no_leaks(device: str | None = None) -> Iterator[None]:
+    __tracebackhide__ = True
     from pyneedle import memory
 
-    return memory.assert_no_leaks(device)
+    with memory.assert_no_leaks(device):
+        yield
+        raises.release_frames()
 
 
 def pytest_configure(config: pytest.Config) -> None:
