@@ -19,6 +19,11 @@ def line_of(mark, file=None):
     return number
 
 
+def only_finding(tr):
+    assert len(tr.findings()) == 1, tr.summary()
+    return tr.findings()[0]
+
+
 class Net(nn.Module):
     def __init__(self):
         super().__init__()

@@ -26,6 +26,10 @@ _ADVICE = {
     "cycle": "Break the cycle, for instance with weakref; else only gc.collect() frees this.",
     "unknown": "Look for an exported array, or a tensor inside an extension's object.",
 }
+_MAY_BE_SET_UP = (
+    "No step ended in this loop, so its repetitions were counted. If this is set-up, it is no "
+    "leak: run it before the trace, or call the trace's step() after it."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +108,7 @@ def _storing_line(holder: str, stack: Stack) -> Frame | None:
     return None
 
 
-def describe(draft: Finding, stack: Stack) -> Finding:
+def describe(draft: Finding, stack: Stack, by_repetition: bool) -> Finding:
     """`draft` with its message, and with the line that keeps what `stack` made."""
     amounts = []
     if draft.blocks:
@@ -112,19 +116,23 @@ def describe(draft: Finding, stack: Stack) -> Finding:
     if draft.nodes:
         amounts.append(counted(draft.nodes, "graph node"))
     amount = " and ".join(amounts)
+    step = "repetition" if by_repetition else "step"
     if draft.kind != "growth":
         headline = f"Wasted: {amount}."
     elif draft.bytes:
         rate = format_bytes(draft.bytes // draft.steps)
-        headline = f"Memory grows by {rate} a step: {amount} after {draft.steps:,} steps."
+        headline = f"Memory grows by {rate} a {step}: {amount} after {draft.steps:,} {step}s."
     else:
-        headline = f"A graph grows: {amount} after {draft.steps:,} steps."
+        headline = f"A graph grows: {amount} after {draft.steps:,} {step}s."
     made = Frame(draft.file, draft.line, "")
     lines = [headline, f"held by {HOW_HELD[draft.cause].format(draft.holder)}"]
-    lines.append(f"made at {quoted(made)}")
+    lines.append(f"made at {quoted(made)}" if stack else "made before the trace, or outside Python")
     kept = None if draft.cause in ("cycle", "unknown") else _storing_line(draft.holder, stack)
     if kept is not None:
         draft = dataclasses.replace(draft, kept_at_file=kept.file, kept_at_line=kept.line)
         if kept[:2] != made[:2]:
             lines.append(f"kept at {quoted(kept)}")
-    return dataclasses.replace(draft, message="\n  ".join([*lines, _ADVICE[draft.cause]]))
+    lines.append(_ADVICE[draft.cause])
+    if by_repetition and draft.kind == "growth":
+        lines.append(_MAY_BE_SET_UP)
+    return dataclasses.replace(draft, message="\n  ".join(lines))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import gc
 import inspect
+import queue
 import sys
 import traceback
 import types
@@ -15,12 +17,19 @@ from typing import Any, NamedTuple
 from pyneedle._core import Array, Device, tracing
 from pyneedle.autograd import Node, Value
 from pyneedle.memory.origins import is_library
+from pyneedle.ndarray import NDArray
 
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None), types.CodeType})
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
+_CACHE = type(functools.cache(int))
+_BOUNDABLE = (collections.deque, queue.Queue, _CACHE)
 
 Key = tuple[str, int]
 """("block", its id) or ("node", its serial)."""
+
+
+Entry = tuple[int, int]
+"""The ids of a container, and of one of its items."""
 
 
 class Hold(NamedTuple):
@@ -28,6 +37,8 @@ class Hold(NamedTuple):
     cause: str
     head: tracing.Origin | None = None
     """For a graph, where the tensor that keeps it was made."""
+    entry: Entry | None = None
+    """Set if only a container with a bound holds it."""
 
 
 _UNKNOWN = Hold("something that Python's collector cannot see", "unknown")
@@ -62,6 +73,19 @@ def _namespaces(error: BaseException | None) -> list[dict[str, Any]]:
     ]
 
 
+def _is_bounded(item: Any) -> bool:
+    if isinstance(item, collections.deque):
+        return item.maxlen is not None
+    if isinstance(item, queue.Queue):
+        return bool(getattr(item, "maxsize", 0) > 0)
+    return item.cache_info().maxsize is not None
+
+
+def _items(container: object) -> list[object]:
+    store = getattr(container, "queue", None) if isinstance(container, queue.Queue) else container
+    return gc.get_referents(store)
+
+
 class _Walk:
     """A breadth-first search, so that each holder is named by its shortest path."""
 
@@ -73,6 +97,7 @@ class _Walk:
         self.root_names: dict[int, str] = {}
         self.edges: dict[int, dict[int, str]] = {}
         self.paths: dict[int, str] = {}
+        self.bounded: list[object] = []
         # At first a function or class does not lead into its module, or the search would be long.
         self.fenced = {
             id(part)
@@ -89,34 +114,59 @@ class _Walk:
         return None
 
     def search(self, variables: dict[str, Any]) -> None:
-        # Each entry has the tensor through which the search entered a graph, if it has.
-        queue: collections.deque[tuple[Any, object]] = collections.deque()
+        roots = []
         for name, value in list(variables.items()):
             if id(value) not in self.parents and id(value) not in self.fenced:
                 self.parents[id(value)] = None
                 self.root_names[id(value)] = name
-                queue.append((value, None))
-        while queue and self.missing:
-            item, head = queue.popleft()
-            if (key := self.key_of(item)) is not None:
-                head = self.note(key, item, head)
-            for child in gc.get_referents(item):
-                identity = id(child)
-                if type(child) in _ATOMS or identity in self.parents or identity in self.fenced:
-                    continue
-                self.parents[identity] = item
-                queue.append((child, head))
+                roots.append((value, None))
+        self.spread(roots)
 
-    def note(self, key: Key, item: Node | Array, head: object) -> object:
+    def search_bounded(self) -> None:
+        """Containers with a bound come last, so that they get only what nothing else holds."""
+        while self.bounded and self.missing:
+            container = self.bounded.pop()
+            items = self.adopt(container, _items(container))
+            self.spread([(item, (id(container), id(item))) for item in items])
+            self.spread(
+                [(part, None) for part in self.adopt(container, gc.get_referents(container))]
+            )
+
+    def adopt(self, parent: object, children: list[object]) -> list[object]:
+        """Those of `children` that are new to the search."""
+        new = []
+        for child in children:
+            identity = id(child)
+            if type(child) in _ATOMS or identity in self.parents or identity in self.fenced:
+                continue
+            self.parents[identity] = parent
+            new.append(child)
+        return new
+
+    def spread(self, starts: Iterable[tuple[Any, Entry | None]]) -> None:
+        # Each item has the tensor through which the search entered a graph, if it has.
+        waiting: collections.deque[tuple[Any, object, Entry | None]]
+        waiting = collections.deque((item, None, entry) for item, entry in starts)
+        while waiting and self.missing:
+            item, head, entry = waiting.popleft()
+            if (key := self.key_of(item)) is not None:
+                head = self.note(key, item, head, entry)
+            elif issubclass(type(item), _BOUNDABLE) and _is_bounded(item):
+                self.bounded.append(item)
+                continue
+            for child in self.adopt(item, gc.get_referents(item)):
+                waiting.append((child, head, entry))
+
+    def note(self, key: Key, item: Node | Array, head: object, entry: Entry | None) -> object:
         parent = self.parents[id(item)]
         anchor = head if head is not None else parent if isinstance(parent, Value) else item
         if key in self.missing:
             self.missing.remove(key)
             if head is not None or (isinstance(item, Node) and item.parents):
                 origin = getattr(getattr(anchor, "_node", anchor), "origin", None)
-                self.found[key] = Hold(self.path_to(anchor), "kept_graph", origin)
+                self.found[key] = Hold(self.path_to(anchor), "kept_graph", origin, entry)
             else:
-                self.found[key] = Hold(self.path_to(anchor), "container")
+                self.found[key] = Hold(self.path_to(anchor), "container", None, entry)
         return anchor if isinstance(item, Node) else head
 
     def path_to(self, item: object) -> str:
@@ -130,7 +180,7 @@ class _Walk:
         return path
 
     def edge(self, parent: Any, child: object) -> str:
-        if issubclass(type(parent), _SEQUENCES):
+        if issubclass(type(parent), (*_SEQUENCES, queue.Queue)):
             return "[*]"
         if id(parent) not in self.edges:
             self.edges[id(parent)] = self.name_children(parent)
@@ -220,19 +270,21 @@ def find(device: Device, wanted: set[Key], error: BaseException | None) -> dict[
     walk = _Walk(device, wanted)
     for variables in _namespaces(error):
         walk.search(variables)
+    walk.search_bounded()
     walk.fenced = set()
     walk.search(sys.modules)
+    walk.search_bounded()
     if walk.missing:
         _cycles(walk, [item for item in gc.get_objects() if id(item) not in walk.parents])
     return {key: walk.found.get(key, _UNKNOWN) for key in wanted}
 
 
 def bytes_in_view(device: Device, objects: Iterable[object]) -> collections.Counter[int]:
-    """For each block, how many of its bytes the tensors and nodes among `objects` can reach."""
+    """For each block, how many of its bytes the tensors, NDArrays and nodes in `objects` show."""
     views = set()
     for item in objects:
         arrays: list[Array | None] = []
-        if isinstance(item, Value):
+        if isinstance(item, Value | NDArray):
             arrays = [getattr(item, "_array", None)]
         elif isinstance(item, Node):
             arrays = [item.extra, *(array for array, _ in (item.saved or {}).values())]

@@ -13,8 +13,10 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pyneedle import arrays, init
 from pyneedle._core import tracing
 from pyneedle.autograd import Node, Op, engine, modes
+from pyneedle.autograd.node import next_serial
 from pyneedle.memory import origins
 from pyneedle.memory.origins import name_of, number_of
 from pyneedle.nn.module import Module, Parameter
@@ -33,15 +35,19 @@ annotate, leave, current_module = tracing.annotate, tracing.leave, tracing.curre
 enter_module, enter_op = tracing.enter_module, tracing.enter_op
 enter_gradient = tracing.enter_gradient
 
-nodes_made: collections.Counter[int] = collections.Counter()
+nodes_made: dict[int, int] = collections.defaultdict(int)
 """By stack."""
+unvisited: set[int] = set()
+"""The serials given to `await_backward`, less those that backward has since reached."""
 
 _lock = threading.RLock()
 _step_listeners: list[Callable[[], None]] = []
-_originals: list[tuple[type, str, object]] = []
+_run_listeners: list[Callable[[int], None]] = []
+_originals: list[tuple[object, str, object]] = []
 # By id, since a module may be unhashable. An entry goes when its object does.
 _paths: dict[int, tuple[int, weakref.ref[Any]]] = {}
 _called_this_step: set[int] = set()
+_last_backward = -1  # as a serial
 
 
 def _set_path(part: object, path: int) -> None:
@@ -98,7 +104,7 @@ def _label_optimiser(optimiser: Optimizer) -> None:
 
 def label_idle(objects: Iterable[object]) -> None:
     """Label the modules and optimisers among `objects` that did not run during the trace."""
-    idle = [part for part in objects if not _path_of(part)]
+    idle, known = [part for part in objects if not _path_of(part)], set(_paths)
     modules = [part for part in idle if isinstance(part, Module)]
     inner = {id(part) for module in modules for _, part in module._descendants()}
     for module in modules:
@@ -107,6 +113,17 @@ def label_idle(objects: Iterable[object]) -> None:
     for part in idle:
         if isinstance(part, Optimizer):
             _label_optimiser(part)
+    # A module may be half built, so it is named afresh when it runs.
+    for key in set(_paths) - known:
+        _paths.pop(key, None)
+
+
+def await_backward(serials: frozenset[int]) -> frozenset[int]:
+    """Add these nodes to `unvisited`, unless they span a backward pass. Returns those added."""
+    if min(serials, default=-1) <= _last_backward:
+        return frozenset()
+    unvisited.update(serials)
+    return serials
 
 
 def _end_step() -> None:
@@ -114,6 +131,12 @@ def _end_step() -> None:
     _called_this_step.add(0)  # no module's id: the set is empty only before the first step
     for listener in tuple(_step_listeners):
         listener()
+
+
+def _after_backward(_root: Tensor) -> None:
+    global _last_backward
+    _last_backward = next_serial()
+    _end_step()
 
 
 def _wrap_module_call(call: Method) -> Method:
@@ -133,14 +156,12 @@ def _wrap_module_call(call: Method) -> Method:
     return traced
 
 
-@functools.cache
-def _op_number(name: str, suffix: str = "") -> int:
-    return number_of(name + suffix)
-
-
 def _wrap_op_call(call: Method) -> Method:
+    numbers: dict[str, int] = {}
+
     def traced(self: Op, *inputs: Tensor) -> Any:
-        op = _op_number(type(self).__name__)
+        name = type(self).__name__
+        op = numbers.get(name) or numbers.setdefault(name, number_of(name))
         outer = enter_op(op)
         try:
             output = call(self, *inputs)
@@ -154,14 +175,39 @@ def _wrap_op_call(call: Method) -> Method:
                 annotate(array, 0, 0, op)
             if node.extra is not None:
                 annotate(node.extra, 0, 0, op)
+        if _run_listeners and not origin.module and origin.op == op:
+            for listener in _run_listeners:
+                listener(origin.stack)
         return output
 
     return traced
 
 
+def _wrap_source(make: Method) -> Method:
+    """For a function that makes a tensor without an op."""
+
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        outer = enter_op(0)  # reads the stack, which the allocation then need not
+        try:
+            made = make(*args, **kwargs)
+        finally:
+            origin = leave(outer)
+        if not origin.module and not origin.op:
+            for listener in _run_listeners:
+                listener(origin.stack)
+        return made
+
+    return traced
+
+
 def _wrap_visit(visit: Method) -> Method:
+    numbers: dict[str, int] = {}
+
     def traced(self: object, node: Node) -> None:
-        op = _op_number(type(node.op).__name__, ".backward")
+        name = type(node.op).__name__
+        op = numbers.get(name) or numbers.setdefault(name, number_of(f"{name}.backward"))
+        if unvisited:
+            unvisited.discard(node.serial)
         outer = enter_gradient(op, getattr(node, "origin", None))
         try:
             visit(self, node)
@@ -201,12 +247,12 @@ def _after_step(optimiser: Optimizer) -> None:
             annotate(parameter._array, _path_of(parameter), _PARAMETER, 0)
 
 
-def _replace(owner: type, name: str, value: object) -> None:
+def _replace(owner: object, name: str, value: object) -> None:
     _originals.append((owner, name, vars(owner).get(name)))
     setattr(owner, name, value)
 
 
-def _wrap(owner: type, name: str, wrapper: Callable[[Method], Method]) -> None:
+def _wrap(owner: object, name: str, wrapper: Callable[[Method], Method]) -> None:
     method = getattr(owner, name)
     _replace(owner, name, functools.wraps(method)(wrapper(method)))
 
@@ -234,14 +280,25 @@ def install(on_step: Callable[[], None]) -> None:
         _wrap(Module, "__call__", _wrap_module_call)
         _wrap(Op, "__call__", _wrap_op_call)
         _wrap(engine.Sweep, "visit", _wrap_visit)
-        _wrap(Tensor, "backward", _in_role(_GRADIENT, lambda _: _end_step(), fix_stack=True))
+        _wrap(Tensor, "backward", _in_role(_GRADIENT, _after_backward, fix_stack=True))
         _wrap(Parameter, "__init__", _in_role(_PARAMETER, _label_parameter))
         _wrap_optimiser(Optimizer)
         _replace(Optimizer, "__init_subclass__", classmethod(_wrap_optimiser))
 
 
-def uninstall(on_step: Callable[[], None]) -> None:
+def listen_to_runs(on_run: Callable[[int], None]) -> None:
+    """After `install`: `on_run` gets the stack of each op or new tensor outside modules."""
     with _lock:
+        _run_listeners.append(on_run)
+        if not any(owner is init for owner, _, _ in _originals):
+            _wrap(init, "empty", _wrap_source)
+            _wrap(arrays, "from_numpy", _wrap_source)
+
+
+def uninstall(on_step: Callable[[], None], on_run: Callable[[int], None] | None) -> None:
+    with _lock:
+        if on_run is not None:
+            _run_listeners.remove(on_run)
         _step_listeners.remove(on_step)
         if _step_listeners:
             return
@@ -253,3 +310,4 @@ def uninstall(on_step: Callable[[], None]) -> None:
                 setattr(owner, name, original)
         _paths.clear()
         nodes_made.clear()
+        unvisited.clear()

@@ -1,131 +1,156 @@
-"""Decides which of the things that outlive a trace are a problem."""
+"""Decides, from what holds them, which of the things that outlive a trace are a problem."""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
-
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+import re
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 from pyneedle._core import Device
 from pyneedle.autograd import Node
-from pyneedle.memory import holders, origins
+from pyneedle.memory import holders
 from pyneedle.memory.findings import Finding, describe
-from pyneedle.memory.history import History, Rows
-from pyneedle.memory.holders import Hold, Key
+from pyneedle.memory.growth import LEAST_STEPS, Judge, Steps, Survivor, by_place, step_count
+from pyneedle.memory.history import History
+from pyneedle.memory.holders import Entry, Hold, Key
 from pyneedle.memory.origins import Stack, innermost, user_stack
 
-# Two steps' worth is normal: a variable keeps its old value until the new one is complete.
-_LEAST_STEPS = 3
 # A buffer counts as pinned if views show at most a quarter of it, and hide at least this much.
-_LEAST_PINNED_BYTES = 16 << 10
+LEAST_PINNED_BYTES = 16 << 10
 _CAUSES_BY_PRIORITY = ("cycle", "kept_graph", "view", "container", "unknown")
+
+Holds = dict[Key, Hold]
 
 
 @dataclasses.dataclass(frozen=True)
-class Steps:
-    """Where steps ended, by the trace's events and by the nodes' serials."""
+class Evidence:
+    """A trace and the heap, at one moment."""
 
-    events: Sequence[int]
-    serials: Sequence[int]
-
-
-@dataclasses.dataclass
-class _Survivor:
-    key: Key
-    place: Hashable
-    stack: Stack
-    step: int
-    bytes: int = 0
-    grows: bool = False
-    is_pinned: bool = False
+    history: History
+    device: Device
+    steps: Steps
+    tensors: list[object]
+    """All tensors and nodes of the process."""
+    nodes: list[Node]
+    """Those that the trace saw made."""
+    nodes_made: Mapping[int, int]
+    in_view_at_start: Mapping[int, int]
 
 
-def _steps_of(moments: ArrayLike, ends: Sequence[int]) -> NDArray[np.int64]:
-    """In a trace with no steps, each repetition of a line counts as one."""
-    return np.searchsorted(ends, moments) if ends else np.asarray(moments, np.int64)
+class Sighting(NamedTuple):
+    """Growth that was seen while the program ran."""
+
+    finding: Finding
+    serials: frozenset[int]
+    keeps_graph_bytes: bool
 
 
-def _still_rising(rows: Rows, steps: NDArray[np.int64], last_event: int) -> bool:
-    """Whether more of one place's blocks are live at the end than two thirds of the way there."""
-    starts = rows["born"][np.unique(steps, return_index=True)[1]]
-    starts = starts[: len(starts) * 2 // 3 + 1]
-    live = np.searchsorted(rows["born"], starts) - np.searchsorted(np.sort(rows["died"]), starts)
-    return bool((rows["died"] > last_event).sum() > live.max())
+def _survivors(evidence: Evidence, is_mid_statement: bool = False) -> list[Survivor]:
+    judge = Judge(evidence.history, evidence.steps, is_mid_statement)
+    return judge.blocks() + judge.growing_nodes(evidence.nodes, evidence.nodes_made)
 
 
-def _surviving_blocks(
-    history: History, steps: Steps, in_view: Mapping[int, int]
-) -> list[_Survivor]:
-    places: dict[Hashable, int] = {}
-    # The shape is left out, since it may change from step to step.
-    place_of = np.array(
-        [places.setdefault((s.stack, s.module, s.op, s.role), len(places)) for s in history.sites]
-    )
-    rows = history.survivors()
-    survivors = []
-    by_place = collections.defaultdict(list)
-    for row, step in zip(rows, _steps_of(rows["born"], steps.events).tolist(), strict=True):
-        site, block, size = history.sites[row["site"]], int(row["id"]), int(row["requested"])
-        shown = in_view.get(block, size)
-        place = int(place_of[row["site"]])
-        survivor = _Survivor(("block", block), place, site.stack, step, int(row["bytes"]))
-        survivor.is_pinned = 4 * shown <= size and size - shown >= _LEAST_PINNED_BYTES
-        survivors.append(survivor)
-        if steps.events or site.role not in (origins.PARAMETER, origins.OPTIMISER_STATE):
-            by_place[place].append(survivor)
-    for place, group in by_place.items():
-        if len({survivor.step for survivor in group}) >= _LEAST_STEPS:
-            made = history.blocks[place_of[history.blocks["site"]] == place]
-            grows = _still_rising(
-                made, _steps_of(made["born"], steps.events), history.totals.events
-            )
-            for survivor in group:
-                survivor.grows = grows
-    return survivors
+def _pinned(evidence: Evidence) -> tuple[set[Key], list[Survivor]]:
+    """The blocks that small views have come to pin, and those of them that predate the trace."""
+    history = evidence.history
+    in_view = holders.bytes_in_view(evidence.device, evidence.tensors)
+
+    def is_pinned(shown: int, size: int) -> bool:
+        return 4 * shown <= size and size - shown >= LEAST_PINNED_BYTES
+
+    keys, older = set(), []
+    rows = history.live_at(history.totals.events)[["id", "requested", "bytes", "born"]]
+    for block, size, n_bytes, born in rows.tolist():
+        if not is_pinned(in_view.get(block, size), size):
+            continue
+        key = "block", block
+        if born:
+            keys.add(key)
+        elif not is_pinned(evidence.in_view_at_start.get(block, 0), size):
+            keys.add(key)
+            older.append(Survivor(key, key, stack=(), elements=0, step=0, bytes=n_bytes))
+    return keys, older
 
 
-def _surviving_nodes(nodes: list[Node], steps: Steps, made: Mapping[int, int]) -> list[_Survivor]:
-    by_stack = collections.defaultdict(list)
-    serials = [node.serial for node in nodes]
-    for node, step in zip(nodes, _steps_of(serials, steps.serials).tolist(), strict=True):
-        stack = user_stack(node.origin.stack)
-        place = "node", node.origin.stack
-        by_stack[node.origin.stack].append(_Survivor(("node", node.serial), place, stack, step))
-    for number, group in by_stack.items():
-        if len({node.step for node in group}) >= _LEAST_STEPS and 2 * len(group) > made[number]:
-            for survivor in group:
-                survivor.grows = True
-    return [survivor for group in by_stack.values() for survivor in group]
+def _blame_views(pinned: set[Key], holds: Holds) -> None:
+    for key in pinned & holds.keys():
+        if holds[key].cause == "container":
+            holds[key] = holds[key]._replace(cause="view")
 
 
-def _step_count(group: list[_Survivor]) -> int:
-    """The most steps that any one place has survivors from."""
-    visits = {(survivor.place, survivor.step) for survivor in group}
-    return max(collections.Counter(place for place, _ in visits).values())
+def _is_within_bound(entries: Mapping[Entry, list[Survivor]]) -> bool:
+    """False if one entry grows, or if containers are filled and left one after another."""
+    largest, second, *_ = sorted([0, *map(step_count, entries.values())], reverse=True)
+    if largest >= LEAST_STEPS and largest > 2 * second:
+        return False
+    steps: dict[int, list[int]] = collections.defaultdict(list)
+    for (container, _), members in entries.items():
+        steps[container] += [member.step for member in members]
+    newest = max(map(min, steps.values()))
+    return 1 + sum(max(own) < newest for own in steps.values()) < LEAST_STEPS
 
 
-def _group_by_holder(suspects: list[_Survivor], holds: Mapping[Key, Hold]) -> list[list[_Survivor]]:
-    """A variable that has one step's share, as `loss` has beside `losses`, joins the others."""
+def _acquit_bounded(survivors: list[Survivor], holds: Holds) -> None:
+    by_holder: dict[str, dict[Entry, list[Survivor]]] = collections.defaultdict(dict)
+    for survivor in survivors:
+        if survivor.grows and (hold := holds[survivor.key]).entry:
+            by_holder[hold.holder].setdefault(hold.entry, []).append(survivor)
+    for entries in filter(_is_within_bound, by_holder.values()):
+        for members in entries.values():
+            for survivor in members:
+                survivor.grows = False
+
+
+def _keeps_graph_bytes(group: list[Survivor], holds: Holds) -> bool:
+    return any(member.bytes and holds[member.key].cause == "kept_graph" for member in group)
+
+
+def _acquit_inner_loops(survivors: list[Survivor], holds: Holds, history: History) -> None:
+    """A loop within a step is a forward pass if backward went through it. If a step followed it,
+    it is set-up, unless it left a graph that holds memory."""
+    differentiated = {site.stack for site in history.sites if site.op.endswith(".backward")}
     by_holder = collections.defaultdict(list)
-    for suspect in suspects:
-        by_holder[holds[suspect.key].holder].append(suspect)
-    groups: list[list[_Survivor]] = []
-    group_at: dict[Hashable, list[_Survivor]] = {}
-    for members in sorted(by_holder.values(), key=_step_count, reverse=True):
+    for survivor in survivors:
+        if survivor.grows and survivor.by_repetition:
+            by_holder[holds[survivor.key].holder].append(survivor)
+    for group in by_holder.values():
+        is_forward = any(member.stack in differentiated for member in group)
+        is_idle_graph = _keeps_graph_bytes(group, holds)
+        for member in group:
+            member.grows = not is_forward and (is_idle_graph or member.is_after_last_step)
+
+
+def _acquit(survivors: list[Survivor], holds: Holds, history: History) -> None:
+    _acquit_bounded(survivors, holds)
+    _acquit_inner_loops(survivors, holds, history)
+    for rest in by_place(survivor for survivor in survivors if survivor.grows):
+        if step_count(rest) < LEAST_STEPS:
+            for survivor in rest:
+                survivor.grows = False
+
+
+def _group_by_holder(suspects: list[Survivor], holds: Holds) -> list[list[Survivor]]:
+    """A tensor's `.grad` joins the tensor. A variable that has one step's share, as `loss` has
+    beside `losses`, joins the others."""
+    by_holder = collections.defaultdict(list)
+    for suspect in sorted(suspects, key=lambda suspect: len(holds[suspect.key].holder)):
+        by_holder[re.sub(r"(\.grad)+$", "", holds[suspect.key].holder)].append(suspect)
+    groups: list[list[Survivor]] = []
+    group_at: dict[Hashable, list[Survivor]] = {}
+    for members in sorted(by_holder.values(), key=step_count, reverse=True):
         related = (group_at[member.place] for member in members if member.place in group_at)
-        group = next(related, None) if _step_count(members) < _LEAST_STEPS else None
+        group = next(related, None) if step_count(members) < LEAST_STEPS else None
         if group is None:
             groups.append(group := [])
         group += members
         for member in members:
             group_at.setdefault(member.place, group)
-    return groups
+    return sorted(groups, key=lambda group: (-sum(member.bytes for member in group), -len(group)))
 
 
-def _finding(group: list[_Survivor], holds: Mapping[Key, Hold], event: int) -> Finding:
+def _finding(group: list[Survivor], holds: Holds, event: int) -> Finding:
     holder = holds[group[0].key].holder
     own = [(member, holds[member.key]) for member in group if holds[member.key].holder == holder]
     cause = min((hold.cause for _, hold in own), key=_CAUSES_BY_PRIORITY.index)
@@ -136,8 +161,9 @@ def _finding(group: list[_Survivor], holds: Mapping[Key, Hold], event: int) -> F
             weights[user_stack(hold.head.stack) if hold.head else member.stack] += member.bytes + 1
     stack = weights.most_common(1)[0][0]
     blocks = sum(member.key[0] == "block" for member in group)
+    growing = [member for member in group if member.grows]
     draft = Finding(
-        kind="growth" if any(member.grows for member in group) else "waste",
+        kind="growth" if growing else "waste",
         cause=cause,
         file=innermost(stack).file,
         line=innermost(stack).line,
@@ -147,33 +173,49 @@ def _finding(group: list[_Survivor], holds: Mapping[Key, Hold], event: int) -> F
         holder=holder,
         blocks=blocks,
         nodes=len(group) - blocks,
-        steps=_step_count(group),
+        steps=step_count(group),
     )
-    return describe(draft, stack)
+    return describe(draft, stack, by_repetition=all(member.by_repetition for member in growing))
 
 
 def examine(
-    history: History,
-    device: Device,
-    steps: Steps,
-    tensors: list[object],
-    nodes: list[Node],
-    nodes_made: Mapping[int, int],
-    error: BaseException | None,
+    evidence: Evidence, error: BaseException | None
 ) -> tuple[list[Finding], dict[int, tuple[str, str]]]:
-    """The findings, and each surviving block's holder and cause, by its id.
-
-    `tensors` are all tensors and nodes of the process, and `nodes` those that the trace saw made.
-    """
-    survivors = _surviving_blocks(history, steps, holders.bytes_in_view(device, tensors))
-    survivors += [node for node in _surviving_nodes(nodes, steps, nodes_made) if node.grows]
-    holds = holders.find(device, {survivor.key for survivor in survivors}, error)
-    for survivor in survivors:
-        if survivor.is_pinned and holds[survivor.key].cause == "container":
-            holds[survivor.key] = holds[survivor.key]._replace(cause="view")
+    """The findings, and each surviving block's holder and cause, by its id."""
+    survivors = _survivors(evidence)
+    pinned, older = _pinned(evidence)
+    holds = holders.find(evidence.device, pinned.union(s.key for s in survivors), error)
+    _blame_views(pinned, holds)
+    _acquit(survivors, holds, evidence.history)
     suspects = [s for s in survivors if s.grows or holds[s.key].cause in ("view", "cycle")]
-    groups = _group_by_holder(suspects, holds)
-    findings = [_finding(group, holds, history.totals.events) for group in groups]
-    findings.sort(key=lambda finding: (-finding.bytes, -finding.nodes))
-    by_block = {key[1]: (h.holder, h.cause) for key, h in holds.items() if key[0] == "block"}
-    return findings, by_block
+    suspects += [block for block in older if holds[block.key].cause == "view"]
+    event = evidence.history.totals.events
+    findings = [_finding(group, holds, event) for group in _group_by_holder(suspects, holds)]
+    return findings, {s.key[1]: holds[s.key][:2] for s in survivors if s.key[0] == "block"}
+
+
+def look(evidence: Evidence, by_repetition: bool) -> list[Sighting]:
+    """The growth so far: either from step to step, or in loops that no step marks."""
+    survivors = _survivors(evidence, is_mid_statement=by_repetition)
+    growing = [s for s in survivors if s.grows and s.by_repetition == by_repetition]
+    if not growing:
+        return []
+    # In mid-expression a place's newest value is in no variable yet, and a search for it would
+    # go through the whole heap. It is taken to go where the one before it went.
+    newest = {group[-1].key: group[-2].key for group in by_place(growing) if by_repetition}
+    holds = holders.find(evidence.device, {s.key for s in growing} - newest.keys(), None)
+    holds |= {key: holds[before] for key, before in newest.items()}
+    _blame_views(_pinned(evidence)[0], holds)
+    _acquit(growing, holds, evidence.history)
+    # Nor is a comprehension's list in a variable, and most are gone once their statement ends.
+    suspects = [
+        s for s in growing if s.grows and not (by_repetition and holds[s.key].cause == "unknown")
+    ]
+    return [
+        Sighting(
+            _finding(group, holds, evidence.history.totals.events),
+            frozenset(member.key[1] for member in group if member.key[0] == "node"),
+            _keeps_graph_bytes(group, holds),
+        )
+        for group in _group_by_holder(suspects, holds)
+    ]

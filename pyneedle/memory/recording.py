@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import gc
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Self
 
@@ -17,16 +17,18 @@ from pyneedle.autograd import Node, Value
 from pyneedle.autograd.node import next_serial
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import OutOfMemoryError
-from pyneedle.memory import history, hooks, leaks, out_of_memory, summary
+from pyneedle.memory import growth, history, holders, hooks, leaks, out_of_memory, summary
 from pyneedle.memory.analysis import Trace
 from pyneedle.memory.findings import Finding
 from pyneedle.memory.trace_file import Result
+from pyneedle.memory.watch import Watch
+from pyneedle.ndarray import NDArray
 from pyneedle.nn.module import Module
 from pyneedle.optim.optimizer import Optimizer
 
 MAX_EVENTS = 500_000
-_FIRST_WATCHED_STEP = 4
 _ERRORS_KEPT = 4
+_VIEWERS = (Value, NDArray, Node)
 
 
 @contextlib.contextmanager
@@ -59,20 +61,25 @@ class LiveTrace(Trace):
         self._recorder: tracing.Trace | None = None
         self._step_ends: collections.deque[tuple[int, int]] = collections.deque(maxlen=max_events)
         self._has_own_steps = False
-        self._steps = 0
-        self._next_look = _FIRST_WATCHED_STEP if watch else None
-        self._seen_earlier: list[Finding] = []
+        self._is_watched = watch
+        self._watch: Watch | None = None
         self._errors: collections.deque[Finding] = collections.deque(maxlen=_ERRORS_KEPT)
 
     def __enter__(self) -> Self:
         if self._recorder is not None or self._finished is not None:
             raise RuntimeError("a trace records once: call trace() again for another")
+        self._in_view_at_start: Mapping[int, int] = {}
+        if self._device.pool.stats().live_bytes >= leaks.LEAST_PINNED_BYTES:
+            self._in_view_at_start = holders.bytes_in_view(self._device, _instances(*_VIEWERS))
         recorder = tracing.Trace(self._max_events)
         tracing.attach(self._device.pool, recorder)
         self._recorder = recorder
         self._first_serial = next_serial()
-        self._nodes_made_before = hooks.nodes_made.copy()
+        self._nodes_made_before = collections.Counter(hooks.nodes_made.copy())
         hooks.install(self._on_step)
+        if self._is_watched:
+            self._watch = Watch(self._look)
+            hooks.listen_to_runs(self._watch.on_run)
         out_of_memory.listeners.append(self._on_error)
         return self
 
@@ -89,13 +96,16 @@ class LiveTrace(Trace):
             tracing.detach(self._device.pool, self._recorder)
             self._recorder = None
             out_of_memory.listeners.remove(self._on_error)
-            hooks.uninstall(self._on_step)
+            hooks.uninstall(self._on_step, self._watch.on_run if self._watch else None)
+            self._watch = None
 
     def step(self) -> None:
         """Say that a step has ended. Once this is used, steps are no longer guessed."""
         if not self._has_own_steps:
             self._has_own_steps = True
             self._step_ends.clear()
+            if self._watch is not None:
+                self._watch.restart()
         self._end_step()
 
     def _on_step(self) -> None:
@@ -106,10 +116,8 @@ class LiveTrace(Trace):
         if self._recorder is None:
             return
         self._step_ends.append((self._recorder.events, next_serial()))
-        self._steps += 1
-        if self._steps == self._next_look:
-            self._next_look = 2 * self._steps
-            self._seen_earlier = [f for f in self._examine().findings if f.kind == "growth"]
+        if self._watch is not None:
+            self._watch.on_step()
 
     def _on_error(self, error: OutOfMemoryError) -> None:
         if self._recorder is not None:
@@ -122,28 +130,40 @@ class LiveTrace(Trace):
 
     def _with_past_findings(self, now: Result) -> Result:
         lines = {(finding.file, finding.line) for finding in now.findings}
-        earlier = [f for f in self._seen_earlier if (f.file, f.line) not in lines]
+        seen = self._watch.findings() if self._watch else []
+        earlier = [f for f in seen if (f.file, f.line) not in lines]
         return dataclasses.replace(now, findings=[*self._errors, *now.findings, *earlier])
+
+    def _evidence(self, recorder: tracing.Trace) -> leaks.Evidence:
+        objects = _instances(*_VIEWERS, Module, Optimizer)
+        hooks.label_idle(part for part in objects if isinstance(part, Module | Optimizer))
+        recorded = history.read(recorder)
+        nodes = [
+            node
+            for node in objects
+            if type(node) is Node and hasattr(node, "origin") and node.serial > self._first_serial
+        ]
+        ends = list(self._step_ends)
+        events, serials = [event for event, _ in ends], [serial for _, serial in ends]
+        steps = growth.Steps(events, serials, self._has_own_steps)
+        made = collections.Counter(hooks.nodes_made.copy()) - self._nodes_made_before
+        in_view = self._in_view_at_start
+        return leaks.Evidence(recorded, self._device, steps, objects, nodes, made, in_view)
+
+    def _look(self, by_repetition: bool) -> list[leaks.Sighting]:
+        recorder = self._recorder  # another thread may end the trace
+        if recorder is None or (by_repetition and self._has_own_steps):
+            return []
+        with _collector_paused():
+            return leaks.look(self._evidence(recorder), by_repetition)
 
     def _examine(self, error: BaseException | None = None) -> Result:
         if self._recorder is None:
             raise RuntimeError("this trace has not started: use `with ndl.memory.trace() as tr:`")
         with _collector_paused():
-            objects = _instances(Value, Node, Module, Optimizer)
-            hooks.label_idle(part for part in objects if isinstance(part, Module | Optimizer))
-            recorded = history.read(self._recorder)
-            nodes = [
-                node
-                for node in objects
-                if type(node) is Node
-                and hasattr(node, "origin")
-                and node.serial > self._first_serial
-            ]
-            ends = list(self._step_ends)
-            steps = leaks.Steps([event for event, _ in ends], [serial for _, serial in ends])
-            made = hooks.nodes_made.copy() - self._nodes_made_before
-            found = leaks.examine(recorded, self._device, steps, objects, nodes, made, error)
-        return Result(f"{self._device.id} ({self._device.name})", recorded, *found)
+            evidence = self._evidence(self._recorder)
+            found = leaks.examine(evidence, error)
+        return Result(f"{self._device.id} ({self._device.name})", evidence.history, *found)
 
 
 def trace(
@@ -152,8 +172,8 @@ def trace(
     """A `with` block that records every allocation and release on the device, in all threads.
 
     Past `max_events` the oldest releases are forgotten; the peak and the leaks stay exact.
-    `watch` also looks for growth after steps 4, 8, 16 and so on, which finds a leak that is
-    gone by the end because the function that held it has returned.
+    `watch` also looks for growth after 4, 8, 16 and so on steps, or repetitions of a line within
+    a step, which finds a leak that is gone by the end because its function has returned.
     """
     return LiveTrace(device, max_events, watch)
 

@@ -58,6 +58,24 @@ def test_a_script_that_dies_of_memory_still_leaves_its_trace(tmp_path, capsys):
         assert b"my job.py" in (tmp_path / output).read_bytes()
 
 
+def test_a_leak_inside_main_is_found_with_no_module_or_backward(tmp_path):
+    source = """
+        import pyneedle as ndl
+
+        def main():
+            w, losses = ndl.ones(8, 8, requires_grad=True), []
+            for _ in range(10):
+                losses.append((ndl.ones(4, 8) @ w).sum())
+
+        main()
+    """
+    result = run_command(
+        "-m", "pyneedle", "trace", write(tmp_path / "job.py", source), cwd=tmp_path
+    )
+    assert result.returncode == 0, result.stderr
+    assert "held by a kept graph: `losses[*]`" in result.stdout
+
+
 def test_the_scripts_exit_status_is_kept(tmp_path):
     script = write(tmp_path / "job.py", "import pyneedle as ndl; x = ndl.empty(64); exit(3)")
     result = run_command("-m", "pyneedle", "trace", "-o", tmp_path / "t", script)
@@ -137,6 +155,70 @@ def test_the_pytest_markers(tmp_path):
     assert "held by `test_marked.kept[*]`" in text
     assert "test_own_error - KeyError" in text
     assert "not 'a lot'" in text
+
+
+def test_the_leak_marker_forgives_only_the_cycle_that_pytest_raises_makes(tmp_path):
+    source = """
+        import gc
+        import pytest
+        import pyneedle as ndl
+
+        gc.disable()
+        pytestmark = pytest.mark.no_device_leaks
+        kept = []
+
+        def fail():
+            x = ndl.ones(2, 3)
+            x @ x
+
+        def caught():
+            with pytest.raises(ValueError) as info:
+                fail()
+            return info
+
+        def test_raises():
+            x = ndl.ones(4)
+            with pytest.raises(ValueError) as info:
+                fail()
+            error = info.value
+
+        def test_helper():
+            x, infos = ndl.ones(4), [caught(), pytest.raises(ValueError, fail)]
+
+        @pytest.fixture
+        def suspended():
+            with pytest.raises(KeyError) as info:
+                {}[0]
+            yield (finished := [])
+            finished.append(info.type)
+            kept.append(finished)
+
+        def test_fixture(suspended):
+            pass
+
+        def test_fixture_finished():
+            assert kept == [[KeyError]]
+
+        def test_own_cycle():
+            info, ring = caught(), [ndl.ones(4)]
+            ring.append(ring)
+
+        def test_own_exception():
+            try:
+                fail()
+            except ValueError as error:
+                saved = error
+
+        def test_kept_info():
+            kept.append(caught())
+    """
+    write(tmp_path / "test_marked.py", source)
+    text = run_command("-m", "pytest", "-p", "pytest_pyneedle", "-v", cwd=tmp_path).stdout
+    passed = ["raises", "helper", "fixture", "fixture_finished"]
+    assert re.findall(r"::test_(\w+) PASSED", text) == passed, text
+    assert "3 failed, 4 passed in" in text
+    assert "a reference cycle: list -> list" in text
+    assert "held by `test_marked.kept[*]" in text
 
 
 def test_the_leak_example(tmp_path):

@@ -5,17 +5,12 @@ import sys
 
 import numpy as np
 import pytest
-from memory_support import KIB, MIB, Net, batch, floats, line_of, loss_of, train
+from memory_support import KIB, MIB, Net, batch, floats, line_of, loss_of, only_finding, train
 
 import pyneedle as ndl
 from pyneedle import nn
 
 pytestmark = pytest.mark.usefixtures("no_gc")
-
-
-def only_finding(tr):
-    assert len(tr.findings()) == 1, tr.summary()
-    return tr.findings()[0]
 
 
 def test_losses_appended_without_backward():
@@ -127,6 +122,45 @@ def test_a_slice_kept_from_a_large_tensor(repeats):
     assert (finding.cause, finding.holder, finding.bytes) == ("view", "corners[*]", repeats * MIB)
     assert (finding.line, finding.kept_at_line) == (line_of("large"), line_of("sliced"))
     assert finding.kind == ("waste" if repeats == 1 else "growth")
+
+
+def test_a_slice_kept_from_a_tensor_that_is_older_than_the_trace():
+    large, whole, pinned_before = floats(512, 512), floats(512, 512), floats(512, 512)[0]
+    array = floats(512, 512).cached_data
+    with ndl.memory.trace() as tr:
+        corner = large[:2, :2]
+        del large
+        _harmless = whole[0], pinned_before[:2], ndl.Tensor(array)[0]
+    finding = only_finding(tr)
+    assert (finding.kind, finding.cause, finding.holder) == ("waste", "view", "corner")
+    assert (finding.bytes, tr.leaks()) == (MIB, [])
+    assert "made before the trace" in finding.message
+    with pytest.raises(AssertionError, match="`whole` pins"), ndl.memory.assert_no_leaks():
+        _harmless, whole = None, whole[: corner.size]
+
+
+def test_a_slice_of_an_array_that_is_in_use_is_no_finding():
+    with ndl.memory.trace() as tr:
+        array = floats(512, 512).cached_data
+        _row = ndl.Tensor(array)[0]
+    assert tr.findings() == [], tr.summary()
+
+
+@pytest.mark.parametrize("steps_optimiser", [False, True])
+def test_kept_losses_and_their_gradients_are_one_finding(steps_optimiser, course_mode):
+    model, losses = Net(), []
+    optimiser = ndl.optim.SGD(model.parameters(), lr=0.01)
+    with ndl.memory.trace() as tr:
+        for _ in range(6):
+            loss = loss_of(model)
+            loss.backward()
+            if steps_optimiser:
+                optimiser.step()
+            losses.append(loss)  # kept with its gradient
+    finding = only_finding(tr)
+    assert (finding.cause, finding.holder) == ("kept_graph", "losses[*]")
+    assert finding.kept_at_line == line_of("kept with its gradient")
+    assert finding.bytes >= sum(leak.bytes for leak in tr.leaks() if "losses" in leak.holder)
 
 
 def test_views_that_waste_nothing_are_no_finding():
