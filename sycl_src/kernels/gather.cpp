@@ -3,25 +3,22 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/indices.hpp"
 #include "kernels/elementwise.hpp"
+#include "kernels/gather_gpu.hpp"
+#include "kernels/gather_params.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
 namespace {
 
+using lookup::after;
+using lookup::kNoRow;
+using lookup::Range;
+using lookup::Table;
+
 constexpr int64_t kTaskElements = 16384;
-constexpr int64_t kNoRow = -1;
-
-struct Range {
-  int64_t bound;
-  bool wraps;
-
-  [[nodiscard]] PYNEEDLE_INLINE int64_t position(int64_t index) const {
-    if (index >= bound || index < (wraps ? -bound : 0)) return kNoRow;
-    return index < 0 ? index + bound : index;
-  }
-};
 
 void submit_row_positions(const Submission& submission) {
+  if (submission.on_gpu_schedule()) return lookup::row_positions_on_gpu(submission);
   const auto range = submission.params<Range>();
   auto* out = submission.data<int64_t>(0);
   const auto* outer = submission.data<int64_t>(2);
@@ -32,9 +29,7 @@ void submit_row_positions(const Submission& submission) {
     submission.for_each_task(ceil_div(count, kTaskElements), [=](int64_t task) {
 #pragma nounroll
       for (int64_t i = task * kTaskElements; i < smaller((task + 1) * kTaskElements, count); ++i) {
-        const int64_t inner = range.position(indices[i]);
-        const int64_t before = outer == nullptr ? 0 : outer[i];
-        out[i] = inner < 0 || before < 0 ? kNoRow : (before * range.bound) + inner;
+        out[i] = range.row(outer == nullptr ? 0 : outer[i], range.position(indices[i]));
       }
       if (task != 0) return;
       // One work-item may report, so it looks at every index.
@@ -47,6 +42,7 @@ void submit_row_positions(const Submission& submission) {
 }
 
 void submit_true_positions(const Submission& submission) {
+  if (submission.on_gpu_schedule()) return lookup::true_positions_on_gpu(submission);
   auto* out = submission.data<int64_t>(0);
   const auto* mask = submission.data<std::uint8_t>(1);
   const int64_t count = submission.array(0).size();
@@ -60,19 +56,6 @@ void submit_true_positions(const Submission& submission) {
     for (; found < count; ++found) out[found] = kNoRow;
   });
 }
-
-Dims after(const Dims& dims, int count) {
-  Dims rest;
-  for (int axis = count; axis < dims.size(); ++axis) rest.push_back(dims[axis]);
-  return rest;
-}
-
-struct Table {
-  int row_axes;
-  int64_t rows;
-  int64_t width;
-  bool add;
-};
 
 /// Copies bits, so one kernel serves every dtype.
 struct Gatherer {
@@ -117,6 +100,7 @@ struct Gatherer {
 };
 
 void submit_gather(const Submission& submission) {
+  if (submission.on_gpu_schedule()) return lookup::gather_on_gpu(submission);
   const auto table = submission.params<Table>();
   const Array& source = submission.array(1);
   const int split = table.row_axes;
@@ -133,6 +117,7 @@ void submit_gather(const Submission& submission) {
 
 /// Each task owns a band of rows and reads every position, so no two tasks write to one place.
 void submit_scatter(const Submission& submission) {
+  if (submission.on_gpu_schedule()) return lookup::scatter_on_gpu(submission);
   const auto table = submission.params<Table>();
   const auto* positions = submission.data<int64_t>(1);
   const int64_t count = submission.array(1).size();
@@ -198,14 +183,16 @@ Array row_positions(const Array& indices, int64_t bound, bool wraps, const Array
   launch({.kernel = &kRowPositions,
           .params = Params(Range{bound, wraps}),
           .operands = {writes(out), reads(contiguous(indices, indices.dtype())),
-                       reads(contiguous(outer, DType::int64))}});
+                       reads(contiguous(outer, DType::int64))},
+          .scratch = lookup::positions_scratch(out.device(), indices.size())});
   return out;
 }
 
 Array true_positions(const Array& mask, int64_t count) {
   Array out = Array::empty(mask.device(), {count}, DType::int64);
   launch({.kernel = &kTruePositions,
-          .operands = {writes(out), reads(contiguous(mask, DType::boolean))}});
+          .operands = {writes(out), reads(contiguous(mask, DType::boolean))},
+          .scratch = lookup::positions_scratch(out.device(), mask.size())});
   return out;
 }
 

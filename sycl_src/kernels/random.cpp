@@ -1,7 +1,7 @@
 #include "kernels/random.hpp"
 
 #include "kernels/common/dispatch.hpp"
-#include "kernels/common/simd.hpp"
+#include "kernels/common/lanes.hpp"
 #include "kernels/elementwise.hpp"
 #include "launch/submission.hpp"
 
@@ -11,13 +11,18 @@ namespace {
 using std::uint32_t;
 using std::uint64_t;
 
+/// A block of 4 * kLanes elements takes kLanes counters. Word i of each goes to its i-th quarter.
 constexpr int kLanes = 16;
+constexpr int kBlock = 4 * kLanes;
 constexpr int64_t kTaskElements = 16384;
-using Words = simd::Vec<uint32_t, kLanes>;
 
-/// Philox-4x32-10 (Salmon et al., 2011), for the 16 counters from `first`.
-PYNEEDLE_INLINE void philox(uint64_t seed, uint64_t draw, uint64_t first, Words (&words)[4]) {
-  words[0] = simd::lane_numbers<uint32_t, kLanes>() + static_cast<uint32_t>(first);
+template <int N>
+using Words = simd::Vec<uint32_t, N>;
+
+/// Philox-4x32-10 (Salmon et al., 2011), for the N counters from `first`, a multiple of N.
+template <int N>
+PYNEEDLE_INLINE void philox(uint64_t seed, uint64_t draw, uint64_t first, Words<N> (&words)[4]) {
+  words[0] = simd::lane_numbers<uint32_t, N>() + static_cast<uint32_t>(first);
   words[1] = static_cast<uint32_t>(first >> 32);
   words[2] = static_cast<uint32_t>(draw);
   words[3] = static_cast<uint32_t>(draw >> 32);
@@ -34,27 +39,73 @@ PYNEEDLE_INLINE void philox(uint64_t seed, uint64_t draw, uint64_t first, Words 
   }
 }
 
+template <typename T>
+struct Dropout {
+  T* out;
+  const T* x;
+  const uint64_t* key;
+  int64_t size;
+  uint32_t threshold;
+  T scale;
+
+  template <int N>
+  [[nodiscard]] PYNEEDLE_INLINE simd::Vec<T, N> factors(Words<N> words) const {
+    return simd::convert<T>(words >= threshold ? Words<N>(1) : Words<N>(0)) * scale;
+  }
+
+  PYNEEDLE_INLINE void run_task(int64_t task) const {
+    const int64_t end = smaller((task + 1) * kTaskElements, size);
+    for (int64_t at = task * kTaskElements; at < end;) {
+      Words<kLanes> words[4];
+      philox(key[0], key[1], at / 4, words);
+#pragma nounroll
+      for (int i = 0; i < 4 && at < end; ++i, at += kLanes) {
+        simd::store(out + at, simd::load<T, kLanes>(x + at, end - at) * factors(words[i]),
+                    end - at);
+      }
+    }
+  }
+
+  /// The GPU schedule: a few counters, and so one chunk in each quarter of a block.
+  template <int N>
+  PYNEEDLE_INLINE void run_item(int64_t item, simd::ChunkAccess<N> access) const {
+    const int64_t counter = item * N;
+    const int64_t first = (counter / kLanes * kBlock) + (counter % kLanes);
+    simd::Vec<T, N> values[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int64_t at = first + (i * kLanes);
+      values[i] = access.load(x + at, size - at);
+    }
+    Words<N> words[4];
+    philox(key[0], key[1], counter, words);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int64_t at = first + (i * kLanes);
+      access.store(out + at, values[i] * factors(words[i]), size - at);
+    }
+  }
+};
+
 void submit_dropout(const Submission& submission) {
   const double p = submission.params<double>();
-  const auto threshold = static_cast<uint32_t>(std::min(p * 0x1p32, 0x1p32 - 1));
   const int64_t size = submission.array(0).size();
-  const auto* key = submission.data<uint64_t>(2);
   dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    T* out = submission.data<T>(0);
-    const T* x = submission.data<T>(1);
-    const T scale = p < 1 ? T(1 / (1 - p)) : T(0);
-    submission.for_each_task(ceil_div(size, kTaskElements), [=](int64_t task) {
-      const int64_t end = smaller((task + 1) * kTaskElements, size);
-      for (int64_t at = task * kTaskElements; at < end;) {
-        Words words[4];
-        philox(key[0], key[1], at / 4, words);
-#pragma nounroll
-        for (int i = 0; i < 4 && at < end; ++i, at += kLanes) {
-          const auto keep = simd::convert<T>(words[i] >= threshold ? Words(1) : Words(0));
-          simd::store(out + at, simd::load<T, kLanes>(x + at, end - at) * (keep * scale), end - at);
-        }
-      }
-    });
+    const Dropout<T> kernel{.out = submission.data<T>(0),
+                            .x = submission.data<T>(1),
+                            .key = submission.data<uint64_t>(2),
+                            .size = size,
+                            .threshold = static_cast<uint32_t>(std::min(p * 0x1p32, 0x1p32 - 1)),
+                            .scale = p < 1 ? T(1 / (1 - p)) : T(0)};
+    if (submission.on_gpu_schedule()) {
+      const simd::ChunkAccess<simd::kChunk<T>> access{simd::is_aligned(kernel.out) &&
+                                                      simd::is_aligned(kernel.x)};
+      submission.for_each_item(ceil_div(size, kBlock) * (kLanes / simd::kChunk<T>),
+                               [=](int64_t item) { kernel.run_item(item, access); });
+    } else {
+      submission.for_each_task(ceil_div(size, kTaskElements),
+                               [=](int64_t task) { kernel.run_task(task); });
+    }
   });
 }
 

@@ -13,26 +13,28 @@ std::atomic<bool> gate_closed = false;
 struct Bfloat16Storage {
   using Stored = std::uint16_t;
   using Computed = float;
-  using Bits = simd::Vec<std::uint32_t>;
 
-  static PYNEEDLE_INLINE simd::Vec<float> load(const Stored* from, int64_t count) {
-    const Bits bits = simd::convert<std::uint32_t>(simd::load<Stored, 16>(from, count)) << 16;
-    return __builtin_bit_cast(simd::Vec<float>, bits);
+  template <int N>
+  static PYNEEDLE_INLINE simd::Vec<float, N> widen(simd::Vec<Stored, N> value) {
+    const simd::Vec<std::uint32_t, N> bits = simd::convert<std::uint32_t>(value) << 16;
+    return __builtin_bit_cast(simd::Vec<float, N>, bits);
   }
 
-  static PYNEEDLE_INLINE void store(Stored* to, simd::Vec<float> value, int64_t count) {
+  template <int N>
+  static PYNEEDLE_INLINE simd::Vec<Stored, N> narrow(simd::Vec<float, N> value) {
+    using Bits = simd::Vec<std::uint32_t, N>;
     const auto bits = __builtin_bit_cast(Bits, value);
     const Bits to_nearest_even = bits + 0x7FFF + ((bits >> 16) & 1);
-    simd::store(to, simd::convert<Stored>(to_nearest_even >> 16), count);
+    return simd::convert<Stored>(to_nearest_even >> 16);
   }
 };
 
-const Kernel kAdamBfloat16{"adam_bfloat16", optim::submit_adam<Bfloat16Storage>};
+const Kernel kAdamBfloat16{"adam_bfloat16", optim::submit_step<optim::AdamRule<Bfloat16Storage>>};
 
 const Kernel kWriteByte{"write_byte", [](const Submission& submission) {
                           auto* byte =
                               submission.data<std::uint8_t>(0) + submission.params<int64_t>();
-                          submission.for_each_task(1, [=](int64_t /*task*/) { *byte = 1; });
+                          submission.once([=] { *byte = 1; });
                         }};
 
 }  // namespace

@@ -38,7 +38,7 @@ PYNEEDLE_INLINE void store_lanes(T* to, int64_t step, Vec<T, N> value, int count
   }
 }
 
-/// Moves up to N neighbouring values, where `count` is how many the array has left.
+/// Moves up to N neighbouring values, where `count` is how many the array has left, if any.
 template <int N>
 struct ChunkAccess {
   static constexpr int kLanes = N;
@@ -49,13 +49,13 @@ struct ChunkAccess {
   template <typename T>
   PYNEEDLE_INLINE Vec<T, N> load(const T* from, int64_t count) const {
     if (aligned && count >= N) return load_aligned<T, N>(from);
-    return load_lanes<N>(from, 1, static_cast<int>(smaller(count, N)));
+    return load_lanes<N>(from, 1, static_cast<int>(smaller(larger(count, 0), N)));
   }
 
   template <typename T>
   PYNEEDLE_INLINE void store(T* to, Vec<T, N> value, int64_t count) const {
     if (aligned && count >= N) return store_aligned<T, N>(to, value);
-    store_lanes<T, N>(to, 1, value, static_cast<int>(smaller(count, N)));
+    store_lanes<T, N>(to, 1, value, static_cast<int>(smaller(larger(count, 0), N)));
   }
 };
 

@@ -9,13 +9,14 @@ namespace {
 
 const Kernel kAdam{"adam", [](const Submission& submission) {
                      dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-                       optim::submit_adam<optim::NativeStorage<T>>(submission);
+                       optim::submit_step<optim::AdamRule<optim::NativeStorage<T>>>(submission);
                      });
                    }};
 
 const Kernel kSgd{"sgd", [](const Submission& submission) {
-                    dispatch_float(submission.array(0).dtype(),
-                                   [&]<typename T>() { optim::submit_sgd<T>(submission); });
+                    dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
+                      optim::submit_step<optim::SgdRule<T>>(submission);
+                    });
                   }};
 
 void check(const OptimizerSlot& slot, DType dtype) {

@@ -1,0 +1,40 @@
+#pragma once
+
+// What the two schedules of gather.hpp's kernels share.
+
+#include "array/dims.hpp"
+#include "base/compiler.hpp"
+
+namespace pyneedle::lookup {
+
+inline constexpr int64_t kNoRow = -1;
+
+struct Range {
+  int64_t bound;
+  bool wraps;
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t position(int64_t index) const {
+    if (index >= bound || index < (wraps ? -bound : 0)) return kNoRow;
+    return index < 0 ? index + bound : index;
+  }
+
+  /// The row at position `inner` along this axis, and `outer` along the earlier ones.
+  [[nodiscard]] PYNEEDLE_INLINE int64_t row(int64_t outer, int64_t inner) const {
+    return inner < 0 || outer < 0 ? kNoRow : (outer * bound) + inner;
+  }
+};
+
+struct Table {
+  int row_axes;
+  int64_t rows;
+  int64_t width;
+  bool add;
+};
+
+inline Dims after(const Dims& dims, int count) {
+  Dims rest;
+  for (int axis = count; axis < dims.size(); ++axis) rest.push_back(dims[axis]);
+  return rest;
+}
+
+}  // namespace pyneedle::lookup
