@@ -12,11 +12,24 @@ struct BatchNormParams {
   BatchNormOptions options;
 };
 
+/// What normalises one vector of channels.
+template <typename V>
+struct Channels {
+  V mean;
+  V inverse_deviation;
+  V scale;
+  V shift;
+
+  /// An explicit fma, so that backward finds the very sign that forward did.
+  [[nodiscard]] PYNEEDLE_INLINE V output(V centred) const {
+    return simd::map([](auto a, auto b, auto c) { return sycl::fma(a, b, c); }, centred, scale,
+                     shift);
+  }
+};
+
 /// What both directions read. They are operands 0 to 3 of each.
 template <typename T>
 struct Normalization {
-  using V = simd::Vec<T>;
-
   const T* x;
   const T* weight;
   const T* bias;
@@ -36,38 +49,27 @@ struct Normalization {
         training(params.options.training),
         relu(params.options.relu) {}
 
-  struct Channels {
-    V mean;
-    V inverse_deviation;
-    V scale;
-    V shift;
-
-    /// An explicit fma, so that backward finds the very sign that forward did.
-    [[nodiscard]] PYNEEDLE_INLINE V output(V centred) const {
-      return simd::map([](auto a, auto b, auto c) { return sycl::fma(a, b, c); }, centred, scale,
-                       shift);
-    }
-  };
-
-  [[nodiscard]] PYNEEDLE_INLINE Channels channels(int64_t column, int64_t lanes) const {
-    const V inverse_deviation = simd::load(statistics + columns + column, lanes);
-    return {simd::load(statistics + column, lanes), inverse_deviation,
-            inverse_deviation * simd::load(weight + column, lanes),
-            simd::load(bias + column, lanes)};
+  template <typename Lanes, typename V>
+  [[nodiscard]] PYNEEDLE_INLINE Channels<V> channels(const Lanes& lanes, V mean,
+                                                     V inverse_deviation) const {
+    return {mean, inverse_deviation, inverse_deviation * lanes.load(weight), lanes.load(bias)};
   }
 
-  /// Calls `visit(offset)` for one column of a block of rows.
-  template <typename Visit>
-  PYNEEDLE_INLINE void down(int64_t row, int64_t rows, int64_t column, const Visit& visit) const {
-#pragma nounroll
-    for (int64_t i = row; i < row + rows; ++i) visit((i * columns) + column);
+  template <typename Lanes>
+  [[nodiscard]] PYNEEDLE_INLINE auto channels(const Lanes& lanes) const {
+    return channels(lanes, lanes.load(statistics), lanes.load(statistics + columns));
+  }
+
+  template <typename Block>
+  [[nodiscard]] PYNEEDLE_INLINE auto load(const Block& block, int64_t row) const {
+    return block.lanes.load(x + (row * columns));
   }
 };
 
 /// Its sums are the mean and the squared distances from it, which never cancel.
 template <typename T>
 struct Forward {
-  using V = simd::Vec<T>;
+  static constexpr bool kApplies = true;
 
   Normalization<T> in;
   T* running_mean;
@@ -76,19 +78,20 @@ struct Forward {
   T momentum;
   T eps;
 
-  [[nodiscard]] PYNEEDLE_INLINE ColumnSums<T> summarize(int64_t row, int64_t rows, int64_t column,
-                                                        int64_t lanes) const {
-    ColumnSums<T> sums;
-    in.down(row, rows, column, [&](int64_t at) { sums.first += simd::load(in.x + at, lanes); });
-    sums.first /= simd::from_count<T>(rows);
-    in.down(row, rows, column, [&](int64_t at) {
-      const V centred = simd::load(in.x + at, lanes) - sums.first;
+  template <typename Block>
+  [[nodiscard]] PYNEEDLE_INLINE auto summarize(const Block& block) const {
+    ColumnSums<typename Block::V> sums;
+    block.for_each([&](int64_t row) { sums.first += in.load(block, row); });
+    sums.first /= simd::from_count<T>(block.rows);
+    block.for_each([&](int64_t row) {
+      const auto centred = in.load(block, row) - sums.first;
       sums.second += centred * centred;
     });
     return sums;
   }
 
-  static PYNEEDLE_INLINE ColumnSums<T> merge(ColumnSums<T> a, int64_t a_rows, ColumnSums<T> b,
+  template <typename V>
+  static PYNEEDLE_INLINE ColumnSums<V> merge(ColumnSums<V> a, int64_t a_rows, ColumnSums<V> b,
                                              int64_t b_rows) {
     const V gap = b.first - a.first;
     const T earlier = simd::from_count<T>(a_rows);
@@ -96,35 +99,59 @@ struct Forward {
     return {a.first + (gap * share), a.second + b.second + (gap * (gap * (earlier * share)))};
   }
 
-  PYNEEDLE_INLINE void finish(int64_t column, int64_t lanes, ColumnSums<T> sums) const {
-    V mean = simd::load(running_mean + column, lanes);
-    V variance = simd::load(running_variance + column, lanes);
-    if (in.training && in.row_count > 0) {
-      const V batch_variance = sums.second / simd::from_count<T>(in.row_count);
-      simd::store(running_mean + column, (mean * (1 - momentum)) + (sums.first * momentum), lanes);
-      simd::store(running_variance + column,
-                  (variance * (1 - momentum)) + (batch_variance * momentum), lanes);
-      mean = sums.first;
-      variance = batch_variance;
-    }
-    simd::store(in.statistics + column, mean, lanes);
-    simd::store(in.statistics + in.columns + column, T(1) / simd::sqrt(variance + eps), lanes);
+  [[nodiscard]] PYNEEDLE_INLINE bool uses_batch() const { return in.training && in.row_count > 0; }
+
+  template <typename V>
+  [[nodiscard]] PYNEEDLE_INLINE V batch_variance(ColumnSums<V> sums) const {
+    return sums.second / simd::from_count<T>(in.row_count);
   }
 
-  PYNEEDLE_INLINE void apply(int64_t row, int64_t rows, int64_t column, int64_t lanes) const {
-    const auto channels = in.channels(column, lanes);
-    in.down(row, rows, column, [&](int64_t at) {
-      const V value = channels.output(simd::load(in.x + at, lanes) - channels.mean);
-      simd::store(out + at, in.relu ? simd::relu(value) : value, lanes);
+  template <typename Lanes, typename V>
+  [[nodiscard]] PYNEEDLE_INLINE Channels<V> terms(const Lanes& lanes, ColumnSums<V> sums) const {
+    const V mean = uses_batch() ? sums.first : lanes.load(running_mean);
+    const V variance = uses_batch() ? batch_variance(sums) : lanes.load(running_variance);
+    return in.channels(lanes, mean, T(1) / simd::sqrt(variance + eps));
+  }
+
+  template <typename Lanes>
+  [[nodiscard]] PYNEEDLE_INLINE auto stored_terms(const Lanes& lanes) const {
+    return in.channels(lanes);
+  }
+
+  template <typename Lanes, typename V>
+  PYNEEDLE_INLINE void finish(const Lanes& lanes, ColumnSums<V> sums) const {
+    const Channels<V> channels = terms(lanes, sums);
+    if (uses_batch()) {
+      const V mean = lanes.load(running_mean);
+      const V variance = lanes.load(running_variance);
+      lanes.store(running_mean, (mean * (1 - momentum)) + (sums.first * momentum));
+      lanes.store(running_variance,
+                  (variance * (1 - momentum)) + (batch_variance(sums) * momentum));
+    }
+    lanes.store(in.statistics, channels.mean);
+    lanes.store(in.statistics + in.columns, channels.inverse_deviation);
+  }
+
+  template <typename Block, typename V>
+  PYNEEDLE_INLINE void apply(const Block& block, const Channels<V>& channels) const {
+    block.write(out, [&](int64_t row) {
+      const V value = channels.output(in.load(block, row) - channels.mean);
+      return in.relu ? simd::relu(value) : value;
     });
   }
 };
 
 /// Its sums are those of the gradient, and of the gradient times the centred input.
 template <typename T>
-struct Backward : AddsColumnSums<T> {
-  using V = simd::Vec<T>;
-  using Channels = typename Normalization<T>::Channels;
+struct Backward : AddsColumnSums {
+  static constexpr bool kApplies = true;
+
+  template <typename V>
+  struct Terms {
+    Channels<V> channels;
+    V through_mean;
+    V through_variance;
+  };
 
   Normalization<T> in;
   const T* grad;
@@ -132,42 +159,58 @@ struct Backward : AddsColumnSums<T> {
   T* weight_grad;
   T* bias_grad;
 
-  [[nodiscard]] PYNEEDLE_INLINE V gated(const Channels& channels, V centred, int64_t at,
-                                        int64_t lanes) const {
-    const V value = simd::load(grad + at, lanes);
+  template <typename Block, typename V>
+  [[nodiscard]] PYNEEDLE_INLINE V gated(const Block& block, int64_t row,
+                                        const Channels<V>& channels, V centred) const {
+    const V value = block.lanes.load(grad + (row * in.columns));
     return in.relu ? simd::relu_gate(value, channels.output(centred)) : value;
   }
 
-  [[nodiscard]] PYNEEDLE_INLINE ColumnSums<T> summarize(int64_t row, int64_t rows, int64_t column,
-                                                        int64_t lanes) const {
-    const Channels channels = in.channels(column, lanes);
-    ColumnSums<T> sums;
-    in.down(row, rows, column, [&](int64_t at) {
-      const V centred = simd::load(in.x + at, lanes) - channels.mean;
-      const V value = gated(channels, centred, at, lanes);
+  template <typename Block>
+  [[nodiscard]] PYNEEDLE_INLINE auto summarize(const Block& block) const {
+    using V = typename Block::V;
+    const Channels<V> channels = in.channels(block.lanes);
+    ColumnSums<V> sums;
+    block.for_each([&](int64_t row) {
+      const V centred = in.load(block, row) - channels.mean;
+      const V value = gated(block, row, channels, centred);
       sums.first += value;
       sums.second += value * centred;
     });
     return sums;
   }
 
-  PYNEEDLE_INLINE void finish(int64_t column, int64_t lanes, ColumnSums<T> sums) const {
-    simd::store(bias_grad + column, sums.first, lanes);
-    simd::store(weight_grad + column, sums.second * in.channels(column, lanes).inverse_deviation,
-                lanes);
+  template <typename Lanes, typename V>
+  PYNEEDLE_INLINE void finish(const Lanes& lanes, ColumnSums<V> sums) const {
+    lanes.store(weight_grad, sums.second * in.channels(lanes).inverse_deviation);
+    lanes.store(bias_grad, sums.first);
   }
 
-  PYNEEDLE_INLINE void apply(int64_t row, int64_t rows, int64_t column, int64_t lanes) const {
-    const Channels channels = in.channels(column, lanes);
+  template <typename V>
+  [[nodiscard]] PYNEEDLE_INLINE Terms<V> terms_of(const Channels<V>& channels, V for_bias,
+                                                  V for_weight) const {
     const T per_row = T(1) / simd::from_count<T>(in.row_count);
-    const V through_mean = simd::load(bias_grad + column, lanes) * per_row;
-    const V through_variance =
-        simd::load(weight_grad + column, lanes) * channels.inverse_deviation * per_row;
-    in.down(row, rows, column, [&](int64_t at) {
-      const V centred = simd::load(in.x + at, lanes) - channels.mean;
-      V value = gated(channels, centred, at, lanes);
-      if (in.training) value -= through_mean + (centred * through_variance);
-      simd::store(input_grad + at, value * channels.scale, lanes);
+    return {channels, for_bias * per_row, for_weight * channels.inverse_deviation * per_row};
+  }
+
+  template <typename Lanes, typename V>
+  [[nodiscard]] PYNEEDLE_INLINE Terms<V> terms(const Lanes& lanes, ColumnSums<V> sums) const {
+    const Channels<V> channels = in.channels(lanes);
+    return terms_of(channels, sums.first, sums.second * channels.inverse_deviation);
+  }
+
+  template <typename Lanes>
+  [[nodiscard]] PYNEEDLE_INLINE auto stored_terms(const Lanes& lanes) const {
+    return terms_of(in.channels(lanes), lanes.load(bias_grad), lanes.load(weight_grad));
+  }
+
+  template <typename Block, typename V>
+  PYNEEDLE_INLINE void apply(const Block& block, const Terms<V>& terms) const {
+    block.write(input_grad, [&](int64_t row) {
+      const V centred = in.load(block, row) - terms.channels.mean;
+      V value = gated(block, row, terms.channels, centred);
+      if (in.training) value -= terms.through_mean + (centred * terms.through_variance);
+      return value * terms.channels.scale;
     });
   }
 };
@@ -235,7 +278,7 @@ BatchNormResult batch_norm(const Array& x, const Array& weight, const Array& bia
                        {mean, running},
                        {variance, running},
                        writes(result.output)},
-          .scratch = split.scratch(dtype),
+          .scratch = split.scratch(x.device(), dtype),
           .repeatable = !options.training});
   if (options.training) {
     write_back(running_mean, mean);
@@ -261,7 +304,7 @@ LayerGradients batch_norm_backward(const Array& grad, const Array& x, const Arra
                        reads(contiguous(bias, dtype)), reads(contiguous(statistics, dtype)),
                        reads(dense(grad, dtype, order)), writes(result.input),
                        writes(result.weight), writes(result.bias)},
-          .scratch = split.scratch(dtype)});
+          .scratch = split.scratch(x.device(), dtype)});
   return result;
 }
 

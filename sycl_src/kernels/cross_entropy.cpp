@@ -18,10 +18,24 @@ struct Ignored {
   int64_t label;
 };
 
+/// The losses of some rows.
+template <typename T>
+struct Tally {
+  static constexpr int64_t kNoRow = std::numeric_limits<int64_t>::max();
+
+  T loss = 0;
+  int64_t counted = 0;
+  int64_t first_bad_row = kNoRow;
+
+  [[nodiscard]] PYNEEDLE_INLINE Tally operator+(Tally other) const {
+    return {loss + other.loss, counted + other.counted,
+            smaller(first_bad_row, other.first_bad_row)};
+  }
+};
+
 /// Operands 0 to 2 of both directions.
 template <typename T>
 struct Rows {
-  using V = simd::Vec<T>;
   static constexpr int kLanes = simd::kLanes<T>;
 
   const T* logits;
@@ -47,73 +61,129 @@ struct Rows {
   }
   [[nodiscard]] bool is_class(int64_t label) const { return label >= 0 && label < classes; }
 
-  /// Lanes past the last class are minus infinity.
-  [[nodiscard]] PYNEEDLE_INLINE V load(int64_t row, int64_t column, int64_t lanes) const {
-    return padded<T>(simd::load(logits + (row * classes) + column, lanes), lanes,
-                     -simd::kInfinity<T>);
+  template <typename Row>
+  PYNEEDLE_INLINE void summarize(const Row& row) const {
+    const T* line = logits + (row.index() * classes);
+    const T top = row.fold(
+        -simd::kInfinity<T>, [](auto a, auto b) { return simd::maximum(a, b); },
+        [&](auto lanes) { return lanes.load(line); });
+    const T total = row.sum([&](auto lanes) { return simd::bounded_exp(lanes.load(line) - top); });
+    if (!row.leads()) return;
+    statistics[2 * row.index()] = top;
+    statistics[(2 * row.index()) + 1] = sycl::log(total);
   }
 
-  PYNEEDLE_INLINE void summarize(int64_t row) const {
-    V largest = -simd::kInfinity<T>;
-    for_each_vector<T>(0, classes, [&](int64_t i, int64_t lanes) {
-      largest = simd::maximum(largest, load(row, i, lanes));
-    });
-    const T top =
-        simd::fold<T, kLanes>(largest, [](auto a, auto b) { return simd::maximum(a, b); });
-    statistics[2 * row] = top;
-    statistics[(2 * row) + 1] = sycl::log(row_sum<T>(classes, [&](int64_t i, int64_t lanes) {
-      return simd::bounded_exp<T, kLanes>(load(row, i, lanes) - top);
-    }));
+  /// Of a row that has been summarized.
+  [[nodiscard]] PYNEEDLE_INLINE Tally<T> tally(int64_t row) const {
+    const int64_t label = labels[row];
+    if (is_ignored(label)) return {};
+    if (!is_class(label)) return {std::numeric_limits<T>::quiet_NaN(), 1, row};
+    return {statistics[2 * row] - logits[(row * classes) + label] + statistics[(2 * row) + 1], 1};
   }
 
-  PYNEEDLE_INLINE void average(T* loss, IndexFault* fault) const {
-    T total = 0;
-    int64_t counted = 0;
+  [[nodiscard]] PYNEEDLE_INLINE Tally<T> tally_all() const {
+    Tally<T> total;
     for (int64_t start = 0; start < count; start += kSumBlock) {
-      T block = 0;
+      Tally<T> block;
 #pragma nounroll
       for (int64_t row = start; row < smaller(start + kSumBlock, count); ++row) {
-        const int64_t label = labels[row];
-        if (is_ignored(label)) continue;
-        ++counted;
-        if (is_class(label)) {
-          block +=
-              statistics[2 * row] - logits[(row * classes) + label] + statistics[(2 * row) + 1];
-        } else {
-          block = std::numeric_limits<T>::quiet_NaN();
-          labels.report(fault, IndexFault::Kind::label, row, classes);
-        }
+        block = block + tally(row);
       }
-      total += block;
+      total = total + block;
     }
-    statistics[2 * count] = T(counted);
-    *loss = total / T(counted);
+    return total;
   }
 
-  PYNEEDLE_INLINE void gradient(int64_t row, T scale, T* to) const {
-    const int64_t label = labels[row];
+  PYNEEDLE_INLINE void average(Tally<T> total, T* loss, IndexFault* fault) const {
+    if (total.first_bad_row != Tally<T>::kNoRow) {
+      labels.report(fault, IndexFault::Kind::label, total.first_bad_row, classes);
+    }
+    statistics[2 * count] = T(total.counted);
+    *loss = total.loss / T(total.counted);
+  }
+
+  template <typename Row>
+  PYNEEDLE_INLINE void gradient(const Row& row, T scale, T* to) const {
+    using V = typename Row::V;
+    const int64_t at = row.index() * classes;
+    const int64_t label = labels[row.index()];
     const bool counts = is_class(label) && !is_ignored(label);
-    const T top = statistics[2 * row];
-    const T log_sum = statistics[(2 * row) + 1];
-    T* const line = to + (row * classes);
-    for_each_vector<T>(0, classes, [&](int64_t i, int64_t lanes) {
-      const V softmax = simd::bounded_exp<T, kLanes>(load(row, i, lanes) - top - log_sum);
-      simd::store(line + i, counts ? softmax * scale : V(0), lanes);
+    const T top = statistics[2 * row.index()];
+    const T log_sum = statistics[(2 * row.index()) + 1];
+    row.write(to + at, [&](auto lanes) {
+      const V softmax = simd::bounded_exp(lanes.load(logits + at) - top - log_sum);
+      return counts ? softmax * scale : V(0);
     });
-    if (counts) line[label] -= scale;
+    row.await_writes();
+    if (counts && row.leads()) to[at + label] -= scale;
   }
 };
+
+/// GPU schedule of forward: each team takes `rounds` sets of rows and leaves their tally, which a
+/// second kernel adds up. A small batch is one team, and needs no second kernel.
+struct TallySplit {
+  static constexpr int64_t kMostTasks = 16 * kBusyTeams;
+  static constexpr int64_t kSmallRounds = 4;
+
+  TeamRowSplit rows;
+  int64_t rounds;
+  int64_t tasks;
+
+  explicit TallySplit(const Array& logits)
+      : rows(logits.extent(0), logits.extent(1), logits.dtype()),
+        rounds(rows.teams() <= kSmallRounds && rows.members < kTeamSize
+                   ? rows.teams()
+                   : ceil_div(rows.teams(), kMostTasks)),
+        tasks(rounds == 0 ? 1 : ceil_div(rows.teams(), rounds)) {}
+
+  [[nodiscard]] Scratch scratch() const {
+    const std::size_t bytes = tasks == 1 ? 0 : tasks * sizeof(Tally<double>);
+    return {bytes, bytes};
+  }
+};
+
+template <typename T>
+void submit_team_forward(const Submission& submission, const Rows<T>& rows, T* loss,
+                         IndexFault* fault) {
+  const TallySplit split(submission.array(0));
+  Tally<T>* partials = submission.scratch<Tally<T>>().data();
+  dispatch_team_lanes<T>(submission, rows.classes, [&]<typename Lanes>() {
+    const auto run = [&](int64_t tasks, int64_t rounds, int64_t partial_count) {
+      const auto body = [=](const Team<kTeamSize>& team, int64_t task, T* local) {
+        Tally<T> total;
+#pragma nounroll
+        for (int64_t round = 0; round < rounds; ++round) {
+          const TeamRow<T, Lanes> row(team, split.rows, (task * rounds) + round, local);
+          rows.summarize(row);
+          if (row.leads()) total = total + rows.tally(row.index());
+        }
+#pragma unroll 4
+        for (int64_t i = team.member(); i < partial_count; i += kTeamSize)
+          total = total + partials[i];
+        total = team_fold(team, local, total, kTeamSize, 1, std::plus<>());
+        if (team.member() == 0 && tasks > 1) partials[task] = total;
+        if (team.member() == 0 && tasks == 1) rows.average(total, loss, fault);
+      };
+      submission.for_each_team<T>(tasks, kFoldElements<T, Tally<T>>, body);
+    };
+    run(split.tasks, split.rounds, 0);
+    if (split.tasks > 1) run(1, 0, split.tasks);
+  });
+}
 
 void submit_forward(const Submission& submission) {
   dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
     const Rows<T> rows(submission);
     T* loss = submission.data<T>(3);
     IndexFault* fault = submission.queue().fault();
+    if (submission.on_gpu_schedule()) return submit_team_forward(submission, rows, loss, fault);
     const auto run = [&](int64_t tasks, bool summarize, bool average) {
       submission.for_each_task(tasks, [=](int64_t task) {
         const int64_t end = summarize ? smaller((task + 1) * rows.share, rows.count) : 0;
-        for (int64_t row = task * rows.share; row < end; ++row) rows.summarize(row);
-        if (average) rows.average(loss, fault);
+        for (int64_t row = task * rows.share; row < end; ++row) {
+          rows.summarize(TaskRow<T>{row, rows.classes, task});
+        }
+        if (average) rows.average(rows.tally_all(), loss, fault);
       });
     };
     const bool is_small = rows.tasks() <= 1;
@@ -127,10 +197,17 @@ void submit_backward(const Submission& submission) {
     const Rows<T> rows(submission);
     const T* grad = submission.data<T>(3);
     T* out = submission.data<T>(4);
+    const auto scale = [=] { return *grad / rows.statistics[2 * rows.count]; };
+    if (submission.on_gpu_schedule()) {
+      return submit_team_rows<T>(submission, rows.count, rows.classes,
+                                 [=](const auto& row) { rows.gradient(row, scale(), out); });
+    }
     submission.for_each_task(rows.tasks(), [=](int64_t task) {
-      const T scale = *grad / rows.statistics[2 * rows.count];
+      const T task_scale = scale();
       const int64_t end = smaller((task + 1) * rows.share, rows.count);
-      for (int64_t row = task * rows.share; row < end; ++row) rows.gradient(row, scale, out);
+      for (int64_t row = task * rows.share; row < end; ++row) {
+        rows.gradient(TaskRow<T>{row, rows.classes, task}, task_scale, out);
+      }
     });
   });
 }
@@ -160,6 +237,8 @@ CrossEntropyResult cross_entropy(const Array& logits, const Array& labels,
       Array::empty(logits.device(), {}, logits.dtype()),
       Array::empty(logits.device(), {(2 * labels.size()) + 1}, logits.dtype())};
   record.operands.insert(record.operands.end(), {writes(result.statistics), writes(result.loss)});
+  if (logits.device().info().schedule == Schedule::gpu)
+    record.scratch = TallySplit(logits).scratch();
   launch(std::move(record));
   return result;
 }

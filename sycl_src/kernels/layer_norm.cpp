@@ -2,6 +2,7 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/rows.hpp"
+#include "kernels/common/team_columns.hpp"
 #include "kernels/elementwise.hpp"
 #include "kernels/reduce.hpp"
 
@@ -24,19 +25,20 @@ struct Moments {
   T correction = 0;
   T scale = 1;
 
-  [[nodiscard]] PYNEEDLE_INLINE simd::Vec<T> normalize(const T* x, int64_t lanes) const {
-    return (simd::load(x, lanes) - mean - correction) * scale;
+  template <typename V>
+  [[nodiscard]] PYNEEDLE_INLINE V normalize(V x) const {
+    return (x - mean - correction) * scale;
   }
 };
 
-template <typename T>
-PYNEEDLE_INLINE Moments<T> moments_of(const T* x, int64_t columns, T count, T eps) {
+template <typename T, typename Row>
+PYNEEDLE_INLINE Moments<T> moments_of(const Row& row, const T* x, T count, T eps) {
   Moments<T> moments;
-  const auto centred = [&](int64_t i, int64_t lanes) { return moments.normalize(x + i, lanes); };
-  moments.mean = row_sum<T>(columns, centred) / count;
-  moments.correction = row_sum<T>(columns, centred) / count;
-  const T squares = row_sum<T>(columns, [&](int64_t i, int64_t lanes) {
-    const simd::Vec<T> deviation = centred(i, lanes);
+  const auto centred = [&](auto lanes) { return moments.normalize(lanes.load(x)); };
+  moments.mean = row.sum(centred) / count;
+  moments.correction = row.sum(centred) / count;
+  const T squares = row.sum([&](auto lanes) {
+    const auto deviation = centred(lanes);
     return deviation * deviation;
   });
   moments.scale = 1 / sycl::sqrt((squares / count) + eps);
@@ -54,13 +56,12 @@ void submit_forward(const Submission& submission) {
     auto* statistics = submission.data<Moments<T>>(4);
     const auto count = static_cast<T>(columns);
     const auto eps = static_cast<T>(settings.eps);
-    submit_rows(submission, settings.split, [=](int64_t row, int64_t /*task*/) {
-      const int64_t at = row * columns;
-      const Moments<T> moments = moments_of(x + at, columns, count, eps);
-      statistics[row] = moments;
-      for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
-        const auto scaled = moments.normalize(x + at + i, lanes) * simd::load(weight + i, lanes);
-        simd::store(out + at + i, scaled + simd::load(bias + i, lanes), lanes);
+    submit_rows<T>(submission, settings.split, [=](const auto& row) {
+      const int64_t at = row.index() * columns;
+      const Moments<T> moments = moments_of(row, x + at, count, eps);
+      if (row.leads()) statistics[row.index()] = moments;
+      row.write(out + at, [&](auto lanes) {
+        return (moments.normalize(lanes.load(x + at)) * lanes.load(weight)) + lanes.load(bias);
       });
     });
   });
@@ -68,47 +69,72 @@ void submit_forward(const Submission& submission) {
 
 template <typename T>
 struct Backward {
-  using V = simd::Vec<T>;
-
   const T* grad;
   const T* x;
   const T* weight;
   const Moments<T>* statistics;
   const T* addend;
   T* out;
-  /// For each task, its rows' share of the weight's gradient, and then of the bias's.
+  /// CPU schedule: for each task, its rows' share of the weight's gradient, and then of the bias's.
   T* partials;
   RowSplit split;
   T count;
 
-  PYNEEDLE_INLINE void operator()(int64_t row, int64_t task) const {
-    const int64_t columns = split.columns;
-    const int64_t at = row * columns;
-    const Moments<T> moments = statistics[row];
-    const auto weighted = [&](int64_t i, int64_t lanes) {
-      return simd::load(grad + at + i, lanes) * simd::load(weight + i, lanes);
-    };
-    const T level = row_sum<T>(columns, weighted) / count;
-    const T slope = row_sum<T>(columns,
-                               [&](int64_t i, int64_t lanes) {
-                                 return weighted(i, lanes) * moments.normalize(x + at + i, lanes);
-                               }) /
-                    T(columns);
+  template <typename Row>
+  PYNEEDLE_INLINE void operator()(const Row& row) const {
+    using V = typename Row::V;
+    const int64_t at = row.index() * split.columns;
+    const Moments<T> moments = statistics[row.index()];
+    const auto weighted = [&](auto lanes) { return lanes.load(grad + at) * lanes.load(weight); };
+    const auto normalized = [&](auto lanes) { return moments.normalize(lanes.load(x + at)); };
+    const T level = row.sum(weighted) / count;
+    const T slope =
+        row.sum([&](auto lanes) { return weighted(lanes) * normalized(lanes); }) / count;
 
-    T* const sums = partials + (2 * task * columns);
-    const bool is_first = row == task * split.task_rows;
-    for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
-      const V g = simd::load(grad + at + i, lanes);
-      const V normal = moments.normalize(x + at + i, lanes);
-      V value = (weighted(i, lanes) - level - (normal * slope)) * moments.scale;
-      if (addend != nullptr) value += simd::load(addend + at + i, lanes);
-      simd::store(out + at + i, value, lanes);
-      const auto gather = [&](T* sum, V term) {
-        simd::store(sum, is_first ? term : term + simd::load(sum, lanes), lanes);
-      };
-      gather(sums + i, g * normal);
-      gather(sums + columns + i, g);
+    row.write(out + at, [&](auto lanes) {
+      const V g = lanes.load(grad + at);
+      const V normal = normalized(lanes);
+      V value = ((g * lanes.load(weight)) - level - (normal * slope)) * moments.scale;
+      if (addend != nullptr) value += lanes.load(addend + at);
+      if constexpr (Row::kHasOneOwner) {
+        T* const sums = partials + (2 * row.task * split.columns);
+        const bool is_first = row.index() == row.task * split.task_rows;
+        const auto gather = [&](T* sum, V term) {
+          lanes.store(sum, is_first ? term : term + lanes.load(sum));
+        };
+        gather(sums, g * normal);
+        gather(sums + split.columns, g);
+      }
+      return value;
     });
+  }
+};
+
+/// GPU schedule: the gradients of the weight and the bias, as sums down the columns.
+template <typename T>
+struct ParameterGradients : AddsColumnSums {
+  const T* grad;
+  const T* x;
+  const Moments<T>* statistics;
+  T* weight_grad;
+  T* bias_grad;
+
+  template <typename Block>
+  [[nodiscard]] PYNEEDLE_INLINE auto summarize(const Block& block) const {
+    ColumnSums<typename Block::V> sums;
+    block.for_each([&](int64_t row) {
+      const int64_t at = row * block.columns;
+      const auto g = block.lanes.load(grad + at);
+      sums.first += g * statistics[row].normalize(block.lanes.load(x + at));
+      sums.second += g;
+    });
+    return sums;
+  }
+
+  template <typename Lanes, typename V>
+  PYNEEDLE_INLINE void finish(const Lanes& lanes, ColumnSums<V> sums) const {
+    lanes.store(weight_grad, sums.first);
+    lanes.store(bias_grad, sums.second);
   }
 };
 
@@ -116,10 +142,15 @@ void submit_backward(const Submission& submission) {
   const auto& split = submission.params<RowSplit>();
   dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
     const auto operand = [&](int index) { return submission.data<T>(index); };
-    submit_rows(
-        submission, split,
-        Backward<T>{operand(0), operand(1), operand(2), submission.data<Moments<T>>(3), operand(4),
-                    operand(5), operand(6), split, static_cast<T>(split.columns)});
+    const auto* statistics = submission.data<Moments<T>>(3);
+    submit_rows<T>(submission, split,
+                   Backward<T>{operand(0), operand(1), operand(2), statistics, operand(4),
+                               operand(5), operand(6), split, static_cast<T>(split.columns)});
+    if (!submission.on_gpu_schedule()) return;
+    submit_team_columns<T>(
+        submission, split.rows, split.columns,
+        ParameterGradients<T>{{}, operand(0), operand(1), statistics, operand(6), operand(7)},
+        kSummarize | kFinish);
   });
 }
 
@@ -161,12 +192,22 @@ LayerGradients layer_norm_backward(const Array& grad, const Array& x, const Arra
   require_shape("the gradient of LayerNorm's input", addend, x.shape());
   require_shape("LayerNorm's statistics", statistics, {split.rows, kStatistics});
   const Array for_input = Array::empty(x.device(), x.shape(), dtype);
-  const Array partials = Array::empty(x.device(), {split.tasks(), 2, split.columns}, dtype);
   const auto read = [&](const Array& array) { return reads(contiguous(array, dtype)); };
-  launch({.kernel = &kLayerNormBackward,
-          .params = Params(split),
-          .operands = {read(grad), read(x), read(weight), read(statistics), read(addend),
-                       writes(for_input), writes(partials)}});
+  Launch record{.kernel = &kLayerNormBackward,
+                .params = Params(split),
+                .operands = {read(grad), read(x), read(weight), read(statistics), read(addend),
+                             writes(for_input)}};
+  if (x.device().info().schedule == Schedule::gpu) {
+    LayerGradients result{for_input, Array::empty(x.device(), weight.shape(), dtype),
+                          Array::empty(x.device(), weight.shape(), dtype)};
+    record.operands.insert(record.operands.end(), {writes(result.weight), writes(result.bias)});
+    record.scratch = TeamColumnSplit(split.rows, split.columns, dtype).scratch();
+    launch(std::move(record));
+    return result;
+  }
+  const Array partials = Array::empty(x.device(), {split.tasks(), 2, split.columns}, dtype);
+  record.operands.push_back(writes(partials));
+  launch(std::move(record));
   const auto total = [&](int64_t which) {
     return reshape(reduce(Reduction::sum, partials.slice(1, which, 1), {0}, false), weight.shape());
   };

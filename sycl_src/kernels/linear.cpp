@@ -9,43 +9,43 @@ namespace {
 
 /// Takes a gradient back through ReLU and sums it for the bias, in one pass.
 template <typename T>
-struct BiasGradient : AddsColumnSums<T> {
+struct BiasGradient : AddsColumnSums {
   const T* grad;
   const T* output;
   const T* so_far;
   T* gated;
   T* bias_grad;
-  int64_t columns;
 
-  [[nodiscard]] PYNEEDLE_INLINE ColumnSums<T> summarize(int64_t first_row, int64_t rows,
-                                                        int64_t column, int64_t lanes) const {
-    ColumnSums<T> sums;
-    for (int64_t row = first_row; row < first_row + rows; ++row) {
-      const int64_t at = (row * columns) + column;
-      simd::Vec<T> value = simd::load(grad + at, lanes);
-      if (output != nullptr) {
-        value = simd::relu_gate(value, simd::load(output + at, lanes));
-        simd::store(gated + at, value, lanes);
-      }
-      sums.first += value;
+  template <typename Block>
+  [[nodiscard]] PYNEEDLE_INLINE auto summarize(const Block& block) const {
+    ColumnSums<typename Block::V> sums;
+    const auto load = [&](const T* from, int64_t row) {
+      return block.lanes.load(from + (row * block.columns));
+    };
+    if (output == nullptr) {
+      block.for_each([&](int64_t row) { sums.first += load(grad, row); });
+    } else {
+      block.write(gated, [&](int64_t row) {
+        const auto value = simd::relu_gate(load(grad, row), load(output, row));
+        sums.first += value;
+        return value;
+      });
     }
     return sums;
   }
 
-  PYNEEDLE_INLINE void finish(int64_t column, int64_t lanes, ColumnSums<T> sums) const {
-    if (so_far != nullptr) sums.first += simd::load(so_far + column, lanes);
-    if (bias_grad != nullptr) simd::store(bias_grad + column, sums.first, lanes);
+  template <typename Lanes, typename V>
+  PYNEEDLE_INLINE void finish(const Lanes& lanes, ColumnSums<V> sums) const {
+    if (so_far != nullptr) sums.first += lanes.load(so_far);
+    if (bias_grad != nullptr) lanes.store(bias_grad, sums.first);
   }
-
-  void apply(int64_t /*row*/, int64_t /*rows*/, int64_t /*column*/, int64_t /*lanes*/) const {}
 };
 
 void submit_bias_gradient(const Submission& submission) {
   const auto& split = submission.params<ColumnSplit>();
   dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
     const auto operand = [&](int index) { return submission.data<T>(index); };
-    const BiasGradient<T> body{{},         operand(0), operand(1),   operand(2),
-                               operand(3), operand(4), split.columns};
+    const BiasGradient<T> body{{}, operand(0), operand(1), operand(2), operand(3), operand(4)};
     submit_columns<T>(submission, split, body, kSummarize | kFinish);
   });
 }
@@ -94,7 +94,7 @@ LayerGradients linear_backward(const Array& grad, const Array& x, const Array& w
             .params = Params(split),
             .operands = {reads(rows), reads(contiguous(output, dtype)), reads(so_far),
                          writes(gated), writes(result.bias)},
-            .scratch = split.scratch(dtype)});
+            .scratch = split.scratch(grad.device(), dtype)});
     if (gated) rows = gated;
   }
   if (for_weight.wanted) {

@@ -1,9 +1,9 @@
 #include "kernels/reduce.hpp"
 
-#include <limits>
-
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
+#include "kernels/reduce_rules.hpp"
+#include "kernels/reduce_teams.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -66,8 +66,7 @@ struct Reducer {
 
   template <typename Value>
   [[nodiscard]] PYNEEDLE_INLINE Value combine(Value a, Value b) const {
-    if (params.op == Reduction::max) return simd::maximum(a, b);
-    return params.op == Reduction::min ? simd::minimum(a, b) : a + b;
+    return combine_by(params.op, a, b);
   }
 
   PYNEEDLE_INLINE void clear(T* strip, int64_t from, int64_t width) const {
@@ -144,14 +143,6 @@ struct Reducer {
   }
 };
 
-template <typename T>
-T identity_of(Reduction op) {
-  using Limits = std::numeric_limits<T>;
-  if (op == Reduction::max) return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
-  if (op == Reduction::min) return Limits::has_infinity ? Limits::infinity() : Limits::max();
-  return 0;
-}
-
 int64_t outputs_per_task(const Plan& plan) {
   return std::clamp<int64_t>(kTaskElements / larger(plan.length, 1), 1, kStrip);
 }
@@ -183,6 +174,8 @@ Array reduce_in_passes(Reduction op, const Array& array, const Dims& axes, DType
           .operands = {writes(out), reads(array)}});
   return plan.parts == 1 ? out : reduce_in_passes(op, out, {0}, dtype, divisor);
 }
+
+bool has_teams(const Array& array) { return array.device().info().schedule == Schedule::gpu; }
 
 Dims reduced_shape(const Dims& shape, const Dims& axes, bool keep_axes) {
   Dims result;
@@ -221,7 +214,7 @@ void submit_arg_extreme(const Submission& submission) {
             input.gather(plan.kept.offset(i), at, smaller(kStrip, plan.length - at), strip);
           }
           const T value = strip[at % kStrip];
-          if (at > 0 && (params.largest ? value <= best : value >= best)) continue;
+          if (at > 0 && !displaces(value, best, params.largest)) continue;
           best = value;
           out[i] = at;
         }
@@ -244,8 +237,8 @@ Array reduce(Reduction op, const Array& array, const Dims& axes, bool keep_axes)
   }
   const int64_t divisor = op == Reduction::mean ? array.shape().at(reduced).product() : 1;
   const Dims shape = reduced_shape(array.shape(), reduced, keep_axes);
-  return reduce_in_passes(op, array, reduced, dtype, divisor)
-      .as_strided(shape, dense_strides(shape), 0);
+  const auto in_passes = has_teams(array) ? reduce_on_teams : reduce_in_passes;
+  return in_passes(op, array, reduced, dtype, divisor).as_strided(shape, dense_strides(shape), 0);
 }
 
 Array sum_to(const Array& array, const Dims& shape) {
@@ -264,7 +257,11 @@ Array sum_to(const Array& array, const Dims& shape) {
 Array arg_extreme(const Array& array, int64_t axis, bool largest) {
   const Dims axes{normalize_axis(axis, array.rank())};
   require_values(array, axes);
-  Array out = Array::empty(array.device(), reduced_shape(array.shape(), axes, false), DType::int64);
+  const Dims shape = reduced_shape(array.shape(), axes, false);
+  if (has_teams(array)) {
+    return arg_extreme_on_teams(array, axes, largest).as_strided(shape, dense_strides(shape), 0);
+  }
+  Array out = Array::empty(array.device(), shape, DType::int64);
   launch({.kernel = &kArgExtreme,
           .params = Params(ArgExtremeParams{Plan(array, axes), largest}),
           .operands = {writes(out), reads(array)}});

@@ -13,41 +13,39 @@ struct Settings {
   bool logarithm;
 };
 
-template <typename T>
-PYNEEDLE_INLINE void forward_row(const T* x, T* out, int64_t columns, bool logarithm) {
-  using V = simd::Vec<T>;
+template <typename T, typename Row>
+PYNEEDLE_INLINE void forward_row(const Row& row, const T* x, T* out, bool logarithm) {
+  using V = typename Row::V;
   // A NaN may be missed here: it reaches every result through the sum.
   const auto higher = [](auto a, auto b) { return a > b ? a : b; };
-  V largest = -simd::kInfinity<T>;
-  for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
-    largest = higher(largest, padded<T>(simd::load(x + i, lanes), lanes, -simd::kInfinity<T>));
-  });
-  const T top = simd::fold<T, simd::kLanes<T>>(largest, higher);
-  const T total = row_sum<T>(columns, [&](int64_t i, int64_t lanes) {
-    const V shifted = simd::load(x + i, lanes) - top;
+  const T top = row.fold(-simd::kInfinity<T>, higher, [&](auto lanes) { return lanes.load(x); });
+  // A CPU keeps the weights in `out`. A GPU works them out again, which is cheaper than a store.
+  const T total = row.sum([&](auto lanes) {
+    const V shifted = lanes.load(x) - top;
     const V weight = simd::bounded_exp(shifted);
-    simd::store(out + i, logarithm ? shifted : weight, lanes);
+    if constexpr (Row::kHasOneOwner) lanes.store(out, logarithm ? shifted : weight);
     return weight;
   });
   const T last = logarithm ? sycl::log(total) : 1 / total;
-  for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
-    const V value = simd::load(out + i, lanes);
-    simd::store(out + i, logarithm ? value - last : value * last, lanes);
+  row.write(out, [&](auto lanes) {
+    const V value = Row::kHasOneOwner ? lanes.load(out) : lanes.load(x) - top;
+    if (logarithm) return value - last;
+    return (Row::kHasOneOwner ? value : simd::bounded_exp(value)) * last;
   });
 }
 
-template <typename T>
-PYNEEDLE_INLINE void backward_row(const T* grad, const T* output, T* out, int64_t columns,
+template <typename T, typename Row>
+PYNEEDLE_INLINE void backward_row(const Row& row, const T* grad, const T* output, T* out,
                                   bool logarithm) {
-  using V = simd::Vec<T>;
-  const T total = row_sum<T>(columns, [&](int64_t i, int64_t lanes) {
-    const V g = simd::load(grad + i, lanes);
-    return logarithm ? g : g * simd::load(output + i, lanes);
+  using V = typename Row::V;
+  const T total = row.sum([&](auto lanes) {
+    const V g = lanes.load(grad);
+    return logarithm ? g : g * lanes.load(output);
   });
-  for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
-    const V g = simd::load(grad + i, lanes);
-    const V y = simd::load(output + i, lanes);
-    simd::store(out + i, logarithm ? g - (simd::bounded_exp(y) * total) : y * (g - total), lanes);
+  row.write(out, [&](auto lanes) {
+    const V g = lanes.load(grad);
+    const V y = lanes.load(output);
+    return logarithm ? g - (simd::bounded_exp(y) * total) : y * (g - total);
   });
 }
 
@@ -58,13 +56,12 @@ void submit_softmax(const Submission& submission) {
     T* out = submission.data<T>(0);
     const T* values = submission.data<T>(1);
     const T* grad = submission.data<T>(2);
-    submit_rows(submission, settings.split, [=](int64_t row, int64_t /*task*/) {
-      const int64_t columns = settings.split.columns;
-      const int64_t at = row * columns;
+    submit_rows<T>(submission, settings.split, [=](const auto& row) {
+      const int64_t at = row.index() * settings.split.columns;
       if (grad == nullptr) {
-        forward_row(values + at, out + at, columns, settings.logarithm);
+        forward_row(row, values + at, out + at, settings.logarithm);
       } else {
-        backward_row(grad + at, values + at, out + at, columns, settings.logarithm);
+        backward_row(row, grad + at, values + at, out + at, settings.logarithm);
       }
     });
   });

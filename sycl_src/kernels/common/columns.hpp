@@ -1,34 +1,15 @@
 #pragma once
 
-// The schedule of kernels that sum down the columns of a dense matrix and then use the sums:
-// batch norm, and the bias gradient. A Body has, for one vector of columns:
-//
-//   ColumnSums<T> summarize(first_row, rows, column, lanes)   over at most kSummaryRows rows
-//   static ColumnSums<T> merge(a, a_rows, b, b_rows)
-//   void finish(column, lanes, sums)                          once, with the sums of all rows
-//   void apply(first_row, rows, column, lanes)                after finish
+// The CPU schedule of the kernels that column_sums.hpp describes, and the way into both schedules.
 
-#include "kernels/common/simd.hpp"
+#include "kernels/common/column_sums.hpp"
+#include "kernels/common/row_lanes.hpp"
+#include "kernels/common/team_columns.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
 
 inline constexpr int64_t kSummaryRows = 16;
-
-template <typename T>
-struct ColumnSums {
-  simd::Vec<T> first = 0;
-  simd::Vec<T> second = 0;
-};
-
-/// The `merge` of a Body whose sums simply add.
-template <typename T>
-struct AddsColumnSums {
-  static PYNEEDLE_INLINE ColumnSums<T> merge(ColumnSums<T> a, int64_t /*a_rows*/, ColumnSums<T> b,
-                                             int64_t /*b_rows*/) {
-    return {a.first + b.first, a.second + b.second};
-  }
-};
 
 /// Cuts the matrix into tasks. It depends on the shape alone, so the sums repeat bit for bit.
 struct ColumnSplit {
@@ -52,17 +33,40 @@ struct ColumnSplit {
         spans(ceil_div(columns, kSpan)) {}
 
   /// Room for each chunk's sums. A single chunk keeps them to itself.
-  [[nodiscard]] Scratch scratch(DType dtype) const {
+  [[nodiscard]] Scratch scratch(const Device& device, DType dtype) const {
+    if (device.info().schedule == Schedule::gpu)
+      return TeamColumnSplit(rows, columns, dtype).scratch();
     const int64_t values = chunks == 1 ? 0 : 2 * chunks * round_up(columns, 16);
     const auto bytes = static_cast<std::size_t>(values * item_size(dtype));
     return {bytes, bytes};
   }
 };
 
-enum ColumnPhase : std::uint8_t { kSummarize = 1, kFinish = 2, kApply = 4 };
+/// At most kSummaryRows neighbouring rows.
+template <typename T>
+struct TaskBlock {
+  using V = simd::Vec<T>;
+
+  TaskLanes<T> lanes;
+  int64_t top;
+  int64_t rows;
+  int64_t columns;
+
+  template <typename Visit>
+  PYNEEDLE_INLINE void for_each(const Visit& visit) const {
+#pragma nounroll
+    for (int64_t row = top; row < top + rows; ++row) visit(row);
+  }
+
+  template <typename Compute>
+  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+    for_each([&](int64_t row) { lanes.store(out + (row * columns), compute(row)); });
+  }
+};
 
 template <typename T, typename Body>
 struct ColumnTask {
+  using Sums = ColumnSums<simd::Vec<T>>;
   static constexpr int kLanes = simd::kLanes<T>;
 
   Body body;
@@ -77,36 +81,38 @@ struct ColumnTask {
     const int64_t right = smaller(left + ColumnSplit::kSpan, split.columns);
     const int64_t top = chunk * split.chunk_rows;
     const int64_t bottom = smaller(top + split.chunk_rows, split.rows);
-    ColumnSums<T> sums[ColumnSplit::kSpan / kLanes];
+    Sums sums[ColumnSplit::kSpan / kLanes];
 
     // Blocks of a few rows by the whole span keep the walk close to memory order.
     const auto for_each_block = [&](const auto& visit) {
       for (int64_t row = top; row < bottom; row += kSummaryRows) {
         for (int64_t column = left; column < right; column += kLanes) {
-          visit(row, smaller(kSummaryRows, bottom - row), column, right - column);
+          visit(TaskBlock<T>{
+              {column, right - column}, row, smaller(kSummaryRows, bottom - row), split.columns});
         }
       }
     };
     if ((phases & kSummarize) != 0) {
-      for_each_block([&](int64_t row, int64_t rows, int64_t column, int64_t lanes) {
-        ColumnSums<T>& running = sums[(column - left) / kLanes];
-        running = Body::merge(running, row - top, body.summarize(row, rows, column, lanes), rows);
+      for_each_block([&](const TaskBlock<T>& block) {
+        Sums& running = sums[(block.lanes.first - left) / kLanes];
+        running = Body::merge(running, block.top - top, body.summarize(block), block.rows);
       });
     }
     for (int64_t column = left; column < right; column += kLanes) {
-      ColumnSums<T> total = sums[(column - left) / kLanes];
+      Sums total = sums[(column - left) / kLanes];
       if ((phases & kFinish) != 0) {
         if (has_sums && split.chunks > 1) total = merge_chunks(column);
-        body.finish(column, right - column, total);
+        body.finish(TaskLanes<T>{column, right - column}, total);
       } else if ((phases & kSummarize) != 0) {
         simd::store(partial(chunk, column), total.first);
         simd::store(partial(chunk, column) + kLanes, total.second);
       }
     }
-    if ((phases & kApply) != 0) {
-      for_each_block([&](int64_t row, int64_t rows, int64_t column, int64_t lanes) {
-        body.apply(row, rows, column, lanes);
-      });
+    if constexpr (AppliesColumnSums<Body>) {
+      if ((phases & kApply) != 0) {
+        for_each_block(
+            [&](const TaskBlock<T>& block) { body.apply(block, body.stored_terms(block.lanes)); });
+      }
     }
   }
 
@@ -114,12 +120,12 @@ struct ColumnTask {
     return partials + (2 * ((column * split.chunks) + (chunk * kLanes)));
   }
 
-  [[nodiscard]] PYNEEDLE_INLINE ColumnSums<T> merge_chunks(int64_t column) const {
-    ColumnSums<T> total;
+  [[nodiscard]] PYNEEDLE_INLINE Sums merge_chunks(int64_t column) const {
+    Sums total;
     for (int64_t chunk = 0; chunk < split.chunks; ++chunk) {
       const T* stored = partial(chunk, column);
       const int64_t top = chunk * split.chunk_rows;
-      total = Body::merge(total, top, {simd::load(stored), simd::load(stored + kLanes)},
+      total = Body::merge(total, top, Sums{simd::load(stored), simd::load(stored + kLanes)},
                           smaller(split.chunk_rows, split.rows - top));
     }
     return total;
@@ -130,6 +136,9 @@ struct ColumnTask {
 template <typename T, typename Body>
 void submit_columns(const Submission& submission, const ColumnSplit& split, const Body& body,
                     unsigned phases) {
+  if (submission.on_gpu_schedule()) {
+    return submit_team_columns<T>(submission, split.rows, split.columns, body, phases);
+  }
   const auto run = [&](unsigned now, int64_t chunks) {
     if (now == 0) return;
     submission.for_each_task(chunks * split.spans,

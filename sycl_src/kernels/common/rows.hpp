@@ -1,9 +1,11 @@
 #pragma once
 
-// The schedule of kernels that sum along the rows of a dense matrix and then use the sums:
-// softmax and layer norm. A row belongs to one task, and stays in its cache between the passes.
+// Kernels that sum along the rows of a dense matrix and then use the sums: softmax, layer norm and
+// cross-entropy. Each is written once, for a TaskRow or a TeamRow. Under the CPU schedule, which is
+// here, a row belongs to one task, and stays in its cache between the passes.
 
-#include "kernels/common/simd.hpp"
+#include "kernels/common/row_lanes.hpp"
+#include "kernels/common/team_rows.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -33,16 +35,6 @@ struct RowSplit {
   [[nodiscard]] int64_t tasks() const { return ceil_div(rows, task_rows); }
 };
 
-/// Queues `body(row, task)` for every row. A task takes its rows in order.
-template <typename Body>
-void submit_rows(const Submission& submission, const RowSplit& split, const Body& body) {
-  if (split.columns == 0) return;
-  submission.for_each_task(split.tasks(), [=](int64_t task) {
-    const int64_t end = smaller((task + 1) * split.task_rows, split.rows);
-    for (int64_t row = task * split.task_rows; row < end; ++row) body(row, task);
-  });
-}
-
 /// Calls `visit(column, lanes)` for each vector of [first, end). Only the last is partial.
 template <typename T, typename Visit>
 PYNEEDLE_INLINE void for_each_vector(int64_t first, int64_t end, const Visit& visit) {
@@ -50,13 +42,6 @@ PYNEEDLE_INLINE void for_each_vector(int64_t first, int64_t end, const Visit& vi
 #pragma nounroll
   for (; first + kLanes <= end; first += kLanes) visit(first, kLanes);
   if (first < end) visit(first, end - first);
-}
-
-/// The first `lanes` of `value`, and `fill` in the rest.
-template <typename T>
-PYNEEDLE_INLINE simd::Vec<T> padded(simd::Vec<T> value, int64_t lanes, T fill) {
-  if (lanes == simd::kLanes<T>) return value;
-  return simd::lane_numbers<T>() < simd::from_count<T>(lanes) ? value : simd::Vec<T>(fill);
 }
 
 /// The sum of `term(column, lanes)` over a row, in blocks so that a long row stays accurate.
@@ -72,6 +57,61 @@ PYNEEDLE_INLINE T row_sum(int64_t columns, const Term& term) {
     total += block;
   }
   return simd::sum(total);
+}
+
+/// A row, as the task that owns it sees it. Terms take the lanes to load, and give a vector.
+template <typename T>
+struct TaskRow {
+  using V = simd::Vec<T>;
+  /// Whether one work-item has the whole row, and its task's rows in order.
+  static constexpr bool kHasOneOwner = true;
+
+  int64_t row;
+  int64_t columns;
+  int64_t task;
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t index() const { return row; }
+  /// Whether this work-item is the one to store what the row has only one of.
+  [[nodiscard]] PYNEEDLE_INLINE bool leads() const { return true; }
+  /// After it, the leader may read what `write` stored.
+  PYNEEDLE_INLINE void await_writes() const {}
+
+  template <typename Combine, typename Term>
+  [[nodiscard]] PYNEEDLE_INLINE T fold(T identity, const Combine& combine, const Term& term) const {
+    V total = identity;
+    for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
+      total = combine(total, padded<T>(term(TaskLanes<T>{i, lanes}), lanes, identity));
+    });
+    return simd::fold<T, simd::kLanes<T>>(total, combine);
+  }
+
+  template <typename Term>
+  [[nodiscard]] PYNEEDLE_INLINE T sum(const Term& term) const {
+    return row_sum<T>(columns,
+                      [&](int64_t i, int64_t lanes) { return term(TaskLanes<T>{i, lanes}); });
+  }
+
+  template <typename Compute>
+  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+    for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
+      simd::store(out + i, compute(TaskLanes<T>{i, lanes}), lanes);
+    });
+  }
+};
+
+/// Queues `body(row)` for every row, under the device's schedule.
+template <typename T, typename Body>
+void submit_rows(const Submission& submission, const RowSplit& split, const Body& body) {
+  if (split.columns == 0) return;
+  if (submission.on_gpu_schedule()) {
+    return submit_team_rows<T>(submission, split.rows, split.columns, body);
+  }
+  submission.for_each_task(split.tasks(), [=](int64_t task) {
+    const int64_t end = smaller((task + 1) * split.task_rows, split.rows);
+    for (int64_t row = task * split.task_rows; row < end; ++row) {
+      body(TaskRow<T>{row, split.columns, task});
+    }
+  });
 }
 
 }  // namespace pyneedle

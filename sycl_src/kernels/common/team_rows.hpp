@@ -1,0 +1,117 @@
+#pragma once
+
+// The GPU schedule of row kernels: a row belongs to as many members as it can keep busy, so short
+// rows share a team. Passes after the first find the row in the cache.
+
+#include "kernels/common/row_lanes.hpp"
+#include "kernels/common/team_fold.hpp"
+
+namespace pyneedle {
+
+/// The vectors that a member loads before it uses any.
+inline constexpr int kRowBatch = 2;
+
+struct TeamRowSplit {
+  int64_t rows;
+  int64_t columns;
+  /// Of one row.
+  int members;
+
+  TeamRowSplit(int64_t row_count, int64_t column_count, DType dtype)
+      : rows(row_count),
+        columns(column_count),
+        members(members_for(ceil_div(columns * item_size(dtype), 16 * kRowBatch))) {
+    // With rows to spare, a member takes two batches, and the trees cost half as much.
+    if (members > 8 && teams() >= 8 * kBusyTeams) {
+      members = members_for(ceil_div(columns * item_size(dtype), 32 * kRowBatch));
+    }
+  }
+
+  [[nodiscard]] int64_t teams() const { return ceil_div(rows, kTeamSize / members); }
+};
+
+/// One member's view of its row. Past the last row it has no columns, but joins in the barriers.
+template <typename T, typename Lanes>
+class TeamRow {
+ public:
+  using V = typename Lanes::V;
+  static constexpr bool kHasOneOwner = false;
+
+  PYNEEDLE_INLINE TeamRow(const Team<kTeamSize>& team, const TeamRowSplit& split, int64_t task,
+                          T* local)
+      : team_(team),
+        local_(local),
+        members_(split.members),
+        member_(team.member() & (members_ - 1)) {
+    const int64_t row =
+        (task * shift_down(kTeamSize, members_)) + shift_down(team.member(), members_);
+    index_ = smaller(row, split.rows - 1);
+    columns_ = row < split.rows ? split.columns : 0;
+    leads_ = row < split.rows && member_ == 0;
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t index() const { return index_; }
+  [[nodiscard]] PYNEEDLE_INLINE bool leads() const { return leads_; }
+  PYNEEDLE_INLINE void await_writes() const { team_.barrier(); }
+
+  template <typename Combine, typename Term>
+  [[nodiscard]] PYNEEDLE_INLINE T fold(T identity, const Combine& combine, const Term& term) const {
+    V total = identity;
+#pragma unroll 2
+    for (int64_t left = 0; left < columns_; left += kRowBatch * span()) {
+      const Lanes first = lanes(left);
+      const Lanes second = lanes(left + span());
+      total = combine(total, combine(first.padded(term(first), identity),
+                                     second.padded(term(second), identity)));
+    }
+    return team_fold(team_, local_, simd::fold<T, Lanes::kCount>(total, combine), members_, 1,
+                     combine);
+  }
+
+  template <typename Term>
+  [[nodiscard]] PYNEEDLE_INLINE T sum(const Term& term) const {
+    return fold(0, [](auto a, auto b) { return a + b; }, term);
+  }
+
+  template <typename Compute>
+  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+#pragma nounroll
+    for (int64_t left = 0; left < columns_; left += kRowBatch * span()) {
+      const Lanes first = lanes(left);
+      const Lanes second = lanes(left + span());
+      // No load can be moved above a store, so the stores come last.
+      const V values[kRowBatch] = {compute(first), compute(second)};
+      first.store(out, values[0]);
+      second.store(out, values[1]);
+    }
+  }
+
+ private:
+  [[nodiscard]] PYNEEDLE_INLINE int span() const { return members_ * Lanes::kCount; }
+  [[nodiscard]] PYNEEDLE_INLINE Lanes lanes(int64_t left) const {
+    return {left, member_, members_, columns_};
+  }
+
+  Team<kTeamSize> team_;
+  T* local_;
+  int members_;
+  int member_;
+  int64_t index_;
+  int64_t columns_;
+  bool leads_;
+};
+
+/// Queues `body(row)` on every member of every row.
+template <typename T, typename Body>
+void submit_team_rows(const Submission& submission, int64_t rows, int64_t columns,
+                      const Body& body) {
+  const TeamRowSplit split(rows, columns, submission.array(0).dtype());
+  dispatch_team_lanes<T>(submission, columns, [&]<typename Lanes>() {
+    submission.for_each_team<T>(split.teams(), kFoldElements<T>,
+                                [=](const Team<kTeamSize>& team, int64_t task, T* local) {
+                                  body(TeamRow<T, Lanes>(team, split, task, local));
+                                });
+  });
+}
+
+}  // namespace pyneedle

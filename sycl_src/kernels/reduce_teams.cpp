@@ -1,0 +1,320 @@
+#include "kernels/reduce_teams.hpp"
+
+#include "kernels/common/dispatch.hpp"
+#include "kernels/common/strided.hpp"
+#include "kernels/common/team_fold.hpp"
+#include "kernels/reduce_rules.hpp"
+
+namespace pyneedle {
+namespace {
+
+// A member loads kBatch values at a time, and folds at most kPartBatches of those. Longer
+// reductions leave one result for each part, and those are reduced in turn.
+constexpr int kBatch = 8;
+constexpr int64_t kPartBatches = 32;
+/// Up to here, a second pass costs more than it saves.
+constexpr int64_t kShortBatches = 8;
+
+/// `Indexer::offset` with constant subscripts, which keep a kernel's arguments off its stack.
+PYNEEDLE_INLINE int64_t offset_in(const Indexer& indexer, int64_t index) {
+  int64_t result = 0;
+#pragma unroll
+  for (int axis = kMaxRank - 1; axis > 0; --axis) {
+    if (axis >= indexer.rank) continue;
+    const int64_t outer = index / indexer.shape[axis];
+    result += (index - (outer * indexer.shape[axis])) * indexer.strides[axis];
+    index = outer;
+  }
+  return result + (index * indexer.strides[0]);
+}
+
+/// A team is `across` outputs by `along` members for each. Both kinds of axis are walked in memory
+/// order, and neighbouring members follow whichever kind is innermost.
+struct Plan {
+  Indexer kept;
+  Indexer reduced;
+  /// From an output's number to its place in the result.
+  Indexer placed;
+  int64_t outputs;
+  int64_t length;
+  bool outputs_are_inner;
+  int along;
+  int across;
+  int64_t blocks;
+  int64_t part_length;
+  int64_t parts;
+
+  Plan(const Array& array, const Dims& axes) {
+    Dims kept_axes;
+    Dims reduced_axes;
+    for (const int64_t axis : array.order()) {
+      (std::ranges::count(axes, axis) > 0 ? reduced_axes : kept_axes).push_back(axis);
+    }
+    Dims result_shape = array.shape();
+    for (const int64_t axis : axes) result_shape[static_cast<int>(axis)] = 1;
+    kept = Indexer(array.shape().at(kept_axes), array.strides().at(kept_axes));
+    reduced = Indexer(array.shape().at(reduced_axes), array.strides().at(reduced_axes));
+    placed = Indexer(array.shape().at(kept_axes), dense_strides(result_shape).at(kept_axes));
+    outputs = result_shape.product();
+    length = array.shape().at(reduced_axes).product();
+    outputs_are_inner =
+        outputs > 1 && std::abs(kept.inner_stride()) < std::abs(reduced.inner_stride());
+    along = members_for(ceil_div(length, kBatch), most_along());
+    across = kTeamSize / along;
+    blocks = ceil_div(outputs, across);
+    part_length = part_batches() * along * kBatch;
+    parts = larger(ceil_div(length, part_length), 1);
+  }
+
+  [[nodiscard]] int most_along() const {
+    if (!outputs_are_inner) {
+      return outputs < 8 * kBusyTeams ? kTeamSize : members_for(larger(length / (4 * kBatch), 32));
+    }
+    // A row of 8 outputs is a sector, and one of 32 a cache line.
+    const bool is_small = length <= 32 * kBatch * kShortBatches && outputs < 32 * kBusyTeams;
+    return kTeamSize / members_for(outputs, is_small ? 8 : 32);
+  }
+
+  [[nodiscard]] int64_t part_batches() const {
+    const int64_t batches = ceil_div(length, along * kBatch);
+    if (batches <= kShortBatches || blocks >= kBusyTeams) return kPartBatches;
+    return std::clamp<int64_t>(ceil_div(batches * blocks, 4 * kBusyTeams), 2, kPartBatches);
+  }
+
+  /// Whether each output's values are whole, aligned chunks of `chunk` elements.
+  [[nodiscard]] bool has_chunks(int64_t chunk) const {
+    const auto is_whole = [&](int64_t stride) { return stride % chunk == 0; };
+    return reduced.is_flat() && is_whole(length) &&
+           (outputs == 1 || std::all_of(kept.strides, kept.strides + kept.rank, is_whole));
+  }
+};
+
+struct Settings {
+  Plan plan;
+  Reduction op;
+  int64_t divisor;
+};
+
+/// The Rule of sums, means, maxima and minima.
+template <typename T>
+struct Totals {
+  using Value = T;
+
+  Reduction op;
+  T identity;
+  T divisor;
+  std::byte* out;
+  DType out_dtype;
+
+  explicit Totals(const Submission& submission)
+      : op(submission.params<Settings>().op),
+        identity(identity_of<T>(op)),
+        divisor(T(submission.params<Settings>().divisor)),
+        out(submission.data<std::byte>(0)),
+        out_dtype(submission.array(0).dtype()) {}
+
+  [[nodiscard]] PYNEEDLE_INLINE T value_of(T element, int64_t /*position*/) const {
+    return element;
+  }
+  [[nodiscard]] PYNEEDLE_INLINE T combine(T a, T b) const { return combine_by(op, a, b); }
+
+  PYNEEDLE_INLINE void store(int64_t at, int64_t /*outputs*/, T total) const {
+    if constexpr (std::is_floating_point_v<T>) total /= divisor;
+    with_stored_type<T>(out, out_dtype,
+                        [&]<typename Stored>(Stored* to) { to[at] = static_cast<Stored>(total); });
+  }
+};
+
+/// The Rule of arg-extremes. A later pass picks a part, and looks up the position that it found.
+template <typename T>
+struct Positions {
+  struct Value {
+    T element;
+    int64_t position;
+  };
+
+  bool largest;
+  T identity;
+  int64_t* positions;
+  T* extremes;
+  const int64_t* part_positions;
+
+  explicit Positions(const Submission& submission)
+      : largest(submission.params<Settings>().op == Reduction::max),
+        identity(identity_of<T>(submission.params<Settings>().op)),
+        positions(submission.data<int64_t>(0)),
+        extremes(submission.data<T>(2)),
+        part_positions(submission.data<int64_t>(3)) {}
+
+  [[nodiscard]] PYNEEDLE_INLINE Value value_of(T element, int64_t position) const {
+    return {element, position};
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE Value combine(Value a, Value b) const {
+    const bool takes_b = a.position < b.position ? displaces(b.element, a.element, largest)
+                                                 : !displaces(a.element, b.element, largest);
+    return {takes_b ? b.element : a.element, takes_b ? b.position : a.position};
+  }
+
+  PYNEEDLE_INLINE void store(int64_t at, int64_t outputs, Value best) const {
+    if (extremes != nullptr) extremes[at] = best.element;
+    positions[at] = part_positions == nullptr
+                        ? best.position
+                        : part_positions[(best.position * outputs) + (at % outputs)];
+  }
+};
+
+/// How a member reads: whole chunks of T, T's at one stride, or any dtype in any layout.
+enum class Reading : std::uint8_t { chunks, strided, general };
+
+template <typename T, typename Rule>
+struct ReduceTeam {
+  using Value = typename Rule::Value;
+
+  Plan plan;
+  Rule rule;
+  std::byte* data;
+  DType dtype;
+  Reading reading;
+
+  /// Folds `member`'s share of [begin, end), which `read(position)` gives `Run` elements at a time.
+  /// What lies past the end counts as the identity, whose later position loses every tie.
+  template <int Run, int Reads, typename Read>
+  PYNEEDLE_INLINE Value accumulate(Value total, int64_t begin, int64_t end, int member,
+                                   const Read& read) const {
+    const int step = plan.along * Run;
+#pragma nounroll
+    for (int64_t start = begin + (member * Run); start < end; start += Reads * step) {
+      Value values[Reads * Run];
+#pragma unroll
+      for (int i = 0; i < Reads; ++i) {
+        const int64_t at = start + (i * step);
+        decltype(read(at)) run = rule.identity;
+        if (at < end) run = read(at);
+        if constexpr (Run == 1) {
+          values[i] = rule.value_of(run, at);
+        } else {
+#pragma unroll
+          for (int j = 0; j < Run; ++j) values[(i * Run) + j] = rule.value_of(run[j], at + j);
+        }
+      }
+      total = rule.combine(total, tree<0, Reads * Run>(values));
+    }
+    return total;
+  }
+
+  template <int First, int Count>
+  PYNEEDLE_INLINE Value tree(const Value* values) const {
+    if constexpr (Count == 1) {
+      return values[First];
+    } else {
+      return rule.combine(tree<First, Count / 2>(values),
+                          tree<First + (Count / 2), Count / 2>(values));
+    }
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE Value share_of(int64_t output, int64_t part, int member) const {
+    constexpr int kChunk = simd::kChunk<T>;
+    const int64_t begin = part * plan.part_length;
+    const int64_t end = smaller(begin + plan.part_length, plan.length);
+    Value total = rule.value_of(rule.identity, plan.length);
+    if (output >= plan.outputs) return total;
+    const int64_t base = offset_in(plan.kept, output);
+    const T* plain = reinterpret_cast<const T*>(data);
+    if (reading == Reading::chunks) {
+      return accumulate<kChunk, kBatch / kChunk>(total, begin, end, member, [&](int64_t at) {
+        return simd::load_aligned(plain + base + at);
+      });
+    }
+    if (reading == Reading::strided) {
+      return accumulate<1, kBatch>(total, begin, end, member, [&](int64_t at) {
+        return plain[base + (at * plan.reduced.strides[0])];
+      });
+    }
+    // Too long to unroll, so it is summed in groups to stay as accurate.
+    const int group = 2 * kBatch * plan.along;
+    const Value nothing = total;
+#pragma nounroll
+    for (int64_t start = begin; start < end; start += group) {
+      const int64_t stop = smaller(start + group, end);
+      total = rule.combine(total, accumulate<1, 2>(nothing, start, stop, member, [&](int64_t at) {
+                             return converted(base + offset_in(plan.reduced, at));
+                           }));
+    }
+    return total;
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE T converted(int64_t offset) const {
+    T element = 0;
+    with_stored_type<T>(data, dtype,
+                        [&](const auto* stored) { element = static_cast<T>(stored[offset]); });
+    return element;
+  }
+
+  PYNEEDLE_INLINE void operator()(const Team<kTeamSize>& team, int64_t task, T* local) const {
+    const int inner_count = plan.outputs_are_inner ? plan.across : plan.along;
+    const int inner = team.member() & (inner_count - 1);
+    const int outer = shift_down(team.member(), inner_count);
+    const int member = plan.outputs_are_inner ? outer : inner;
+    const int64_t part = task / plan.blocks;
+    const int64_t output =
+        ((task - (part * plan.blocks)) * plan.across) + (plan.outputs_are_inner ? inner : outer);
+    const Value total = team_fold(team, local, share_of(output, part, member), plan.along,
+                                  plan.outputs_are_inner ? plan.across : 1,
+                                  [&](Value a, Value b) { return rule.combine(a, b); });
+    if (member == 0 && output < plan.outputs) {
+      rule.store((part * plan.outputs) + offset_in(plan.placed, output), plan.outputs, total);
+    }
+  }
+};
+
+/// Operand 1 is the input. The Rule computes in the type of operand `Typed`.
+template <template <typename> class Rule, int Typed>
+void submit_teams(const Submission& submission) {
+  const Plan& plan = submission.params<Settings>().plan;
+  const Array& input = submission.array(1);
+  dispatch_number(submission.array(Typed).dtype(), [&]<typename T>() {
+    Reading reading = Reading::general;
+    if (input.dtype() == kDTypeOf<T> && plan.reduced.rank == 1) {
+      const bool has_chunks = plan.has_chunks(simd::kChunk<T>) && simd::is_aligned(input.data());
+      reading = has_chunks ? Reading::chunks : Reading::strided;
+    }
+    submission.for_each_team<T, kTeamSize, 4>(
+        plan.parts * plan.blocks, kFoldElements<T, typename Rule<T>::Value>,
+        ReduceTeam<T, Rule<T>>{plan, Rule<T>(submission), input.data(), input.dtype(), reading});
+  });
+}
+
+const Kernel kReduce{"reduce", submit_teams<Totals, 0>};
+const Kernel kArgExtreme{"arg_extreme", submit_teams<Positions, 1>};
+
+Array find_in_passes(Reduction op, const Array& array, const Dims& axes,
+                     const Array& part_positions) {
+  const Plan plan(array, axes);
+  const Dims shape{plan.parts, plan.outputs};
+  const DType dtype = is_floating(array.dtype()) ? array.dtype() : DType::int64;
+  Array positions = Array::empty(array.device(), shape, DType::int64);
+  const Array extremes = plan.parts == 1 ? Array() : Array::empty(array.device(), shape, dtype);
+  launch({.kernel = &kArgExtreme,
+          .params = Params(Settings{plan, op, 1}),
+          .operands = {writes(positions), reads(array), writes(extremes), reads(part_positions)}});
+  return plan.parts == 1 ? positions : find_in_passes(op, extremes, {0}, positions);
+}
+
+}  // namespace
+
+Array reduce_on_teams(Reduction op, const Array& array, const Dims& axes, DType dtype,
+                      int64_t divisor) {
+  const Plan plan(array, axes);
+  Array out = Array::empty(array.device(), {plan.parts, plan.outputs}, dtype);
+  launch({.kernel = &kReduce,
+          .params = Params(Settings{plan, op, plan.parts == 1 ? divisor : 1}),
+          .operands = {writes(out), reads(array)}});
+  return plan.parts == 1 ? out : reduce_on_teams(op, out, {0}, dtype, divisor);
+}
+
+Array arg_extreme_on_teams(const Array& array, const Dims& axes, bool largest) {
+  return find_in_passes(largest ? Reduction::max : Reduction::min, array, axes, {});
+}
+
+}  // namespace pyneedle
