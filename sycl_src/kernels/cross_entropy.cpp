@@ -164,7 +164,8 @@ void submit_team_forward(const Submission& submission, const Rows<T>& rows, T* l
         if (team.member() == 0 && tasks > 1) partials[task] = total;
         if (team.member() == 0 && tasks == 1) rows.average(total, loss, fault);
       };
-      submission.for_each_team<T>(tasks, kFoldElements<T, Tally<T>>, body);
+      submission.for_each_team<T, kTeamSize, kResidentTeams<Lanes>>(
+          tasks, kFoldElements<T, Tally<T>>, body);
     };
     run(split.tasks, split.rounds, 0);
     if (split.tasks > 1) run(1, 0, split.tasks);

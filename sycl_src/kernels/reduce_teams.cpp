@@ -279,8 +279,9 @@ void submit_teams(const Submission& submission) {
       const bool has_chunks = plan.has_chunks(simd::kChunk<T>) && simd::is_aligned(input.data());
       reading = has_chunks ? Reading::chunks : Reading::strided;
     }
-    submission.for_each_team<T, kTeamSize, 4>(
-        plan.parts * plan.blocks, kFoldElements<T, typename Rule<T>::Value>,
+    using Value = typename Rule<T>::Value;
+    submission.for_each_team<T, kTeamSize, sizeof(Value) == 4 ? 4 : 2>(
+        plan.parts * plan.blocks, kFoldElements<T, Value>,
         ReduceTeam<T, Rule<T>>{plan, Rule<T>(submission), input.data(), input.dtype(), reading});
   });
 }

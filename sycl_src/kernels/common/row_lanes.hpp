@@ -1,7 +1,7 @@
 #pragma once
 
 // The columns of a row that one work-item holds as a vector. Row and column kernels load and store
-// only through these, so their arithmetic serves both schedules. Absent lanes load as zero.
+// only through these, so their arithmetic serves both schedules. Absent lanes load as any value.
 
 #include "kernels/common/simd.hpp"
 #include "launch/submission.hpp"
@@ -29,43 +29,44 @@ struct TaskLanes {
   PYNEEDLE_INLINE void store(T* row, V value) const { simd::store(row + first, value, count); }
 };
 
-/// GPU schedule: one member's share of the `members * kCount` columns from `left`. Aligned, it is a
-/// chunk. Otherwise its lanes lie `members` apart, so that scalar accesses coalesce too.
+/// GPU schedule: one member's share of the `members * kCount` columns from `left + skip`, where
+/// `left` is a column that exists. Aligned, it is a chunk. Otherwise its lanes lie `members` apart,
+/// so that scalar accesses coalesce too.
 template <typename T, bool Aligned>
 class TeamLanes {
  public:
   static constexpr int kCount = simd::kChunk<T>;
+  static constexpr bool kAligned = Aligned;
   using V = simd::Vec<T, kCount>;
 
-  PYNEEDLE_INLINE TeamLanes(int64_t left, int member, int members, int64_t columns)
-      : first_(left + (Aligned ? member * kCount : member)),
-        step_(members),
-        remaining_(static_cast<int>(larger(smaller(columns - first_, kTeamSize * kCount), 0))) {}
+  PYNEEDLE_INLINE TeamLanes(int64_t left, int skip, int member, int members, int64_t columns)
+      : left_(left),
+        first_(skip + (Aligned ? member * kCount : member)),
+        step_(Aligned ? 0 : members),
+        end_(static_cast<unsigned>(smaller(columns - left, 1 << 30))) {}
 
-  [[nodiscard]] PYNEEDLE_INLINE bool has(int lane) const {
-    return (Aligned ? 0 : lane * step_) < remaining_;
-  }
+  [[nodiscard]] PYNEEDLE_INLINE bool has(int lane) const { return offset(lane) < end_; }
 
+  /// An absent lane reads column `left`: loads without a branch overlap.
   [[nodiscard]] PYNEEDLE_INLINE V load(const T* row) const {
-    V value = 0;
+    const auto address = [&](int lane) { return row + left_ + (has(lane) ? offset(lane) : 0); };
     if constexpr (Aligned) {
-      if (has(0)) value = simd::load_aligned(row + first_);
+      return simd::load_aligned(address(0));
     } else {
+      V value = 0;
 #pragma unroll
-      for (int lane = 0; lane < kCount; ++lane) {
-        if (has(lane)) value[lane] = row[first_ + (lane * step_)];
-      }
+      for (int lane = 0; lane < kCount; ++lane) value[lane] = *address(lane);
+      return value;
     }
-    return value;
   }
 
   PYNEEDLE_INLINE void store(T* row, V value) const {
     if constexpr (Aligned) {
-      if (has(0)) simd::store_aligned(row + first_, value);
+      if (has(0)) simd::store_aligned(row + left_ + first_, value);
     } else {
 #pragma unroll
       for (int lane = 0; lane < kCount; ++lane) {
-        if (has(lane)) row[first_ + (lane * step_)] = value[lane];
+        if (has(lane)) row[left_ + offset(lane)] = value[lane];
       }
     }
   }
@@ -77,9 +78,12 @@ class TeamLanes {
   }
 
  private:
-  int64_t first_;
-  int step_;
-  int remaining_;
+  [[nodiscard]] PYNEEDLE_INLINE unsigned offset(int lane) const { return first_ + (lane * step_); }
+
+  int64_t left_;
+  unsigned first_;
+  unsigned step_;
+  unsigned end_;
 };
 
 /// Calls `body.template operator()<Lanes>()` with the TeamLanes that suit every operand's rows.

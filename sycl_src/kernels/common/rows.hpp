@@ -102,10 +102,10 @@ struct TaskRow {
 /// Queues `body(row)` for every row, under the device's schedule.
 template <typename T, typename Body>
 void submit_rows(const Submission& submission, const RowSplit& split, const Body& body) {
-  if (split.columns == 0) return;
   if (submission.on_gpu_schedule()) {
     return submit_team_rows<T>(submission, split.rows, split.columns, body);
   }
+  if (split.columns == 0) return;
   submission.for_each_task(split.tasks(), [=](int64_t task) {
     const int64_t end = smaller((task + 1) * split.task_rows, split.rows);
     for (int64_t row = task * split.task_rows; row < end; ++row) {

@@ -76,7 +76,7 @@ struct TeamBlock {
 template <typename T, typename Lanes, typename Body>
 struct ColumnTeam {
   using Sums = ColumnSums<typename Lanes::V>;
-  static constexpr int kBlockRows = 4;
+  static constexpr int kBlockRows = Lanes::kAligned ? 4 : 2;
 
   struct Summary {
     Sums sums;
@@ -116,7 +116,7 @@ struct ColumnTeam {
     const int64_t strip = task - (chunk * split.strips);
     const int side = team.member() & (split.across - 1);
     const int level = shift_down(team.member(), split.across);
-    const Lanes lanes(strip * split.across * Lanes::kCount, side, split.across, split.columns);
+    const Lanes lanes(strip * split.across * Lanes::kCount, 0, side, split.across, split.columns);
     const auto partial = [&](int64_t of) -> Sums& {
       return partials[(((strip * split.chunks) + of) * split.across) + side];
     };

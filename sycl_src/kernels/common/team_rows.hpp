@@ -11,6 +11,10 @@ namespace pyneedle {
 /// The vectors that a member loads before it uses any.
 inline constexpr int kRowBatch = 2;
 
+/// Bounds a kernel's registers. Scalar lanes need more of them, for their addresses.
+template <typename Lanes>
+inline constexpr int kResidentTeams = Lanes::kAligned ? 4 : 3;
+
 struct TeamRowSplit {
   int64_t rows;
   int64_t columns;
@@ -57,10 +61,10 @@ class TeamRow {
   template <typename Combine, typename Term>
   [[nodiscard]] PYNEEDLE_INLINE T fold(T identity, const Combine& combine, const Term& term) const {
     V total = identity;
-#pragma unroll 2
+#pragma nounroll
     for (int64_t left = 0; left < columns_; left += kRowBatch * span()) {
-      const Lanes first = lanes(left);
-      const Lanes second = lanes(left + span());
+      const Lanes first = lanes(left, 0);
+      const Lanes second = lanes(left, span());
       total = combine(total, combine(first.padded(term(first), identity),
                                      second.padded(term(second), identity)));
     }
@@ -77,8 +81,8 @@ class TeamRow {
   PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
 #pragma nounroll
     for (int64_t left = 0; left < columns_; left += kRowBatch * span()) {
-      const Lanes first = lanes(left);
-      const Lanes second = lanes(left + span());
+      const Lanes first = lanes(left, 0);
+      const Lanes second = lanes(left, span());
       // No load can be moved above a store, so the stores come last.
       const V values[kRowBatch] = {compute(first), compute(second)};
       first.store(out, values[0]);
@@ -88,8 +92,8 @@ class TeamRow {
 
  private:
   [[nodiscard]] PYNEEDLE_INLINE int span() const { return members_ * Lanes::kCount; }
-  [[nodiscard]] PYNEEDLE_INLINE Lanes lanes(int64_t left) const {
-    return {left, member_, members_, columns_};
+  [[nodiscard]] PYNEEDLE_INLINE Lanes lanes(int64_t left, int skip) const {
+    return {left, skip, member_, members_, columns_};
   }
 
   Team<kTeamSize> team_;
@@ -105,12 +109,13 @@ class TeamRow {
 template <typename T, typename Body>
 void submit_team_rows(const Submission& submission, int64_t rows, int64_t columns,
                       const Body& body) {
+  if (columns == 0) return;
   const TeamRowSplit split(rows, columns, submission.array(0).dtype());
   dispatch_team_lanes<T>(submission, columns, [&]<typename Lanes>() {
-    submission.for_each_team<T>(split.teams(), kFoldElements<T>,
-                                [=](const Team<kTeamSize>& team, int64_t task, T* local) {
-                                  body(TeamRow<T, Lanes>(team, split, task, local));
-                                });
+    submission.for_each_team<T, kTeamSize, kResidentTeams<Lanes>>(
+        split.teams(), kFoldElements<T>, [=](const Team<kTeamSize>& team, int64_t task, T* local) {
+          body(TeamRow<T, Lanes>(team, split, task, local));
+        });
   });
 }
 
