@@ -48,6 +48,18 @@ def test_common_and_lopsided_shapes(shape, causal):
     check(inputs((2, 5), *shape), causal=causal)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("lengths", [(70, 200), (200, 70)])
+@pytest.mark.parametrize("sizes", [(64, 64), (128, 128), (36, 132), (133, 20)])
+def test_wide_heads_over_several_blocks(sizes, lengths, causal):
+    check(inputs((2,), *lengths, *sizes), causal=causal)
+
+
+def test_the_most_leading_axes():
+    q, k, v = inputs((2, 1, 3, 2, 2, 2), 5, 6, 4, 8)
+    check([q, k[:, :, :1], v[0, :, :, :, :1]], causal=True)
+
+
 @pytest.mark.parametrize(
     "shape", [((0,), 3, 3, 2, 2), ((2,), 0, 3, 2, 2), ((2,), 3, 0, 2, 2), ((2,), 3, 3, 2, 0)]
 )
@@ -119,7 +131,7 @@ def kept_weights(q, k, p):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_dropout_uses_one_mask_in_both_directions(dtype):
-    q, k, v = inputs((3,), 45, 70, 6, 5, dtype)
+    q, k, v = inputs((3,), 75, 70, 6, 5, dtype)
     kept = torch.tensor(kept_weights(q, k, 0.25))
     ndl.manual_seed(0)
     assert_matches_torch(

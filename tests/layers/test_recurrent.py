@@ -41,7 +41,7 @@ def states(count, *shape, dtype="float32"):
 @pytest.mark.parametrize("given", [0, 2])
 @pytest.mark.parametrize(
     ("steps", "batch", "size", "layers"),
-    [(1, 1, 1, 1), (5, 3, 7, 3), (3, 50, 33, 2), (20, 7, 80, 1)],
+    [(1, 1, 1, 1), (5, 3, 7, 3), (3, 50, 33, 2), (20, 7, 80, 1), (2, 9, 260, 1)],
 )
 def test_lstm(steps, batch, size, layers, given, dtype):
     x = randn(steps, batch, 6, dtype=dtype)

@@ -7,31 +7,14 @@
 namespace pyneedle {
 namespace {
 
+using sequence::AttentionSettings;
 using sequence::AttentionShape;
+using sequence::leading;
+using sequence::Place;
+using enum sequence::Place;
 
 // More workers than cores, so that a delayed one holds up little.
 constexpr int64_t kWorkersPerCore = 4;
-
-enum Place : std::uint8_t {
-  kQueries,
-  kKeys,
-  kValues,
-  kRandomKey,
-  kOutput,
-  kStatistics,
-  kGrad,
-  kForQueries,
-  kForKeys,
-  kForValues
-};
-
-struct Settings {
-  AttentionShape shape;
-  AttentionOptions options;
-  int64_t workspace;
-};
-
-Dims leading(const Dims& dims) { return dims.first(dims.size() - 2); }
 
 template <typename T>
 sequence::Heads<T> heads_at(const Submission& submission, Place place) {
@@ -42,7 +25,7 @@ sequence::Heads<T> heads_at(const Submission& submission, Place place) {
 
 template <typename T, int Lanes>
 sequence::Attention<T, Lanes> problem_of(const Submission& submission) {
-  const auto& settings = submission.params<Settings>();
+  const auto& settings = submission.params<AttentionSettings>();
   return {settings.shape,
           heads_at<T>(submission, kQueries),
           heads_at<T>(submission, kKeys),
@@ -60,7 +43,7 @@ sequence::Attention<T, Lanes> problem_of(const Submission& submission) {
 template <typename T, typename Task>
 void submit_workers(const Submission& submission, int64_t tasks, const Task& body) {
   if (tasks == 0) return;
-  const int64_t size = submission.params<Settings>().workspace;
+  const int64_t size = submission.params<AttentionSettings>().workspace;
   T* const scratch = submission.scratch<T>().data();
   const int64_t share = ceil_div(tasks, std::ssize(submission.scratch<T>()) / size);
   submission.for_each_task(ceil_div(tasks, share), [=](int64_t worker) {
@@ -70,6 +53,7 @@ void submit_workers(const Submission& submission, int64_t tasks, const Task& bod
 }
 
 void submit_forward(const Submission& submission) {
+  if (submission.on_gpu_schedule()) return sequence::submit_attention_on_gpu(submission);
   sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
     const sequence::AttentionForward<T, Lanes> task{problem_of<T, Lanes>(submission)};
     const int64_t panels = ceil_div(task.shape.queries, sequence::Panel<T, Lanes>::kColumns);
@@ -78,6 +62,7 @@ void submit_forward(const Submission& submission) {
 }
 
 void submit_backward(const Submission& submission) {
+  if (submission.on_gpu_schedule()) return sequence::submit_attention_backward_on_gpu(submission);
   sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
     const sequence::AttentionBackward<T, Lanes> task{
         problem_of<T, Lanes>(submission), heads_at<T>(submission, kGrad),
@@ -117,10 +102,15 @@ Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
   const auto bytes = static_cast<std::size_t>(workspace * item_size(dtype));
   const int64_t workers = std::clamp<int64_t>(shape.heads * ceil_div(shape.queries, columns), 1,
                                               kWorkersPerCore * device.compute_units);
+  Scratch scratch{bytes, bytes * workers};
+  if (device.schedule == Schedule::gpu) {
+    const int64_t levels = &kernel == &kAttentionBackward ? shape.heads * shape.queries : 0;
+    scratch.least = scratch.preferred = levels * item_size(dtype);
+  }
   return {.kernel = &kernel,
-          .params = Params(Settings{shape, options, workspace}),
+          .params = Params(AttentionSettings{shape, options, workspace}),
           .operands = {read(q), read(k), read(v), reads(contiguous(random_key, DType::int64))},
-          .scratch = {bytes, bytes * workers}};
+          .scratch = scratch};
 }
 
 /// With the memory order of `like`, so that heads which were split by a view are joined by one.

@@ -7,19 +7,13 @@
 
 #include "kernels/common/exponential.hpp"
 #include "kernels/common/strided.hpp"
+#include "kernels/sequence/attention_record.hpp"
 #include "kernels/sequence/panel.hpp"
+#include "kernels/sequence/weight_hash.hpp"
 
 namespace pyneedle::sequence {
 
 inline constexpr int64_t kKeyBlock = 48;
-
-struct AttentionShape {
-  int64_t heads;  ///< the product of the leading axes
-  int64_t queries;
-  int64_t keys;
-  int64_t key_size;
-  int64_t value_size;
-};
 
 /// A matrix for each head.
 template <typename T>
@@ -37,7 +31,7 @@ struct Heads {
   }
 };
 
-/// Dropout for a vector of queries: a hash of the key's number, seeded for each query.
+/// Dropout for a vector of queries.
 template <typename T, int Lanes>
 struct DropoutMask {
   using V = simd::Vec<T, Lanes>;
@@ -47,10 +41,10 @@ struct DropoutMask {
   Bits second = 0;
 
   PYNEEDLE_INLINE void seed(const int64_t* random_key, int64_t first_query) {
-    const std::uint64_t stream = scramble(scramble(random_key[0]) + random_key[1]);
+    const std::uint64_t stream = weight_hash::stream(random_key);
 #pragma nounroll
     for (int lane = 0; lane < Lanes; ++lane) {
-      const std::uint64_t bits = scramble(stream + first_query + lane);
+      const std::uint64_t bits = weight_hash::seed(stream, first_query + lane);
       first[lane] = static_cast<std::uint32_t>(bits);
       second[lane] = static_cast<std::uint32_t>(bits >> 32U);
     }
@@ -58,21 +52,9 @@ struct DropoutMask {
 
   /// Zero with probability `p`, else 1 / (1 - p).
   [[nodiscard]] PYNEEDLE_INLINE V factor(int64_t key, T p) const {
-    const Bits bits = scramble(scramble(first + static_cast<std::uint32_t>(key)) ^ second);
-    const V draw = simd::convert<T>(simd::convert<std::int32_t>(bits >> 8U)) * T(0x1p-24F);
+    const Bits bits = weight_hash::draw(first, second, key);
+    const V draw = simd::convert<T>(simd::convert<std::int32_t>(bits)) * T(weight_hash::kUnit);
     return draw < V(p) ? V(0) : V(1 / (1 - p));
-  }
-
-  // The finalisers of SplitMix64 and MurmurHash3.
-  static PYNEEDLE_INLINE std::uint64_t scramble(std::uint64_t x) {
-    x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9U;
-    x = (x ^ (x >> 27U)) * 0x94d049bb133111ebU;
-    return x ^ (x >> 31U);
-  }
-  static PYNEEDLE_INLINE Bits scramble(Bits x) {
-    x = (x ^ (x >> 16U)) * 0x85ebca6bU;
-    x = (x ^ (x >> 13U)) * 0xc2b2ae35U;
-    return x ^ (x >> 16U);
   }
 };
 
@@ -118,9 +100,8 @@ struct Attention {
     return (taken.head * shape.queries) + taken.first;
   }
 
-  /// How many keys the query with this number sees. It may be negative.
   [[nodiscard]] PYNEEDLE_INLINE int64_t visible_keys(int64_t query) const {
-    return causal ? query + 1 + shape.keys - shape.queries : shape.keys;
+    return shape.visible_keys(query, causal);
   }
 
   /// Fills `scores` for the keys from `first_key`, with minus infinity where one is hidden.

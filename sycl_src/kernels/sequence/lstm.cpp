@@ -1,27 +1,23 @@
-// The recurrent weight is packed once. Then each time step is one kernel, in which a task
+// On a CPU the recurrent weight is packed once. Then each time step is one kernel, in which a task
 // multiplies for a panel of hidden units and applies the cell to them while they are in cache.
 
 #include "kernels/sequence/lstm.hpp"
 
-#include "kernels/common/exponential.hpp"
 #include "kernels/elementwise.hpp"
+#include "kernels/sequence/lstm_cell.hpp"
 #include "kernels/sequence/panel.hpp"
 
 namespace pyneedle {
 namespace {
 
+using sequence::Cell;
+using sequence::kGates;
+using sequence::kSaved;
 using sequence::Matrix;
 using sequence::Target;
+using Shape = sequence::LstmShape;
 
-constexpr int64_t kGates = 4;
-constexpr int64_t kSaved = kGates + 1;
 constexpr int64_t kTaskRows = 48;
-
-struct Shape {
-  int64_t steps;
-  int64_t batch;
-  int64_t size;
-};
 
 /// A task's rows of the batch and its hidden units.
 struct Share {
@@ -59,9 +55,8 @@ struct Recurrence {
             smaller(Tile::kColumns, shape.size - unit)};
   }
 
-  /// The offset of a row in a (steps, batch, parts * size) array.
   [[nodiscard]] PYNEEDLE_INLINE int64_t offset(int64_t step, int64_t row, int64_t parts = 1) const {
-    return ((step * shape.batch) + row) * parts * shape.size;
+    return shape.offset(step, row, parts);
   }
 
   [[nodiscard]] PYNEEDLE_INLINE T* panels(const Share& part) const {
@@ -123,20 +118,19 @@ struct Forward : Recurrence<T, Lanes> {
     }
     Base::for_each_vector(part, [&](int64_t row, const auto& load, const auto& store) {
       T* const saved = this->gates + offset(step, row, kSaved);
-      T* const cell = states + offset(shape.steps + 1, row);
-      V gate[kGates];
+      T* const state = states + offset(shape.steps + 1, row);
+      Cell<T, Lanes> cell;
 #pragma unroll
       for (int64_t i = 0; i < kGates; ++i) {
         const V sum =
             load(saved + (i * size)) + load(projected + offset(step, row, kGates) + (i * size));
-        gate[i] = i == 2 ? simd::gate_tanh(sum) : simd::gate_sigmoid(sum);
-        store(saved + (i * size), gate[i]);
+        cell.saved[i] = Cell<T, Lanes>::activate(i, sum);
+        store(saved + (i * size), cell.saved[i]);
       }
-      const V before = load(cell);
-      const V after = (gate[1] * before) + (gate[0] * gate[2]);
-      store(saved + (kGates * size), before);
-      store(cell, after);
-      store(states + offset(step + 1, row), gate[3] * simd::gate_tanh(after));
+      cell.saved[kGates] = load(state);
+      store(saved + (kGates * size), cell.saved[kGates]);
+      store(state, cell.state());
+      store(states + offset(step + 1, row), cell.hidden());
     });
   }
 };
@@ -175,19 +169,14 @@ struct Backward : Recurrence<T, Lanes> {
         store(for_hidden + offset(0, row), hidden);
       } else {
         const T* const saved = this->gates + offset(done - 1, row, kSaved);
-        const V i = load(saved);
-        const V f = load(saved + size);
-        const V g = load(saved + (2 * size));
-        const V o = load(saved + (3 * size));
-        const V before = load(saved + (4 * size));
-        const V squashed = simd::gate_tanh((f * before) + (i * g));
-        cell += hidden * o * (T(1) - (squashed * squashed));
+        Cell<T, Lanes> step;
+#pragma unroll
+        for (int64_t i = 0; i < kSaved; ++i) step.saved[i] = load(saved + (i * size));
+        V for_sums[kGates];
+        cell = step.retreat(hidden, cell, for_sums);
         T* const to = for_projected + offset(done - 1, row, kGates);
-        store(to, cell * g * i * (T(1) - i));
-        store(to + size, cell * before * f * (T(1) - f));
-        store(to + (2 * size), cell * i * (T(1) - (g * g)));
-        store(to + (3 * size), hidden * squashed * o * (T(1) - o));
-        cell *= f;
+#pragma unroll
+        for (int64_t i = 0; i < kGates; ++i) store(to + (i * size), for_sums[i]);
       }
       store(for_cell + offset(0, row), cell);
     });
@@ -195,6 +184,7 @@ struct Backward : Recurrence<T, Lanes> {
 };
 
 void submit_forward(const Submission& submission) {
+  if (submission.on_gpu_schedule()) return sequence::submit_lstm_on_gpu(submission);
   sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
     const auto operand = [&](int index) { return submission.data<T>(index); };
     const Forward<T, Lanes> body{Recurrence<T, Lanes>(submission), operand(2), operand(3),
@@ -209,6 +199,7 @@ void submit_forward(const Submission& submission) {
 }
 
 void submit_backward(const Submission& submission) {
+  if (submission.on_gpu_schedule()) return sequence::submit_lstm_backward_on_gpu(submission);
   sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
     const auto operand = [&](int index) { return submission.data<T>(index); };
     const Backward<T, Lanes> body{Recurrence<T, Lanes>(submission), operand(2), operand(3),
@@ -237,6 +228,7 @@ Shape shape_of(const Array& sequence, int64_t parts, const Array& weight) {
 }
 
 Scratch packed_weight(const Device& device, DType dtype, const Shape& shape) {
+  if (device.info().schedule == Schedule::gpu) return {};
   const int64_t units = round_up(shape.size, sequence::panel_columns(device.info(), dtype));
   const auto bytes = static_cast<std::size_t>(units * kGates * shape.size * item_size(dtype));
   return {bytes, bytes};

@@ -1,0 +1,84 @@
+// Launches attention's GPU schedule.
+
+#include "kernels/common/dispatch.hpp"
+#include "kernels/sequence/attention_teams.hpp"
+#include "launch/submission.hpp"
+
+namespace pyneedle::sequence {
+namespace {
+
+template <typename T>
+HeadMatrix<T> first_head(const Array& array, T* data) {
+  bool in_quads = reinterpret_cast<std::uintptr_t>(data) % sizeof(Quad<T>) == 0 &&
+                  array.stride(-1) == 1 && array.extent(-1) % 4 == 0;
+  for (int axis = 0; axis < array.rank() - 1; ++axis) {
+    in_quads = in_quads && (array.extent(axis) == 1 || array.stride(axis) % 4 == 0);
+  }
+  return {data, array.extent(-2), array.extent(-1), array.stride(-2), array.stride(-1), in_quads};
+}
+
+template <typename T>
+TeamAttention<T> problem_of(const Submission& submission) {
+  const auto& settings = submission.params<AttentionSettings>();
+  const auto dropout = static_cast<T>(settings.options.dropout);
+  const Dims batch = leading(submission.array(kQueries).shape());
+  TeamAttention<T> problem{.shape = settings.shape,
+                           .axes = batch.size(),
+                           .statistics = submission.data<T>(kStatistics),
+                           .levels = submission.scratch<T>().data(),
+                           .random_key = submission.data<int64_t>(kRandomKey),
+                           .scale = static_cast<T>(settings.options.scale),
+                           .dropout = dropout,
+                           .kept_factor = dropout < 1 ? 1 / (1 - dropout) : 0,
+                           .causal = settings.options.causal};
+  std::ranges::reverse_copy(batch, problem.extents);
+  for (int place = 0; place < std::ssize(submission.record().operands); ++place) {
+    if (place == kRandomKey || place == kStatistics) continue;
+    const Array& array = submission.array(place);
+    problem.matrices[place] = first_head(array, submission.data<T>(place));
+    std::ranges::reverse_copy(leading(array.strides()), problem.strides[place]);
+  }
+  return problem;
+}
+
+/// Queues the teams for a result of this size in each head, with the narrowest sums that hold it.
+template <template <typename, int> typename Body, typename T>
+void submit_teams(const Submission& submission, TeamAttention<T> problem, int64_t rows,
+                  int64_t columns) {
+  const auto submit = [&]<int Width>() {
+    using Tiles = TeamTiles<T, Width>;
+    constexpr int kElements = TeamAttention<T>::kTaskElements + Tiles::kLocalElements;
+    static_assert(kElements * sizeof(T) <= kMaxTeamBytes);
+    // Even with no columns there are statistics or levels to write.
+    problem.slices = larger(ceil_div(columns, Width), 1);
+    submission.for_each_team<T, Tiles::kMembers, Body<T, Width>::kResident>(
+        problem.shape.heads * problem.slices * ceil_div(rows, Tiles::kBlock), kElements,
+        Body<T, Width>{problem});
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    if (columns > 64) return submit.template operator()<128>();
+    if (columns > 32) return submit.template operator()<64>();
+  }
+  submit.template operator()<32>();
+}
+
+}  // namespace
+
+void submit_attention_on_gpu(const Submission& submission) {
+  dispatch_float(submission.array(kQueries).dtype(), [&]<typename T>() {
+    const TeamAttention<T> problem = problem_of<T>(submission);
+    submit_teams<OutputTeam>(submission, problem, problem.shape.queries, problem.shape.value_size);
+  });
+}
+
+void submit_attention_backward_on_gpu(const Submission& submission) {
+  dispatch_float(submission.array(kQueries).dtype(), [&]<typename T>() {
+    const TeamAttention<T> problem = problem_of<T>(submission);
+    const AttentionShape& shape = problem.shape;
+    submit_teams<QueryGradientTeam>(submission, problem, shape.queries, shape.key_size);
+    submit_teams<KeyGradientTeam>(submission, problem, shape.keys,
+                                  larger(shape.key_size, shape.value_size));
+  });
+}
+
+}  // namespace pyneedle::sequence

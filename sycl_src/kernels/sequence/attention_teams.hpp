@@ -1,0 +1,305 @@
+#pragma once
+
+// Attention's GPU schedule. A team owns a block of queries or of keys, walks over the blocks of
+// the other kind, and keeps its results in registers. So nothing is added up between teams.
+// A result wider than `Width` is cut into slices, each of which works the scores out again.
+
+#include "kernels/common/exponential.hpp"
+#include "kernels/sequence/attention_record.hpp"
+#include "kernels/sequence/team_tiles.hpp"
+#include "kernels/sequence/weight_hash.hpp"
+
+namespace pyneedle::sequence {
+
+template <typename T>
+struct TeamAttention {
+  static constexpr int kAxes = kMaxRank - 2;
+  /// How far apart a member's queries are, and its keys.
+  static constexpr int kStep = kTeamSide<T>;
+
+  AttentionShape shape;
+  /// The first head of each operand that has a matrix for each.
+  HeadMatrix<T> matrices[kPlaces];
+  /// The leading axes, innermost first.
+  int axes;
+  int64_t extents[kAxes];
+  int64_t strides[kPlaces][kAxes];
+  T* statistics;
+  /// Each query's output times its gradient, which softmax's gradient subtracts.
+  T* levels;
+  const int64_t* random_key;
+  T scale;
+  T dropout;
+  T kept_factor;
+  bool causal;
+  int64_t slices;
+
+  /// A team keeps this in local memory, ahead of its tiles. Read from there, the addresses that
+  /// follow from it are worked out where they are needed, and do not fill the registers.
+  struct alignas(64) Task {
+    int64_t head;
+    /// The corner of the team's result.
+    int64_t top;
+    int64_t left;
+    HeadMatrix<T> matrices[kPlaces];
+  };
+  static constexpr int kTaskElements = sizeof(Task) / sizeof(T);
+
+  /// The longest tasks start first: those with the last queries, or with the first keys.
+  template <typename Tiles, bool OwnsQueries>
+  PYNEEDLE_INLINE const Task& share_task(const Team<Tiles::kMembers>& team, int64_t number,
+                                         T* local) const {
+    Task& task = *reinterpret_cast<Task*>(local);
+    if (team.member() == 0) {
+      const int64_t rest = number / shape.heads;
+      const int64_t block = rest / slices;
+      const int64_t last = ceil_div(shape.queries, Tiles::kBlock) - 1;
+      task.head = number % shape.heads;
+      task.top = (OwnsQueries ? last - block : block) * Tiles::kBlock;
+      task.left = rest % slices * Tiles::kWidth;
+      find_matrices(task);
+    }
+    team.barrier();
+    return task;
+  }
+
+  PYNEEDLE_INLINE void find_matrices(Task& task) const {
+    int64_t offsets[kPlaces] = {};
+    int64_t outer = task.head;
+#pragma unroll
+    for (int axis = 0; axis < kAxes; ++axis) {
+      if (axis >= axes) continue;
+      const int64_t index = outer % extents[axis];
+      outer /= extents[axis];
+#pragma unroll
+      for (int place = 0; place < kPlaces; ++place) offsets[place] += index * strides[place][axis];
+    }
+#pragma unroll
+    for (int place = 0; place < kPlaces; ++place) {
+      const HeadMatrix<T>& first = matrices[place];
+      task.matrices[place] = {
+          first.data + offsets[place], first.rows,    first.columns, first.row_stride,
+          first.column_stride,         first.in_quads};
+    }
+  }
+
+  /// Which of a member's 4 x 4 weights are visible, and which survive dropout: a bit for each.
+  struct Masks {
+    unsigned seen = 0;
+    unsigned kept = 0;
+
+    static PYNEEDLE_INLINE unsigned bit(int i, int j) { return 1U << ((4 * i) + j); }
+    [[nodiscard]] PYNEEDLE_INLINE bool sees(int i, int j) const { return (seen & bit(i, j)) != 0; }
+    [[nodiscard]] PYNEEDLE_INLINE bool keeps(int i, int j) const { return (kept & bit(i, j)) != 0; }
+  };
+
+  /// For a member's queries and keys from these on.
+  template <bool KeysAreRows>
+  [[nodiscard]] PYNEEDLE_INLINE Masks masks(int64_t head, int64_t query, int64_t key) const {
+    const auto bit = [](int q, int k) { return KeysAreRows ? Masks::bit(k, q) : Masks::bit(q, k); };
+    const auto bounded = [](int64_t count) {
+      return static_cast<int>(larger(smaller(count, 4 * kStep), -4 * kStep));
+    };
+    const int queries = bounded(shape.queries - query);
+    const int keys = bounded(shape.visible_keys(query, causal) - key);
+    Masks result{0, ~0U};
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      const int visible = q * kStep < queries ? keys + (causal ? q * kStep : 0) : 0;
+#pragma unroll
+      for (int k = 0; k < 4; ++k) result.seen |= k * kStep < visible ? bit(q, k) : 0;
+    }
+    if (random_key == nullptr) return result;
+    const std::uint64_t stream = weight_hash::stream(random_key);
+#pragma nounroll
+    for (int q = 0; q < 4; ++q) {
+      const auto seed = weight_hash::seed(stream, (head * shape.queries) + query + (q * kStep));
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const auto draw = weight_hash::draw<std::uint32_t>(seed, seed >> 32U, key + (k * kStep));
+        if (T(draw) * T(weight_hash::kUnit) < dropout) result.kept &= ~bit(q, k);
+      }
+    }
+    return result;
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t keys_seen_by(int64_t first_query, int block) const {
+    return shape.visible_keys(smaller(first_query + block, shape.queries) - 1, causal);
+  }
+
+  /// Calls `visit(i, position)` for each of a member's queries that exists, with its place in the
+  /// statistics and the levels.
+  template <typename Visit>
+  PYNEEDLE_INLINE void for_each_query(int64_t head, int64_t first, const Visit& visit) const {
+    const auto count = static_cast<int>(smaller(shape.queries - first, 4 * kStep));
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i * kStep < count) visit(i, (head * shape.queries) + first + (i * kStep));
+    }
+  }
+
+  /// Turns a score into its weight after dropout, and that weight's gradient into the score's.
+  PYNEEDLE_INLINE void through_softmax(const Masks& masks, int i, int j, T shift, T level, T& score,
+                                       T& slope) const {
+    const T weight = sycl::exp(score - shift);
+    const T kept = weight * (masks.keeps(i, j) ? kept_factor : T(0));
+    score = masks.sees(i, j) ? kept : T(0);
+    slope = masks.sees(i, j) ? ((kept * slope) - (weight * level)) * scale : T(0);
+  }
+};
+
+/// The output of a block of queries. Its softmax is rescaled as each block raises the maximum.
+template <typename T, int Width>
+struct OutputTeam : TeamAttention<T> {
+  using Tiles = TeamTiles<T, Width>;
+  static constexpr int kResident = 2;
+
+  PYNEEDLE_INLINE void operator()(const Team<Tiles::kMembers>& team, int64_t number,
+                                  T* local) const {
+    constexpr T kHidden = -simd::kInfinity<T>;
+    const Tiles tiles(team, local + this->kTaskElements);
+    const auto& task = this->template share_task<Tiles, true>(team, number, local);
+    const int64_t& top = task.top;
+    const int64_t end = this->keys_seen_by(top, Tiles::kBlock);
+    typename Tiles::Sums sums = {};
+    T largest[4] = {kHidden, kHidden, kHidden, kHidden};
+    T totals[4] = {};
+    T factors[4];
+#pragma nounroll
+    for (int64_t key = 0; key < end; key += Tiles::kBlock) {
+      typename Tiles::Scores scores;
+      tiles.score({task.matrices[kQueries], top, this->scale}, {task.matrices[kKeys], key}, scores);
+      const auto masks =
+          this->template masks<false>(task.head, top + tiles.row(), key + tiles.column());
+      T shifts[4] = {largest[0], largest[1], largest[2], largest[3]};
+      Tiles::for_each_score([&](int i, int j) {
+        if (!masks.sees(i, j)) scores[i][j] = kHidden;
+        shifts[i] = sycl::fmax(shifts[i], scores[i][j]);
+      });
+      auto values = tiles.request(task.matrices[kValues], key, task.left);
+      tiles.fold_rows(shifts, [](T a, T b) { return sycl::fmax(a, b); });
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const T before = largest[i];
+        largest[i] = shifts[i];
+        if (shifts[i] == kHidden) shifts[i] = 0;
+        factors[i] = sycl::exp(before - shifts[i]);
+        totals[i] *= factors[i];
+      }
+      Tiles::for_each_score([&](int i, int j) {
+        const T weight = sycl::exp(scores[i][j] - shifts[i]);
+        totals[i] += weight;
+        scores[i][j] = weight * (masks.keeps(i, j) ? this->kept_factor : T(0));
+      });
+      Tiles::scale_rows(sums, factors);
+      tiles.add_product(scores, values, sums);
+    }
+
+    tiles.fold_rows(totals, [](T a, T b) { return a + b; });
+    if (task.left == 0 && tiles.column() == 0) {
+      this->for_each_query(task.head, top + tiles.row(), [&](int i, int64_t at) {
+        this->statistics[at] = totals[i] == 0 ? T(0) : largest[i] + sycl::log(totals[i]);
+      });
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) factors[i] = totals[i] == 0 ? T(0) : 1 / totals[i];
+    Tiles::scale_rows(sums, factors);
+    tiles.store(sums, task.matrices[kOutput], top, task.left);
+  }
+};
+
+/// The gradient of a block of queries. It also leaves their levels for `KeyGradientTeam`.
+template <typename T, int Width>
+struct QueryGradientTeam : TeamAttention<T> {
+  using Tiles = TeamTiles<T, Width>;
+  static constexpr int kResident = Width <= 64 ? 2 : 1;
+
+  PYNEEDLE_INLINE void operator()(const Team<Tiles::kMembers>& team, int64_t number,
+                                  T* local) const {
+    const Tiles tiles(team, local + this->kTaskElements);
+    const auto& task = this->template share_task<Tiles, true>(team, number, local);
+    const int64_t& top = task.top;
+    T levels[4] = {};
+#pragma unroll 2
+    for (int64_t column = tiles.column(); column < this->shape.value_size; column += Tiles::kSide) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int64_t query =
+            smaller(top + tiles.row() + (i * Tiles::kSide), this->shape.queries - 1);
+        levels[i] +=
+            *task.matrices[kOutput].at(query, column) * *task.matrices[kGrad].at(query, column);
+      }
+    }
+    tiles.fold_rows(levels, [](T a, T b) { return a + b; });
+    if (task.left == 0 && tiles.column() == 0) {
+      this->for_each_query(task.head, top + tiles.row(),
+                           [&](int i, int64_t at) { this->levels[at] = levels[i]; });
+    }
+
+    typename Tiles::Sums sums = {};
+    const int64_t end = this->keys_seen_by(top, Tiles::kBlock);
+#pragma nounroll
+    for (int64_t key = 0; key < end; key += Tiles::kBlock) {
+      typename Tiles::Scores scores;
+      typename Tiles::Scores slopes;
+      tiles.score({task.matrices[kQueries], top, this->scale}, {task.matrices[kKeys], key}, scores);
+      tiles.score({task.matrices[kGrad], top}, {task.matrices[kValues], key}, slopes);
+      auto keys = tiles.request(task.matrices[kKeys], key, task.left);
+      T shifts[4] = {};
+      this->for_each_query(task.head, top + tiles.row(),
+                           [&](int i, int64_t at) { shifts[i] = this->statistics[at]; });
+      const auto masks =
+          this->template masks<false>(task.head, top + tiles.row(), key + tiles.column());
+      Tiles::for_each_score([&](int i, int j) {
+        this->through_softmax(masks, i, j, shifts[i], levels[i], scores[i][j], slopes[i][j]);
+      });
+      tiles.add_product(slopes, keys, sums);
+    }
+    tiles.store(sums, task.matrices[kForQueries], top, task.left);
+  }
+};
+
+/// The gradients of a block of keys and of their values. Scores are transposed here.
+template <typename T, int Width>
+struct KeyGradientTeam : TeamAttention<T> {
+  using Tiles = TeamTiles<T, Width>;
+  static constexpr int kResident = Width <= 32 ? 2 : 1;
+
+  PYNEEDLE_INLINE void operator()(const Team<Tiles::kMembers>& team, int64_t number,
+                                  T* local) const {
+    const Tiles tiles(team, local + this->kTaskElements);
+    const auto& task = this->template share_task<Tiles, false>(team, number, local);
+    const AttentionShape& shape = this->shape;
+    const int64_t& top = task.top;
+    typename Tiles::Sums for_keys = {};
+    typename Tiles::Sums for_values = {};
+    const int64_t first = larger(top + 1 - shape.visible_keys(0, this->causal), 0);
+#pragma nounroll
+    for (int64_t query = first; query < shape.queries; query += Tiles::kBlock) {
+      typename Tiles::Scores scores;
+      typename Tiles::Scores slopes;
+      tiles.score({task.matrices[kKeys], top}, {task.matrices[kQueries], query, this->scale},
+                  scores);
+      tiles.score({task.matrices[kValues], top}, {task.matrices[kGrad], query}, slopes);
+      auto grad = tiles.request(task.matrices[kGrad], query, task.left);
+      T shifts[4] = {};
+      T levels[4] = {};
+      this->for_each_query(task.head, query + tiles.column(), [&](int j, int64_t at) {
+        shifts[j] = this->statistics[at];
+        levels[j] = this->levels[at];
+      });
+      const auto masks =
+          this->template masks<true>(task.head, query + tiles.column(), top + tiles.row());
+      Tiles::for_each_score([&](int i, int j) {
+        this->through_softmax(masks, i, j, shifts[j], levels[j], scores[i][j], slopes[i][j]);
+      });
+      tiles.add_product(scores, grad, for_values);
+      auto queries = tiles.request(task.matrices[kQueries], query, task.left);
+      tiles.add_product(slopes, queries, for_keys);
+    }
+    tiles.store(for_keys, task.matrices[kForKeys], top, task.left);
+    tiles.store(for_values, task.matrices[kForValues], top, task.left);
+  }
+};
+
+}  // namespace pyneedle::sequence
