@@ -2,6 +2,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "bindings/bindings.hpp"
+#include "kernels/gemm/gpu/tiling.hpp"
 #include "launch/launch.hpp"
 #include "memory/host_memory.hpp"
 #include "testing/fake_device.hpp"
@@ -61,12 +62,23 @@ void bind_records(nb::class_<TestHooks>& hooks) {
       "operand"_a, "step"_a);
 }
 
+void bind_gpu_tiles(nb::class_<TestHooks>& hooks) {
+  namespace gpu = gemm::gpu;
+  hooks.def_static("gpu_tile_count", [] { return gpu::kTileCount; })
+      .def_static(
+          "force_gpu_tiling",
+          [](int tile, int64_t splits) { gpu::force_tiling(gpu::ForcedTiling{tile, splits}); },
+          "tile"_a, "splits"_a)
+      .def_static("free_gpu_tiling", [] { gpu::force_tiling(std::nullopt); });
+}
+
 }  // namespace
 
 void bind_testing(nb::module_& module) {
   nb::class_<TestHooks> hooks(module, "testing", "Fixtures for pyneedle's own tests.");
   bind_fake_device(hooks);
   bind_records(hooks);
+  bind_gpu_tiles(hooks);
   hooks.def_static("close_gate", &testing::close_gate, "device"_a, "seconds"_a)
       .def_static("open_gate", &testing::open_gate)
       .def_static("gate_is_closed", &testing::gate_is_closed)

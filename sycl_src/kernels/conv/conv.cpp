@@ -1,12 +1,27 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/conv/geometry.hpp"
+#include "kernels/gemm/gpu/tiling.hpp"
 
 namespace pyneedle {
 namespace {
 
+bool is_ragged(const ConvGeometry& g) {
+  return g.channels % gemm::gpu::kRun != 0 || g.filters % gemm::gpu::kRun != 0;
+}
+
+/// The GPU schedule counts along one axis in 32 bits. The whole array may be of any size.
+void require_short_axes(const ConvGeometry& g) {
+  const Dims input{g.images, g.height.input, g.width.input, g.groups * g.channels};
+  if (larger(std::ranges::max(input), g.groups * g.filters) > (int64_t{1} << 30)) {
+    fail("conv on a GPU takes at most 2**30 images, rows, columns, channels or filters, but got ",
+         g.groups * g.filters, " filters for an input of shape ", input);
+  }
+}
+
 Array launch_conv(const Kernel& kernel, const Dims& result_shape, const Array& first,
                   const Array& second, const ConvParams& params, const Fused& fused) {
   const DType dtype = float_dtype("conv", {&first, &second, &fused.bias, &fused.addend});
+  if (first.device().info().schedule == Schedule::gpu) require_short_axes(params.geometry);
   Array result = Array::empty(first.device(), result_shape, dtype);
   Launch record{.kernel = &kernel,
                 .params = Params(params),
@@ -73,7 +88,8 @@ Array conv(const Array& x, const Array& weight, const ConvOptions& options, cons
                             .columns = g.filters,
                             .depth = g.height.taps * g.width.taps * g.channels,
                             .a_transposed = false,
-                            .may_split = fused.allows_split()};
+                            .may_split = fused.allows_split(),
+                            .ragged = is_ragged(g)};
   return launch_conv(kConv, g.output_shape(), x, weight, {g, product}, fused);
 }
 
@@ -90,7 +106,8 @@ Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& in
                             .columns = g.channels,
                             .depth = taps(g.height) * taps(g.width) * g.filters,
                             .a_transposed = false,
-                            .may_split = false};
+                            .may_split = false,
+                            .ragged = g.filters % gemm::gpu::kRun != 0};
   return launch_conv(kConvInputGradient, input_shape, grad, weight, {g, product}, fused);
 }
 
@@ -103,7 +120,8 @@ Array conv_weight_gradient(const Array& x, const Array& grad, const Dims& weight
                             .columns = g.filters,
                             .depth = g.images * g.height.output * g.width.output,
                             .a_transposed = true,
-                            .may_split = fused.allows_split()};
+                            .may_split = fused.allows_split(),
+                            .ragged = is_ragged(g)};
   return launch_conv(kConvWeightGradient, weight_shape, x, grad, {g, product}, fused);
 }
 

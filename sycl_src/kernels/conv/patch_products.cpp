@@ -3,7 +3,8 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/conv/geometry.hpp"
-#include "kernels/conv/patches.hpp"
+#include "kernels/conv/patch_readers.hpp"
+#include "kernels/gemm/gpu/schedule.hpp"
 #include "kernels/gemm/schedule.hpp"
 
 namespace pyneedle {
@@ -11,8 +12,8 @@ namespace {
 
 template <typename T>
 struct PatchProduct {
-  Patches<T> patches;
-  gemm::Matrix<T> matrix;
+  Patches<T> a;
+  gemm::Matrix<T> b;
   int64_t rows;
   int64_t depth;
   int64_t filters;
@@ -20,22 +21,14 @@ struct PatchProduct {
 
   [[nodiscard]] PYNEEDLE_INLINE PatchProduct batch(int64_t group) const {
     PatchProduct result = *this;
-    result.patches.data += group * patches.channels;
+    result.a.data += group * a.channels;
     result.bias_offset = group * filters;
-    result.matrix.data += result.bias_offset;
+    // The literal stride lets the compiler drop the transposing paths.
+    result.b = {b.data + result.bias_offset, b.row_stride, 1};
     return result;
   }
-  template <int Lanes>
-  PYNEEDLE_INLINE void copy_a(const gemm::Block& block, T* to, int64_t pitch) const {
-    patches.template copy<Lanes>(block, to, pitch);
-  }
-  template <int Lanes>
-  PYNEEDLE_INLINE void pack_b(const gemm::Block& block, T* to) const {
-    // The literal stride lets the compiler drop the transposing path.
-    gemm::Matrix<T>{matrix.data, matrix.row_stride, 1}.template pack_panel<Lanes>(block, to);
-  }
   [[nodiscard]] PYNEEDLE_INLINE int64_t row_offset(int64_t row) const {
-    return (row * matrix.row_stride) + bias_offset;
+    return (row * b.row_stride) + bias_offset;
   }
 };
 
@@ -55,9 +48,17 @@ void submit_patch_product(const Submission& submission) {
                              patch_axis(g.height),
                              patch_axis(g.width)};
     const gemm::Matrix<T> matrix{submission.data<T>(2), g.groups * g.filters, 1};
-    gemm::submit<T>(
-        submission, params.product,
-        PatchProduct<T>{patches, matrix, params.product.rows, params.product.depth, g.filters});
+    gemm::Shape shape = params.product;
+    const PatchProduct<T> problem{patches, matrix, shape.rows, shape.depth, g.filters};
+    if (!submission.on_gpu_schedule()) return gemm::submit<T>(submission, shape, problem);
+
+    using gemm::gpu::MatrixReader;
+    shape.ragged |= !simd::is_aligned(x) || !simd::is_aligned(matrix.data);
+    if (shape.a_transposed) {
+      gemm::gpu::submit<T, TransposedPatchReader, MatrixReader>(submission, shape, problem);
+    } else {
+      gemm::gpu::submit<T, PatchReader, MatrixReader>(submission, shape, problem);
+    }
   });
 }
 

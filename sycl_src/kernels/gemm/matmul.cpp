@@ -2,6 +2,7 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
+#include "kernels/gemm/gpu/schedule.hpp"
 #include "kernels/gemm/schedule.hpp"
 
 namespace pyneedle {
@@ -29,6 +30,19 @@ template void submit_partial_sums(const Submission&, double*, const double*, int
 
 namespace {
 
+/// Indexer::offset, unrolled: a GPU copies an argument to the stack to index it at run time.
+PYNEEDLE_INLINE int64_t batch_offset(const Indexer& batches, int64_t index) {
+  if constexpr (!kCompilingForGpu) return batches.offset(index);
+  int64_t offset = 0;
+#pragma unroll
+  for (int axis = kMaxRank - 3; axis > 0; --axis) {
+    if (axis >= batches.rank) continue;
+    offset += index % batches.shape[axis] * batches.strides[axis];
+    index /= batches.shape[axis];
+  }
+  return offset + (index * batches.strides[0]);
+}
+
 template <typename T>
 struct MatmulProblem {
   struct Batch {
@@ -40,14 +54,6 @@ struct MatmulProblem {
     int64_t first_row;
     int64_t bias_offset = 0;
 
-    template <int Lanes>
-    PYNEEDLE_INLINE void copy_a(const gemm::Block& block, T* to, int64_t pitch) const {
-      a.template copy<Lanes>(block, to, pitch);
-    }
-    template <int Lanes>
-    PYNEEDLE_INLINE void pack_b(const gemm::Block& block, T* to) const {
-      b.template pack_panel<Lanes>(block, to);
-    }
     [[nodiscard]] PYNEEDLE_INLINE int64_t row_offset(int64_t row) const {
       return (first_row + row) * columns;
     }
@@ -59,8 +65,8 @@ struct MatmulProblem {
 
   [[nodiscard]] PYNEEDLE_INLINE Batch batch(int64_t index) const {
     Batch result = first;
-    result.a.data += a_batches.offset(index);
-    result.b.data += b_batches.offset(index);
+    result.a.data += batch_offset(a_batches, index);
+    result.b.data += batch_offset(b_batches, index);
     result.first_row = index * first.rows;
     return result;
   }
@@ -74,8 +80,19 @@ Dims with_matrix_axes(Dims batch, int64_t rows, int64_t columns) {
   return batch;
 }
 
+/// Whether some matrix of `array` cannot be read in aligned runs. Its depth is axis `depth_axis`.
+bool is_ragged(const Array& array, int depth_axis, int side_axis) {
+  const auto off_run = [](int64_t count) { return count % gemm::gpu::kRun != 0; };
+  const gemm::Matrix<float> matrix{nullptr, array.stride(depth_axis), array.stride(side_axis)};
+  const bool along_depth = gemm::gpu::runs_along_depth(matrix);
+  const int inner = along_depth ? depth_axis : side_axis;
+  return array.stride(inner) != 1 || off_run(array.extent(inner)) ||
+         off_run(array.stride(along_depth ? side_axis : depth_axis)) ||
+         std::ranges::any_of(batch_axes(array.strides()), off_run);
+}
+
 void submit_matmul(const Submission& submission) {
-  const auto& shape = submission.params<gemm::Shape>();
+  auto shape = submission.params<gemm::Shape>();
   const Array& a = submission.array(1);
   const Array& b = submission.array(2);
   const auto batches = [](const Array& array) {
@@ -83,12 +100,19 @@ void submit_matmul(const Submission& submission) {
   };
   dispatch_float(a.dtype(), [&]<typename T>() {
     gemm::Matrix<T> left{submission.data<T>(1), a.stride(-2), a.stride(-1)};
-    if (shape.a_transposed) std::swap(left.row_stride, left.column_stride);
+    if (shape.a_transposed || submission.on_gpu_schedule()) {
+      std::swap(left.row_stride, left.column_stride);
+    }
     const gemm::Matrix<T> right{submission.data<T>(2), b.stride(-2), b.stride(-1)};
-    gemm::submit<T>(
-        submission, shape,
-        MatmulProblem<T>{
-            {left, right, shape.rows, shape.depth, shape.columns, 0}, batches(a), batches(b)});
+    const MatmulProblem<T> problem{
+        {left, right, shape.rows, shape.depth, shape.columns, 0}, batches(a), batches(b)};
+    if (submission.on_gpu_schedule()) {
+      using gemm::gpu::MatrixReader;
+      shape.ragged |= !simd::is_aligned(left.data) || !simd::is_aligned(right.data);
+      gemm::gpu::submit<T, MatrixReader, MatrixReader>(submission, shape, problem);
+    } else {
+      gemm::submit<T>(submission, shape, problem);
+    }
   });
 }
 
@@ -124,7 +148,8 @@ Array matmul(const Array& a, const Array& b, const Fused& fused) {
                           .columns = columns,
                           .depth = depth,
                           .a_transposed = left.stride(-2) == 1 && left.stride(-1) != 1,
-                          .may_split = fused.allows_split()};
+                          .may_split = fused.allows_split(),
+                          .ragged = is_ragged(left, -1, -2) || is_ragged(right, -2, -1)};
   Launch record{.kernel = &kMatmul,
                 .params = Params(shape),
                 .operands = {writes(result), reads(left), reads(right)},

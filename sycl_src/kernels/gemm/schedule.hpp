@@ -1,20 +1,19 @@
 #pragma once
 
-// The blocked matrix product behind matmul, Linear and conv. One work-item owns a large tile of
-// the result. It packs panels of B and copies blocks of A into its local memory, and multiplies
+// The CPU schedule of the product behind matmul, Linear and conv. One work-item owns a large tile
+// of the result. It packs panels of B and copies blocks of A into its local memory, and multiplies
 // them in a register tile. It needs no barrier.
 //
 // A Problem says where the operands come from. `problem.batch(i)` gives an object with:
 //
 //   int64_t rows, depth                           at most those of the Shape
-//   copy_a<Lanes>(Block, T* to, int64_t pitch)    of A, or of its transpose if it lies so
-//   pack_b<Lanes>(Block, T* to)                   as Matrix::pack_panel
-//   int64_t row_offset(int64_t row)               where that row of the result starts
-//   int64_t bias_offset
+//   a                                             A, or its transpose if it lies so; has
+//   Matrix::copy b                                             has Matrix::pack_panel int64_t
+//   row_offset(int64_t row)               where that row of the result starts int64_t bias_offset
 
 #include "kernels/gemm/matrix.hpp"
+#include "kernels/gemm/output.hpp"
 #include "kernels/gemm/tiling.hpp"
-#include "launch/submission.hpp"
 
 namespace pyneedle::gemm {
 
@@ -59,27 +58,6 @@ PYNEEDLE_INLINE void multiply_tile(const TileOperands<T>& operands, T* tile, int
     for (int v = 0; v < Vectors; ++v) simd::store(tile + (r * pitch) + (v * Lanes), sums[r][v]);
   }
 }
-
-/// Where results go, with the launch's epilogue.
-template <typename T>
-struct Output {
-  T* data;
-  const T* bias;
-  const T* addend;
-  bool relu;
-
-  template <int Lanes>
-  PYNEEDLE_INLINE void store_row(const T* sums, int64_t offset, int64_t bias_offset,
-                                 int64_t columns) const {
-#pragma nounroll
-    for (int64_t i = 0; i < columns; i += Lanes) {
-      simd::Vec<T, Lanes> value = simd::load<T, Lanes>(sums + i);
-      if (addend != nullptr) value += simd::load<T, Lanes>(addend + offset + i, columns - i);
-      if (bias != nullptr) value += simd::load<T, Lanes>(bias + bias_offset + i, columns - i);
-      simd::store(data + offset + i, relu ? simd::relu(value) : value, columns - i);
-    }
-  }
-};
 
 template <typename T, int Lanes, typename Problem>
 struct Task {
@@ -126,8 +104,8 @@ struct Task {
     T* const a = workspace + (tiling.block_depth * round_up(tile.columns, Lanes));
 #pragma nounroll
     for (int64_t j = 0; j < tile.columns && depth > 0; j += kPanel) {
-      batch.template pack_b<Lanes>({k, depth, tile.column + j, smaller(kPanel, tile.columns - j)},
-                                   panels + (j * depth));
+      batch.b.template pack_panel<Lanes>(
+          {k, depth, tile.column + j, smaller(kPanel, tile.columns - j)}, panels + (j * depth));
     }
     const int64_t row_step = shape.a_transposed ? 1 : tiling.a_pitch;
     const int64_t depth_step = shape.a_transposed ? tiling.a_pitch : 1;
@@ -135,7 +113,7 @@ struct Task {
     for (int64_t top = tile.row; top < tile.row + tile.rows; top += tiling.block_rows) {
       const int64_t rows = smaller(tiling.block_rows, tile.row + tile.rows - top);
       if (depth > 0) {
-        batch.template copy_a<Lanes>(
+        batch.a.template copy<Lanes>(
             shape.a_transposed ? Block{k, depth, top, rows} : Block{top, rows, k, depth}, a,
             tiling.a_pitch);
       }
@@ -189,9 +167,7 @@ void submit(const Submission& submission, const Shape& shape, const Problem& pro
   const int64_t size = shape.batches * shape.rows * shape.columns;
   if (size == 0) return;
   const DType dtype = submission.array(0).dtype();
-  const Epilogue& epilogue = submission.record().epilogue;
-  const Output<T> output{submission.data<T>(0), submission.data<T>(epilogue.bias),
-                         submission.data<T>(epilogue.addend), epilogue.relu};
+  const auto output = Output<T>::of(submission);
   const std::span<T> partials = submission.scratch<T>();
   const bool may_split = output.bias == nullptr && !output.relu;
   const Tiling tiling(submission.info(), dtype, shape,

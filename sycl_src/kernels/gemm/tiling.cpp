@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "kernels/gemm/gpu/tiling.hpp"
+
 namespace pyneedle::gemm {
 namespace {
 
@@ -32,10 +34,6 @@ int64_t wanted_tasks(const DeviceInfo& device, const Shape& shape) {
   if (work < cores * kMinTaskWork) return larger(static_cast<int64_t>(work / kMinTaskWork), 1);
   return device.compute_units *
          static_cast<int64_t>(std::clamp(work / cores / kLongTaskWork, 1.0, 4.0));
-}
-
-int64_t result_bytes(DType dtype, const Shape& shape) {
-  return larger(shape.batches * shape.rows * shape.columns * item_size(dtype), 1);
 }
 
 }  // namespace
@@ -108,8 +106,9 @@ Tiling::Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_
 }
 
 Scratch scratch_for(const DeviceInfo& device, DType dtype, const Shape& shape) {
+  if (device.schedule == Schedule::gpu) return gpu::scratch_for(device, dtype, shape);
   if (!shape.may_split) return {};
-  const int64_t bytes = result_bytes(dtype, shape);
+  const int64_t bytes = shape.result_bytes(dtype);
   const Tiling tiling(device, dtype, shape, 1 + (kMaxScratchBytes / bytes));
   return {0, static_cast<std::size_t>((tiling.splits - 1) * bytes)};
 }

@@ -1,24 +1,12 @@
 #pragma once
 
-#include "array/dtype.hpp"
+#include "kernels/gemm/shape.hpp"
 #include "launch/launch.hpp"
 
 namespace pyneedle::gemm {
 
 /// Rows of the register tile. Its columns are one panel of B.
 inline constexpr int kTileRows = 6;
-
-/// `batches` products of a rows x depth matrix A and a depth x columns matrix B.
-struct Shape {
-  int64_t batches;
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-  /// Whether A lies in memory as its transpose.
-  bool a_transposed;
-  /// Whether the depth may be shared among tasks. It needs a dense result with no bias or ReLU.
-  bool may_split;
-};
 
 /// Lanes of the vectors that the device's schedule uses for `dtype`.
 int lanes_for(const DeviceInfo& device, DType dtype);
@@ -44,7 +32,7 @@ struct Tiling {
   Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_t max_splits);
 };
 
-/// The scratch that splitting the depth would like. It can do without.
+/// The scratch that splitting the depth would like, under the device's schedule. It can do without.
 Scratch scratch_for(const DeviceInfo& device, DType dtype, const Shape& shape);
 
 }  // namespace pyneedle::gemm

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "kernels/common/simd.hpp"
+#include "launch/submission.hpp"
+
+namespace pyneedle::gemm {
+
+/// Where results go, with the launch's epilogue.
+template <typename T>
+struct Output {
+  T* data;
+  const T* bias;
+  const T* addend;
+  bool relu;
+
+  /// Operand 0, with the record's epilogue.
+  static Output of(const Submission& submission) {
+    const Epilogue& epilogue = submission.record().epilogue;
+    return {submission.data<T>(0), submission.data<T>(epilogue.bias),
+            submission.data<T>(epilogue.addend), epilogue.relu};
+  }
+
+  template <int Lanes>
+  PYNEEDLE_INLINE void store_row(const T* sums, int64_t offset, int64_t bias_offset,
+                                 int64_t columns) const {
+#pragma nounroll
+    for (int64_t i = 0; i < columns; i += Lanes) {
+      simd::Vec<T, Lanes> value = simd::load<T, Lanes>(sums + i);
+      if (addend != nullptr) value += simd::load<T, Lanes>(addend + offset + i, columns - i);
+      if (bias != nullptr) value += simd::load<T, Lanes>(bias + bias_offset + i, columns - i);
+      simd::store(data + offset + i, relu ? simd::relu(value) : value, columns - i);
+    }
+  }
+};
+
+}  // namespace pyneedle::gemm

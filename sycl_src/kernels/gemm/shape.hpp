@@ -1,0 +1,27 @@
+#pragma once
+
+#include "array/dtype.hpp"
+#include "base/arithmetic.hpp"
+
+namespace pyneedle::gemm {
+
+/// `batches` products of a rows x depth matrix A and a depth x columns matrix B.
+struct Shape {
+  int64_t batches;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  /// Whether A lies in memory as its transpose.
+  bool a_transposed;
+  /// Whether the CPU schedule may share the depth among tasks. It needs a dense result with no bias
+  /// or ReLU.
+  bool may_split;
+  /// Whether the GPU schedule cannot read some operand in aligned runs.
+  bool ragged = false;
+
+  [[nodiscard]] int64_t result_bytes(DType dtype) const {
+    return larger(batches * rows * columns * item_size(dtype), 1);
+  }
+};
+
+}  // namespace pyneedle::gemm
