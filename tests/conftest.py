@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from support import ROOT, run_command
 
 import pyneedle as ndl
+from pyneedle._core import Schedule, census
 
 # The tests start many processes, and each would compile its kernels again.
 os.environ.setdefault("SYCL_CACHE_PERSISTENT", "1")
@@ -32,6 +33,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu_schedule: runs only where the schedule is the GPU's")
     if name := config.getoption("--device"):
         try:
             os.environ["PYNEEDLE_DEVICE"] = ndl.device(name).id
@@ -45,6 +47,29 @@ def pytest_report_header(config):
         device = ndl.default_device()
         return f"device: {device.id}, {device.name}, {device.platform}"
     return None
+
+
+def pytest_collection_modifyitems(config, items):
+    marked = [item for item in items if item.get_closest_marker("gpu_schedule")]
+    if marked and ndl.default_device().schedule != "gpu":
+        config.hook.pytest_deselected(items=marked)
+        items[:] = [item for item in items if not item.get_closest_marker("gpu_schedule")]
+
+
+@pytest.fixture(autouse=True)
+def _only_the_expected_schedule_runs():
+    """No kernel takes a schedule that no device should have, and none exceeds CUDA's limits."""
+    before = {schedule: census(schedule).kernels for schedule in Schedule}
+    yield
+    ran = {s.name for s in Schedule if census(s).kernels > before[s]}
+    if forced := os.environ.get("PYNEEDLE_SCHEDULE"):
+        assert ran <= {forced}
+    elif ran:
+        assert ran <= {"cpu" if d.id.startswith("cpu") else "gpu" for d in ndl.devices()}
+    if "gpu" in ran:
+        largest = census(Schedule.gpu)
+        assert largest.groups < 2**31 and largest.group_size <= 1024
+        assert largest.local_bytes <= 48 << 10 and largest.argument_bytes < 4096 - 64
 
 
 @pytest.fixture(scope="session")

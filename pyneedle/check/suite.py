@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pyneedle import random
+from pyneedle._core import Schedule, census
 from pyneedle.backend import Device
 from pyneedle.check import array_kernels, layer_kernels, promises, training
 from pyneedle.check.probe import Probe
@@ -35,6 +36,8 @@ FAMILIES: dict[str, Callable[[Probe], None]] = {
 class Outcome:
     device: str
     family: str
+    schedule: str
+    """Which kernels really ran: "cpu", "gpu", "cpu+gpu", or "" for none."""
     checks: int
     worst_errors: dict[str, float]
     """By dtype, of the results that were compared with a reference."""
@@ -51,6 +54,7 @@ def run_family(family: str, device: Device) -> Outcome:
     start, run = time.perf_counter(), FAMILIES[family]
     dtypes = ("float32", "float64") if device.has_float64 else ("float32",)
     probes = [Probe(device, dtype) for dtype in dtypes]
+    kernels = {schedule: census(schedule).kernels for schedule in Schedule}
     for probe in probes:
         with probe.case("between cases"):
             random.manual_seed(0)
@@ -58,6 +62,7 @@ def run_family(family: str, device: Device) -> Outcome:
     return Outcome(
         device=device.id,
         family=family,
+        schedule="+".join(s.name for s in Schedule if census(s).kernels > kernels[s]),
         checks=sum(probe.checks for probe in probes),
         worst_errors={probe.dtype: max(probe.errors) for probe in probes if probe.errors},
         failures=[failure for probe in probes for failure in probe.failures],

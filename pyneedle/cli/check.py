@@ -28,13 +28,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _print_row(label: str, cells: Iterable[str]) -> None:
     # At once, so that the table shows how far it got if a driver takes the process down.
-    print(f"{label:<15}{''.join(f'{cell:<27}' for cell in cells)}".rstrip(), flush=True)
+    print(f"{label:<15}{''.join(f'{cell:<36}' for cell in cells)}".rstrip(), flush=True)
 
 
 def _cell(outcome: Outcome) -> str:
     worst = outcome.worst_errors
     errors = (f"{worst[dtype]:.1e}" if dtype in worst else "-" for dtype in TOLERANCE)
-    return f"{'ok' if outcome.passed else 'FAIL':<6}" + "".join(f"{e:<9}" for e in errors)
+    cells = (outcome.schedule or "-", *errors)
+    return f"{'ok' if outcome.passed else 'FAIL':<6}" + "".join(f"{cell:<9}" for cell in cells)
 
 
 def _as_json(outcome: Outcome) -> dict[str, object]:
@@ -50,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"{device.id}  {device.name}; {device.platform}, {device.driver}")
     print()
     _print_row("", (device.id for device in devices))
-    _print_row("worst error", [" " * 6 + "  ".join(TOLERANCE)] * len(devices))
+    _print_row("worst error", [" " * 6 + "schedule " + "  ".join(TOLERANCE)] * len(devices))
     outcomes: list[Outcome] = []
     for family in dict.fromkeys(arguments.family or FAMILIES):
         row = [run_family(family, device) for device in devices]

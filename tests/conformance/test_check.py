@@ -51,9 +51,18 @@ def test_every_family_passes_on_both_vendors_with_numpy_alone(with_pocl):
     assert len({device["platform"] for device in report["devices"]}) == 2
     assert len(report["results"]) == 2 * len(FAMILIES)
     for outcome in report["results"]:
-        assert outcome["passed"] and outcome["checks"] > 0
+        assert outcome["passed"] and outcome["checks"] > 0 and outcome["schedule"] == "cpu"
         if outcome["family"] != "memory":
             assert outcome["worst_errors"].keys() == {"float32", "float64"}
+
+
+@pytest.mark.gpu_schedule
+def test_every_family_passes_on_its_gpu_schedule(capsys):
+    status, table, results = check(capsys)
+    assert status == 0, table
+    assert {family: r["schedule"] for family, r in results.items()} == dict.fromkeys(
+        FAMILIES, "gpu"
+    )
 
 
 def test_all_devices_are_checked_unless_one_is_named(with_pocl):
