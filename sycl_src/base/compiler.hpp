@@ -1,15 +1,26 @@
 #pragma once
 
+#include <sycl/sycl.hpp>
+
 // What the code asks of a compiler beyond SYCL 2020, but for the vector types in simd.hpp.
 
 #define PYNEEDLE_INLINE __attribute__((always_inline)) inline
 
 #if defined(__NVPTX__) && defined(SYCL_IMPLEMENTATION_ONEAPI)
 /// Limits a kernel's registers, so that `resident` groups of `size` fit one compute unit.
+/// It goes before a lambda's parameters.
 #define PYNEEDLE_LAUNCH_BOUNDS(size, resident) \
   [[intel::max_work_group_size(1, 1, size), intel::min_work_groups_per_cu(resident)]]
 #else
 #define PYNEEDLE_LAUNCH_BOUNDS(size, resident)
+#endif
+
+#ifdef SYCL_EXT_ONEAPI_ENQUEUE_FUNCTIONS
+/// Queues a command group for which nobody will wait, which on CUDA saves recording an event.
+#define PYNEEDLE_SUBMIT_WITHOUT_EVENT(queue, commands) \
+  sycl::ext::oneapi::experimental::submit(queue, commands)
+#else
+#define PYNEEDLE_SUBMIT_WITHOUT_EVENT(queue, commands) (queue).submit(commands)
 #endif
 
 namespace pyneedle {

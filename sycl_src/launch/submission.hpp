@@ -111,16 +111,15 @@ class Submission {
     const sycl::nd_range<1> range = grid(Schedule::gpu, {tasks, Size, lines * 64, sizeof(Body)});
     queue().submit([&](sycl::handler& handler) {
       const sycl::local_accessor<CacheLine<T>> local(lines, handler);
-      handler.parallel_for(
-          range,
-          [body, tasks, local](sycl::nd_item<1> item) PYNEEDLE_LAUNCH_BOUNDS(Size, Resident) {
-            const Team<Size> team(item);
+      handler.parallel_for(range, [body, tasks, local] PYNEEDLE_LAUNCH_BOUNDS(
+                                      Size, Resident)(sycl::nd_item<1> item) {
+        const Team<Size> team(item);
 #pragma nounroll
-            for (int64_t task = first_task(item); task < tasks; task += task_step(item)) {
-              body(team, task, static_cast<T*>(local[0].values));
-              team.barrier();  // the next task writes the same local memory
-            }
-          });
+        for (int64_t task = first_task(item); task < tasks; task += task_step(item)) {
+          body(team, task, static_cast<T*>(local[0].values));
+          team.barrier();  // the next task writes the same local memory
+        }
+      });
     });
   }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <sycl/sycl.hpp>
 
+#include "base/compiler.hpp"
 #include "memory/guards.hpp"
 #include "memory/upstream.hpp"
 #include "runtime/index_fault.hpp"
@@ -30,8 +31,11 @@ class Queue final : public Upstream, public ByteAccess {
   /// Queues one command, and waits if the host has run too far ahead of the device.
   template <typename CommandGroup>
   void submit(const CommandGroup& commands) {
-    const sycl::event event = queue_.submit(commands);
-    if (++submitted_ % kCommandsPerMilestone == 0) pass_milestone(event);
+    if (++submitted_ % kCommandsPerMilestone == 0) {
+      pass_milestone(queue_.submit(commands));
+    } else {
+      PYNEEDLE_SUBMIT_WITHOUT_EVENT(queue_, commands);
+    }
   }
 
   [[nodiscard]] sycl::queue& native() { return queue_; }

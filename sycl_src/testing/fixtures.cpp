@@ -51,11 +51,12 @@ std::vector<std::uint8_t> read_bytes(Device& device, std::uintptr_t address, std
   return bytes;
 }
 
+// Host tasks go to SYCL's own queue: DPC++ does not wait for one that has no event.
 void close_gate(Device& device, double seconds) {
   using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
   gate_closed = true;
-  device.queue().submit([&](sycl::handler& handler) {
+  device.queue().native().submit([&](sycl::handler& handler) {
     handler.host_task([deadline] {
       while (gate_closed && Clock::now() < deadline) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -69,7 +70,7 @@ void open_gate() { gate_closed = false; }
 bool gate_is_closed() { return gate_closed; }
 
 void fail_later(Device& device, const std::string& message) {
-  device.queue().submit([&](sycl::handler& handler) {
+  device.queue().native().submit([&](sycl::handler& handler) {
     handler.host_task([message] { throw std::runtime_error(message); });
   });
 }
