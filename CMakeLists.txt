@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 include(cmake/FindSyclCompiler.cmake)
 project(pyneedle LANGUAGES CXX)
 include(cmake/CompilerFlags.cmake)
+include(cmake/Nvidia.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -17,15 +18,23 @@ list(FILTER runtime_sources EXCLUDE REGEX "/sycl_src/bindings/")
 add_library(pyneedle_runtime OBJECT ${runtime_sources})
 target_include_directories(pyneedle_runtime PUBLIC sycl_src)
 target_link_libraries(pyneedle_runtime PRIVATE pyneedle_sycl pyneedle_warnings)
+set_source_files_properties(sycl_src/runtime/device_code.cpp PROPERTIES
+  COMPILE_DEFINITIONS "PYNEEDLE_NVIDIA_ARCHITECTURE=\"${nvidia_architecture}\"")
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
-  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(NOT nanobind_ROOT)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS sycl_src/bindings/*.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE pyneedle_runtime pyneedle_warnings)
-target_link_options(_core PRIVATE ${PYNEEDLE_SYCL_LINK_FLAGS})
+target_link_options(_core PRIVATE ${sycl_link_flags})
+if(nvidia_architecture)
+  file(GLOB_RECURSE kernel_sources sycl_src/kernels/*.cpp sycl_src/testing/*.cpp)
+  add_nvidia_code(_core ${kernel_sources})
+endif()
 install(TARGETS _core LIBRARY DESTINATION pyneedle)

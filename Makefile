@@ -12,7 +12,9 @@ export PATH := $(BIN):$(PATH)
 
 .PHONY: build debug demo test test-pocl test-full bench lint format clean browser
 
+# PYNEEDLE_NVIDIA=1 adds NVIDIA code. The build remembers it until PYNEEDLE_NVIDIA=0.
 build: $(BUILD)/build.ninja
+	$(if $(PYNEEDLE_NVIDIA),cmake $(BUILD) -DPYNEEDLE_NVIDIA="$(PYNEEDLE_NVIDIA)")
 	cmake --build $(BUILD) --parallel $(shell nproc)
 	@"$(BIN)/python" tools/place_extension.py $(BUILD)
 

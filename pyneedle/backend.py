@@ -34,7 +34,7 @@ def devices() -> list[Device]:
 
 
 def _with_causes(problem: str, found: list[Device]) -> str:
-    return "\n  ".join([problem, *drivers.diagnose({each.kind for each in found})])
+    return "\n  ".join([problem, *drivers.diagnose(found)])
 
 
 def required_devices() -> list[Device]:
@@ -63,11 +63,12 @@ def device(name: DeviceLike = None) -> Device:
 
 @functools.cache
 def default_device() -> Device:
-    """The device that PYNEEDLE_DEVICE names; else the first GPU; else the first device."""
+    """The device that PYNEEDLE_DEVICE names; else the first usable GPU, or other device."""
     if name := os.environ.get("PYNEEDLE_DEVICE"):
         try:
             return device(name)
         except ValueError as error:
             raise ValueError(f"PYNEEDLE_DEVICE is set, but {error}") from None
     found = required_devices()
-    return next((candidate for candidate in found if candidate.kind == "gpu"), found[0])
+    # An unusable one only if there is no other: using it then says what is wrong.
+    return min(found, key=lambda each: (bool(each.missing_code), each.kind != "gpu"))

@@ -7,11 +7,19 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from pyneedle import _loader
+from pyneedle import _core, _loader
 
 _RELEASE = "2025.3"
 _PACKAGES = ("intel-sycl-rt", "intel-opencl-rt", "intel-cmplr-lib-rt", "intel-cmplr-lib-ur")
-_RUNTIME_LIBRARIES = ("libsycl.so", "libur_loader.so", "libur_adapter_")
+# Not the CUDA adapter, which comes apart from the rest.
+_RUNTIME_LIBRARIES = (
+    "libsycl.so",
+    "libur_loader.so",
+    "libur_adapter_opencl",
+    "libur_adapter_level",
+)
+_CUDA_ADAPTER = "libur_adapter_cuda.so.0"
+_NVIDIA_DRIVER_FILES = ("proc/driver/nvidia/version", "dev/nvidiactl")
 
 
 def _read(path: Path) -> str:
@@ -19,6 +27,14 @@ def _read(path: Path) -> str:
         return path.read_text(errors="replace")
     except OSError:
         return ""
+
+
+def _load_error(library: str) -> str | None:
+    try:
+        ctypes.CDLL(library)
+    except (OSError, ValueError) as error:
+        return str(error)
+    return None
 
 
 def _registered_drivers(root: Path) -> Iterator[tuple[str, str]]:
@@ -35,10 +51,8 @@ def _broken_drivers(root: Path) -> Iterator[str]:
         if not library:
             yield f"{source} is empty or unreadable. It should hold the path of an OpenCL driver."
             continue
-        try:
-            # The loader has tried the same, and kept the reason to itself.
-            ctypes.CDLL(library)
-        except (OSError, ValueError) as error:
+        # The loader has tried the same, and kept the reason to itself.
+        if error := _load_error(library):
             yield (
                 f"{source} names the driver {library!r}, which does not load ({error}). "
                 "Reinstall that driver, or correct or remove the entry."
@@ -76,19 +90,68 @@ def _mismatched_runtimes(root: Path) -> Iterator[str]:
         )
 
 
-def diagnose(kinds: Collection[str], root: Path = Path("/")) -> list[str]:
-    """What may keep a device from SYCL, which found these kinds. Each says what to do."""
+def _has_nvidia_card(root: Path) -> bool:
+    return any(
+        _read(card / "vendor").strip() == "0x10de" and _read(card / "class").startswith("0x03")
+        for card in root.glob("sys/bus/pci/devices/*")
+    )
+
+
+def _missing_nvidia_gpu(root: Path) -> Iterator[str]:
+    if not any((root / path).exists() for path in _NVIDIA_DRIVER_FILES):
+        if _has_nvidia_card(root):
+            yield (
+                "There is an NVIDIA GPU, but its driver is not loaded. Install NVIDIA's driver, or "
+                "give this container the GPU, and see that `nvidia-smi` works."
+            )
+        return
+    if not _core.nvidia_architecture():
+        yield (
+            "An NVIDIA driver is present, but this build has no NVIDIA code. "
+            "Build it again with PYNEEDLE_NVIDIA=1."
+        )
+    adapter = str(_loader.find_runtime_library(_CUDA_ADAPTER) or _CUDA_ADAPTER)
+    if error := _load_error("libcuda.so.1"):
+        yield f"NVIDIA's driver library does not load ({error}). Reinstall the driver."
+    elif (error := _load_error(adapter)) and error.startswith(f"{_CUDA_ADAPTER}: cannot open"):
+        sycl = _loader.find_runtime_library("libsycl.so.8")
+        yield (
+            f"SYCL's CUDA adapter, {_CUDA_ADAPTER}, is not installed: Intel's packages lack it. "
+            f"Take the one for {_RELEASE} from https://github.com/intel/llvm, and put it in "
+            f"{sycl.parent if sycl else 'the folder of libsycl.so'}."
+        )
+    elif error:
+        yield (
+            f"SYCL's CUDA adapter, {adapter}, does not load ({error}). Install what it needs, or "
+            f"replace it with one for Intel's {_RELEASE} runtime."
+        )
+    elif _load_error("libcuda.so"):
+        yield (
+            "SYCL's CUDA adapter needs the name libcuda.so, but the driver has only libcuda.so.1. "
+            "Make that symbolic link in a folder on LD_LIBRARY_PATH."
+        )
+    elif "CUDA_VISIBLE_DEVICES" in os.environ:
+        setting = os.environ["CUDA_VISIBLE_DEVICES"]
+        yield f"CUDA_VISIBLE_DEVICES={setting} may hide the NVIDIA GPU. Unset it."
+    else:
+        yield (
+            "NVIDIA's driver and SYCL's CUDA adapter both load, but offer no GPU. See that "
+            f"`nvidia-smi` works and that the adapter is for Intel's {_RELEASE} runtime; "
+            "UR_LOG_LOADER='level:debug' shows what is loaded."
+        )
+
+
+def diagnose(found: Collection[_core.Device], root: Path = Path("/")) -> list[str]:
+    """What may keep a device from SYCL, which found these. Each says what to do."""
+    kinds = {device.kind for device in found}
     notes = [*_hiding_settings(root), *_broken_drivers(root), *_mismatched_runtimes(root)]
     if "cpu" not in kinds and _loader.find_runtime_library("libintelocl.so") is None:
         notes.append(
             "Intel's CPU driver is not installed in this environment. "
             f"Run `pip install 'intel-opencl-rt=={_RELEASE}.*'`."
         )
-    if any((root / path).exists() for path in ("proc/driver/nvidia/version", "dev/nvidiactl")):
-        notes.append(
-            "An NVIDIA driver is present, but this build has no NVIDIA code, and no setting will "
-            "make it run on that GPU. Use a CPU device: PYNEEDLE_DEVICE=cpu."
-        )
+    if not any(device.backend == "cuda" for device in found):
+        notes.extend(_missing_nvidia_gpu(root))
     if not kinds and not notes:
         notes.append(
             "No driver offers a device with USM device allocations. "

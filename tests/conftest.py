@@ -72,6 +72,11 @@ def _only_the_expected_schedule_runs():
         assert largest.local_bytes <= 48 << 10 and largest.argument_bytes < 4096 - 64
 
 
+def pytest_itemcollected(item):
+    if "with_pocl" in item.fixturenames:
+        item.add_marker("workstation")
+
+
 @pytest.fixture(scope="session")
 def with_pocl():
     """The environment of a process in which PoCL is cpu:0, and Intel's runtime is cpu:1."""

@@ -15,6 +15,7 @@ _FIELDS = (
     "backend",
     "platform",
     "driver",
+    "missing_code",
     "compute_units",
     "float_lanes",
     "has_float64",
@@ -31,8 +32,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _describe(device: backend.Device, is_default: bool) -> str:
     float64 = "float64" if device.has_float64 else "no float64"
+    unusable = f"  unusable {device.missing_code}\n" if device.missing_code else ""
     return (
         f"{device.id}  {device.name}{'  (default)' if is_default else ''}\n"
+        f"{unusable}"
         f"  driver   {device.platform}, {device.backend}, {device.driver}\n"
         f"  compute  {device.compute_units} units, {device.float_lanes} float lanes, {float64}\n"
         f"  memory   {format_bytes(device.global_memory_bytes)}; "
@@ -49,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         default = backend.default_device()
     except (ValueError, DeviceError) as error:
         problem = error  # raised last: the list is most needed when something is wrong
-    notes = drivers.diagnose({device.kind for device in found})
+    notes = drivers.diagnose(found)
     for device in found:
         print(_describe(device, device is default))
     for note in notes:

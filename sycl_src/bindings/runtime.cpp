@@ -1,5 +1,6 @@
 #include "bindings/bindings.hpp"
 #include "launch/census.hpp"
+#include "runtime/device_code.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -60,6 +61,7 @@ void bind_device(nb::module_& module) {
       .def_prop_ro("local_memory_bytes", info_field<&DeviceInfo::local_memory_bytes>)
       .def_prop_ro("max_block_bytes", info_field<&DeviceInfo::max_block_bytes>)
       .def_prop_ro("has_float64", info_field<&DeviceInfo::has_float64>)
+      .def_prop_ro("missing_code", info_field<&DeviceInfo::missing_code>)
       .def_prop_ro("schedule",
                    [](const Device& device) {
                      return device.info().schedule == Schedule::gpu ? "gpu" : "cpu";
@@ -93,6 +95,8 @@ void bind_runtime(nb::module_& module) {
       "devices", [] { return std::vector(devices().begin(), devices().end()); },
       nb::rv_policy::reference);
   module.def("find_device", &find_device, "id"_a, nb::rv_policy::reference);
+  module.def("nvidia_architecture", &nvidia_architecture);
+  module.def("missing_code", &missing_code, "backend"_a, "version"_a, "architecture"_a);
   module.def("drain_devices", &drain_devices);
   module.def("format_bytes", &format_bytes, "n_bytes"_a);
 }

@@ -8,6 +8,7 @@
 
 #include "base/errors.hpp"
 #include "memory/host_memory.hpp"
+#include "runtime/device_code.hpp"
 #include "runtime/queue.hpp"
 
 namespace pyneedle {
@@ -41,8 +42,15 @@ Schedule schedule_of(const sycl::device& device) {
 
 DeviceInfo describe(const sycl::device& device, int index) {
   namespace info = sycl::info::device;
+#ifdef SYCL_IMPLEMENTATION_ONEAPI
   std::string backend = concat(device.get_backend());
   if (backend.starts_with("ext_oneapi_")) backend.erase(0, std::size("ext_oneapi_") - 1);
+  const std::string missing =
+      missing_code(backend, device.get_info<info::version>(), nvidia_architecture());
+#else
+  const std::string backend = device.get_platform().get_info<sycl::info::platform::name>();
+  const std::string missing;  // AdaptiveCpp compiles for the device at first use
+#endif
   return {.kind = kind_of(device),
           .index = index,
           .name = device.get_info<info::name>(),
@@ -56,7 +64,8 @@ DeviceInfo describe(const sycl::device& device, int index) {
           .local_memory_bytes = device.get_info<info::local_mem_size>(),
           .max_block_bytes = device.get_info<info::max_mem_alloc_size>(),
           .has_float64 = device.has(sycl::aspect::fp64),
-          .schedule = schedule_of(device)};
+          .schedule = schedule_of(device),
+          .missing_code = missing};
 }
 
 }  // namespace
@@ -105,6 +114,9 @@ Device::~Device() = default;
 void Device::open() {
   Registry::refuse_if_forked();
   if (is_open_) return;
+  if (!info_.missing_code.empty()) {
+    fail<DeviceError>(info_.id(), " (", info_.name, ") cannot be used: ", info_.missing_code);
+  }
   const bool debug = is_switched_on("PYNEEDLE_DEBUG");
   const bool bypass = is_switched_on("PYNEEDLE_NO_POOL");
   std::call_once(opening_, [&] {

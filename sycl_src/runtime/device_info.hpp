@@ -24,6 +24,7 @@ struct DeviceInfo {
   std::size_t max_block_bytes = 0;
   bool has_float64 = false;
   Schedule schedule = Schedule::cpu;
+  std::string missing_code;  ///< why this build cannot run on it; empty if it can
 
   /// "cpu:0", as `find_device` takes it.
   [[nodiscard]] std::string id() const { return kind + ":" + std::to_string(index); }

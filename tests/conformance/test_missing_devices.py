@@ -1,27 +1,33 @@
 """Each cause of a missing device, on a machine made of files, and through the command."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from support import run_command
 
 import pyneedle as ndl
-from pyneedle import _loader, drivers
+from pyneedle import _core, _loader, backend, drivers
+
+NVIDIA_DRIVER = {"proc/driver/nvidia/version": "NVRM version: 570"}
+ADAPTER = "libur_adapter_cuda.so.0"
+CPU = SimpleNamespace(kind="cpu", backend="opencl", missing_code="")
+GPU = SimpleNamespace(kind="gpu", backend="cuda", missing_code="")
 
 
 @pytest.fixture
 def notes(tmp_path, monkeypatch):
-    """The diagnosis of a machine that has these files, and on which SYCL found these kinds."""
+    """The diagnosis of a machine that has these files, and on which SYCL found these."""
+    ndl.devices()  # while the environment still names the driver
     for name in ("OCL_ICD_FILENAMES", "OCL_ICD_VENDORS", "ONEAPI_DEVICE_SELECTOR"):
         monkeypatch.delenv(name, raising=False)
 
-    def diagnose(files=(), kinds=("cpu",)):
+    def diagnose(files=(), found=(CPU,)):
         for name, text in dict(files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        return drivers.diagnose(kinds, tmp_path)
+        return drivers.diagnose(found, tmp_path)
 
-    ndl.devices()  # while the environment still names the driver
     return diagnose
 
 
@@ -36,9 +42,9 @@ def test_a_sound_machine_gets_no_note(notes):
 
 
 def test_no_driver(notes, monkeypatch):
-    assert "No driver offers a device" in notes(kinds=())[0]
+    assert "No driver offers a device" in notes(found=())[0]
     monkeypatch.setattr(_loader, "find_runtime_library", lambda name: None)
-    (note,) = notes(kinds=())
+    (note,) = notes(found=())
     assert "pip install 'intel-opencl-rt==2025.3.*'" in note
 
 
@@ -74,13 +80,87 @@ def test_parts_of_two_runtimes(notes):
     assert "/an env/lib/libsycl.so.8, /oneapi/lib/libur_loader.so.0" in note
 
 
-def test_an_nvidia_driver(notes):
-    (note,) = notes({"proc/driver/nvidia/version": "NVRM version: 570"})
-    assert "this build has no NVIDIA code" in note
+@pytest.fixture
+def nvidia_notes(notes, monkeypatch):
+    """The same with NVIDIA's driver and a build with its code. These libraries fail to load."""
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(_core, "nvidia_architecture", lambda: "sm_80")
+    monkeypatch.setattr(_loader, "find_runtime_library", lambda name: None)
+
+    def diagnose(errors=(), found=(CPU,)):
+        monkeypatch.setattr(drivers, "_load_error", dict(errors).get)
+        return notes(NVIDIA_DRIVER, found)
+
+    return diagnose
+
+
+def test_an_nvidia_card_without_its_driver(notes):
+    def card(vendor, kind):
+        folder = "sys/bus/pci/devices/0000:01:00.0"
+        return {f"{folder}/vendor": f"{vendor}\n", f"{folder}/class": f"{kind}\n"}
+
+    assert notes(card("0x1002", "0x030000")) == notes(card("0x10de", "0x040300")) == []
+    (note,) = notes(card("0x10de", "0x030200"))
+    assert "its driver is not loaded" in note
+
+
+@pytest.mark.parametrize(
+    ("errors", "cause"),
+    [
+        ({"libcuda.so.1": "gone", ADAPTER: "gone too"}, "driver library does not load (gone)"),
+        ({ADAPTER: drivers._load_error("libx").replace("libx", ADAPTER)}, "is not installed"),
+        ({ADAPTER: drivers._load_error("libumf.so.99")}, "does not load (libumf.so.99"),
+        ({"libcuda.so": "gone"}, "Make that symbolic link"),
+        ({}, "both load, but offer no GPU"),
+    ],
+)
+def test_what_stands_between_nvidias_driver_and_sycl(nvidia_notes, errors, cause):
+    (note,) = nvidia_notes(errors)
+    assert cause in note
+    assert nvidia_notes(errors, found=[CPU, GPU]) == []
+
+
+def test_a_setting_hides_nvidia_gpus(nvidia_notes, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (note,) = nvidia_notes()
+    assert note.startswith("CUDA_VISIBLE_DEVICES= may hide")
+
+
+def test_a_build_without_nvidia_code(nvidia_notes, monkeypatch):
+    monkeypatch.setattr(_core, "nvidia_architecture", lambda: "")
+    code, driver = nvidia_notes({"libcuda.so.1": "gone"})
+    assert "no NVIDIA code" in code and "PYNEEDLE_NVIDIA=1" in code and "gone" in driver
+
+
+@pytest.mark.parametrize(
+    ("driver", "version", "built_for", "reason"),
+    [
+        ("opencl", "OpenCL 3.0", "", ""),
+        ("level_zero", "1.3", "sm_80", ""),
+        ("cuda", "8.0", "sm_80", ""),
+        ("cuda", "12.0", "sm_90", ""),
+        ("cuda", "9.0", "", "no NVIDIA code. Build it again with PYNEEDLE_NVIDIA=sm_90."),
+        ("cuda", "8.9", "sm_100", "sm_100 and newer. Build it again with PYNEEDLE_NVIDIA=sm_89."),
+        ("hip", "gfx90a", "sm_80", "no code for the hip back end."),
+    ],
+)
+def test_which_devices_a_build_has_code_for(driver, version, built_for, reason):
+    text = _core.missing_code(driver, version, built_for)
+    assert text.endswith(reason) and bool(text) == bool(reason)
+
+
+def test_a_gpu_without_code_is_not_the_default(monkeypatch):
+    def default_of(*found):
+        monkeypatch.setattr(backend, "devices", lambda: list(found))
+        return backend.default_device.__wrapped__()
+
+    monkeypatch.delenv("PYNEEDLE_DEVICE", raising=False)
+    unusable = SimpleNamespace(kind="gpu", backend="cuda", missing_code="a reason")
+    assert default_of(unusable, CPU) is CPU and default_of(CPU, unusable, GPU) is GPU
 
 
 def test_asking_for_a_missing_gpu_gives_the_causes(monkeypatch):
-    monkeypatch.setattr(drivers, "diagnose", lambda kinds: ["a cause"])
+    monkeypatch.setattr(drivers, "diagnose", lambda found: ["a cause"])
     with pytest.raises(ValueError, match=r'no device "gpu:9".*\n  a cause'):
         ndl.ones(1, device="gpu:9")
 

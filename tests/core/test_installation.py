@@ -14,12 +14,14 @@ from support import ROOT, output_of, run_command, run_script
 EXTENSION = "_core" + sysconfig.get_config_var("EXT_SUFFIX")
 
 
+@pytest.mark.workstation
 def test_an_empty_environment_finds_the_cpu():
     script = "import pyneedle as ndl; print(ndl.ones(3, device='cpu').sum().item())"
     result = subprocess.run([sys.executable, "-c", script], env={}, cwd=ROOT, capture_output=True)
     assert (result.stdout, result.stderr) == (b"3.0\n", b"")
 
 
+@pytest.mark.workstation
 def test_the_users_drivers_stay_listed():
     script = "import os, pyneedle as n; print(n.device('cpu').id, os.environ['OCL_ICD_FILENAMES'])"
     device, drivers = output_of(script, env={"OCL_ICD_FILENAMES": "/no/such/libvendor.so"}).split()

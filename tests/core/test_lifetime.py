@@ -166,6 +166,7 @@ def test_the_limit_raises_with_numbers_and_is_lifted_after_the_block():
     assert mebibytes(4).shape == kept[0].shape
 
 
+@pytest.mark.workstation
 def test_the_default_limit_is_below_the_machines_memory():
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
     assert 0 < ndl.memory.stats("cpu").limit_bytes <= 0.9 * machine

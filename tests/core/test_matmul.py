@@ -119,6 +119,7 @@ def test_linear_accumulates_gradients_inside_its_kernels():
     ],
     ids=["avx2", "small_local_memory"],
 )
+@pytest.mark.workstation
 def test_products_on_a_lesser_cpu(setting):
     script = """
         import sys

@@ -12,6 +12,7 @@ from pyneedle import nn
 from pyneedle._core import testing
 
 
+@pytest.mark.workstation
 def test_devices_are_found_by_name():
     cpu = ndl.device("cpu")
     assert cpu is ndl.device("cpu:0") is ndl.device(cpu) and cpu in ndl.devices()
@@ -20,10 +21,11 @@ def test_devices_are_found_by_name():
 
 @pytest.mark.parametrize("name", ["gpu:99", "cpu:99", "tpu", ""])
 def test_a_missing_device_is_an_error_that_lists_the_real_ones(name):
-    with pytest.raises(ValueError, match=f'no device "{name}".*cpu:0'):
+    with pytest.raises(ValueError, match=f'no device "{name}".*{ndl.device().id}'):
         ndl.device(name)
 
 
+@pytest.mark.workstation
 def test_the_environment_picks_the_default_device():
     script = "import pyneedle as ndl; print(ndl.ones(1).device.id)"
     assert output_of(script, env={"PYNEEDLE_DEVICE": "cpu"}) == "cpu:0"

@@ -99,6 +99,7 @@ def test_a_run_repeats_exactly():
     assert first["test_accuracy"] == second["test_accuracy"] > 0.75
 
 
+@pytest.mark.workstation
 def test_devices_lists_limits():
     listed = {device["id"]: device for device in json_of("devices")["devices"]}
     assert listed["cpu:0"]["max_block_bytes"] == ndl.device("cpu").max_block_bytes
@@ -108,7 +109,7 @@ def test_devices_lists_limits():
     ("arguments", "text"),
     [
         (["--data", ROOT / "cmake"], "train-images"),
-        (["--device", "gpu:7"], "cpu:0"),
+        (["--device", "gpu:99"], "The devices are"),
         (["--epochs", "0"], "'0'"),
     ],
 )

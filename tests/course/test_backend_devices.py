@@ -10,6 +10,8 @@ import needle
 import pyneedle as ndl
 from pyneedle import ndarray as nd
 
+pytestmark = pytest.mark.workstation
+
 CPU = nd.cpu()
 
 
