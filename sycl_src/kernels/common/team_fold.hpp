@@ -35,12 +35,15 @@ PYNEEDLE_INLINE Value team_fold(const Team<kTeamSize>& team, void* local, Value 
   const int place = member & ((count * stride) - 1);
   slots[member] = value;
   team.barrier();
-  // Four ways at a time, which halves the barriers.
-#pragma nounroll
-  for (int span = count * stride; span > stride;) {
+  // Four ways at a time. Every level has its barrier, needed or not: PoCL 7 can crash on a loop
+  // that skips some.
+  static_assert(kTeamSize == 4 * 4 * 4 * 4);
+  int span = count * stride;
+#pragma unroll
+  for (int level = 0; level < 4; ++level) {
     const bool four_ways = span >= 4 * stride;
     span >>= four_ways ? 2 : 1;
-    if (place < span) {
+    if (span >= stride && place < span) {
       value = combine(value, slots[member + span]);
       if (four_ways) {
         value = combine(value, combine(slots[member + (2 * span)], slots[member + (3 * span)]));
@@ -49,7 +52,10 @@ PYNEEDLE_INLINE Value team_fold(const Team<kTeamSize>& team, void* local, Value 
     }
     team.barrier();
   }
-  value = slots[member & ~((count - 1) * stride)];
+  // Volatile, or PoCL 7 loads it again at its use, when the next fold has taken the slot. Only
+  // scalars are kept over another fold.
+  using Result = std::conditional_t<std::is_arithmetic_v<Value>, volatile Value, Value>;
+  value = static_cast<Result*>(slots)[member & ~((count - 1) * stride)];
   team.barrier();
   return value;
 }
