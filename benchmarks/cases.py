@@ -1,4 +1,4 @@
-"""The kernel cases, as data that both sides read."""
+"""The cases, as data that both sides read."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Values = NDArray[np.float32]
+Weights = dict[str, Values]
+"""A model's state, in PyTorch's names and shapes."""
 Run = Callable[[], list[Any]]
 """Does the work once, and returns tensors that the two sides must agree on."""
 
@@ -84,15 +86,60 @@ class Adam:
         return [(normal(2 * i, size), normal(2 * i + 1, size)) for i in range(self.tensors)]
 
 
-Case = Matmul | Conv | Adam
+@dataclass(frozen=True)
+class Step:
+    """A whole training step. The input is random ids if there is a vocabulary, else floats."""
+
+    model: str
+    shape: tuple[int, ...]
+    has_vocabulary: bool = False
+    flops = 0
+
+    @property
+    def name(self) -> str:
+        return f"step {self.model}"
+
+    def stored(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """The input and its labels."""
+        random = np.random.default_rng(0)
+        if not self.has_vocabulary:
+            return normal(1, *self.shape), random.integers(10, size=self.shape[0])
+        ids = random.integers(VOCABULARY, size=self.shape)
+        return ids, random.integers(VOCABULARY, size=ids.size)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Peaks in bytes: of live memory over what lasts between steps, and of reserved memory."""
+
+    step: int
+    reserved: int | None
+
+
+Case = Matmul | Conv | Adam | Step
+
+VOCABULARY = 2048
+STEPS = {
+    step.model: step
+    for step in (
+        Step("mlp", (100, 784)),
+        Step("resnet9", (128, 3, 32, 32)),
+        Step("resnet18", (64, 3, 32, 32)),
+        Step("transformer", (16, 128), has_vocabulary=True),
+        Step("lstm", (35, 32), has_vocabulary=True),
+    )
+}
 
 _SIDES = [(256,) * 3, (1024,) * 3, (2048,) * 3, (100, 784, 100), (2048, 256, 1024)]
+GPU_ONLY = [Matmul(4096, 4096, 4096, transposed) for transposed in ("", "a", "b")]
 CASES: list[Case] = [
     *(Matmul(m, k, n, transposed) for m, k, n in _SIDES for transposed in ("", "a", "b")),
+    *GPU_ONLY,
     Conv(64, 64, 32),
     Conv(128, 128, 16),
     Conv(256, 256, 8),
     Conv(64, 128, 32, stride=2),
     Adam(1, 2**24),
     Adam(200, 1000),
+    *STEPS.values(),
 ]

@@ -1,9 +1,27 @@
-"""The kernel cases on pyneedle."""
+"""The cases on pyneedle."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable
+
 import pyneedle as ndl
-from benchmarks.cases import Adam, Case, Conv, Matmul, Run, Values
+from benchmarks.cases import Adam, Conv, Matmul, Memory, Run, Values
+from benchmarks.workloads import Training as Training
+
+
+def start(name: str | None) -> tuple[str, str]:
+    """Chooses the device. Returns a description, and PyTorch's name for the same hardware."""
+    device = ndl.device(name)
+    os.environ["PYNEEDLE_DEVICE"] = device.id
+    ndl.default_device.cache_clear()
+    if device.kind == "cpu":
+        peer = "cpu"
+    elif device.backend == "cuda":
+        peer = f"cuda:{[each for each in ndl.devices() if each.backend == 'cuda'].index(device)}"
+    else:
+        raise ValueError(f"PyTorch is compared on CPUs and NVIDIA GPUs, not on {device.name}")
+    return f"pyneedle on {device.id}, {device.name}, {device.schedule} schedule", peer
 
 
 def _matmul(case: Matmul) -> Run:
@@ -39,10 +57,19 @@ def _adam(case: Adam) -> Run:
     return run
 
 
-def prepare(case: Case) -> Run:
+def prepare(case: Matmul | Conv | Adam) -> Run:
     if isinstance(case, Matmul):
         return _matmul(case)
     return _conv(case) if isinstance(case, Conv) else _adam(case)
+
+
+def step_memory(step: Callable[[], object]) -> Memory:
+    ndl.memory.empty_cache()
+    ndl.memory.reset_peak()
+    before = ndl.memory.stats().live_bytes
+    step()
+    after = ndl.memory.stats()
+    return Memory(after.peak_live_bytes - before, after.peak_reserved_bytes)
 
 
 def wait() -> None:

@@ -1,21 +1,46 @@
-"""The kernel cases on PyTorch, with its best ordinary settings."""
+"""The cases on PyTorch, with its best ordinary settings."""
 
 from __future__ import annotations
 
-import torch
+import itertools
+from collections.abc import Callable
+from typing import Any
 
-from benchmarks.cases import Adam, Case, Conv, Matmul, Run, Values
+import torch
+from numpy.typing import NDArray
+
+from benchmarks.cases import STEPS, Adam, Conv, Matmul, Memory, Run, Values, Weights
+from benchmarks.torch_models import MODELS
+
+# Not PyTorch's default device, which would slow every call down.
+_device = torch.device("cpu")
+
+
+def start(name: str) -> str:
+    global _device
+    _device = torch.device(name)
+    if _device.type == "cpu":
+        return f"PyTorch {torch.__version__}, eager, on {torch.get_num_threads()} threads"
+    torch.cuda.set_device(_device)
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    return f"PyTorch {torch.__version__}, eager, on {torch.cuda.get_device_name()}, TF32 off"
+
+
+def _tensor(values: NDArray[Any]) -> torch.Tensor:
+    return torch.tensor(values, device=_device)
 
 
 def _matmul(case: Matmul) -> Run:
-    a, b = map(torch.tensor, case.stored())
+    a, b = map(_tensor, case.stored())
     a = a.T if case.transposed == "a" else a
     b = b.T if case.transposed == "b" else b
     return lambda: [a @ b]
 
 
 def _conv(case: Conv) -> Run:
-    x, weight, grad = map(torch.tensor, case.stored())
+    x, weight, grad = map(_tensor, case.stored())
     x, grad = x.permute(0, 3, 1, 2).requires_grad_(), grad.permute(0, 3, 1, 2)
     weight = weight.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
     weight.requires_grad_()
@@ -31,8 +56,8 @@ def _conv(case: Conv) -> Run:
 def _adam(case: Adam) -> Run:
     parameters = []
     for values, gradient in case.stored():
-        parameters.append(torch.tensor(values, requires_grad=True))
-        parameters[-1].grad = torch.tensor(gradient)
+        parameters.append(_tensor(values).requires_grad_())
+        parameters[-1].grad = _tensor(gradient)
     optimizer = torch.optim.Adam(parameters, lr=0.001, fused=True)
 
     def run() -> list[torch.Tensor]:
@@ -42,15 +67,54 @@ def _adam(case: Adam) -> Run:
     return run
 
 
-def prepare(case: Case) -> Run:
+def prepare(case: Matmul | Conv | Adam) -> Run:
     if isinstance(case, Matmul):
         return _matmul(case)
     return _conv(case) if isinstance(case, Conv) else _adam(case)
 
 
+class Training:
+    def __init__(self, name: str, weights: Weights) -> None:
+        self.model = MODELS[name]()
+        self.model.load_state_dict({key: torch.tensor(values) for key, values in weights.items()})
+        self.model.to(_device)
+        self.x, self.y = map(_tensor, STEPS[name].stored())
+        if self.x.ndim == 4:
+            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.x = self.x.contiguous(memory_format=torch.channels_last)
+        self.optimizer = torch.optim.Adam(self.model.parameters(), lr=0.001, fused=True)
+
+    def step(self) -> float:
+        loss = torch.nn.functional.cross_entropy(self.model(self.x), self.y)
+        torch.autograd.backward(loss)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.item()
+
+    def set_dropout(self, on: bool) -> None:
+        for module in self.model.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.train(on)
+
+
+def step_memory(step: Callable[[], object]) -> Memory:
+    if _device.type == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return Memory(torch.cuda.max_memory_allocated() - before, torch.cuda.max_memory_reserved())
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return Memory(max(itertools.accumulate(event.nbytes() for event in events)), None)
+
+
 def wait() -> None:
-    """PyTorch's CPU ops have finished when they return."""
+    if _device.type == "cuda":
+        torch.cuda.synchronize()
 
 
 def read(tensor: torch.Tensor) -> Values:
-    return tensor.detach().numpy()
+    return tensor.detach().cpu().numpy()

@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
-import numpy as np
-
 import pyneedle as ndl
+from benchmarks.cases import STEPS, VOCABULARY, Weights
 from pyneedle import nn
 
 
@@ -60,27 +59,51 @@ def _resnet18() -> nn.Module:
     return nn.Sequential(_unit(3, 64, 3, 1), *blocks, *head)
 
 
-WORKLOADS = {
-    "mlp": (_mlp, (100, 784)),
-    "resnet9": (_resnet9, (128, 3, 32, 32)),
-    "resnet18": (_resnet18, (64, 3, 32, 32)),
+class LanguageModel(nn.Module):
+    def __init__(self, body: nn.Module) -> None:
+        super().__init__()
+        self.embedding, self.body = nn.Embedding(VOCABULARY, 256), body
+        self.head = nn.Linear(256, VOCABULARY)
+
+    def forward(self, ids: ndl.Tensor) -> ndl.Tensor:
+        features, _ = self.body(self.embedding(ids))
+        logits: ndl.Tensor = self.head(features.reshape((-1, 256)))
+        return logits
+
+
+WORKLOADS: dict[str, Callable[[], nn.Module]] = {
+    "mlp": _mlp,
+    "resnet9": _resnet9,
+    "resnet18": _resnet18,
+    "transformer": lambda: LanguageModel(nn.Transformer(256, 1024, 4, batch_first=True)),
+    "lstm": lambda: LanguageModel(nn.LSTM(256, 256, 2)),
 }
 
 
-def build(name: str) -> Callable[[], float]:
-    """One step of that workload: forward, loss, backward, Adam, and reading the loss."""
-    ndl.manual_seed(0)
-    make_model, shape = WORKLOADS[name]
-    model, loss_fn = make_model(), nn.SoftmaxLoss()
-    optimizer = ndl.optim.Adam(model.parameters(), lr=0.001)
-    x = ndl.init.randn(shape)
-    y = ndl.Tensor(np.random.randint(10, size=shape[0]), requires_grad=False)
+class Training:
+    def __init__(self, name: str) -> None:
+        ndl.manual_seed(0)
+        self.model, self.loss = WORKLOADS[name](), nn.SoftmaxLoss()
+        self.optimizer = ndl.optim.Adam(self.model.parameters(), lr=0.001)
+        self.x, self.y = (ndl.Tensor(part, requires_grad=False) for part in STEPS[name].stored())
 
-    def step() -> float:
-        loss = loss_fn(model(x), y)
+    def step(self) -> float:
+        """Forward, loss, backward, Adam, clearing the gradients, and reading the loss."""
+        loss = self.loss(self.model(self.x), self.y)
         loss.backward()
-        optimizer.step()
-        optimizer.reset_grad()
+        self.optimizer.step()
+        self.optimizer.reset_grad()
         return float(loss)
 
-    return step
+    def weights(self) -> Weights:
+        state = self.model.state_dict(layout="torch")
+        return {name: tensor.numpy() for name, tensor in state.items()}
+
+    def set_dropout(self, on: bool) -> None:
+        for _, module in self.model.named_modules():
+            if isinstance(module, nn.Dropout):
+                module.training = on
+
+
+def build(name: str) -> Callable[[], float]:
+    return Training(name).step
