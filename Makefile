@@ -8,9 +8,11 @@ BUILD_TYPE ?= Release
 BIN := $(abspath $(VENV))/bin
 BUILD := build/$(BUILD_TYPE)
 CPP_FILES = $(shell find sycl_src -name '*.cpp' -o -name '*.hpp')
+KERNEL_TESTS := tests/tensors tests/layers \
+	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build debug demo test test-pocl test-full bench lint format clean browser
+.PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-full bench lint format clean browser
 
 # PYNEEDLE_NVIDIA=1 adds NVIDIA code. The build remembers it until PYNEEDLE_NVIDIA=0.
 build: $(BUILD)/build.ninja
@@ -30,11 +32,24 @@ test: build browser
 # The kernel and autograd tests on a second vendor's driver.
 test-pocl: build
 	OCL_ICD_FILENAMES="$$("$(BIN)/python" tools/pocl.py)" SYCL_CACHE_PERSISTENT=0 \
-		"$(BIN)/python" -m pytest --device cpu:0 tests/tensors tests/layers \
-		$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views)
+		"$(BIN)/python" -m pytest --device cpu:0 $(KERNEL_TESTS)
+
+# The same tests on the GPU schedules, run on the CPU; then those that are only for them.
+test-gpu-schedule: build
+	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest -m "not full and not gpu_schedule" $(KERNEL_TESTS)
+	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest -m "not full and gpu_schedule"
+
+# Adds NVIDIA code to the build, and checks that no kernel lacks it, and no important one spills.
+check-nvidia:
+	$(MAKE) build PYNEEDLE_NVIDIA=$(or $(PYNEEDLE_NVIDIA),sm_80)
+	"$(BIN)/python" tools/check_nvidia.py $(BUILD)
 
 test-full: build browser
 	"$(BIN)/python" -m pytest -m full
+	cmake -S . -B build/sm_90 -G Ninja -DCMAKE_BUILD_TYPE=Release -DPYNEEDLE_NVIDIA=sm_90 \
+		-DPython_EXECUTABLE="$(BIN)/python"
+	cmake --build build/sm_90 --target pyneedle_nvidia --parallel $(shell nproc)
+	"$(BIN)/python" tools/check_nvidia.py build/sm_90 $(BUILD)/_core.*.so
 
 bench: build
 	"$(BIN)/python" -m benchmarks
