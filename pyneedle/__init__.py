@@ -24,7 +24,16 @@ from pyneedle.backend import (
     device as device,
     devices as devices,
 )
-from pyneedle.errors import DeviceError as DeviceError, OutOfMemoryError as OutOfMemoryError
+from pyneedle.capture import (
+    CapturedStep as CapturedStep,
+    capture as capture,
+    host_step as host_step,
+)
+from pyneedle.errors import (
+    CaptureError as CaptureError,
+    DeviceError as DeviceError,
+    OutOfMemoryError as OutOfMemoryError,
+)
 from pyneedle.init import (
     empty as empty,
     ones as ones,

@@ -484,6 +484,60 @@ class tracing:
         def cases(self) -> list[tuple[str, str, list[list[int] | None], int, int, int, int]]:
             """Kernel, device, shapes, bytes, calls, total and best nanoseconds."""
 
+class capture:
+    """What pyneedle.capture builds on."""
+
+    class Records:
+        """What `record` kept, until a Plan takes it."""
+
+    @staticmethod
+    def is_recording() -> bool: ...
+
+    @staticmethod
+    def record(work: Callable[[], None]) -> capture.Records: ...
+
+    @staticmethod
+    def unrecorded(work: Callable[[], None]) -> None: ...
+
+    @staticmethod
+    def host_step(reads: Sequence[Array], updates: Sequence[Array], step: Callable[[], None]) -> None: ...
+
+    class Arena:
+        def __init__(self) -> None: ...
+
+    class Plan:
+        def __init__(self, records: capture.Records, inputs: Sequence[Array], results: Sequence[Array], rewrites: Sequence[str], use_arena: bool) -> None: ...
+
+        def fits(self, inputs: Sequence[Array]) -> bool: ...
+
+        def replay(self, inputs: Sequence[Array], arena: capture.Arena) -> list[Array] | None: ...
+
+        def strays(self) -> list[int]: ...
+
+        @property
+        def recorded_launches(self) -> int: ...
+
+        @property
+        def kernels(self) -> list[str]: ...
+
+        @property
+        def rewrites(self) -> list[tuple[str, int]]: ...
+
+        @property
+        def arena_bytes(self) -> int: ...
+
+        @property
+        def lower_bound_bytes(self) -> int: ...
+
+    @staticmethod
+    def rewrite_names() -> list[str]: ...
+
+    @staticmethod
+    def place(block_bytes: Sequence[int], steps: Sequence[Sequence[int]]) -> tuple[list[int], int]: ...
+
+    @staticmethod
+    def check_placement(block_bytes: Sequence[int], steps: Sequence[Sequence[int]], offsets: Sequence[int], arena_bytes: int) -> int: ...
+
 class testing:
     """Fixtures for pyneedle's own tests."""
 

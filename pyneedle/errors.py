@@ -40,3 +40,11 @@ class OutOfMemoryError(MemoryError):
 
 class DeviceError(RuntimeError):
     """A device or its driver failed, or cannot be used from this process."""
+
+
+class CaptureError(RuntimeError):
+    """A step does something that a replay could not repeat."""
+
+    # The user's line that did it.
+    file: str = ""
+    line: int = 0

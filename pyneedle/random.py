@@ -10,6 +10,8 @@ import numpy as np
 
 from pyneedle import _core, arrays, backend
 from pyneedle._core import Array, Device
+from pyneedle.errors import CaptureError
+from pyneedle.unrecorded import unrecorded
 
 _seed = int.from_bytes(os.urandom(4))
 _states: dict[Device, Array] = {}
@@ -23,6 +25,8 @@ def _restart(state: Array) -> Array:
 def manual_seed(seed: int) -> None:
     """Seed NumPy's global generator and every device's, so that a run repeats bit for bit."""
     global _seed
+    if _core.capture.is_recording():
+        raise CaptureError("a captured step cannot set the seed: call manual_seed outside it")
     np.random.seed(seed)
     _seed = int(seed)
     for state in _states.values():
@@ -32,7 +36,7 @@ def manual_seed(seed: int) -> None:
 def device_state(device: Device) -> Array:
     """The device's generator: its seed and its number of draws, as two int64 on the device."""
     if device not in _states:
-        _states[device] = _restart(_core.random_state(device))
+        _states[device] = unrecorded(lambda: _restart(_core.random_state(device)))
     return _states[device]
 
 

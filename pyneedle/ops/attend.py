@@ -16,6 +16,7 @@ from pyneedle.autograd.op import Gradients, Op, first_order
 from pyneedle.autograd.value import wrap
 from pyneedle.ops import masking
 from pyneedle.ops.row_softmax import softmax
+from pyneedle.unrecorded import unrecorded
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -58,8 +59,9 @@ def _scale_for(q: Tensor, k: Tensor, scale: float | None) -> float:
 def causal_mask(queries: int, keys: int, device: Device, dtype: DTypeLike = "float32") -> Tensor:
     """(queries, keys): zero where a key is seen, and the lowest finite number where it is not."""
     element = arrays.as_dtype(dtype)
-    last_seen = arrays.from_numpy(np.arange(keys - queries, keys)[:, None], device)
-    hidden = elementwise(Opcode.greater, (arrays.from_numpy(np.arange(keys), device), last_seen))
+    last_seen_and_key = np.arange(keys - queries, keys)[:, None], np.arange(keys)
+    positions = unrecorded(lambda: [arrays.from_numpy(part, device) for part in last_seen_and_key])
+    hidden = elementwise(Opcode.less, positions)
     lowest = _core.full(device, (), element, float(np.finfo(element).min))
     return wrap(elementwise(Opcode.multiply, (hidden, lowest)))
 

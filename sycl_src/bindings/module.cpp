@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "base/host_hooks.hpp"
+#include "bindings/capture.hpp"
 #include "bindings/tracing.hpp"
 
 namespace pyneedle::bindings {
@@ -65,5 +66,6 @@ NB_MODULE(_core, module) {
   bind_layers(module);
   bind_optim(module);
   bind_tracing(module);
+  bind_capture(module);
   bind_testing(module);
 }

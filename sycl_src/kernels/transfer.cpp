@@ -1,6 +1,7 @@
 #include "kernels/transfer.hpp"
 
 #include "kernels/elementwise.hpp"
+#include "launch/control.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -30,7 +31,13 @@ const Kernel kDownload{"download", submit_copy};
 std::size_t bytes_of(const Array& array) { return array.size() * item_size(array.dtype()); }
 
 void launch_copy(const Kernel& kernel, Operand operand, const HostCopy& copy) {
-  if (Recording::current() != nullptr) fail("a recording cannot hold a host ", kernel.name);
+  if (Recording::current() != nullptr) {
+    fail<RecordingError>(
+        &kernel == &kUpload
+            ? "a recording cannot upload an array: make the tensor outside the step, and pass it in"
+            : "a recording cannot read a tensor on the host: return it, and read it after the "
+              "step");
+  }
   if (!operand.array.is_contiguous() || bytes_of(operand.array) != copy.bytes) {
     fail(kernel.name, " of ", copy.bytes, " bytes needs a contiguous array of that size");
   }

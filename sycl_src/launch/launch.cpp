@@ -3,6 +3,7 @@
 #include <atomic>
 #include <utility>
 
+#include "launch/control.hpp"
 #include "launch/profile.hpp"
 #include "launch/submission.hpp"
 
@@ -55,6 +56,29 @@ void submit_and_time(const Submission& submission) {
   Profile::note(submission.record(), start, Profile::Clock::now());
 }
 
+void back_operands(const Launch& record) {
+  for (const Operand& operand : record.operands) {
+    if (!operand.array) continue;
+    operand.array.buffer()->back();
+    if (operand.access != Access::read) operand.array.buffer()->note_writer(record.kernel->name);
+  }
+}
+
+void run_kernel(const Launch& record, std::span<std::byte> scratch) {
+  try {
+    const Submission submission(record, scratch);
+    if (Profile::any_running()) {
+      submit_and_time(submission);
+    } else {
+      record.kernel->submit(submission);
+    }
+  } catch (const sycl::exception& error) {
+    fail<DeviceError>(record.kernel->name, " failed on ", record.device().info().id(), ": ",
+                      error.what());
+  }
+  bump_written_versions(record);
+}
+
 std::string describe(const Allocation& allocation) {
   const Label label = allocation.label();
   Dims shape;
@@ -95,27 +119,17 @@ void launch(Launch record) {
 }
 
 void submit(const Launch& record) {
-  Device& device = record.device();
-  for (const Operand& operand : record.operands) {
-    if (!operand.array) continue;
-    operand.array.buffer()->back();
-    if (operand.access != Access::read) operand.array.buffer()->note_writer(record.kernel->name);
-  }
+  back_operands(record);
   // Given back on return, with the kernel in flight: the queue orders its next user after it.
-  Pool& pool = device.pool();
+  Pool& pool = record.device().pool();
   const Allocation scratch = find_scratch(pool, record);
-  try {
-    const Submission submission(record, {scratch.data(), scratch.bytes()});
-    if (Profile::any_running()) {
-      submit_and_time(submission);
-    } else {
-      record.kernel->submit(submission);
-    }
-  } catch (const sycl::exception& error) {
-    fail<DeviceError>(record.kernel->name, " failed on ", device.info().id(), ": ", error.what());
-  }
-  bump_written_versions(record);
+  run_kernel(record, {scratch.data(), scratch.bytes()});
   if (pool.has_guards()) check_guards(record, scratch);
+}
+
+void submit(const Launch& record, std::span<std::byte> scratch) {
+  back_operands(record);
+  run_kernel(record, scratch);
 }
 
 void launch_host_step(std::vector<Operand> operands, std::function<void()> step) {
@@ -129,6 +143,9 @@ void launch_host_step(std::vector<Operand> operands, std::function<void()> step)
 Recording::Recording() : outer_(std::exchange(innermost_recording, this)) {}
 Recording::~Recording() { innermost_recording = outer_; }
 Recording* Recording::current() { return innermost_recording; }
+
+Unrecorded::Unrecorded() : paused_(std::exchange(innermost_recording, nullptr)) {}
+Unrecorded::~Unrecorded() { innermost_recording = paused_; }
 
 int64_t set_max_work_groups(int64_t count) {
   if (count < 1) fail("a launch needs at least one work-group, not ", count);

@@ -1,0 +1,106 @@
+"""The Python values that a plan was recorded with, and a quick test that they still hold."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import inspect
+import itertools
+import operator
+import types
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+MISSING = object()
+
+
+class Reading(NamedTuple):
+    owner: object
+    name: str
+    value: Any
+
+    def current(self) -> Any:
+        try:
+            return getattr(self.owner, self.name, MISSING)
+        except ValueError:  # a deleted variable of a closure
+            return MISSING
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is tuple:
+        return len(a) == len(b) and all(map(_same, a, b))
+    return isinstance(a, int | float | str) and a == b
+
+
+def members(value: object) -> Collection[Any]:
+    """A live view of what a list or a dict holds."""
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list) else ()
+
+
+class Guards:
+    """It runs before every replay, so its loops are all inside builtins."""
+
+    def __init__(self, readings: Collection[Reading]) -> None:
+        self._owners = [reading.owner for reading in readings]
+        self._names = [reading.name for reading in readings]
+        values = [reading.value for reading in readings]
+        self._containers = [members(value) for value in values if isinstance(value, list | dict)]
+        self._lengths = list(map(len, self._containers))
+        self._values = [*values, *itertools.chain(*self._containers)]
+
+    def hold(self) -> bool:
+        try:
+            values = [*map(getattr, self._owners, self._names), *itertools.chain(*self._containers)]
+        except (AttributeError, ValueError):
+            return False
+        if list(map(len, self._containers)) != self._lengths:
+            return False
+        return all(map(operator.is_, values, self._values)) or all(map(_same, values, self._values))
+
+
+class _Globals:
+    """A function's globals, as attributes."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.__dict__ = names
+
+
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
+            yield instruction.argval
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _global_names(constant)
+
+
+def variables(fn: Any, objects: Iterable[object]) -> list[Reading]:
+    """The closure and the globals that `fn` itself names, and the attributes of `objects` and of
+    the object that `fn` is bound to."""
+    objects = list(objects)
+    while True:
+        fn = inspect.unwrap(fn, stop=inspect.ismethod)
+        if isinstance(fn, functools.partial):
+            objects += [*fn.args, *fn.keywords.values()]
+            fn = fn.func
+        elif inspect.ismethod(fn):
+            objects.append(fn.__self__)
+            fn = fn.__func__
+        else:
+            break
+    places: list[tuple[object, str]] = []
+    if inspect.isfunction(fn):
+        namespace = _Globals(fn.__globals__)
+        places += [(namespace, name) for name in dict.fromkeys(_global_names(fn.__code__))]
+        places += [(cell, "cell_contents") for cell in fn.__closure__ or ()]
+    else:
+        objects.append(fn)
+    for owner in objects:
+        with contextlib.suppress(TypeError):
+            places += [(owner, name) for name in vars(owner) if not inspect.isclass(owner)]
+    return [Reading(*place, Reading(*place, None).current()) for place in places]

@@ -1,0 +1,139 @@
+#include "bindings/capture.hpp"
+
+#include <nanobind/stl/function.h>
+
+#include "capture/placement.hpp"
+#include "capture/plan.hpp"
+#include "capture/rewrites.hpp"
+#include "launch/control.hpp"
+
+namespace pyneedle::bindings {
+namespace {
+
+using capture::Plan;
+
+struct Capture {};
+
+/// What a recording held, until a plan takes it.
+struct Records {
+  std::vector<Launch> launches;
+};
+
+void translate_errors() {
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const RecordingError& error) {
+      PyErr_SetString(nb::module_::import_("pyneedle.errors").attr("CaptureError").ptr(),
+                      error.what());
+    }
+  });
+}
+
+void bind_recording(nb::class_<Capture>& scope) {
+  const nb::class_<Records> opaque(scope, "Records", "What `record` kept, until a Plan takes it.");
+  scope.def_static("is_recording", [] { return Recording::current() != nullptr; })
+      .def_static(
+          "record",
+          [](const std::function<void()>& work) {
+            Recording recording;
+            work();
+            return Records{std::move(recording.launches)};
+          },
+          "work"_a)
+      .def_static(
+          "unrecorded",
+          [](const std::function<void()>& work) {
+            const Unrecorded unrecorded;
+            work();
+          },
+          "work"_a)
+      .def_static(
+          "host_step",
+          [](const std::vector<Array>& read, const std::vector<Array>& updated,
+             std::function<void()> step) {
+            std::vector<Operand> operands;
+            std::ranges::transform(read, std::back_inserter(operands), reads);
+            std::ranges::transform(updated, std::back_inserter(operands), updates);
+            launch_host_step(std::move(operands), std::move(step));
+          },
+          "reads"_a, "updates"_a, "step"_a);
+}
+
+template <auto Field>
+auto fact(const Plan& plan) {
+  return plan.facts().*Field;
+}
+
+void bind_plan(nb::class_<Capture>& scope) {
+  using capture::PlanFacts;
+  nb::class_<capture::Arena>(scope, "Arena").def(nb::init<>());
+  nb::class_<Plan>(scope, "Plan")
+      .def(
+          "__init__",
+          [](Plan* self, Records& records, std::vector<Array> inputs, std::vector<Array> results,
+             std::vector<std::string> rewrites, bool use_arena) {
+            new (self) Plan({std::move(records.launches), std::move(inputs), std::move(results)},
+                            {std::move(rewrites), use_arena});
+          },
+          "records"_a, "inputs"_a, "results"_a, "rewrites"_a, "use_arena"_a)
+      .def(
+          "fits",
+          [](const Plan& plan, const std::vector<Array>& inputs) { return plan.fits(inputs); },
+          "inputs"_a)
+      .def(
+          "replay",
+          [](const Plan& plan, const std::vector<Array>& inputs, capture::Arena& arena) {
+            return plan.replay(inputs, arena);
+          },
+          "inputs"_a, "arena"_a)
+      .def("strays",
+           [](const Plan& plan) {
+             std::vector<std::uintptr_t> ids;
+             for (const Buffer* buffer : plan.strays()) {
+               ids.push_back(reinterpret_cast<std::uintptr_t>(buffer));
+             }
+             return ids;
+           })
+      .def_prop_ro("recorded_launches", fact<&PlanFacts::recorded_launches>)
+      .def_prop_ro("kernels", fact<&PlanFacts::kernels>)
+      .def_prop_ro("rewrites", fact<&PlanFacts::rewrites>)
+      .def_prop_ro("arena_bytes", fact<&PlanFacts::arena_bytes>)
+      .def_prop_ro("lower_bound_bytes", fact<&PlanFacts::lower_bound_bytes>);
+  scope.def_static("rewrite_names", [] {
+    std::vector<std::string_view> names;
+    std::ranges::transform(capture::kRewrites, std::back_inserter(names), &capture::Rewrite::name);
+    return names;
+  });
+}
+
+void bind_placement(nb::class_<Capture>& scope) {
+  using Sizes = std::vector<std::size_t>;
+  scope
+      .def_static(
+          "place",
+          [](const Sizes& block_bytes, const std::vector<Sizes>& steps) {
+            const capture::Placement placement = capture::place({block_bytes, steps});
+            return std::pair(placement.offsets, placement.bytes);
+          },
+          "block_bytes"_a, "steps"_a)
+      .def_static(
+          "check_placement",
+          [](const Sizes& block_bytes, const std::vector<Sizes>& steps, const Sizes& offsets,
+             std::size_t bytes) {
+            return capture::check_placement({block_bytes, steps}, {offsets, bytes});
+          },
+          "block_bytes"_a, "steps"_a, "offsets"_a, "arena_bytes"_a);
+}
+
+}  // namespace
+
+void bind_capture(nb::module_& module) {
+  nb::class_<Capture> scope(module, "capture", "What pyneedle.capture builds on.");
+  translate_errors();
+  bind_recording(scope);
+  bind_plan(scope);
+  bind_placement(scope);
+}
+
+}  // namespace pyneedle::bindings

@@ -1,0 +1,153 @@
+// Making a plan. replay.cpp runs it.
+
+#include "capture/plan.hpp"
+
+#include "capture/placement.hpp"
+#include "capture/rewrites.hpp"
+
+namespace pyneedle::capture {
+
+Plan::Plan(Program program, const PlanOptions& options) {
+  facts_.recorded_launches = std::ssize(program.launches);
+  note_made_buffers(program);
+  rewrite(program, options.rewrites);
+  compile(program);
+  find_lifetimes();
+  place_temporaries(options.use_arena);
+}
+
+void Plan::note_made_buffers(const Program& program) {
+  std::unordered_set<const Buffer*> seen;
+  const auto note = [&](const Array& array) {
+    const Buffer* buffer = array.buffer().get();
+    if (buffer != nullptr && buffer->data() == nullptr && buffer->bytes() > 0 &&
+        !program.is_hosted(buffer) && seen.insert(buffer).second) {
+      made_.push_back(array.buffer());
+    }
+  };
+  std::ranges::for_each(program.inputs(), note);
+  std::ranges::for_each(program.results(), note);
+  for (const Launch& record : program.launches) {
+    std::ranges::for_each(record.operands, note, &Operand::array);
+  }
+}
+
+std::vector<const Buffer*> Plan::strays() const {
+  std::vector<const Buffer*> held;
+  for (const std::weak_ptr<Buffer>& made : made_) {
+    if (const auto buffer = made.lock()) held.push_back(buffer.get());
+  }
+  return held;
+}
+
+void Plan::rewrite(Program& program, std::span<const std::string> names) {
+  for (const std::string& name : names) {
+    if (std::ranges::count(kRewrites, name, &Rewrite::name) == 0)
+      fail("no rewrite is named ", name);
+  }
+  for (const Rewrite& rewrite : kRewrites) {
+    if (std::ranges::count(names, rewrite.name) > 0) {
+      facts_.rewrites.emplace_back(rewrite.name, rewrite.apply(program));
+    }
+  }
+}
+
+/// `role` is for a buffer that has no slot yet.
+Plan::View Plan::view_of(const Array& array, Role role, SlotNumbers& numbers) {
+  const Buffer& buffer = *array.buffer();
+  const auto [entry, is_new] = numbers.try_emplace(&buffer, slots_.size());
+  if (is_new) {
+    const Dims flat{static_cast<int64_t>(buffer.bytes()) / item_size(array.dtype())};
+    slots_.push_back({.role = role,
+                      .device = &buffer.device(),
+                      .kind = buffer.kind(),
+                      .bytes = buffer.bytes(),
+                      .dtype = array.dtype(),
+                      .shape = fills_buffer(array) ? array.shape() : flat,
+                      .buffer = role == Role::fixed ? array.buffer() : nullptr});
+  }
+  return {entry->second, array.dtype(), array.shape(), array.strides(), array.offset()};
+}
+
+void Plan::compile(Program& program) {
+  SlotNumbers numbers;
+  for (const Array& input : program.inputs()) {
+    inputs_.push_back(view_of(input, Role::input, numbers));
+    // A host step holds this very buffer, so no other can stand in for it.
+    if (input.buffer()->data() != nullptr && program.is_hosted(input.buffer().get())) {
+      slots_[inputs_.back().slot].buffer = input.buffer();
+    }
+  }
+  for (const Array& result : program.results()) {
+    const bool existed = result.buffer()->data() != nullptr;
+    results_.push_back(view_of(result, existed ? Role::fixed : Role::result, numbers));
+  }
+  for (const Launch& record : program.launches) {
+    facts_.kernels.push_back(record.kernel->name);
+    Instruction& instruction = instructions_.emplace_back(Instruction{record, &record.device()});
+    for (std::size_t i = 0; i < record.operands.size(); ++i) {
+      const Operand& operand = record.operands[i];
+      if (!operand.array) continue;
+      const Role role = program.is_temporary(buffer_of(operand)) ? Role::temporary : Role::fixed;
+      const View view = view_of(operand.array, role, numbers);
+      Slot& slot = slots_[view.slot];
+      slot.written |= is_written(operand);
+      if (slot.buffer) continue;
+      instruction.views.emplace_back(i, view);
+      if (!record.host_step) instruction.record.operands[i].array = {};
+    }
+  }
+}
+
+void Plan::find_lifetimes() {
+  std::vector<std::optional<std::size_t>> last_use(slots_.size());
+  for (std::size_t step = 0; step < instructions_.size(); ++step) {
+    for (const auto& [operand, view] : instructions_[step].views) {
+      if (slots_[view.slot].role != Role::temporary) continue;
+      if (!last_use[view.slot]) instructions_[step].born.push_back(view.slot);
+      last_use[view.slot] = step;
+    }
+  }
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+    if (const auto step = last_use[slot]) instructions_[*step].dying.push_back(slot);
+  }
+}
+
+void Plan::place_temporaries(bool use_arena) {
+  if (instructions_.empty()) return;
+  arena_device_ = instructions_.front().device;
+  // A block for each slot, and then one for each instruction's scratch. Most are never used.
+  const auto belongs = [&](const Slot& slot) {
+    return slot.role == Role::temporary && slot.device == arena_device_ &&
+           slot.kind == UsmKind::device && slot.bytes > 0;
+  };
+  Demand demand;
+  for (const Slot& slot : slots_) demand.block_bytes.push_back(slot.bytes);
+  for (const Instruction& instruction : instructions_) {
+    std::vector<std::size_t>& blocks = demand.steps.emplace_back();
+    for (const auto& [operand, view] : instruction.views) {
+      if (belongs(slots_[view.slot])) blocks.push_back(view.slot);
+    }
+    if (instruction.device == arena_device_) blocks.push_back(demand.block_bytes.size());
+    const Scratch& scratch = instruction.record.scratch;
+    demand.block_bytes.push_back(std::max(scratch.least, scratch.preferred));
+  }
+  const Placement placement = place(demand);
+  facts_.lower_bound_bytes = check_placement(demand, placement);
+
+  // Debug mode's guards surround blocks of the pool, so they would miss an overrun in the arena.
+  if (!use_arena || placement.bytes == 0 || arena_device_->pool().has_guards() ||
+      placement.bytes > arena_device_->info().max_block_bytes) {
+    return;
+  }
+  facts_.arena_bytes = placement.bytes;
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    if (belongs(slots_[i])) slots_[i].arena_offset = placement.offsets[i];
+  }
+  for (std::size_t i = 0; i < instructions_.size(); ++i) {
+    if (instructions_[i].device != arena_device_) continue;
+    instructions_[i].scratch_offset = placement.offsets[slots_.size() + i];
+  }
+}
+
+}  // namespace pyneedle::capture

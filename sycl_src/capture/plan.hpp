@@ -1,0 +1,117 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include "capture/arena.hpp"
+#include "capture/program.hpp"
+
+namespace pyneedle::capture {
+
+struct PlanOptions {
+  /// Names from kRewrites.
+  std::vector<std::string> rewrites;
+  /// Whether temporaries lie in the arena. Otherwise each comes from the pool, as in eager mode.
+  bool use_arena = true;
+};
+
+struct PlanFacts {
+  int64_t recorded_launches = 0;
+  /// The kernel of each launch that a replay submits.
+  std::vector<std::string_view> kernels;
+  /// Each rewrite that ran, and the number of its changes.
+  std::vector<std::pair<std::string_view, int64_t>> rewrites;
+  std::size_t arena_bytes = 0;
+  /// The most bytes of temporaries and scratch that are live at once.
+  std::size_t lower_bound_bytes = 0;
+};
+
+/// A rewritten program that can be replayed on any inputs of the recorded form.
+/// It holds no input, and no memory of a result or a temporary.
+class Plan {
+ public:
+  Plan(Program program, const PlanOptions& options);
+
+  [[nodiscard]] const PlanFacts& facts() const { return facts_; }
+
+  /// Whether `inputs` have the recorded layouts, and share memory only where that is safe.
+  [[nodiscard]] bool fits(std::span<const Array> inputs) const { return bind(inputs).has_value(); }
+
+  /// Queues the step once, without the host language's lock, and returns its results. If the
+  /// inputs do not fit, it does nothing and returns nothing. Thread-safe.
+  [[nodiscard]] std::optional<std::vector<Array>> replay(std::span<const Array> inputs,
+                                                         Arena& arena) const;
+
+  /// The buffers that the recording made and that someone still holds. No replay writes to them.
+  [[nodiscard]] std::vector<const Buffer*> strays() const;
+
+ private:
+  enum class Role : std::uint8_t { fixed, input, result, temporary };
+
+  /// One buffer of the program.
+  struct Slot {
+    Role role;
+    Device* device;
+    UsmKind kind;
+    std::size_t bytes;
+    /// What its memory is labelled with.
+    DType dtype;
+    Dims shape;
+    bool written = false;
+    /// The one buffer that can fill the slot, if there is only one.
+    std::shared_ptr<Buffer> buffer;
+    std::optional<std::size_t> arena_offset;
+  };
+
+  /// An array without its buffer.
+  struct View {
+    std::size_t slot;
+    DType dtype;
+    Dims shape;
+    Dims strides;
+    int64_t offset;
+  };
+
+  struct Instruction {
+    /// A kernel's record lacks the arrays in `views`. A host step's keeps them.
+    Launch record;
+    Device* device;
+    std::vector<std::pair<std::size_t, View>> views;
+    /// The temporaries that are first and last used here.
+    std::vector<std::size_t> born;
+    std::vector<std::size_t> dying;
+    std::optional<std::size_t> scratch_offset;
+  };
+
+  /// What fills a slot in one replay. An input may start elsewhere in its buffer than it did.
+  struct Binding {
+    std::shared_ptr<Buffer> buffer;
+    int64_t shift = 0;
+  };
+  using Bindings = std::vector<Binding>;
+  using SlotNumbers = std::unordered_map<const Buffer*, std::size_t>;
+
+  void note_made_buffers(const Program& program);
+  void rewrite(Program& program, std::span<const std::string> names);
+  View view_of(const Array& array, Role role, SlotNumbers& numbers);
+  void compile(Program& program);
+  void find_lifetimes();
+  void place_temporaries(bool use_arena);
+
+  [[nodiscard]] std::optional<Bindings> bind(std::span<const Array> inputs) const;
+  [[nodiscard]] static Array resolve(const View& view, const Bindings& bindings);
+  [[nodiscard]] static std::shared_ptr<Buffer> new_buffer(const Slot& slot, std::byte* arena);
+  static void run_host_step(const Instruction& instruction, const Bindings& bindings);
+  void run(Bindings& bindings, std::byte* arena) const;
+
+  std::vector<Slot> slots_;
+  std::vector<View> inputs_;
+  std::vector<View> results_;
+  std::vector<Instruction> instructions_;
+  Device* arena_device_ = nullptr;
+  std::vector<std::weak_ptr<Buffer>> made_;
+  PlanFacts facts_;
+};
+
+}  // namespace pyneedle::capture
