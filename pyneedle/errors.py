@@ -22,8 +22,11 @@ class Holder(NamedTuple):
 class OutOfMemoryError(MemoryError):
     """An allocation failed, even after the cache was flushed and garbage was collected."""
 
-    cause: Literal["block_limit", "memory_limit", "fragmentation", "driver_refusal"]
+    cause: Literal[
+        "block_limit", "memory_limit", "fragmentation", "driver_refusal", "memory_budget"
+    ]
     requested_bytes: int
+    """For a captured step's memory budget, the smallest that can be met."""
     max_block_bytes: int
     live_bytes: int
     cached_bytes: int

@@ -1,7 +1,8 @@
 """Small models and steps for the tests of capture, which run each twice: eagerly and captured."""
 
 import numpy as np
-from support import randn
+from hypothesis import strategies as st
+from support import assert_close, randn
 
 import pyneedle as ndl
 from pyneedle import nn
@@ -24,6 +25,32 @@ def mlp(dropout=0.2):
     inner = nn.Linear(16, 8, bias=False), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(dropout)
     block = nn.Residual(nn.Sequential(*inner, nn.Linear(8, 16)))
     return nn.Sequential(nn.Linear(6, 16), nn.ReLU(), block, nn.ReLU(), nn.Linear(16, 4))
+
+
+def conv_net():
+    unit = nn.Conv(4, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv(4, 4, 3)
+    body = nn.Conv(2, 4, 3), nn.Residual(nn.Sequential(*unit)), nn.ReLU(), nn.MaxPool2d(2)
+    return nn.Sequential(*body, nn.Flatten(), nn.Linear(36, 4))
+
+
+class Language(nn.Module):
+    def __init__(self, recurrent):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(4, 8), nn.Linear(8, 4)
+        if recurrent:
+            self.body = nn.LSTM(8, 8)
+        else:
+            self.body = nn.Transformer(8, 16, 1, num_head=2, dim_head=4, dropout=0.1)
+
+    def forward(self, ids):
+        return self.head(self.body(self.embedding(ids))[0].reshape(-1, 8))
+
+
+MODELS = {
+    "conv": (conv_net, lambda i: (tensor(3, 2, 6, 6, seed=i), classes(3, seed=i))),
+    "lstm": (lambda: Language(True), lambda i: (classes(5, 2, seed=i), classes(10, seed=i))),
+    "transformer": (lambda: Language(False), lambda i: (classes(5, 2, seed=i), classes(10))),
+}
 
 
 class Trainer:
@@ -75,3 +102,69 @@ def assert_runs_as_eager(scenario):
         ndl.manual_seed(0)
         outcomes.append(on_host(scenario(capture)))
     assert_identical(outcomes[1], outcomes[0])
+
+
+def plan_of(fn, *shapes, **options):
+    """Checks two replays against eager calls, arguments included."""
+    step = ndl.capture(fn, **options)
+    for call in range(2):
+        outcomes = []
+        for run in (fn, step):
+            inputs = [tensor(*shape, seed=10 * call + i) for i, shape in enumerate(shapes)]
+            results = run(*inputs)
+            outcomes.append([*(results if isinstance(results, tuple) else [results]), *inputs])
+        for expected, actual in zip(*outcomes, strict=True):
+            assert (actual.dtype, actual.strides) == (expected.dtype, expected.strides)
+            assert_close(actual, expected.numpy())
+    return step.plan
+
+
+def _add_into(a, b):
+    a += b
+    return a
+
+
+def _assign_row(a, b):
+    a[1] = b[2] * 0.5
+    return a
+
+
+_OPS = [
+    lambda a, b: a + b,
+    lambda a, b: a + b[0],
+    lambda a, b: (a * b).tanh(),
+    lambda a, b: a.relu(),
+    lambda a, b: a.tanh() @ b.tanh(),
+    lambda a, b: a @ b.sin(),
+    lambda a, b: a.T,
+    lambda a, b: a[::-1],
+    lambda a, b: a.reshape(2, 8)[:, ::2].reshape(8, 1)[2:6] + b,
+    lambda a, b: a - b.mean(0),
+    lambda a, b: ndl.ones(4, 4),
+    lambda a, b: a.clone(),
+    _add_into,
+    _assign_row,
+]
+_RECENT = st.sampled_from([1, 1, 1, 2, 2, 3, 5, 8])
+
+
+@st.composite
+def programs(draw, revisits=False):
+    """A function of three 4 x 4 tensors, with views, products and writes in place.
+
+    With `revisits`, it ends by reading each of its values again, as a backward pass would.
+    """
+    program = draw(
+        st.lists(st.tuples(st.sampled_from(_OPS), _RECENT, _RECENT), min_size=4, max_size=16)
+    )
+    also_returned = draw(_RECENT)
+
+    def fn(*values):
+        values = list(values)
+        for op, a, b in program:
+            values.append(op(values[-a % len(values)], values[-b % len(values)]))
+        for value in values[::-1] if revisits else ():
+            values.append((values[-1] @ value).tanh())
+        return values[-1], values[-also_returned % len(values)]
+
+    return fn

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,10 @@ from pyneedle.capture import trees, upstream
 from pyneedle.capture.guards import Guards
 from pyneedle.nn.module import Module
 from pyneedle.tensor import Tensor
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in counts.items())
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,24 +34,36 @@ class PlanSummary:
     """0 if the plan takes its temporaries from the pool."""
     lower_bound_bytes: int
     """The most bytes of temporaries and scratch that are live at once."""
+    step_bytes: int
+    """What a memory budget bounds: the arena and the results."""
+    recomputed: tuple[str, ...]
+    """The kernels that run again, to meet the budget."""
+    extra_work: float
+    """An estimate of the time that meeting the budget adds: 0.1 is a tenth."""
 
     @classmethod
     def of(cls, native: _core.capture.Plan) -> PlanSummary:
         work = native.recorded_launches, tuple(native.kernels), dict(native.rewrites)
-        return cls(*work, native.arena_bytes, native.lower_bound_bytes)
+        memory = native.arena_bytes, native.lower_bound_bytes, native.step_bytes
+        return cls(*work, *memory, tuple(native.recomputed), native.extra_work)
 
     @property
     def launches(self) -> int:
         return len(self.kernels)
 
     def __repr__(self) -> str:
-        changes = ", ".join(f"{name} {count}" for name, count in self.rewrites.items())
-        arena = _core.format_bytes(self.arena_bytes) if self.arena_bytes else "none"
-        return (
-            f"{self.launches} launches, of {self.recorded_launches} recorded\n"
-            f"Rewrites: {changes or 'off'}\n"
-            f"Arena: {arena}, for at most {_core.format_bytes(self.lower_bound_bytes)} live at once"
-        )
+        size = _core.format_bytes
+        arena = size(self.arena_bytes) if self.arena_bytes else "none"
+        lines = [
+            f"{self.launches} launches, of {self.recorded_launches} recorded",
+            f"Rewrites: {_listed(self.rewrites) or 'off'}",
+            f"Step memory: {size(self.step_bytes)}",
+            f"Arena: {arena}, for at most {size(self.lower_bound_bytes)} live at once",
+        ]
+        if self.recomputed:
+            again = _listed(Counter(self.recomputed))
+            lines.append(f"Recomputed: {again}; about {self.extra_work:.0%} more work")
+        return "\n".join(lines)
 
 
 @dataclass

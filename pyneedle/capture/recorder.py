@@ -28,6 +28,7 @@ class Call(NamedTuple):
 class Options(NamedTuple):
     rewrites: tuple[str, ...]
     arena: bool
+    memory_budget: int | None
 
 
 def _stand_in(tensor: Tensor) -> Tensor:

@@ -13,8 +13,8 @@ from pyneedle import _core
 from pyneedle.autograd import modes
 from pyneedle.capture import recorder, trees
 from pyneedle.capture.plan import Plan, PlanSummary
+from pyneedle.capture.sizes import as_budget
 from pyneedle.errors import CaptureError
-from pyneedle.tensor import Tensor
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -66,7 +66,7 @@ class CapturedStep(Generic[_Parameters, _Result]):
 
     @property
     def plan(self) -> PlanSummary | None:
-        """That of the last call, or None before the first."""
+        """That of the last call or `prepare`, or None before the first."""
         return self._plans[0].summary if self._plans else None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -76,24 +76,11 @@ class CapturedStep(Generic[_Parameters, _Result]):
         _refuse_course_mode()
         if _core.capture.is_recording():
             return self._fn(*args, **kwargs)  # it becomes a part of the outer step
-        form, arguments = trees.flatten((args, kwargs))
-        key = form, modes.thread.recording, [(type(t), t.requires_grad) for t in arguments]
+        call = self._describe(args, kwargs)
         for plan in self._plans:
-            if (result := self._replay(plan, key, arguments)) is not None:
+            if (result := self._replay(plan, call)) is not None:
                 return cast("_Result", result[0])
-
-        plan = recorder.record(recorder.Call(self._fn, key, form, arguments), self._options)
-        self.recordings += 1
-        if self.recordings == 2 * self._max_plans + 1:
-            warnings.warn(
-                f"this captured step has been recorded {self.recordings} times, and keeps "
-                f"{self._max_plans} plans. Pass values that change as Tensors, pad inputs to a few "
-                "shapes, or raise max_plans.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        self._use(plan)
-        result = self._replay(plan, key, arguments)
+        result = self._replay(self._record(call), call)
         if result is None:
             raise CaptureError(
                 "a module, an optimiser or a variable that the step uses changed while the step "
@@ -101,9 +88,41 @@ class CapturedStep(Generic[_Parameters, _Result]):
             )
         return cast("_Result", result[0])
 
-    def _replay(self, plan: Plan, key: object, arguments: list[Tensor]) -> tuple[Any] | None:
-        inputs = plan.inputs(key, arguments)
-        result = None if inputs is None else plan.replay(arguments, inputs, self._arena)
+    def prepare(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> PlanSummary:
+        """The plan for a call with these arguments, recorded if need be. It runs no kernel."""
+        _refuse_course_mode()
+        if _core.capture.is_recording():
+            raise CaptureError("a captured step cannot prepare another: do that before")
+        call = self._describe(args, kwargs)
+        for plan in self._plans:
+            inputs = plan.inputs(call.key, call.arguments)
+            if inputs is not None and plan.native.fits(inputs):
+                self._use(plan)
+                return plan.summary
+        return self._record(call).summary
+
+    def _describe(self, args: object, kwargs: object) -> recorder.Call:
+        form, arguments = trees.flatten((args, kwargs))
+        key = form, modes.thread.recording, [(type(t), t.requires_grad) for t in arguments]
+        return recorder.Call(self._fn, key, form, arguments)
+
+    def _record(self, call: recorder.Call) -> Plan:
+        plan = recorder.record(call, self._options)
+        self._use(plan)
+        self.recordings += 1
+        if self.recordings == 2 * self._max_plans + 1:
+            warnings.warn(
+                f"this captured step has been recorded {self.recordings} times, and keeps "
+                f"{self._max_plans} plans. Pass values that change as Tensors, pad inputs to a few "
+                "shapes, or raise max_plans.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return plan
+
+    def _replay(self, plan: Plan, call: recorder.Call) -> tuple[Any] | None:
+        inputs = plan.inputs(call.key, call.arguments)
+        result = None if inputs is None else plan.replay(call.arguments, inputs, self._arena)
         if result is not None and self._plans[:1] != [plan]:
             self._use(plan)
         return result
@@ -115,6 +134,7 @@ class CapturedStep(Generic[_Parameters, _Result]):
 
 def capture(
     fn: Callable[_Parameters, _Result],
+    memory_budget: float | str | None = None,
     *,
     rewrites: bool | Iterable[str] = True,
     arena: bool = True,
@@ -127,6 +147,9 @@ def capture(
     its state in tensors that it writes in place, and cannot read or upload one. Its results are
     detached.
 
+    With a `memory_budget`, in bytes or as "200MB", temporaries are made again where that is needed
+    to stay within it. If nothing can, the call raises OutOfMemoryError before anything has run.
+
     `rewrites` is True, False, or some of the names in `REWRITES`. Without `arena`, temporaries come
     from the pool, as they do eagerly. Past `max_plans`, the plan that was used longest ago goes.
     """
@@ -138,4 +161,5 @@ def capture(
     if not isinstance(max_plans, int) or max_plans < 1:
         raise ValueError(f"max_plans must be a whole number above 0, not {max_plans!r}")
     _refuse_course_mode()
-    return CapturedStep(fn, recorder.Options(_chosen(rewrites), bool(arena)), max_plans)
+    budget = None if memory_budget is None else as_budget(memory_budget)
+    return CapturedStep(fn, recorder.Options(_chosen(rewrites), bool(arena), budget), max_plans)

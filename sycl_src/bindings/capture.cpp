@@ -19,6 +19,20 @@ struct Records {
   std::vector<Launch> launches;
 };
 
+void raise_budget_too_small(const capture::BudgetTooSmall& error) {
+  const nb::object type = nb::module_::import_("pyneedle.errors").attr("OutOfMemoryError");
+  const nb::object value = type(error.what());
+  const MemoryStats stats = error.device->pool().stats();
+  value.attr("cause") = "memory_budget";
+  value.attr("requested_bytes") = error.smallest;
+  value.attr("limit_bytes") = error.budget;
+  value.attr("max_block_bytes") = error.device->info().max_block_bytes;
+  value.attr("live_bytes") = stats.live_bytes;
+  value.attr("cached_bytes") = stats.cached_bytes();
+  value.attr("largest_free_block") = stats.largest_free_block;
+  PyErr_SetObject(type.ptr(), value.ptr());
+}
+
 void translate_errors() {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
@@ -26,6 +40,8 @@ void translate_errors() {
     } catch (const RecordingError& error) {
       PyErr_SetString(nb::module_::import_("pyneedle.errors").attr("CaptureError").ptr(),
                       error.what());
+    } catch (const capture::BudgetTooSmall& error) {
+      raise_budget_too_small(error);
     }
   });
 }
@@ -72,11 +88,11 @@ void bind_plan(nb::class_<Capture>& scope) {
       .def(
           "__init__",
           [](Plan* self, Records& records, std::vector<Array> inputs, std::vector<Array> results,
-             std::vector<std::string> rewrites, bool use_arena) {
+             std::vector<std::string> rewrites, bool use_arena, std::optional<std::size_t> budget) {
             new (self) Plan({std::move(records.launches), std::move(inputs), std::move(results)},
-                            {std::move(rewrites), use_arena});
+                            {std::move(rewrites), use_arena, budget});
           },
-          "records"_a, "inputs"_a, "results"_a, "rewrites"_a, "use_arena"_a)
+          "records"_a, "inputs"_a, "results"_a, "rewrites"_a, "use_arena"_a, "budget"_a.none())
       .def(
           "fits",
           [](const Plan& plan, const std::vector<Array>& inputs) { return plan.fits(inputs); },
@@ -98,6 +114,9 @@ void bind_plan(nb::class_<Capture>& scope) {
       .def_prop_ro("recorded_launches", fact<&PlanFacts::recorded_launches>)
       .def_prop_ro("kernels", fact<&PlanFacts::kernels>)
       .def_prop_ro("rewrites", fact<&PlanFacts::rewrites>)
+      .def_prop_ro("recomputed", fact<&PlanFacts::recomputed>)
+      .def_prop_ro("extra_work", fact<&PlanFacts::extra_work>)
+      .def_prop_ro("step_bytes", fact<&PlanFacts::step_bytes>)
       .def_prop_ro("arena_bytes", fact<&PlanFacts::arena_bytes>)
       .def_prop_ro("lower_bound_bytes", fact<&PlanFacts::lower_bound_bytes>);
   scope.def_static("rewrite_names", [] {

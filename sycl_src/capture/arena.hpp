@@ -28,10 +28,10 @@ class Arena {
     Turn& operator=(const Turn&) = delete;
     ~Turn() { arena_.holder_ = std::thread::id(); }
 
-    /// At least `bytes` on `device`. The arena only grows.
-    [[nodiscard]] std::byte* memory(Device& device, std::size_t bytes) const {
+    /// At least `bytes` on `device`, and at most `most`.
+    [[nodiscard]] std::byte* memory(Device& device, std::size_t bytes, std::size_t most) const {
       Allocation& block = arena_.blocks_[&device];
-      if (block.bytes() < bytes) {
+      if (block.bytes() < bytes || block.bytes() > most) {
         block = {};  // first, so that the two are never live together
         block = device.pool().allocate(bytes, UsmKind::device,
                                        {.is_scratch = true, .kernel = "captured step"});

@@ -1,5 +1,6 @@
 #include "capture/pairs.hpp"
 #include "capture/rewrites.hpp"
+#include "kernels/batch_norm.hpp"
 #include "kernels/elementwise_kernel.hpp"
 
 namespace pyneedle::capture {
@@ -66,6 +67,10 @@ bool add_term(Launch& product, const Array& term, const Array& out) {
 }
 
 bool add_relu(Launch& record) {
+  if (record.kernel->name == "batch_norm") {
+    add_relu_to_batch_norm(record);
+    return true;
+  }
   if (!takes_bias_and_relu(record)) return false;
   record.epilogue.relu = true;
   return true;

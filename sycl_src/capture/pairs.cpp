@@ -45,7 +45,7 @@ const Array* stored_in(const Launch& writer, const Buffer* buffer) {
 }
 
 /// Joins the launch at `position` to one writer of its inputs, if it can.
-bool join_one(std::vector<Launch>& launches, std::size_t position, Users& users, Join join) {
+bool join_one(std::vector<Launch>& launches, std::size_t position, Users& users, const Join& join) {
   Launch& reader = launches[position];
   for (const Operand& input : reader.operands) {
     const auto found = users.find(buffer_of(input));
@@ -84,7 +84,7 @@ bool join_one(std::vector<Launch>& launches, std::size_t position, Users& users,
 
 }  // namespace
 
-int64_t join_pairs(Program& program, Join join) {
+int64_t join_pairs(Program& program, const Join& join) {
   Users users = users_of_temporaries(program);
   for (std::size_t position = 0; position < program.launches.size(); ++position) {
     while (join_one(program.launches, position, users, join)) {

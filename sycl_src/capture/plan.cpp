@@ -10,10 +10,20 @@ namespace pyneedle::capture {
 Plan::Plan(Program program, const PlanOptions& options) {
   facts_.recorded_launches = std::ssize(program.launches);
   note_made_buffers(program);
-  rewrite(program, options.rewrites);
+  rewrite(program, options.rewrites, false);
+  if (options.budget) {
+    fit_to_budget(program, options, *options.budget);
+  } else {
+    lay_out(std::move(program), options);
+  }
+}
+
+std::size_t Plan::lay_out(Program program, const PlanOptions& options) {
+  rewrite(program, options.rewrites, true);
   compile(program);
   find_lifetimes();
   place_temporaries(options.use_arena);
+  return facts_.step_bytes;
 }
 
 void Plan::note_made_buffers(const Program& program) {
@@ -40,15 +50,15 @@ std::vector<const Buffer*> Plan::strays() const {
   return held;
 }
 
-void Plan::rewrite(Program& program, std::span<const std::string> names) {
+void Plan::rewrite(Program& program, std::span<const std::string> names, bool late) {
   for (const std::string& name : names) {
     if (std::ranges::count(kRewrites, name, &Rewrite::name) == 0)
       fail("no rewrite is named ", name);
   }
   for (const Rewrite& rewrite : kRewrites) {
-    if (std::ranges::count(names, rewrite.name) > 0) {
-      facts_.rewrites.emplace_back(rewrite.name, rewrite.apply(program));
-    }
+    if (rewrite.is_late != late || std::ranges::count(names, rewrite.name) == 0) continue;
+    std::erase_if(facts_.rewrites, [&](const auto& entry) { return entry.first == rewrite.name; });
+    facts_.rewrites.emplace_back(rewrite.name, rewrite.apply(program));
   }
 }
 
@@ -69,7 +79,12 @@ Plan::View Plan::view_of(const Array& array, Role role, SlotNumbers& numbers) {
   return {entry->second, array.dtype(), array.shape(), array.strides(), array.offset()};
 }
 
-void Plan::compile(Program& program) {
+void Plan::compile(const Program& program) {
+  slots_.clear();
+  inputs_.clear();
+  results_.clear();
+  instructions_.clear();
+  facts_.kernels.clear();
   SlotNumbers numbers;
   for (const Array& input : program.inputs()) {
     inputs_.push_back(view_of(input, Role::input, numbers));
@@ -113,20 +128,30 @@ void Plan::find_lifetimes() {
   }
 }
 
+bool Plan::belongs_in_arena(const Slot& slot) const {
+  return slot.role == Role::temporary && slot.device == arena_device_ &&
+         slot.kind == UsmKind::device && slot.bytes > 0;
+}
+
+/// The results, and the rare temporaries that the arena cannot hold, as if all were live at once.
+std::size_t Plan::bytes_outside_arena() const {
+  std::size_t bytes = 0;
+  for (const Slot& slot : slots_) {
+    const bool exists = slot.role == Role::input || (slot.buffer && slot.buffer->data() != nullptr);
+    if (!exists && !belongs_in_arena(slot)) bytes += round_up(slot.bytes, kBlockAlignment);
+  }
+  return bytes;
+}
+
 void Plan::place_temporaries(bool use_arena) {
-  if (instructions_.empty()) return;
-  arena_device_ = instructions_.front().device;
+  arena_device_ = instructions_.empty() ? nullptr : instructions_.front().device;
   // A block for each slot, and then one for each instruction's scratch. Most are never used.
-  const auto belongs = [&](const Slot& slot) {
-    return slot.role == Role::temporary && slot.device == arena_device_ &&
-           slot.kind == UsmKind::device && slot.bytes > 0;
-  };
   Demand demand;
   for (const Slot& slot : slots_) demand.block_bytes.push_back(slot.bytes);
   for (const Instruction& instruction : instructions_) {
     std::vector<std::size_t>& blocks = demand.steps.emplace_back();
     for (const auto& [operand, view] : instruction.views) {
-      if (belongs(slots_[view.slot])) blocks.push_back(view.slot);
+      if (belongs_in_arena(slots_[view.slot])) blocks.push_back(view.slot);
     }
     if (instruction.device == arena_device_) blocks.push_back(demand.block_bytes.size());
     const Scratch& scratch = instruction.record.scratch;
@@ -134,6 +159,8 @@ void Plan::place_temporaries(bool use_arena) {
   }
   const Placement placement = place(demand);
   facts_.lower_bound_bytes = check_placement(demand, placement);
+  facts_.step_bytes = placement.bytes + bytes_outside_arena();
+  facts_.arena_bytes = 0;
 
   // Debug mode's guards surround blocks of the pool, so they would miss an overrun in the arena.
   if (!use_arena || placement.bytes == 0 || arena_device_->pool().has_guards() ||
@@ -142,7 +169,7 @@ void Plan::place_temporaries(bool use_arena) {
   }
   facts_.arena_bytes = placement.bytes;
   for (std::size_t i = 0; i < slots_.size(); ++i) {
-    if (belongs(slots_[i])) slots_[i].arena_offset = placement.offsets[i];
+    if (belongs_in_arena(slots_[i])) slots_[i].arena_offset = placement.offsets[i];
   }
   for (std::size_t i = 0; i < instructions_.size(); ++i) {
     if (instructions_[i].device != arena_device_) continue;

@@ -14,6 +14,8 @@ struct PlanOptions {
   std::vector<std::string> rewrites;
   /// Whether temporaries lie in the arena. Otherwise each comes from the pool, as in eager mode.
   bool use_arena = true;
+  /// The most that `PlanFacts::step_bytes` may be.
+  std::optional<std::size_t> budget;
 };
 
 struct PlanFacts {
@@ -25,6 +27,27 @@ struct PlanFacts {
   std::size_t arena_bytes = 0;
   /// The most bytes of temporaries and scratch that are live at once.
   std::size_t lower_bound_bytes = 0;
+  /// All that a replay needs beside its inputs and state: the arena, and its results.
+  std::size_t step_bytes = 0;
+  /// The kernels that run again for the budget's sake, and the estimated share of time that it
+  /// adds.
+  std::vector<std::string_view> recomputed;
+  double extra_work = 0;
+};
+
+/// Python sees OutOfMemoryError.
+struct BudgetTooSmall : std::runtime_error {
+  BudgetTooSmall(std::size_t budget, std::size_t smallest, Device& device)
+      : std::runtime_error(concat("the step does not fit a memory budget of ", format_bytes(budget),
+                                  ". The smallest that it can meet is ", format_bytes(smallest),
+                                  ": memory_budget=", smallest)),
+        budget(budget),
+        smallest(smallest),
+        device(&device) {}
+
+  std::size_t budget;
+  std::size_t smallest;
+  Device* device;
 };
 
 /// A rewritten program that can be replayed on any inputs of the recorded form.
@@ -93,11 +116,17 @@ class Plan {
   using SlotNumbers = std::unordered_map<const Buffer*, std::size_t>;
 
   void note_made_buffers(const Program& program);
-  void rewrite(Program& program, std::span<const std::string> names);
+  void rewrite(Program& program, std::span<const std::string> names, bool late);
+  void fit_to_budget(const Program& program, const PlanOptions& options, std::size_t budget);
+  bool lay_out_within(Program& program, const PlanOptions& options, std::size_t budget);
+  /// Makes this the plan of `program`, in place of any earlier one. Returns its step's bytes.
+  std::size_t lay_out(Program program, const PlanOptions& options);
   View view_of(const Array& array, Role role, SlotNumbers& numbers);
-  void compile(Program& program);
+  void compile(const Program& program);
   void find_lifetimes();
   void place_temporaries(bool use_arena);
+  [[nodiscard]] bool belongs_in_arena(const Slot& slot) const;
+  [[nodiscard]] std::size_t bytes_outside_arena() const;
 
   [[nodiscard]] std::optional<Bindings> bind(std::span<const Array> inputs) const;
   [[nodiscard]] static Array resolve(const View& view, const Bindings& bindings);
@@ -110,6 +139,8 @@ class Plan {
   std::vector<View> results_;
   std::vector<Instruction> instructions_;
   Device* arena_device_ = nullptr;
+  /// Another plan may have made the arena larger than this one's budget allows.
+  std::size_t most_arena_bytes_ = SIZE_MAX;
   std::vector<std::weak_ptr<Buffer>> made_;
   PlanFacts facts_;
 };

@@ -113,8 +113,9 @@ std::optional<std::vector<Array>> Plan::replay(std::span<const Array> inputs, Ar
 
   // Memory comes before any launch, so that running out of it changes no state.
   const Arena::Turn turn(arena);
-  std::byte* memory =
-      facts_.arena_bytes > 0 ? turn.memory(*arena_device_, facts_.arena_bytes) : nullptr;
+  std::byte* memory = arena_device_ != nullptr
+                          ? turn.memory(*arena_device_, facts_.arena_bytes, most_arena_bytes_)
+                          : nullptr;
   std::vector<Array> results;
   results.reserve(results_.size());
   for (const View& view : results_) {

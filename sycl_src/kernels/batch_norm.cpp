@@ -308,4 +308,10 @@ LayerGradients batch_norm_backward(const Array& grad, const Array& x, const Arra
   return result;
 }
 
+void add_relu_to_batch_norm(Launch& record) {
+  BatchNormParams params = record.params.as<BatchNormParams>();
+  params.options.relu = true;
+  record.params = Params(params);
+}
+
 }  // namespace pyneedle

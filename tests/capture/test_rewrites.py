@@ -1,29 +1,13 @@
 """Each rewrite fires where it should, holds back where it must, and keeps the values."""
 
-import numpy as np
 import pytest
-from capture_support import tensor
+from capture_support import plan_of, programs, tensor
 from hypothesis import given, settings, strategies as st
 from support import assert_close
 
 import pyneedle as ndl
 from pyneedle import nn
 from pyneedle.capture import REWRITES
-
-
-def plan_of(fn, *shapes, rewrites=True):
-    """Checks two replays against eager calls, arguments included."""
-    step = ndl.capture(fn, rewrites=rewrites)
-    for call in range(2):
-        outcomes = []
-        for run in (fn, step):
-            inputs = [tensor(*shape, seed=10 * call + i) for i, shape in enumerate(shapes)]
-            results = run(*inputs)
-            outcomes.append([*(results if isinstance(results, tuple) else [results]), *inputs])
-        for expected, actual in zip(*outcomes, strict=True):
-            assert (actual.dtype, actual.strides) == (expected.dtype, expected.strides)
-            assert_close(actual, expected.numpy())
-    return step.plan
 
 
 def test_dead_work_goes_and_writes_to_state_stay():
@@ -122,7 +106,7 @@ def test_a_relu_joins_the_batch_norm_before_it(training):
         @capture
         def step(x):
             y = ndl.relu(norm(x))
-            (y * y).sum().backward()
+            (y * y + y).sum().backward()
             return y
 
         results = [step(tensor(4, 3, 2, 2, seed=i)) for i in range(2)]
@@ -131,7 +115,18 @@ def test_a_relu_joins_the_batch_norm_before_it(training):
     step, results = run(ndl.capture)
     for actual, expected in zip(results, run(lambda fn: fn)[1], strict=True):
         assert_close(actual, expected.numpy())
-    assert step.plan.rewrites["epilogues"] == 1
+    assert step.plan.rewrites["epilogues"] == step.plan.rewrites["relu_gates"] == 1
+
+
+def test_the_gate_of_a_relu_after_a_residual_add_stays_outside_the_batch_norm():
+    norm = nn.BatchNorm1d(3)
+
+    def fn(x, r):
+        y = ndl.relu(norm(x) + r)
+        (y * y + y).sum().backward()
+        return norm.weight.grad, norm.bias.grad
+
+    assert plan_of(fn, (9, 3), (9, 3)).rewrites["relu_gates"] == 0
 
 
 def _overwrites_between(x, y):
@@ -194,48 +189,9 @@ def test_a_dying_input_is_overwritten_only_element_for_element():
     assert crossed.rewrites == {"in_place": 0}
 
 
-def _add_into(a, b):
-    a += b
-    return a
-
-
-def _assign_row(a, b):
-    a[1] = b[2] * 0.5
-    return a
-
-
-OPS = [
-    lambda a, b: a + b,
-    lambda a, b: a + b[0],
-    lambda a, b: (a * b).tanh(),
-    lambda a, b: a.relu(),
-    lambda a, b: a.tanh() @ b.tanh(),
-    lambda a, b: a @ b.sin(),
-    lambda a, b: a.T,
-    lambda a, b: a[::-1],
-    lambda a, b: a.reshape(2, 8)[:, ::2].reshape(8, 1)[2:6] + b,
-    lambda a, b: a - b.mean(0),
-    lambda a, b: ndl.ones(4, 4),
-    lambda a, b: a.clone(),
-    _add_into,
-    _assign_row,
-]
-_RECENT = st.sampled_from([1, 1, 1, 2, 2, 3, 5, 8])
-
-
-@settings(max_examples=150)
-@given(
-    st.lists(st.tuples(st.sampled_from(OPS), _RECENT, _RECENT), min_size=4, max_size=16),
-    _RECENT,
-    st.just(REWRITES) | st.sets(st.sampled_from(REWRITES)),
-)
-def test_random_programs_keep_their_values(program, also_returned, rewrites):
-    def fn(*values):
-        values = list(values)
-        for op, a, b in program:
-            values.append(op(values[-a % len(values)], values[-b % len(values)]))
-        return values[-1], values[-also_returned % len(values)]
-
+@settings(max_examples=100)
+@given(programs(), st.just(REWRITES) | st.sets(st.sampled_from(REWRITES)))
+def test_random_programs_keep_their_values(fn, rewrites):
     plan = plan_of(fn, (4, 4), (4, 4), (4, 4), rewrites=rewrites)
     assert set(plan.rewrites) == set(rewrites)
 
@@ -249,4 +205,4 @@ def test_the_summary_tells_what_the_profiler_sees():
     assert step.plan.kernels == ("matmul", "elementwise", "reduce")
     assert all(kernel in profile.summary() for kernel in step.plan.kernels)
     assert "3 launches, of 6 recorded" in str(step.plan)
-    np.testing.assert_equal(list(step.plan.rewrites), list(REWRITES))
+    assert tuple(step.plan.rewrites) == REWRITES

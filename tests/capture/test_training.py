@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 from capture_support import (
+    MODELS,
     Trainer,
     assert_identical,
     assert_trains_as_eager,
     batch,
-    classes,
     mlp,
     tensor,
 )
@@ -81,32 +81,6 @@ def test_training_with_clipping_and_a_schedule_matches_pytorch():
         assert_close(ours, reference)
         assert_close(ours.grad, reference.grad)
     assert step.recordings == 1
-
-
-def conv_net():
-    unit = nn.Conv(4, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv(4, 4, 3)
-    body = nn.Conv(2, 4, 3), nn.Residual(nn.Sequential(*unit)), nn.ReLU(), nn.MaxPool2d(2)
-    return nn.Sequential(*body, nn.Flatten(), nn.Linear(36, 4))
-
-
-class Language(nn.Module):
-    def __init__(self, recurrent):
-        super().__init__()
-        self.embedding, self.head = nn.Embedding(4, 8), nn.Linear(8, 4)
-        if recurrent:
-            self.body = nn.LSTM(8, 8)
-        else:
-            self.body = nn.Transformer(8, 16, 1, num_head=2, dim_head=4, dropout=0.1)
-
-    def forward(self, ids):
-        return self.head(self.body(self.embedding(ids))[0].reshape(-1, 8))
-
-
-MODELS = {
-    "conv": (conv_net, lambda i: (tensor(3, 2, 6, 6, seed=i), classes(3, seed=i))),
-    "lstm": (lambda: Language(True), lambda i: (classes(5, 2, seed=i), classes(10, seed=i))),
-    "transformer": (lambda: Language(False), lambda i: (classes(5, 2, seed=i), classes(10))),
-}
 
 
 @pytest.mark.parametrize("name", MODELS)

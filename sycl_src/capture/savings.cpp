@@ -1,0 +1,90 @@
+#include "capture/savings.hpp"
+
+#include <span>
+
+#include "capture/cost.hpp"
+#include "capture/rewrites.hpp"
+
+namespace pyneedle::capture {
+namespace {
+
+// An optimiser's record has the rate, and then for each parameter: itself, its gradient, two
+// moments and a step count.
+constexpr std::size_t kSlotOperands = 5;
+constexpr std::size_t kGradient = 1;
+
+Saving update_early(const Launch& update, std::size_t at, const Timeline& timeline) {
+  const std::size_t peak = timeline.peak();
+  if (Timeline::any_in(timeline.host_steps(), peak, at) ||
+      Timeline::any_in(timeline.life(update.operands.front()).writes, peak, at)) {
+    return {};
+  }
+  const auto is_idle = [&](const Operand& operand) {
+    return !operand.array || !Timeline::any_in(timeline.life(operand).uses, peak, at);
+  };
+  std::vector<Operand> early{update.operands.front()};
+  std::vector<Operand> late = early;
+  int64_t freed = 0;
+  for (std::size_t first = 1; first < update.operands.size(); first += kSlotOperands) {
+    const auto slot = std::span(update.operands).subspan(first, kSlotOperands);
+    const Timeline::Life& gradient = timeline.life(slot[kGradient]);
+    const bool moves =
+        gradient.bytes > 0 && gradient.uses.back() == at && std::ranges::all_of(slot, is_idle);
+    std::ranges::copy(slot, std::back_inserter(moves ? early : late));
+    if (moves) freed += gradient.bytes;
+  }
+  return {static_cast<double>(freed) * timeline.worth(peak, at) / kLaunchCost,
+          [early, late, at, peak](Program& program) {
+            Launch moved = program.launches[at];
+            moved.operands = early;
+            program.launches[at].operands = late;
+            if (late.size() == 1) program.launches[at] = {};
+            program.launches.insert(program.launches.begin() + peak, std::move(moved));
+            program.drop_cleared();
+          }};
+}
+
+void keep_better(Saving& best, Saving other) {
+  if (other.merit > best.merit) best = std::move(other);
+}
+
+}  // namespace
+
+bool is_optimizer_step(const Launch& record) {
+  return record.kernel->name == "adam" || record.kernel->name == "sgd";
+}
+
+Saving propose_early_update(const Program& program, const Timeline& timeline) {
+  Saving best;
+  for (std::size_t at = timeline.peak() + 1; at < program.launches.size(); ++at) {
+    const Launch& record = program.launches[at];
+    if (is_optimizer_step(record)) keep_better(best, update_early(record, at, timeline));
+  }
+  return best;
+}
+
+Saving propose_less_scratch(const Program& program, const Timeline& timeline) {
+  const std::size_t peak = timeline.peak();
+  const Launch& record = program.launches[peak];
+  const int64_t freed = scratch_bytes(record) - padded_bytes(record.scratch.least);
+  // Without its scratch, a kernel is taken to be half as fast.
+  return {static_cast<double>(freed) * timeline.worth(peak, peak + 1) / cost_of(record),
+          [peak](Program& changed) {
+            Scratch& scratch = changed.launches[peak].scratch;
+            scratch.preferred = scratch.least;
+          }};
+}
+
+bool lower_peak(Program& program, const Timeline& timeline, Recomputer& recomputer) {
+  if (timeline.peak_bytes() == 0) return false;
+  Saving best = propose_less_scratch(program, timeline);
+  keep_better(best, propose_early_update(program, timeline));
+  keep_better(best, recomputer.propose(program, timeline, best.merit));
+  if (best.merit == 0) return false;
+  best.apply(program);
+  // A value that was never read before it was made again has only moved.
+  drop_dead_work(program);
+  return true;
+}
+
+}  // namespace pyneedle::capture

@@ -1,0 +1,194 @@
+"""A step stays within its memory budget and trains as it does without one, or says why not."""
+
+import functools
+
+import pytest
+from capture_support import (
+    MODELS,
+    Trainer,
+    assert_identical,
+    batch,
+    on_host,
+    plan_of,
+    programs,
+    tensor,
+)
+from hypothesis import given, settings
+from support import assert_close
+
+import pyneedle as ndl
+from pyneedle import nn
+from pyneedle.capture.sizes import as_budget
+
+
+def deep(width=32):
+    def block():
+        inner = nn.Linear(width, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()
+        return nn.Residual(nn.Sequential(*inner, nn.Dropout(0.2), nn.Linear(width, width)))
+
+    return nn.Sequential(nn.Linear(6, width), *(block() for _ in range(6)), nn.Linear(width, 4))
+
+
+def smallest_budget(fn, *arguments):
+    with pytest.raises(ndl.OutOfMemoryError) as raised:
+        ndl.capture(fn, 0).prepare(*arguments)
+    return raised.value.requested_bytes
+
+
+def train(options, make_model, make_batch, make_optimizer=ndl.optim.Adam):
+    """The plan, the measured step memory, and the losses and state after three steps."""
+    trainer = Trainer(options, make_model, make_optimizer)
+    batches = [make_batch(i) for i in range(3)]
+    before = ndl.memory.stats().live_bytes
+    ndl.memory.reset_peak()
+    losses = [trainer.step(*arguments).numpy() for arguments in batches]
+    used = ndl.memory.stats().peak_live_bytes - before
+    return trainer.step.plan, used, [*losses, *trainer.state()]
+
+
+def assert_all_close(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, theirs)
+
+
+_SGD = functools.partial(ndl.optim.SGD, momentum=0.9)
+_TALL = functools.partial(batch, rows=256)
+
+
+def test_tighter_budgets_cost_more_work_and_change_no_result(no_gc):
+    free, used, expected = train({}, deep, _TALL, _SGD)
+    assert used == free.step_bytes and free.recomputed == ()
+    plans = []
+    for share in (1, 0.85, 0.6, 0.4):
+        budget = share * free.step_bytes
+        plan, used, actual = train({"memory_budget": budget}, deep, _TALL, _SGD)
+        assert used == plan.step_bytes <= budget
+        assert_all_close(actual, expected)
+        # Each mask is drawn once, however often it is applied.
+        assert plan.kernels.count("draw_key") == 6
+        plans.append(plan)
+    assert 0 == plans[0].extra_work < plans[1].extra_work < plans[2].extra_work
+    assert "matmul" not in plans[1].recomputed and "matmul" in plans[3].recomputed
+    assert {"batch_norm", "dropout"} <= set(plans[3].recomputed)
+    assert "Recomputed: " in str(plans[3])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_smallest_budget_can_be_met_and_no_smaller(no_gc, name):
+    make_model, make_batch = MODELS[name]
+    free, _, expected = train({}, make_model, make_batch, _SGD)
+    smallest = smallest_budget(Trainer(None, make_model, _SGD).step, *make_batch(0))
+    _, used, actual = train({"memory_budget": smallest}, make_model, make_batch, _SGD)
+    assert used == smallest <= free.step_bytes
+    assert_all_close(actual, expected)
+    with pytest.raises(ndl.OutOfMemoryError, match=f"memory_budget={smallest}"):
+        train({"memory_budget": smallest - 1}, make_model, make_batch, _SGD)
+
+
+def test_parameters_are_updated_early_when_gradients_fill_the_memory(no_gc):
+    wide = functools.partial(deep, 128)
+    free, _, expected = train({}, wide, batch)
+    plan, used, actual = train({"memory_budget": free.step_bytes // 2}, wide, batch)
+    assert plan.kernels.count("adam") > 1 and used <= free.step_bytes // 2
+    assert_identical(actual, expected)
+
+
+def test_no_parameter_is_updated_before_the_step_has_read_it():
+    def run(share):
+        ndl.manual_seed(0)
+        model, (x, y) = deep(128), batch()
+        optimizer = ndl.optim.SGD(model.parameters(), lr=0.1)
+
+        def step():
+            nn.SoftmaxLoss()(model(x), y).backward()
+            late = model[-2].fn[0].weight.sum()
+            optimizer.step()
+            optimizer.reset_grad()
+            return late
+
+        step = ndl.capture(step, share * ndl.capture(step).prepare().step_bytes)
+        return on_host([step(), step(), model.parameters()]), step.plan
+
+    outcome, plan = run(0.6)
+    assert plan.kernels.count("sgd") > 1
+    assert_identical(outcome, run(1)[0])
+
+
+def test_a_step_trains_under_a_limit_at_which_it_fails_eagerly(no_gc):
+    eager, captured = Trainer(None, deep), Trainer({"memory_budget": "6MiB"}, deep)
+    x, y = batch(rows=4096)
+    ndl.memory.empty_cache()
+    with ndl.memory.limit(ndl.memory.stats().reserved_bytes + (7 << 20)):
+        assert captured.step(x, y).item() > captured.step(x, y).item()
+        captured.step.reset()
+        with pytest.raises(ndl.OutOfMemoryError):
+            eager.step(x, y)
+
+
+def test_a_budget_that_cannot_be_met_changes_no_state(no_gc):
+    trainer, (x, y) = Trainer({"memory_budget": "1kB"}), batch()
+    before, live = trainer.state(), ndl.memory.stats().live_bytes
+    with pytest.raises(ndl.OutOfMemoryError, match="smallest that it can meet") as raised:
+        trainer.step(x, y)
+    assert (raised.value.cause, raised.value.limit_bytes) == ("memory_budget", 1000)
+    assert_identical(trainer.state(), before)
+    assert ndl.memory.stats().live_bytes == live and trainer.step.plan is None
+
+
+def test_prepare_plans_without_running():
+    trainer = Trainer({})
+    plan = trainer.step.prepare(*batch())
+    assert trainer.optimizer.t == 0 and trainer.step.prepare(*batch(1)) is plan
+    trainer.step(*batch())
+    assert trainer.step.plan is plan and trainer.step.recordings == trainer.optimizer.t == 1
+
+
+def test_a_budget_holds_after_another_plan_grew_the_arena(no_gc):
+    def fn(x, keep):
+        return x + 1 if keep else (x @ x).sum()
+
+    step, x = ndl.capture(fn, 20_000), tensor(64, 64)
+    before = ndl.memory.stats().live_bytes
+    step(x, False)
+    result = step(x, True)
+    assert result.size * 4 <= ndl.memory.stats().live_bytes - before <= 20_000
+
+
+def test_nothing_is_recomputed_across_a_host_step():
+    def fn(x, with_host_step):
+        values = [x @ x + i for i in range(6)]
+        values = [value @ value for value in values]
+        if with_host_step:
+            ndl.host_step(lambda x: None, x)
+        for value in values:
+            x = (x @ value).tanh()
+        return x
+
+    x = tensor(16, 16)
+    assert smallest_budget(fn, x, False) < 6 * 1024 <= smallest_budget(fn, x, True)
+
+
+def test_random_programs_keep_their_values_at_their_smallest_budget():
+    shapes, recomputing = [(4, 4)] * 3, []
+
+    @settings(max_examples=60)
+    @given(programs(revisits=True))
+    def check(fn):
+        smallest = smallest_budget(fn, *(tensor(*shape) for shape in shapes))
+        plan = plan_of(fn, *shapes, memory_budget=smallest)
+        assert plan.step_bytes == smallest
+        recomputing.append(bool(plan.recomputed))
+
+    check()
+    assert sum(recomputing) >= 10
+
+
+def test_sizes():
+    given = ["200MB", "1.5 GiB", "2kb", "77", "3B", 2e8, 0]
+    assert list(map(as_budget, given)) == [200_000_000, 3 << 29, 2000, 77, 3, 200_000_000, 0]
+
+
+@pytest.mark.parametrize("bad", ["", "MB", "2 parsecs", "-1MB", -1, True, float("nan"), 2**63, []])
+def test_bad_sizes(bad):
+    with pytest.raises(ValueError, match="memory_budget must be"):
+        ndl.capture(abs, bad)
