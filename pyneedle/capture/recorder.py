@@ -148,6 +148,8 @@ class _Attempt:
         except BaseException as error:
             self.given, self.returned = [], None
             strays.undo(self.journal, self.variables)
+            if not isinstance(error, MemoryError):
+                strays.spoil(self.journal)
             if isinstance(error, CaptureError):
                 blame.add_line(error)
             raise

@@ -55,7 +55,7 @@ def refuse(plan: _core.capture.Plan, journal: Journal, variables: list[Reading])
 
 
 def undo(journal: Journal, variables: list[Reading]) -> None:
-    """Take back a failed recording. The tensors that it made have no values: they become NaN."""
+    """Take back a failed recording."""
     journal.restore_tensors()
     journal.restore_modules()
     for variable in _rebound(variables):
@@ -63,6 +63,10 @@ def undo(journal: Journal, variables: list[Reading]) -> None:
             delattr(variable.owner, variable.name)
         else:
             object.__setattr__(variable.owner, variable.name, variable.value)
+
+
+def spoil(journal: Journal) -> None:
+    """The tensors of a failed recording have no values. They become NaN, and not stale memory."""
     fillers: dict[object, _core.Array] = {}
     for tensor in [*journal.made, *journal.stand_ins]:
         array = getattr(tensor, "_array", None)

@@ -29,31 +29,40 @@ void note_extra_work(const Program& before, const Program& after, PlanFacts& fac
 
 }  // namespace
 
-bool Plan::lay_out_within(Program& program, const PlanOptions& options, std::size_t budget) {
-  Recomputer recomputer;
+std::size_t Plan::lay_out_within(Program& program, const PlanOptions& options, std::size_t budget) {
+  Saver saver;
+  std::size_t smallest = SIZE_MAX;
+  const auto fits_now = [&] {
+    smallest = std::min(smallest, lay_out(program, options));
+    return smallest <= budget;
+  };
   while (true) {
     const Timeline timeline(program);
     // Laying out is slow. Working in place can save a step no more than one temporary.
     const bool may_fit =
         std::cmp_less_equal(timeline.peak_bytes() - timeline.largest_temporary(), budget);
-    if (may_fit && lay_out(program, options) <= budget) return true;
-    if (!lower_peak(program, timeline, recomputer)) return lay_out(program, options) <= budget;
+    if (may_fit && fits_now()) break;
+    if (saver.lower_peak(program, timeline)) continue;
+    if ((!may_fit && fits_now()) || !saver.move_peak(program, timeline)) break;
   }
+  return smallest;
 }
 
 void Plan::fit_to_budget(const Program& program, const PlanOptions& options, std::size_t budget) {
   Program changed = program;
-  if (lay_out_within(changed, options, budget)) {
+  std::size_t found = lay_out_within(changed, options, budget);
+  if (found <= budget) {
     note_extra_work(program, changed, facts_);
     most_arena_bytes_ = budget - (facts_.step_bytes - facts_.arena_bytes);
     return;
   }
-  // The last program has the lowest peak, but an earlier one may pack better.
+  // A program that was passed over, for its peak, may pack better.
   std::size_t smallest = 0;
   do {
-    smallest = facts_.step_bytes;
+    smallest = found;
     changed = program;
-  } while (lay_out_within(changed, options, smallest - 1));
+    found = lay_out_within(changed, options, smallest - 1);
+  } while (found < smallest);
   throw BudgetTooSmall(budget, smallest, *slots_.front().device);
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <tuple>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 
@@ -18,6 +18,7 @@ struct Block {
   std::size_t last = 0;
   std::size_t offset = 0;
 
+  [[nodiscard]] double size() const { return static_cast<double>(bytes); }
   [[nodiscard]] double steps() const { return static_cast<double>(last - first + 1); }
 };
 
@@ -65,19 +66,20 @@ Placement place_in_order(const std::vector<Block>& blocks, std::size_t count) {
 }  // namespace
 
 Placement place(const Demand& demand) {
-  // No one order is best. The second packs the nested lifetimes of forward and backward well.
-  using Weight = double (*)(const Block&);
-  const Weight weights[] = {
-      [](const Block& block) { return static_cast<double>(block.bytes); },
-      [](const Block& block) { return block.steps(); },
-      [](const Block& block) { return block.steps() * static_cast<double>(block.bytes); },
+  // No one order is best. Long lives first suits the nested ones of forward and backward, and the
+  // order of birth is perfect for blocks of one size.
+  using Rank = std::pair<double, double> (*)(const Block&);
+  const Rank ranks[] = {
+      [](const Block& block) { return std::pair(-block.size(), -block.steps()); },
+      [](const Block& block) { return std::pair(-block.steps(), -block.size()); },
+      [](const Block& block) { return std::pair(-block.steps() * block.size(), -block.steps()); },
+      [](const Block& block) { return std::pair(-block.size(), static_cast<double>(block.first)); },
   };
   std::vector<Block> blocks = used_blocks(demand);
   Placement best{{}, kNone};
-  for (const Weight weight : weights) {
-    std::ranges::sort(blocks, {}, [&](const Block& block) {
-      return std::tuple(-weight(block), -block.steps(), block.index);
-    });
+  for (const Rank rank : ranks) {
+    std::ranges::sort(blocks, {},
+                      [&](const Block& block) { return std::pair(rank(block), block.index); });
     Placement tried = place_in_order(blocks, demand.block_bytes.size());
     if (tried.bytes < best.bytes) best = std::move(tried);
   }

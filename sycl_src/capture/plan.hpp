@@ -118,7 +118,8 @@ class Plan {
   void note_made_buffers(const Program& program);
   void rewrite(Program& program, std::span<const std::string> names, bool late);
   void fit_to_budget(const Program& program, const PlanOptions& options, std::size_t budget);
-  bool lay_out_within(Program& program, const PlanOptions& options, std::size_t budget);
+  /// Changes `program` until its plan fits. Returns the fewest bytes of any plan that it tried.
+  std::size_t lay_out_within(Program& program, const PlanOptions& options, std::size_t budget);
   /// Makes this the plan of `program`, in place of any earlier one. Returns its step's bytes.
   std::size_t lay_out(Program program, const PlanOptions& options);
   View view_of(const Array& array, Role role, SlotNumbers& numbers);

@@ -32,8 +32,11 @@ class Chain {
   }
 
   /// 0 if the chain is impossible, or does not help.
-  [[nodiscard]] double merit() const {
-    if (launches.empty() || change_at(timeline_.peak()) >= 0 || !stays_below_peak()) return 0;
+  [[nodiscard]] double merit(bool may_move_peak) const {
+    if (launches.empty() || change_at(timeline_.peak()) >= 0 || !keeps_inputs_below_peak() ||
+        (!may_move_peak && !runs_below_peak())) {
+      return 0;
+    }
     double cost = 0;
     for (const Launch& record : launches) cost += cost_of(record);
     return static_cast<double>(-change_at(timeline_.peak())) *
@@ -123,12 +126,17 @@ class Chain {
     return change;
   }
 
-  [[nodiscard]] bool stays_below_peak() const {
+  [[nodiscard]] bool keeps_inputs_below_peak() const {
+    if (kept_.empty()) return true;
     for (std::size_t step = 0; step < gap_.next; ++step) {
       const int64_t change = change_at(step);
       if (change > 0 && timeline_.live_at(step) + change >= timeline_.peak_bytes()) return false;
     }
-    // The chain's own steps. A buffer dies in it unless the program reads it later.
+    return true;
+  }
+
+  [[nodiscard]] bool runs_below_peak() const {
+    // A buffer dies in the chain unless the program reads it later.
     std::unordered_map<const Buffer*, std::size_t> last_use;
     for (std::size_t i = 0; i < launches.size(); ++i) {
       for (const Operand& operand : launches[i].operands) last_use[buffer_of(operand)] = i;
@@ -180,12 +188,13 @@ std::vector<Gap> gaps_at_peak(const Program& program, const Timeline& timeline) 
 
 }  // namespace
 
-Saving Recomputer::propose(const Program& program, const Timeline& timeline, double to_beat) {
+Saving Recomputer::propose(const Program& program, const Timeline& timeline, double to_beat,
+                           bool may_move_peak) {
   Saving best;
   for (const Gap& gap : gaps_at_peak(program, timeline)) {
     if (gap.best_merit <= to_beat) break;
     Chain chain(program, timeline, families_, gap);
-    const double merit = chain.merit();
+    const double merit = chain.merit(may_move_peak);
     if (merit <= to_beat) continue;
     to_beat = best.merit = merit;
     best.apply = [this, gap, launches = std::move(chain.launches),

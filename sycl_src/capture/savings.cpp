@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t kSlotOperands = 5;
 constexpr std::size_t kGradient = 1;
 
+constexpr int kMaxMovesInVain = 8;
+
 Saving update_early(const Launch& update, std::size_t at, const Timeline& timeline) {
   const std::size_t peak = timeline.peak();
   if (Timeline::any_in(timeline.host_steps(), peak, at) ||
@@ -48,6 +50,14 @@ void keep_better(Saving& best, Saving other) {
   if (other.merit > best.merit) best = std::move(other);
 }
 
+bool make(const Saving& saving, Program& program) {
+  if (saving.merit == 0) return false;
+  saving.apply(program);
+  // A value that was never read before it was made again has only moved.
+  drop_dead_work(program);
+  return true;
+}
+
 }  // namespace
 
 bool is_optimizer_step(const Launch& record) {
@@ -75,16 +85,19 @@ Saving propose_less_scratch(const Program& program, const Timeline& timeline) {
           }};
 }
 
-bool lower_peak(Program& program, const Timeline& timeline, Recomputer& recomputer) {
+bool Saver::lower_peak(Program& program, const Timeline& timeline) {
   if (timeline.peak_bytes() == 0) return false;
   Saving best = propose_less_scratch(program, timeline);
   keep_better(best, propose_early_update(program, timeline));
-  keep_better(best, recomputer.propose(program, timeline, best.merit));
-  if (best.merit == 0) return false;
-  best.apply(program);
-  // A value that was never read before it was made again has only moved.
-  drop_dead_work(program);
-  return true;
+  keep_better(best, recomputer_.propose(program, timeline, best.merit, false));
+  return make(best, program);
+}
+
+bool Saver::move_peak(Program& program, const Timeline& timeline) {
+  moves_in_vain_ = timeline.peak_bytes() < lowest_peak_ ? 0 : moves_in_vain_ + 1;
+  lowest_peak_ = smaller(lowest_peak_, timeline.peak_bytes());
+  return moves_in_vain_ < kMaxMovesInVain &&
+         make(recomputer_.propose(program, timeline, 0, true), program);
 }
 
 }  // namespace pyneedle::capture

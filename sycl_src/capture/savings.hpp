@@ -18,8 +18,10 @@ struct Saving {
 /// Drops temporaries before the peak, and makes them again where they are next needed.
 class Recomputer {
  public:
-  /// The best such change, if its merit is above `to_beat`.
-  Saving propose(const Program& program, const Timeline& timeline, double to_beat);
+  /// The best such change, if its merit is above `to_beat`. With `may_move_peak`, the
+  /// launches that it adds may need any amount of memory.
+  Saving propose(const Program& program, const Timeline& timeline, double to_beat,
+                 bool may_move_peak);
 
   /// For a buffer, all that hold its values. It keeps them, so that no address is used twice.
   using Family = std::vector<std::shared_ptr<Buffer>>;
@@ -37,8 +39,21 @@ Saving propose_early_update(const Program& program, const Timeline& timeline);
 /// Leaves the peak step only the scratch that it cannot do without.
 Saving propose_less_scratch(const Program& program, const Timeline& timeline);
 
-/// Makes the change of the highest merit, or returns false if there is none.
-/// The order of the changes does not depend on the budget, which only says when to stop.
-bool lower_peak(Program& program, const Timeline& timeline, Recomputer& recomputer);
+/// Lowers a program's peak, one change at a time. The changes do not depend on the budget, which
+/// only says when to stop.
+class Saver {
+ public:
+  /// Makes the change of the highest merit, or returns false if there is none.
+  bool lower_peak(Program& program, const Timeline& timeline);
+
+  /// For when that fails: makes a change that only moves the peak to a later step, where it may be
+  /// lowered. Returns false if there is none, or if several such changes have led nowhere.
+  bool move_peak(Program& program, const Timeline& timeline);
+
+ private:
+  Recomputer recomputer_;
+  int64_t lowest_peak_ = INT64_MAX;
+  int moves_in_vain_ = 0;
+};
 
 }  // namespace pyneedle::capture

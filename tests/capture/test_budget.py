@@ -68,9 +68,20 @@ def test_tighter_budgets_cost_more_work_and_change_no_result(no_gc):
         assert plan.kernels.count("draw_key") == 6
         plans.append(plan)
     assert 0 == plans[0].extra_work < plans[1].extra_work < plans[2].extra_work
-    assert "matmul" not in plans[1].recomputed and "matmul" in plans[3].recomputed
-    assert {"batch_norm", "dropout"} <= set(plans[3].recomputed)
+    assert {"batch_norm", "dropout", "matmul"} <= set(plans[3].recomputed)
     assert "Recomputed: " in str(plans[3])
+
+
+def test_norms_are_recomputed_before_convs():
+    def make_model():
+        units = [(nn.Conv(32, 32, 3), nn.BatchNorm2d(32), nn.ReLU()) for _ in range(8)]
+        return nn.Sequential(*sum(units, ()), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+    fn, arguments = Trainer(None, make_model).step, (ndl.empty(16, 32, 32, 32), batch(rows=16)[1])
+    free = ndl.capture(fn).prepare(*arguments).step_bytes
+    assert "conv" not in (cheap := ndl.capture(fn, 0.75 * free).prepare(*arguments).recomputed)
+    assert "batch_norm" in cheap
+    assert "conv" in ndl.capture(fn, 0.45 * free).prepare(*arguments).recomputed
 
 
 @pytest.mark.parametrize("name", MODELS)
