@@ -43,9 +43,10 @@ bool takes_addend(const Launch& record) {
          record.kernel->name == "conv_weight_gradient";
 }
 
-/// A product with scratch shares its depth among tasks, which a bias or a ReLU may rule out.
+/// A product with scratch shares its depth among tasks. On a CPU, a bias or a ReLU rules that out.
 bool takes_bias_and_relu(const Launch& record) {
-  return is_forward_product(record) && record.scratch.preferred == 0;
+  return is_forward_product(record) &&
+         (record.scratch.preferred == 0 || record.device().info().schedule == Schedule::gpu);
 }
 
 bool add_term(Launch& product, const Array& term, const Array& out) {
