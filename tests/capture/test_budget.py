@@ -127,6 +127,11 @@ def test_no_parameter_is_updated_before_the_step_has_read_it():
     assert_all_close(outcome, run(1)[0])
 
 
+def test_optional_scratch_is_given_up():
+    plan = plan_of(lambda a, b: a @ b, (8, 8192), (8192, 8), memory_budget=256)
+    assert (plan.step_bytes, plan.arena_bytes) == (256, 0)
+
+
 def test_a_step_trains_under_a_limit_at_which_it_fails_eagerly(no_gc):
     eager, captured = Trainer(None, deep), Trainer({"memory_budget": "6MiB"}, deep)
     x, y = batch(rows=4096)
