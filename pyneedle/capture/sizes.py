@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 import re
 from fractions import Fraction
+from typing import Any
 
 _UNITS = {"": 1, "b": 1}
 for _power, _prefix in enumerate("kmgt", start=1):
@@ -14,18 +14,15 @@ for _power, _prefix in enumerate("kmgt", start=1):
 
 def as_budget(budget: float | str) -> int:
     """MB and the like are powers of 1000, and MiB and the like of 1024."""
-    size: object = budget
+    size: Any = budget
     if isinstance(budget, str):
         parts = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-z]*)\s*", budget.lower())
         if parts is not None and parts[2] in _UNITS:
             size = Fraction(parts[1]) * _UNITS[parts[2]]
-    if (
-        isinstance(size, bool)
-        or not isinstance(size, numbers.Real)
-        or not (size < 2**63 and float(size) >= 0)
-    ):
+    is_number = isinstance(size, numbers.Real) and not isinstance(size, bool)
+    if not is_number or not 0 <= size < 2**63:
         raise ValueError(
             f'memory_budget must be a number of bytes, or a size such as "200MB" or "1.5GiB", not '
             f"{budget!r}"
         )
-    return math.floor(size)
+    return int(size)

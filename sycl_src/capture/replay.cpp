@@ -95,9 +95,8 @@ void Plan::run(Bindings& bindings, std::byte* arena) const {
     for (const auto& [operand, view] : instruction.views) {
       record.operands[operand].array = resolve(view, bindings);
     }
-    if (instruction.scratch_offset) {
-      submit(record, {arena + *instruction.scratch_offset,
-                      std::max(record.scratch.least, record.scratch.preferred)});
+    if (const auto offset = instruction.scratch_offset) {
+      submit(record, {arena + *offset, std::max(record.scratch.least, record.scratch.preferred)});
     } else {
       submit(record);
     }
