@@ -9,61 +9,49 @@ import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-import numpy as np
-
-from benchmarks import worker
-from benchmarks.cases import CASES, GPU_ONLY, Case, Step
-
-TOLERANCE = 1e-4  # of the largest value
-LOSS_TOLERANCE = 1e-3  # Adam's first update turns a gradient's rounding near 0 into a whole step
-
-Sides = tuple[ProcessPoolExecutor, ProcessPoolExecutor]
-
-
-def _prepare_and_compare(case: Case, sides: Sides) -> None:
-    ours, weights = sides[0].submit(worker.prepare, case, None).result()
-    theirs, _ = sides[1].submit(worker.prepare, case, weights).result()
-    tolerances = [TOLERANCE, LOSS_TOLERANCE] if isinstance(case, Step) else [TOLERANCE] * len(ours)
-    for got, expected, tolerance in zip(ours, theirs, tolerances, strict=True):
-        error = np.abs(got - expected).max() / np.abs(expected).max()
-        if not error <= tolerance:
-            raise ValueError(f"the results differ by {error:.1e}, where {tolerance} is allowed")
+from benchmarks import steps, worker
+from benchmarks.cases import CASES, GPU_ONLY, Adam, Conv, Matmul, Step
+from benchmarks.sides import (
+    FAILURES,
+    Sides,
+    ask,
+    compare,
+    milliseconds,
+    print_heading,
+    print_row,
+    ratio,
+)
 
 
-def _speed_row(case: Case, sides: Sides, rounds: int) -> str:
-    pairs = [[side.submit(worker.seconds).result() for side in sides] for _ in range(rounds)]
-    ratios = [theirs / ours for ours, theirs in pairs]
-    seconds, peer = map(statistics.median, zip(*pairs, strict=True))
-    rate = f"{case.flops / seconds / 1e9:.0f}" if case.flops else "-"
-    speed_up = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
-    return f"| {case.name} | {seconds * 1e3:.4g} | {peer * 1e3:.4g} | {rate} | {speed_up} |"
+def _kernel_cells(case: Matmul | Conv | Adam, sides: Sides, rounds: int) -> list[str]:
+    for got, expected in zip(*(ask(side, worker.prepare, case) for side in sides), strict=True):
+        compare(got, expected)
+    if not rounds:
+        return ["agrees", "", "", ""]
+    pairs = [[ask(side, worker.seconds) for side in sides] for _ in range(rounds)]
+    ours, theirs = zip(*pairs, strict=True)
+    rate = f"{case.flops / statistics.median(ours) / 1e9:.0f}" if case.flops else "-"
+    return [milliseconds(ours), milliseconds(theirs), rate, ratio(theirs, ours)]
 
 
-def _memory_row(case: Step, sides: Sides) -> str:
-    measured = [side.submit(worker.memory).result() for side in sides]
-    columns = zip(*((used.step, used.reserved, rss) for used, rss in measured), strict=True)
-    cells = [" / ".join(f"{size / 1e6:.4g}" if size else "-" for size in pair) for pair in columns]
-    return f"| {case.model} | {' | '.join(cells)} |"
-
-
-def _run(cases: list[Case], sides: Sides, rounds: int) -> bool:
-    """Prints the tables, a row at a time. Returns whether every case ran and agreed."""
-    print("\n| Case | pyneedle, ms | PyTorch, ms | GFLOP/s | Speed-up (range) |")
-    print("|---|---|---|---|---|")
-    memory_rows, passed = [], True
+def _run_kernels(cases: list[Matmul | Conv | Adam], sides: Sides, rounds: int) -> bool:
+    """Prints the table, a row at a time. Returns whether every case ran and agreed."""
+    print_heading("Case", "pyneedle, ms", "PyTorch, ms", "GFLOP/s", "Speed-up (range)")
+    passed = True
     for case in cases:
         try:
-            _prepare_and_compare(case, sides)
-            row = _speed_row(case, sides, rounds) if rounds else f"| {case.name} | agrees | | | |"
-            if isinstance(case, Step):
-                memory_rows.append(_memory_row(case, sides))
-        except (ValueError, RuntimeError, MemoryError) as error:
-            row, passed = f"| {case.name} | FAILED: {error} | | | |", False
-        print(row, flush=True)
-    if memory_rows:
-        print("\n| MB, pyneedle / PyTorch | Step memory | Peak reserved | Process's peak RSS |")
-        print("|---|---|---|---|", *memory_rows, sep="\n")
+            cells = _kernel_cells(case, sides, rounds)
+        except FAILURES as error:
+            cells, passed = [f"FAILED: {error}", "", "", ""], False
+        print_row(case.name, *cells)
     return passed
+
+
+def shares(text: str) -> list[float]:
+    values = [float(part) for part in text.split(",") if part]
+    if not all(0 < value <= 10 for value in values):
+        raise ValueError(text)
+    return values
 
 
 def main() -> None:
@@ -71,6 +59,13 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="run only the cases that match")
     parser.add_argument("--device", help="cpu, gpu:1 and so on; else the default device")
     parser.add_argument("--rounds", type=int, default=3, help="0 only compares the results")
+    parser.add_argument(
+        "--budgets",
+        type=shares,
+        default="0.75,0.5",
+        help=f"for {' and '.join(steps.BUDGETED)}, as shares of PyTorch's step memory: %(default)s",
+    )
+    parser.add_argument("--compile", action="store_true", help="torch.compile too: takes minutes")
     arguments = parser.parse_args()
     if arguments.rounds < 0:
         parser.error("--rounds cannot be negative")
@@ -78,14 +73,21 @@ def main() -> None:
     with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
         try:
             cases = [case for case in CASES if re.search(arguments.pattern, case.name)]
-            description, peer = ours.submit(worker.start, "pyneedle", arguments.device).result()
+            description, device, peer = ask(ours, worker.start, "pyneedle", arguments.device)
         except (ValueError, RuntimeError, re.error) as error:
             parser.error(str(error))
         cases = [case for case in cases if peer != "cpu" or case not in GPU_ONLY]
         if not cases:
             parser.error(f"no case for this device matches {arguments.pattern!r}")
-        print(description, theirs.submit(worker.start, "torch", peer).result(), sep="\n")
-        passed = _run(cases, (ours, theirs), arguments.rounds)
+        print(description, ask(theirs, worker.start, "torch", peer), sep="\n")
+        sides, passed = Sides(ours, theirs), True
+        if kernels := [case for case in cases if not isinstance(case, Step)]:
+            passed &= _run_kernels(kernels, sides, arguments.rounds)
+        if workloads := [case for case in cases if isinstance(case, Step)]:
+            settings = steps.Settings(
+                device, arguments.rounds, arguments.budgets, arguments.compile
+            )
+            passed &= steps.run(workloads, sides, settings)
     sys.exit(0 if passed else 1)
 
 

@@ -109,11 +109,33 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Way:
+    """How a side runs a step."""
+
+    name: str
+    budget: int | None = None
+
+    def __str__(self) -> str:
+        return (
+            self.name if self.budget is None else f"{self.name} within {self.budget / 1e6:.4g} MB"
+        )
+
+
+EAGER, CAPTURED = Way("eager"), Way("captured")
+COMPILED, CHECKPOINTED = Way("compiled"), Way("checkpointed")
+
+
+@dataclass(frozen=True)
 class Memory:
     """Peaks in bytes: of live memory over what lasts between steps, and of reserved memory."""
 
     step: int
     reserved: int | None
+    live: int | None = None
+    """With what lasts between steps."""
+    arena: int = 0
+    arena_bound: int = 0
+    """The most bytes of temporaries that are live at once, by the placement's checker."""
 
 
 Case = Matmul | Conv | Adam | Step

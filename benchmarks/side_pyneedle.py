@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 
 import pyneedle as ndl
-from benchmarks.cases import Adam, Conv, Matmul, Memory, Run, Values
+from benchmarks.cases import Adam, Conv, Matmul, Memory, Run, Values, Way
 from benchmarks.workloads import Training as Training
 
 
-def start(name: str | None) -> tuple[str, str]:
-    """Chooses the device. Returns a description, and PyTorch's name for the same hardware."""
+def start(name: str | None) -> tuple[str, str, str]:
+    """Chooses the device. Returns a description, its name, and PyTorch's name for it."""
     device = ndl.device(name)
     os.environ["PYNEEDLE_DEVICE"] = device.id
     ndl.default_device.cache_clear()
@@ -21,7 +20,7 @@ def start(name: str | None) -> tuple[str, str]:
         peer = f"cuda:{[each for each in ndl.devices() if each.backend == 'cuda'].index(device)}"
     else:
         raise ValueError(f"PyTorch is compared on CPUs and NVIDIA GPUs, not on {device.name}")
-    return f"pyneedle on {device.id}, {device.name}, {device.schedule} schedule", peer
+    return f"pyneedle on {device.id}, {device.name}, {device.schedule} schedule", device.id, peer
 
 
 def _matmul(case: Matmul) -> Run:
@@ -63,13 +62,22 @@ def prepare(case: Matmul | Conv | Adam) -> Run:
     return _conv(case) if isinstance(case, Conv) else _adam(case)
 
 
-def step_memory(step: Callable[[], object]) -> Memory:
+def settle(training: Training, way: Way) -> None:
+    """Drops every arena, so that the next call's recording and arena both count."""
+    for step in training.captured.values():
+        step.reset()
     ndl.memory.empty_cache()
+
+
+def step_memory(training: Training, way: Way) -> Memory:
     ndl.memory.reset_peak()
     before = ndl.memory.stats().live_bytes
-    step()
+    training.runner(way)()
     after = ndl.memory.stats()
-    return Memory(after.peak_live_bytes - before, after.peak_reserved_bytes)
+    plan = training.captured[way].plan if way in training.captured else None
+    arena = (plan.arena_bytes, plan.lower_bound_bytes) if plan else (0, 0)
+    peak = after.peak_live_bytes
+    return Memory(peak - before, after.peak_reserved_bytes, peak, *arena)
 
 
 def wait() -> None:

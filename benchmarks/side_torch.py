@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +10,20 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from benchmarks.cases import STEPS, Adam, Conv, Matmul, Memory, Run, Values, Weights
-from benchmarks.torch_models import MODELS
+from benchmarks.cases import (
+    CHECKPOINTED,
+    COMPILED,
+    STEPS,
+    Adam,
+    Conv,
+    Matmul,
+    Memory,
+    Run,
+    Values,
+    Way,
+    Weights,
+)
+from benchmarks.torch_models import MODELS, with_checkpoints
 
 # Not PyTorch's default device, which would slow every call down.
 _device = torch.device("cpu")
@@ -20,12 +33,12 @@ def start(name: str) -> str:
     global _device
     _device = torch.device(name)
     if _device.type == "cpu":
-        return f"PyTorch {torch.__version__}, eager, on {torch.get_num_threads()} threads"
+        return f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads"
     torch.cuda.set_device(_device)
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    return f"PyTorch {torch.__version__}, eager, on {torch.cuda.get_device_name()}, TF32 off"
+    return f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}, TF32 off"
 
 
 def _tensor(values: NDArray[Any]) -> torch.Tensor:
@@ -74,18 +87,37 @@ def prepare(case: Matmul | Conv | Adam) -> Run:
 
 
 class Training:
-    def __init__(self, name: str, weights: Weights) -> None:
-        self.model = MODELS[name]()
-        self.model.load_state_dict({key: torch.tensor(values) for key, values in weights.items()})
-        self.model.to(_device)
+    def __init__(self, name: str) -> None:
+        self.model = MODELS[name]().to(_device)
         self.x, self.y = map(_tensor, STEPS[name].stored())
         if self.x.ndim == 4:
             self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             self.x = self.x.contiguous(memory_format=torch.channels_last)
         self.optimizer = torch.optim.Adam(self.model.parameters(), lr=0.001, fused=True)
+        self.runners: dict[Way, Callable[[], float]] = {}
 
-    def step(self) -> float:
-        loss = torch.nn.functional.cross_entropy(self.model(self.x), self.y)
+    def restart(self, weights: Weights) -> None:
+        self.model.load_state_dict({key: torch.tensor(values) for key, values in weights.items()})
+        self.optimizer.state.clear()
+
+    def logits(self) -> Any:
+        return self.model(self.x)
+
+    def runner(self, way: Way) -> Callable[[], float]:
+        model = with_checkpoints(self.model) if way == CHECKPOINTED else self.model
+
+        def loss(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+            return torch.nn.functional.cross_entropy(model(x), y)
+
+        self.runners[way] = functools.partial(self._step, loss)
+        if way == COMPILED:
+            torch.compiler.reset()  # or it would take each model for a new shape of the last
+            self.runners[way] = functools.partial(self._step, torch.compile(loss))
+            self.runners[way]()
+        return self.runners[way]
+
+    def _step(self, forward: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> float:
+        loss = forward(self.x, self.y)
         torch.autograd.backward(loss)
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -97,13 +129,20 @@ class Training:
                 module.train(on)
 
 
-def step_memory(step: Callable[[], object]) -> Memory:
+def settle(training: Training, way: Way) -> None:
+    if way == COMPILED:
+        training.runners[way]()  # compiles again, with dropout on
+
+
+def step_memory(training: Training, way: Way) -> Memory:
+    step = training.runners[way]
     if _device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         step()
-        return Memory(torch.cuda.max_memory_allocated() - before, torch.cuda.max_memory_reserved())
+        peak = torch.cuda.max_memory_allocated()
+        return Memory(peak - before, torch.cuda.max_memory_reserved(), peak)
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from benchmarks.cases import VOCABULARY
 
@@ -130,6 +132,24 @@ class LanguageModel(nn.Module):
     def forward(self, ids: torch.Tensor) -> Any:
         features, _ = self.body(self.embedding(ids))
         return self.head(features.flatten(0, 1))
+
+
+class Checkpointed(nn.Module):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return checkpoint(self.block, x, use_reentrant=False)
+
+
+def with_checkpoints(model: nn.Module) -> nn.Module:
+    """A model on the same parameters, with each block or transformer layer checkpointed."""
+    if isinstance(model, BasicBlock | TransformerLayer):
+        return Checkpointed(model)
+    twin = copy.copy(model)
+    twin._modules = {name: with_checkpoints(child) for name, child in model.named_children()}
+    return twin
 
 
 MODELS: dict[str, Callable[[], nn.Module]] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import resource
 import statistics
@@ -10,18 +11,28 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import Case, Memory, Step, Values, Weights
+from benchmarks.cases import EAGER, Adam, Conv, Matmul, Memory, Step, Values, Way, Weights
 
 SAMPLES = 5
 SAMPLE_SECONDS = 0.04
+SLOW_SECONDS = 0.25
 CHECKED_VALUES = 500
 
 _side: ModuleType
-_run: Callable[[], object]
+_training: Any
+_weights: Weights
+_runs: dict[Way, Callable[[], Any]] = {}
+
+
+class Start(NamedTuple):
+    losses: Values
+    """Of the first two steps. The second shows the gradients and the update."""
+    seconds: float
+    """What capturing or compiling took."""
 
 
 def start(side: str, device: str | None) -> Any:
@@ -35,42 +46,68 @@ def _sample(tensor: object) -> Values:
     return values[:: len(values) // CHECKED_VALUES | 1].copy()
 
 
-def prepare(case: Case, weights: Weights | None) -> tuple[list[Values], Weights | None]:
-    """Runs the case. Returns results to compare, and the weights that a model started from."""
-    global _run
-    _run = list  # lets go of the last case
-    if not isinstance(case, Step):
-        _run = run = _side.prepare(case)
-        return [_sample(tensor) for tensor in run()], None
-    training = _side.Training(case.model, weights) if weights else _side.Training(case.model)
-    initial = None if weights else training.weights()
-    training.set_dropout(False)  # the sides draw different masks
-    logits = _sample(training.model(training.x))
-    # The second loss shows the gradients and the update.
-    losses = np.array([training.step(), training.step()], np.float32)
-    training.set_dropout(True)
-    _run = training.step
-    return [logits, losses], initial
+def _drop_last_case() -> None:
+    global _training
+    _training = None
+    _runs.clear()
+    gc.collect()
 
 
-def _seconds_per_call(calls: int) -> float:
+def prepare(case: Matmul | Conv | Adam) -> list[Values]:
+    """Runs the case, and returns results to compare."""
+    _drop_last_case()
+    _runs[EAGER] = _side.prepare(case)
+    return [_sample(tensor) for tensor in _runs[EAGER]()]
+
+
+def prepare_step(case: Step, weights: Weights | None) -> tuple[Values, Weights | None]:
+    """Builds the model. Returns some logits, and its weights unless they were given."""
+    global _training, _weights
+    _drop_last_case()
+    _training = _side.Training(case.model)
+    _weights = weights or _training.weights()
+    _training.restart(_weights)
+    _training.set_dropout(False)  # the sides draw different masks
+    return _sample(_training.logits()), None if weights else _weights
+
+
+def add_way(way: Way) -> Start:
+    """All of a case's ways train one model, and each starts from the same weights."""
+    _training.restart(_weights)
+    _training.set_dropout(False)
+    begin = time.perf_counter()
+    _runs[way] = run = _training.runner(way)
+    seconds = time.perf_counter() - begin
+    _training.restart(_weights)  # compiling takes a step
+    losses = np.array([run(), run()], np.float32)
+    _training.set_dropout(True)
+    return Start(losses, seconds)
+
+
+def _seconds_per_call(run: Callable[[], object], calls: int) -> float:
     _side.wait()
     begin = time.perf_counter()
     for _ in range(calls):
-        _run()
+        run()
     _side.wait()
     return (time.perf_counter() - begin) / calls
 
 
-def seconds() -> float:
-    calls = 1
-    for _ in range(2):  # warms up, and finds how many calls fill a sample
-        calls = max(round(SAMPLE_SECONDS / _seconds_per_call(calls)), 1)
-    return statistics.median(_seconds_per_call(calls) for _ in range(SAMPLES))
+def seconds(way: Way = EAGER) -> float:
+    run = _runs[way]
+    first = _seconds_per_call(run, 1), _seconds_per_call(run, 1)
+    if min(first) > SLOW_SECONDS:  # the median of three leaves out a slow first call
+        return statistics.median([*first, _seconds_per_call(run, 1)])
+    calls = max(round(SAMPLE_SECONDS / first[1]), 1)
+    if calls > 1:  # warms up, and finds how many calls fill a sample
+        calls = max(round(SAMPLE_SECONDS / _seconds_per_call(run, calls)), 1)
+    return statistics.median(_seconds_per_call(run, calls) for _ in range(SAMPLES))
 
 
-def memory() -> tuple[Memory, int]:
+def memory(way: Way) -> tuple[Memory, int]:
     """A step's memory, and the process's peak resident bytes."""
+    _side.settle(_training, way)
     with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")  # forgets the earlier cases' peak
-    return _side.step_memory(_run), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the earlier peak
+    used = _side.step_memory(_training, way)
+    return used, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

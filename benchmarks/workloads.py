@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Callable
 
 import pyneedle as ndl
-from benchmarks.cases import STEPS, VOCABULARY, Weights
+from benchmarks.cases import EAGER, STEPS, VOCABULARY, Way, Weights
 from pyneedle import nn
+from pyneedle.capture import CapturedStep
 
 
 def _mlp() -> nn.Module:
@@ -86,14 +87,36 @@ class Training:
         self.model, self.loss = WORKLOADS[name](), nn.SoftmaxLoss()
         self.optimizer = ndl.optim.Adam(self.model.parameters(), lr=0.001)
         self.x, self.y = (ndl.Tensor(part, requires_grad=False) for part in STEPS[name].stored())
+        self.captured: dict[Way, CapturedStep[[ndl.Tensor, ndl.Tensor], ndl.Tensor]] = {}
 
-    def step(self) -> float:
-        """Forward, loss, backward, Adam, clearing the gradients, and reading the loss."""
-        loss = self.loss(self.model(self.x), self.y)
+    def _update(self, x: ndl.Tensor, y: ndl.Tensor) -> ndl.Tensor:
+        loss: ndl.Tensor = self.loss(self.model(x), y)
         loss.backward()
         self.optimizer.step()
         self.optimizer.reset_grad()
-        return float(loss)
+        return loss
+
+    def step(self) -> float:
+        """Forward, loss, backward, Adam, clearing the gradients, and reading the loss."""
+        return float(self._update(self.x, self.y))
+
+    def runner(self, way: Way) -> Callable[[], float]:
+        if way == EAGER:
+            return self.step
+        if way not in self.captured:
+            self.captured[way] = ndl.capture(self._update, way.budget)
+        step = self.captured[way]
+        step.prepare(self.x, self.y)
+        return lambda: float(step(self.x, self.y))
+
+    def logits(self) -> ndl.Tensor:
+        logits: ndl.Tensor = self.model(self.x)
+        return logits
+
+    def restart(self, weights: Weights) -> None:
+        self.model.load_state_dict(weights, layout="torch")
+        fresh = ndl.optim.Adam(self.model.parameters(), lr=0.001)
+        self.optimizer.load_state_dict(fresh.state_dict())
 
     def weights(self) -> Weights:
         state = self.model.state_dict(layout="torch")

@@ -1,0 +1,178 @@
+"""The tables of whole steps: each workload, in each of the ways that a side can run it."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks import worker
+from benchmarks.cases import CAPTURED, CHECKPOINTED, COMPILED, EAGER, Memory, Step, Values, Way
+from benchmarks.sides import (
+    FAILURES,
+    Sides,
+    ask,
+    compare,
+    milliseconds,
+    print_heading,
+    print_row,
+    ratio,
+)
+
+LOSS_TOLERANCE = 1e-3  # Adam's first update turns a gradient's rounding near 0 into a whole step
+BUDGETED = ("resnet18", "transformer")
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    rounds: int
+    budgets: Sequence[float]
+    """As shares of PyTorch's step memory."""
+    compile: bool
+
+
+@dataclass
+class Measured:
+    start: worker.Start
+    times: list[float] = field(default_factory=list)
+    memory: Memory | None = None
+    resident: int = 0
+
+
+class Workload:
+    def __init__(self, case: Step, sides: Sides, settings: Settings) -> None:
+        self.name, self._case, self._sides, self._settings = case.model, case, sides, settings
+        self.ours: dict[Way, Measured] = {}
+        self.theirs: dict[Way, Measured] = {}
+        self.failures: list[str] = []
+        self._expected: Values | None = None
+
+    def _add(self, is_ours: bool, way: Way) -> None:
+        """Checks this way's first two losses against eager PyTorch's, and measures its memory."""
+        side = self._sides.ours if is_ours else self._sides.theirs
+        try:
+            start = ask(side, worker.add_way, way)
+            if self._expected is None:
+                self._expected = start.losses
+            compare(start.losses, self._expected, LOSS_TOLERANCE)
+            memory, resident = ask(side, worker.memory, way)
+        except FAILURES as error:
+            if way == EAGER:
+                raise
+            self.failures.append(f"{self.name}, {way}: {error}")
+            return
+        (self.ours if is_ours else self.theirs)[way] = Measured(start, [], memory, resident)
+
+    @property
+    def peer_bytes(self) -> int:
+        memory = self.theirs[EAGER].memory
+        assert memory is not None
+        return memory.step
+
+    def measure(self) -> None:
+        sides, settings = self._sides, self._settings
+        logits, weights = ask(sides.ours, worker.prepare_step, self._case, None)
+        compare(logits, ask(sides.theirs, worker.prepare_step, self._case, weights)[0])
+        self._add(False, EAGER)
+        self._add(True, EAGER)
+        self._add(True, CAPTURED)
+        if self.name in BUDGETED and settings.budgets:
+            self._add(False, CHECKPOINTED)
+            for share in settings.budgets:
+                self._add(True, Way("captured", int(share * self.peer_bytes)))
+        if settings.compile:
+            self._add(False, COMPILED)
+        for _ in range(settings.rounds):
+            for side, ways in zip(sides, (self.ours, self.theirs), strict=True):
+                for way, measured in ways.items():
+                    measured.times.append(ask(side, worker.seconds, way))
+
+    def first_result_seconds(self) -> float:
+        """Of a new process. This benchmark's own was the first to compile the kernels."""
+        command = [sys.executable, "-m", "benchmarks.first_step", self.name, self._settings.device]
+        begin = time.time()
+        done = subprocess.run(
+            command, cwd=Path(__file__).parents[1], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise RuntimeError(f"a second process failed: {done.stderr[-500:]}")
+        return float(done.stdout.split()[-1]) - begin
+
+
+def _times(ways: dict[Way, Measured], way: Way) -> list[float]:
+    return ways[way].times if way in ways else []
+
+
+def _setup(ways: dict[Way, Measured], way: Way) -> str:
+    return f"{ways[way].start.seconds:.2f}" if way in ways else "-"
+
+
+def _print_speed(workload: Workload) -> None:
+    eager, captured = (_times(workload.ours, way) for way in (EAGER, CAPTURED))
+    peer, compiled = (_times(workload.theirs, way) for way in (EAGER, COMPILED))
+    print_row(
+        workload.name,
+        *map(milliseconds, (eager, captured, peer, compiled)),
+        *(ratio(peer, eager), ratio(peer, captured), ratio(compiled, captured)),
+        *(_setup(workload.ours, CAPTURED), _setup(workload.theirs, COMPILED)),
+        f"{workload.first_result_seconds():.2f}",
+    )
+
+
+def _megabytes(size: int | None) -> str:
+    return f"{size / 1e6:.4g}" if size else "-"
+
+
+def _print_memory(workload: Workload) -> None:
+    for side, ways, plain in (
+        ("pyneedle", workload.ours, CAPTURED),
+        ("PyTorch", workload.theirs, EAGER),
+    ):
+        for way, measured in ways.items():
+            memory, saves = measured.memory, way.budget is not None or way == CHECKPOINTED
+            assert memory is not None
+            print_row(
+                workload.name,
+                f"{side} {way}",
+                _megabytes(memory.step),
+                f"{memory.step / workload.peer_bytes:.2f}x",
+                f"{memory.arena / memory.arena_bound:.3f}" if memory.arena_bound else "-",
+                f"{memory.reserved / memory.live:.2f}" if memory.reserved and memory.live else "-",
+                *map(_megabytes, (memory.reserved, measured.resident)),
+                milliseconds(measured.times),
+                ratio(measured.times, _times(ways, plain)) if saves else "-",
+                _setup(ways, way) if way.name == "captured" else "-",
+            )
+
+
+def run(cases: list[Step], sides: Sides, settings: Settings) -> bool:
+    """Prints the tables. Returns whether every case ran and agreed."""
+    print_heading(
+        *("Step", "Eager, ms", "Captured, ms", "PyTorch, ms", "torch.compile, ms"),
+        *("Eager against PyTorch", "Captured against PyTorch", "Captured against torch.compile"),
+        *("Capturing, s", "Compiling, s", "Second process's first result, s"),
+    )
+    workloads, failures = [], []
+    for case in cases:
+        workload = Workload(case, sides, settings)
+        try:
+            workload.measure()
+            workloads.append(workload)
+            _print_speed(workload)
+        except FAILURES as error:
+            failures.append(f"{case.model}: {error}")
+        failures += workload.failures
+    print_heading(
+        *("Step", "Way", "Step memory, MB", "Of PyTorch's", "Arena over its bound"),
+        *("Reserved over live", "Peak reserved, MB", "Peak RSS, MB", "ms", "Slow-down"),
+        "Capturing, s",
+    )
+    for workload in workloads:
+        _print_memory(workload)
+    for failure in failures:
+        print(f"\nFAILED: {failure}")
+    return not failures
