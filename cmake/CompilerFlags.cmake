@@ -21,7 +21,8 @@ set(dpcpp_nvidia_flags
 
 if(compiler_is_adaptivecpp)
   # ACPP_TARGETS chooses its back ends, NVIDIA's among them.
-  set(host_flags -ffp-contract=fast)
+  set(host_flags -ffp-contract=fast -Wno-unknown-warning-option)
+  set(sycl_flags "-include${PROJECT_SOURCE_DIR}/sycl_src/base/adaptivecpp.hpp")
 elseif(CMAKE_CXX_COMPILER_ID MATCHES "^(IntelLLVM|Clang)$")
   if(CMAKE_CXX_COMPILER_ID STREQUAL "IntelLLVM")
     if(NOT CMAKE_CXX_COMPILER_VERSION MATCHES "^2025\\.3")

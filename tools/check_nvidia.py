@@ -20,11 +20,6 @@ FAMILIES = {
     "attention": r"^kernels/\S*attention",
     "Adam": r"^kernels/optim/.*[Aa]dam",
 }
-REPORT = re.compile(
-    r"Compiling entry function '(\w+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores, "
-    r"(\d+) bytes spill loads.*?Used (\d+) registers",
-    re.DOTALL,
-)
 
 
 class Kernel(NamedTuple):
@@ -51,13 +46,21 @@ def short_names(symbols: list[str]) -> Iterator[str]:
         yield re.sub(r"::(operator|\{lambda#\d+\})", "", name)
 
 
+def _total(unit: str, report: str) -> int:
+    counts = re.findall(rf"(\d+) {unit}", report)
+    if not counts:
+        sys.exit(f"ptxas's report does not give {unit}: {report}")
+    return sum(map(int, counts))
+
+
 def read_kernels(folder: Path) -> Iterator[Kernel]:
     for log in (folder / "logs.txt").read_text().splitlines():
-        reports = REPORT.findall((folder / log).read_text())
-        names = short_names([report[0] for report in reports])
-        for (symbol, *numbers), name in zip(reports, names, strict=True):
-            stack, stores, loads, registers = map(int, numbers)
-            yield Kernel(log.removesuffix(".log"), symbol, name, stack, stores + loads, registers)
+        # A kernel's report goes on with those of the functions that it calls.
+        _, *parts = re.split(r"Compiling entry function '(\w+)'", (folder / log).read_text())
+        symbols, reports = parts[::2], parts[1::2]
+        for symbol, name, report in zip(symbols, short_names(symbols), reports, strict=True):
+            totals = (_total(unit, report) for unit in ("bytes stack", "bytes spill", "registers"))
+            yield Kernel(log.removesuffix(".log"), symbol, name, *totals)
 
 
 def find_problems(kernels: list[Kernel], extension: bytes) -> Iterator[str]:

@@ -10,6 +10,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from conda_cache import InstallError, ensure
@@ -28,14 +29,16 @@ pyneedle: no SYCL compiler was found, so the build is downloading one.
 """
 
 
+def predefines(macro: str, *compiler: str) -> bool:
+    with tempfile.NamedTemporaryFile(suffix=".cpp") as empty:
+        command = [*compiler, "-E", "-dM", empty.name]
+        probe = subprocess.run(command, capture_output=True, text=True, check=False)
+    return probe.returncode == 0 and macro in probe.stdout
+
+
 def compiles_sycl(compiler: str) -> bool:
-    probe = subprocess.run(
-        [compiler, "-fsycl", "-x", "c++", "-E", "-dM", os.devnull],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    return probe.returncode == 0 and "SYCL_LANGUAGE_VERSION" in probe.stdout
+    is_dpcpp = predefines("SYCL_LANGUAGE_VERSION", compiler, "-fsycl")
+    return is_dpcpp or predefines("__ADAPTIVECPP__", compiler)  # which refuses -fsycl
 
 
 def users_compiler() -> str | None:

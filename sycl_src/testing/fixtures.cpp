@@ -37,6 +37,16 @@ const Kernel kWriteByte{"write_byte", [](const Submission& submission) {
                           submission.once([=] { *byte = 1; });
                         }};
 
+template <typename Task>
+void queue_host_task([[maybe_unused]] Device& device, [[maybe_unused]] const Task& task) {
+#ifdef __ADAPTIVECPP__
+  fail<DeviceError>("AdaptiveCpp has no host tasks");
+#else
+  // Not through Queue::submit: DPC++ does not wait for a host task that has no event.
+  device.queue().native().submit([&](sycl::handler& handler) { handler.host_task(task); });
+#endif
+}
+
 }  // namespace
 
 void write_byte(const Array& array, int64_t offset) {
@@ -51,18 +61,15 @@ std::vector<std::uint8_t> read_bytes(Device& device, std::uintptr_t address, std
   return bytes;
 }
 
-// Host tasks go to SYCL's own queue: DPC++ does not wait for one that has no event.
 void close_gate(Device& device, double seconds) {
   using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
   gate_closed = true;
-  device.queue().native().submit([&](sycl::handler& handler) {
-    handler.host_task([deadline] {
-      while (gate_closed && Clock::now() < deadline) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      }
-      gate_closed = false;
-    });
+  queue_host_task(device, [deadline] {
+    while (gate_closed && Clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    gate_closed = false;
   });
 }
 
@@ -70,9 +77,7 @@ void open_gate() { gate_closed = false; }
 bool gate_is_closed() { return gate_closed; }
 
 void fail_later(Device& device, const std::string& message) {
-  device.queue().native().submit([&](sycl::handler& handler) {
-    handler.host_task([message] { throw std::runtime_error(message); });
-  });
+  queue_host_task(device, [message] { throw std::runtime_error(message); });
 }
 
 void adam_step_bfloat16(const OptimizerSlot& slot, const Array& rate, const AdamOptions& options) {
