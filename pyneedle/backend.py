@@ -6,7 +6,7 @@ import functools
 import os
 from typing import Protocol, runtime_checkable
 
-from pyneedle import _core, drivers
+from pyneedle import _core, drivers, kernel_cache
 from pyneedle._core import Device
 from pyneedle.errors import DeviceError
 
@@ -26,6 +26,7 @@ DeviceLike = Device | DeviceAlias | str | None
 def devices() -> list[Device]:
     """Every SYCL device that has device USM."""
     try:
+        kernel_cache.enable()
         return _core.devices()
     except DeviceError:
         raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from pyneedle import backend, drivers
+from pyneedle import backend, drivers, kernel_cache
 from pyneedle.errors import DeviceError
 from pyneedle.memory import format_bytes
 
@@ -55,6 +55,8 @@ def run(arguments: argparse.Namespace) -> int:
     notes = drivers.diagnose(found)
     for device in found:
         print(_describe(device, device is default))
+    if found:
+        print(f"kernel cache: {kernel_cache.status}")
     for note in notes:
         if note not in str(problem):
             print(f"note: {note}")
