@@ -29,6 +29,7 @@ from pyneedle.capture import (
     capture as capture,
     host_step as host_step,
 )
+from pyneedle.checkpointing import checkpoint as checkpoint
 from pyneedle.errors import (
     CaptureError as CaptureError,
     DeviceError as DeviceError,

@@ -10,6 +10,7 @@ import numpy as np
 
 from pyneedle import _core, arrays, backend
 from pyneedle._core import Array, Device
+from pyneedle.autograd import repeats
 from pyneedle.errors import CaptureError
 from pyneedle.unrecorded import unrecorded
 
@@ -38,6 +39,11 @@ def device_state(device: Device) -> Array:
     if device not in _states:
         _states[device] = unrecorded(lambda: _restart(_core.random_state(device)))
     return _states[device]
+
+
+def draw_key(device: Device) -> Array:
+    """The key of one random op, from which backward can draw the same numbers again."""
+    return repeats.key_from(lambda: _core.draw_key(device_state(device)))
 
 
 def _plain(value: Any) -> Any:

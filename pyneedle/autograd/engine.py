@@ -44,6 +44,8 @@ class Sweep:
     def gradients(self, node: Node, grad: Tensor) -> Gradients:
         op = node.op
         assert op is not None
+        if node.saved is None and hasattr(node, "refill"):
+            node.refill(node)
         if node.saved is None:
             raise RuntimeError(
                 f"backward() has already passed through this {type(op).__name__} and freed what "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pyneedle._core import Array, tracing
@@ -39,6 +40,7 @@ class Node:
         "origin",
         "owner",
         "parents",
+        "refill",
         "saved",
         "serial",
         "shape",
@@ -46,6 +48,9 @@ class Node:
 
     origin: tracing.Origin
     """Where the op ran. Only a node that was made during a trace has it."""
+
+    refill: Callable[[Node], None]
+    """Brings back `saved` and `extra`. Only a node that `checkpoint` took them from has it."""
 
     def __init__(self, array: Array, op: Op | None = None) -> None:
         self.op = op

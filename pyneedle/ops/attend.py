@@ -101,4 +101,4 @@ def attention(
     if modes.course:
         # The mask comes from NumPy, as a whole matrix.
         return masking.dropout(attention_probabilities(q, k, causal, scale), dropout) @ v
-    return op(q, k, v, wrap(_core.draw_key(random.device_state(q.device))))
+    return op(q, k, v, wrap(random.draw_key(q.device)))

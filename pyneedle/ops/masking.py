@@ -48,5 +48,5 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
         return x * kept / (1 - p if p < 1 else 1)
     if not training or p == 0:
         return x
-    key = _core.draw_key(random.device_state(x.device))
+    key = random.draw_key(x.device)
     return Dropout(p, x._array.order)(x, wrap(key))
