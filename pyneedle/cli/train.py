@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from pyneedle import backend, memory, nn, optim
 from pyneedle.autograd import no_grad
+from pyneedle.capture import capture
+from pyneedle.capture.sizes import as_budget
 from pyneedle.cli.image_sets import load_image_sets
 from pyneedle.cli.models import MODELS
 from pyneedle.data import FASHION_MNIST_SAMPLE, DataLoader
@@ -18,6 +20,7 @@ from pyneedle.random import manual_seed
 from pyneedle.serialization import load_checkpoint, save_checkpoint
 from pyneedle.serialization.atomic import check_writable
 from pyneedle.serialization.nested import load_on_host
+from pyneedle.tensor import Tensor
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -51,6 +54,13 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _size(text: str) -> int:
+    try:
+        return as_budget(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is no size such as 200MB or 1.5GiB") from None
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(given=set())
     add = functools.partial(parser.add_argument, action=_Given)
@@ -61,6 +71,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=_positive, default=64, help="default: %(default)s")
     add("--lr", type=float, default=0.002, help="Adam's first rate; default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--memory-budget",
+        type=_size,
+        metavar="SIZE",
+        help="such as 200MB, for a step; parameters, Adam's state and the batch come on top",
+    )
+    mode.add_argument("--eager", action="store_true", help="do not capture the step")
     add("--save", metavar="FILE", help="write a checkpoint after every epoch")
     add(
         "--resume",
@@ -137,16 +155,21 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace) ->
     if done == epochs and arguments.save is not None:
         save_checkpoint(arguments.save, **parts, epoch=done, options=options)
 
+    def update(x: Tensor, y: Tensor) -> Tensor:
+        loss: Tensor = loss_fn(model(x), y)
+        loss.backward()
+        optimizer.step()
+        optimizer.reset_grad()
+        return loss
+
+    step = update if arguments.eager else capture(update, arguments.memory_budget)
     first_step, images, start = schedule.steps + 1, 0, time.perf_counter()
     with _progress_bar() as bar:
         task = bar.add_task("compiling kernels", total=schedule.T_max, completed=schedule.steps)
         for epoch in range(done + 1, epochs + 1):
             total = 0.0
             for x, y in loader:
-                loss = loss_fn(model(x), y)
-                loss.backward()
-                optimizer.step()
-                optimizer.reset_grad()
+                loss = step(x, y)
                 schedule.step()
                 total += loss.item() * x.shape[0]
                 images += x.shape[0]
