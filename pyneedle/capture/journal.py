@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pyneedle._core import Array
 from pyneedle.autograd.value import wrap
 from pyneedle.capture import blame
+from pyneedle.capture.attribution import Attribution
 from pyneedle.capture.guards import MISSING, Reading
 from pyneedle.errors import CaptureError
 from pyneedle.nn.module import Module
@@ -55,6 +56,7 @@ class Journal:
         """The attributes of modules and optimisers that the step found, and did not set."""
         self.module_writes: dict[tuple[int, str], ModuleWrite] = {}
         self.optimizers: dict[int, Optimizer] = {}
+        self.attribution = Attribution()
 
     def notes(self, tensor: Tensor) -> TensorNotes:
         if tensor not in self.tensors:
@@ -87,10 +89,14 @@ class Journal:
             self.made[lent] = blame.here()
 
     def write_tensor(self, tensor: Tensor, name: str, value: Any) -> None:
+        if name == "_node" and value is not None:
+            self.attribution.note_node(value)
         if name not in _TENSOR_FIELDS or tensor in self.made:
             return
         if not hasattr(tensor, "_array"):
-            self.made[tensor] = blame.here()
+            self.made[tensor] = stack = blame.here()
+            if name == "_array":
+                self.attribution.note_array(value, stack)
             return
         if name == "_array" and value is not tensor._array:
             raise CaptureError(

@@ -13,6 +13,7 @@ from pyneedle._core import Array
 from pyneedle.autograd.value import wrap
 from pyneedle.capture import trees, upstream
 from pyneedle.capture.guards import Guards
+from pyneedle.memory import arenas
 from pyneedle.nn.module import Module
 from pyneedle.tensor import Tensor
 
@@ -37,9 +38,9 @@ class PlanSummary:
     step_bytes: int
     """What a memory budget bounds: the arena and the results."""
     recomputed: tuple[str, ...]
-    """The kernels that run again, to meet the budget."""
+    """The kernels that run again, to save memory."""
     extra_work: float
-    """An estimate of the time that meeting the budget adds: 0.1 is a tenth."""
+    """An estimate of the time that saving memory adds: 0.1 is a tenth."""
 
     @classmethod
     def of(cls, native: _core.capture.Plan) -> PlanSummary:
@@ -62,7 +63,7 @@ class PlanSummary:
         ]
         if self.recomputed:
             again = _listed(Counter(self.recomputed))
-            lines.append(f"Recomputed: {again}; about {self.extra_work:.0%} more work")
+            lines.append(f"Recomputed: {again}; about {self.extra_work:.1%} more work")
         return "\n".join(lines)
 
 
@@ -92,6 +93,7 @@ class Plan:
     without_grad: list[int]
     """The tensors whose `.grad` the step reads, by whether they had one."""
     effects: Effects
+    layout: arenas.Layout
 
     @functools.cached_property
     def _state_numbers(self) -> dict[Tensor, int]:
@@ -138,6 +140,8 @@ class Plan:
         results = self.native.replay(inputs, arena)
         if results is None:
             return None
+        for listener in arenas.listeners:
+            listener(arena.block_id, self.layout)
         tensors += map(wrap, results)
         for module, training in effects.modes:
             module.training = training

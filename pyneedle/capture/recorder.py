@@ -29,6 +29,7 @@ class Options(NamedTuple):
     rewrites: tuple[str, ...]
     arena: bool
     memory_budget: int | None
+    spare_work: float
 
 
 def _stand_in(tensor: Tensor) -> Tensor:
@@ -109,6 +110,7 @@ class _Attempt:
     def _compile(self) -> Plan:
         journal = self.journal
         records = _core.capture.record(self._run)
+        journal.attribution.held.clear()
         # A tensor that the step only returns, or only stores as a gradient, is its state too.
         for tensor in trees.flatten((self.returned, journal.written_grads()))[1]:
             if tensor not in journal.made:
@@ -138,6 +140,7 @@ class _Attempt:
             with_grad=list(grads),
             without_grad=[i for i in readers if i not in grads],
             effects=effects,
+            layout=journal.attribution.layout(native.at_peak),
         )
 
     def plan(self) -> Plan:

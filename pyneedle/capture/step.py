@@ -138,6 +138,7 @@ def capture(
     *,
     rewrites: bool | Iterable[str] = True,
     arena: bool = True,
+    spare_work: float = 0.01,
     max_plans: int = 8,
 ) -> CapturedStep[_Parameters, _Result]:
     """`fn`, recorded at its first call and replayed from C++ at every call, the first included.
@@ -149,6 +150,7 @@ def capture(
 
     With a `memory_budget`, in bytes or as "200MB", temporaries are made again where that is needed
     to stay within it. If nothing can, the call raises OutOfMemoryError before anything has run.
+    Without one, a large step spends up to the share `spare_work` of its time on a lower peak.
 
     `rewrites` is True, False, or some of the names in `REWRITES`. Without `arena`, temporaries come
     from the pool, as they do eagerly. Past `max_plans`, the plan that was used longest ago goes.
@@ -160,6 +162,9 @@ def capture(
         raise TypeError("capture needs a function that does its work when called, not a generator")
     if not isinstance(max_plans, int) or max_plans < 1:
         raise ValueError(f"max_plans must be a whole number above 0, not {max_plans!r}")
+    if not isinstance(spare_work, int | float) or not 0 <= spare_work <= 1:
+        raise ValueError(f"spare_work must be a share from 0 to 1, not {spare_work!r}")
     _refuse_course_mode()
     budget = None if memory_budget is None else as_budget(memory_budget)
-    return CapturedStep(fn, recorder.Options(_chosen(rewrites), bool(arena), budget), max_plans)
+    options = recorder.Options(_chosen(rewrites), bool(arena), budget, float(spare_work))
+    return CapturedStep(fn, options, max_plans)

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import gc
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
 from typing import Self
 
@@ -17,7 +17,7 @@ from pyneedle.autograd import Node, Value
 from pyneedle.autograd.node import next_serial
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import OutOfMemoryError
-from pyneedle.memory import growth, history, holders, hooks, leaks, out_of_memory, summary
+from pyneedle.memory import arenas, growth, history, holders, hooks, leaks, out_of_memory, summary
 from pyneedle.memory.analysis import Trace
 from pyneedle.memory.findings import Finding
 from pyneedle.memory.trace_file import Result
@@ -64,6 +64,7 @@ class LiveTrace(Trace):
         self._is_watched = watch
         self._watch: Watch | None = None
         self._errors: collections.deque[Finding] = collections.deque(maxlen=_ERRORS_KEPT)
+        self._layouts: dict[int, arenas.Layout] = {}
 
     def __enter__(self) -> Self:
         if self._recorder is not None or self._finished is not None:
@@ -81,6 +82,7 @@ class LiveTrace(Trace):
             self._watch = Watch(self._look)
             hooks.listen_to_runs(self._watch.on_run)
         out_of_memory.listeners.append(self._on_error)
+        arenas.listeners.append(self._on_replay)
         return self
 
     def __exit__(
@@ -96,6 +98,7 @@ class LiveTrace(Trace):
             tracing.detach(self._device.pool, self._recorder)
             self._recorder = None
             out_of_memory.listeners.remove(self._on_error)
+            arenas.listeners.remove(self._on_replay)
             hooks.uninstall(self._on_step, self._watch.on_run if self._watch else None)
             self._watch = None
 
@@ -118,6 +121,11 @@ class LiveTrace(Trace):
         self._step_ends.append((self._recorder.events, next_serial()))
         if self._watch is not None:
             self._watch.on_step()
+
+    def _on_replay(self, block_id: Callable[[backend.Device], int], layout: arenas.Layout) -> None:
+        if layout and (block := block_id(self._device)):
+            self._layouts[block] = arenas.fuller(self._layouts.get(block, layout), layout)
+        self._on_step()
 
     def _on_error(self, error: OutOfMemoryError) -> None:
         if self._recorder is not None:
@@ -163,7 +171,8 @@ class LiveTrace(Trace):
         with _collector_paused():
             evidence = self._evidence(self._recorder)
             found = leaks.examine(evidence, error)
-        return Result(f"{self._device.id} ({self._device.name})", evidence.history, *found)
+        result = Result(f"{self._device.id} ({self._device.name})", evidence.history, *found)
+        return arenas.opened(result, self._layouts)
 
 
 def trace(

@@ -76,23 +76,48 @@ void bind_recording(nb::class_<Capture>& scope) {
           "reads"_a, "updates"_a, "step"_a);
 }
 
+std::vector<std::uintptr_t> ids_of(const std::vector<const Buffer*>& buffers) {
+  std::vector<std::uintptr_t> ids;
+  ids.reserve(buffers.size());
+  for (const Buffer* buffer : buffers) ids.push_back(reinterpret_cast<std::uintptr_t>(buffer));
+  return ids;
+}
+
 template <auto Field>
 auto fact(const Plan& plan) {
   return plan.facts().*Field;
 }
 
 void bind_plan(nb::class_<Capture>& scope) {
+  using capture::ArenaBlock;
   using capture::PlanFacts;
-  nb::class_<capture::Arena>(scope, "Arena").def(nb::init<>());
+  nb::class_<capture::Arena>(scope, "Arena")
+      .def(nb::init<>())
+      .def(
+          "block_id",
+          [](capture::Arena& arena, Device& device) {
+            return capture::Arena::Turn(arena).block_id(device);
+          },
+          "device"_a);
+  nb::class_<ArenaBlock>(scope, "ArenaBlock")
+      .def_ro("offset", &ArenaBlock::offset)
+      .def_ro("bytes", &ArenaBlock::bytes)
+      .def_ro("is_scratch", &ArenaBlock::is_scratch)
+      .def_ro("dtype", &ArenaBlock::dtype)
+      .def_ro("shape", &ArenaBlock::shape)
+      .def_ro("kernel", &ArenaBlock::kernel)
+      .def_prop_ro("sources", [](const ArenaBlock& block) { return ids_of(block.sources); });
   nb::class_<Plan>(scope, "Plan")
       .def(
           "__init__",
           [](Plan* self, Records& records, std::vector<Array> inputs, std::vector<Array> results,
-             std::vector<std::string> rewrites, bool use_arena, std::optional<std::size_t> budget) {
+             std::vector<std::string> rewrites, bool use_arena, std::optional<std::size_t> budget,
+             double spare_work) {
             new (self) Plan({std::move(records.launches), std::move(inputs), std::move(results)},
-                            {std::move(rewrites), use_arena, budget});
+                            {std::move(rewrites), use_arena, budget, spare_work});
           },
-          "records"_a, "inputs"_a, "results"_a, "rewrites"_a, "use_arena"_a, "budget"_a.none())
+          "records"_a, "inputs"_a, "results"_a, "rewrites"_a, "use_arena"_a, "budget"_a.none(),
+          "spare_work"_a)
       .def(
           "fits",
           [](const Plan& plan, const std::vector<Array>& inputs) { return plan.fits(inputs); },
@@ -103,14 +128,8 @@ void bind_plan(nb::class_<Capture>& scope) {
             return plan.replay(inputs, arena);
           },
           "inputs"_a, "arena"_a)
-      .def("strays",
-           [](const Plan& plan) {
-             std::vector<std::uintptr_t> ids;
-             for (const Buffer* buffer : plan.strays()) {
-               ids.push_back(reinterpret_cast<std::uintptr_t>(buffer));
-             }
-             return ids;
-           })
+      .def("strays", [](const Plan& plan) { return ids_of(plan.strays()); })
+      .def_prop_ro("at_peak", fact<&PlanFacts::at_peak>)
       .def_prop_ro("recorded_launches", fact<&PlanFacts::recorded_launches>)
       .def_prop_ro("kernels", fact<&PlanFacts::kernels>)
       .def_prop_ro("rewrites", fact<&PlanFacts::rewrites>)

@@ -39,6 +39,9 @@ class Arena {
       return block.data();
     }
 
+    /// The id of the block on `device` in its pool's traces, or 0.
+    [[nodiscard]] auto block_id(Device& device) const { return arena_.blocks_[&device].id(); }
+
    private:
     Arena& arena_;
     std::unique_lock<std::mutex> lock_;

@@ -10,21 +10,34 @@
 namespace pyneedle::capture {
 namespace {
 
+// Without a budget, only a step of this size saves, only down to this share of its peak, and only
+// with this many changes, since each takes a pass over the program.
+constexpr int64_t kLargeStep = int64_t{32} << 20;
+constexpr double kLowEnough = 0.9;
+constexpr int kMaxCheapSavings = 32;
+
+double total_cost(const Program& program) {
+  double cost = 0;
+  for (const Launch& record : program.launches) cost += cost_of(record);
+  return cost;
+}
+
+void name_originals(const Saver& saver, PlanFacts& facts) {
+  for (ArenaBlock& block : facts.at_peak) {
+    for (const Buffer*& source : block.sources) source = saver.recomputer().original_of(source);
+  }
+}
+
 void note_extra_work(const Program& before, const Program& after, PlanFacts& facts) {
   std::map<std::string_view, int64_t> unmatched;
-  double cost_before = 0;
-  double cost_after = 0;
-  for (const Launch& record : before.launches) {
-    ++unmatched[record.kernel->name];
-    cost_before += cost_of(record);
-  }
+  for (const Launch& record : before.launches) ++unmatched[record.kernel->name];
   for (const Launch& record : after.launches) {
-    cost_after += cost_of(record);
     if (--unmatched[record.kernel->name] < 0 && !is_optimizer_step(record)) {
       facts.recomputed.push_back(record.kernel->name);
     }
   }
-  facts.extra_work = cost_before > 0 ? (cost_after / cost_before) - 1 : 0;
+  const double cost_before = total_cost(before);
+  facts.extra_work = cost_before > 0 ? (total_cost(after) / cost_before) - 1 : 0;
 }
 
 }  // namespace
@@ -45,7 +58,32 @@ std::size_t Plan::lay_out_within(Program& program, const PlanOptions& options, s
     if (saver.lower_peak(program, timeline)) continue;
     if ((!may_fit && fits_now()) || !saver.move_peak(program, timeline)) break;
   }
+  name_originals(saver, facts_);
   return smallest;
+}
+
+void Plan::lay_out_with_cheap_savings(const Program& program, const PlanOptions& options) {
+  const std::size_t plain_bytes = lay_out(program, options);
+  if (options.spare_work <= 0 || std::cmp_less(plain_bytes, kLargeStep)) return;
+  const double most_cost = total_cost(program) * (1 + options.spare_work);
+  const double low_enough = kLowEnough * static_cast<double>(facts_.lower_bound_bytes);
+  Saver saver;
+  Program saving = program;
+  for (int changes = 0; changes < kMaxCheapSavings; ++changes) {
+    Program next = saving;
+    const Timeline timeline(next);
+    if (static_cast<double>(timeline.peak_bytes()) <= low_enough ||
+        !saver.lower_peak(next, timeline, false) || total_cost(next) > most_cost) {
+      break;
+    }
+    saving = std::move(next);
+  }
+  if (lay_out(saving, options) >= plain_bytes) {
+    lay_out(program, options);
+    return;
+  }
+  note_extra_work(program, saving, facts_);
+  name_originals(saver, facts_);
 }
 
 void Plan::fit_to_budget(const Program& program, const PlanOptions& options, std::size_t budget) {

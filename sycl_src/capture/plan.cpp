@@ -14,7 +14,7 @@ Plan::Plan(Program program, const PlanOptions& options) {
   if (options.budget) {
     fit_to_budget(program, options, *options.budget);
   } else {
-    lay_out(std::move(program), options);
+    lay_out_with_cheap_savings(program, options);
   }
 }
 
@@ -23,6 +23,7 @@ std::size_t Plan::lay_out(Program program, const PlanOptions& options) {
   compile(program);
   find_lifetimes();
   place_temporaries(options.use_arena);
+  note_peak();
   return facts_.step_bytes;
 }
 
@@ -74,7 +75,8 @@ Plan::View Plan::view_of(const Array& array, Role role, SlotNumbers& numbers) {
                       .bytes = buffer.bytes(),
                       .dtype = array.dtype(),
                       .shape = fills_buffer(array) ? array.shape() : flat,
-                      .buffer = role == Role::fixed ? array.buffer() : nullptr});
+                      .buffer = role == Role::fixed ? array.buffer() : nullptr,
+                      .recorded = &buffer});
   }
   return {entry->second, array.dtype(), array.shape(), array.strides(), array.offset()};
 }

@@ -16,6 +16,22 @@ struct PlanOptions {
   bool use_arena = true;
   /// The most that `PlanFacts::step_bytes` may be.
   std::optional<std::size_t> budget;
+  /// Without a budget, the estimated share of time that a large step may spend on a lower peak.
+  double spare_work = 0;
+};
+
+/// A temporary, or a launch's scratch, where it lies in the arena.
+struct ArenaBlock {
+  std::size_t offset;
+  std::size_t bytes;
+  bool is_scratch;
+  std::string_view dtype;
+  Dims shape;
+  /// The kernel that writes it first.
+  std::string_view kernel;
+  /// To tell where it comes from: the recorded buffer that it stands for, and then that kernel's
+  /// other operands, the written ones first. They may be gone.
+  std::vector<const Buffer*> sources;
 };
 
 struct PlanFacts {
@@ -33,6 +49,8 @@ struct PlanFacts {
   /// adds.
   std::vector<std::string_view> recomputed;
   double extra_work = 0;
+  /// What the arena holds when it is fullest.
+  std::vector<ArenaBlock> at_peak;
 };
 
 /// Python sees OutOfMemoryError.
@@ -85,6 +103,8 @@ class Plan {
     /// The one buffer that can fill the slot, if there is only one.
     std::shared_ptr<Buffer> buffer;
     std::optional<std::size_t> arena_offset;
+    /// Only a name: the buffer may be gone.
+    const Buffer* recorded = nullptr;
   };
 
   /// An array without its buffer.
@@ -117,6 +137,7 @@ class Plan {
 
   void note_made_buffers(const Program& program);
   void rewrite(Program& program, std::span<const std::string> names, bool late);
+  void lay_out_with_cheap_savings(const Program& program, const PlanOptions& options);
   void fit_to_budget(const Program& program, const PlanOptions& options, std::size_t budget);
   /// Changes `program` until its plan fits. Returns the fewest bytes of any plan that it tried.
   std::size_t lay_out_within(Program& program, const PlanOptions& options, std::size_t budget);
@@ -126,6 +147,7 @@ class Plan {
   void compile(const Program& program);
   void find_lifetimes();
   void place_temporaries(bool use_arena);
+  void note_peak();
   [[nodiscard]] bool belongs_in_arena(const Slot& slot) const;
   [[nodiscard]] std::size_t bytes_outside_arena() const;
 

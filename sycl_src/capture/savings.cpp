@@ -85,9 +85,9 @@ Saving propose_less_scratch(const Program& program, const Timeline& timeline) {
           }};
 }
 
-bool Saver::lower_peak(Program& program, const Timeline& timeline) {
+bool Saver::lower_peak(Program& program, const Timeline& timeline, bool may_take_scratch) {
   if (timeline.peak_bytes() == 0) return false;
-  Saving best = propose_less_scratch(program, timeline);
+  Saving best = may_take_scratch ? propose_less_scratch(program, timeline) : Saving();
   keep_better(best, propose_early_update(program, timeline));
   keep_better(best, recomputer_.propose(program, timeline, best.merit, false));
   return make(best, program);

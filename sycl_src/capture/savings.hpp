@@ -27,6 +27,12 @@ class Recomputer {
   using Family = std::vector<std::shared_ptr<Buffer>>;
   using Families = std::unordered_map<const Buffer*, std::shared_ptr<Family>>;
 
+  /// The recorded buffer whose values `buffer` holds.
+  [[nodiscard]] const Buffer* original_of(const Buffer* buffer) const {
+    const auto family = families_.find(buffer);
+    return family == families_.end() ? buffer : family->second->front().get();
+  }
+
  private:
   Families families_;
 };
@@ -44,11 +50,14 @@ Saving propose_less_scratch(const Program& program, const Timeline& timeline);
 class Saver {
  public:
   /// Makes the change of the highest merit, or returns false if there is none.
-  bool lower_peak(Program& program, const Timeline& timeline);
+  /// Only a change of scratch changes any result.
+  bool lower_peak(Program& program, const Timeline& timeline, bool may_take_scratch = true);
 
   /// For when that fails: makes a change that only moves the peak to a later step, where it may be
   /// lowered. Returns false if there is none, or if several such changes have led nowhere.
   bool move_peak(Program& program, const Timeline& timeline);
+
+  [[nodiscard]] const Recomputer& recomputer() const { return recomputer_; }
 
  private:
   Recomputer recomputer_;

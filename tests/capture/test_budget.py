@@ -210,3 +210,18 @@ def test_sizes():
 def test_bad_sizes(bad):
     with pytest.raises(ValueError, match="memory_budget must be"):
         ndl.capture(abs, bad)
+
+
+def test_without_a_budget_a_large_step_makes_the_cheap_savings(no_gc):
+    def wide():
+        def unit():
+            return nn.Sequential(nn.Linear(256, 256), nn.LayerNorm(256))
+
+        return nn.Sequential(nn.Linear(6, 256), *(unit() for _ in range(8)), nn.Linear(256, 4))
+
+    parts = wide, functools.partial(batch, rows=2048)
+    plain, _, expected = train({"spare_work": 0}, *parts)
+    plan, used, results = train({}, *parts)
+    assert plain.recomputed == () and 0 < plan.extra_work <= 0.01
+    assert used == plan.step_bytes < 0.95 * plain.step_bytes
+    assert_identical(results, expected)

@@ -94,13 +94,13 @@ def test_running_out_of_memory_changes_no_state(no_gc):
     assert trainer.optimizer.t == trainer.step.recordings == 1
 
 
-def test_a_trace_puts_the_arena_and_the_results_on_the_calling_line():
+def test_a_trace_puts_the_arena_and_the_results_on_the_users_lines():
     trainer, (x, y) = Trainer({}), batch()
     with ndl.memory.trace() as trace:
         loss = trainer.step(x, y)
     leaks = trace.leaks()
-    assert sorted(leak.bytes for leak in leaks) == [256, trainer.step.plan.arena_bytes]
-    assert {leak.file for leak in leaks} == {__file__} and loss.shape == ()
+    assert sum(leak.bytes for leak in leaks) == 256 + trainer.step.plan.arena_bytes
+    assert {leak.file for leak in leaks} == {__file__, batch.__code__.co_filename} and loss.shape == ()
 
 
 def test_debug_mode_keeps_its_guards_around_temporaries():

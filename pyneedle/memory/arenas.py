@@ -1,0 +1,65 @@
+"""Shows a captured step's arena as what it holds when it is fullest, and not as one block."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pyneedle._core import Device
+from pyneedle.memory.history import ROW, History, Site
+from pyneedle.memory.trace_file import Result
+
+
+class Part(NamedTuple):
+    offset: int
+    bytes: int
+    site: Site
+
+
+Layout = Sequence[Part]
+"""In order of offset."""
+
+listeners: list[Callable[[Callable[[Device], int], Layout], None]] = []
+"""After a replay, each gets a way to find the arena's block id on a device, and the layout."""
+
+
+def fuller(a: Layout, b: Layout) -> Layout:
+    return a if a is b else max(a, b, key=lambda layout: sum(part.bytes for part in layout))
+
+
+def _with_gaps(layout: Layout, size: int, idle: Site) -> list[Part]:
+    parts, end = [], 0
+    for part in [*layout, Part(size, 0, idle)]:
+        parts += [Part(end, part.offset - end, idle), part]
+        end = part.offset + part.bytes
+    return [part for part in parts if part.bytes]
+
+
+def opened(result: Result, layouts: Mapping[int, Layout]) -> Result:
+    """Each part becomes a block, with the arena's lifetime and holder."""
+    history, holders = result.history, dict(result.holders)
+    is_arena = np.isin(history.blocks["id"], list(layouts))
+    if not is_arena.any():
+        return result
+    sites, blocks = list(history.sites), [history.blocks[~is_arena]]
+    last_id = int(max(history.blocks["id"].max(), history.segments["id"].max(initial=0)))
+    for arena in history.blocks[is_arena]:
+        idle = dataclasses.replace(sites[arena["site"]], op="unused arena")
+        parts = _with_gaps(layouts[int(arena["id"])], int(arena["bytes"]), idle)
+        rows = np.full(len(parts), arena, ROW)
+        rows["id"] = last_id + 1 + np.arange(len(parts))
+        rows["site"] = len(sites) + np.arange(len(parts))
+        rows["address"] += [part.offset for part in parts]
+        rows["bytes"] = rows["requested"] = [part.bytes for part in parts]
+        if holder := holders.pop(int(arena["id"]), None):
+            holders.update(dict.fromkeys(rows["id"].tolist(), holder))
+        sites += [part.site for part in parts]
+        blocks.append(rows)
+        last_id += len(parts)
+    joined = np.concatenate(blocks)
+    in_order = joined[joined["born"].argsort(kind="stable")]
+    history = History(history.totals, sites, history.stacks, in_order, history.segments)
+    return dataclasses.replace(result, history=history, holders=holders)
