@@ -7,10 +7,13 @@ import dis
 import functools
 import inspect
 import itertools
+import numbers
 import operator
 import types
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 MISSING = object()
 
@@ -32,7 +35,9 @@ def _same(a: Any, b: Any) -> bool:
         return a is b
     if type(a) is tuple:
         return len(a) == len(b) and all(map(_same, a, b))
-    return isinstance(a, int | float | str) and a == b
+    if isinstance(a, float | np.floating):
+        return repr(a) == repr(b)  # tells -0.0 from 0.0, and NaN equals itself
+    return isinstance(a, numbers.Real | str) and bool(a == b)
 
 
 def members(value: object) -> Collection[Any]:
@@ -79,9 +84,8 @@ def _global_names(code: types.CodeType) -> Iterator[str]:
             yield from _global_names(constant)
 
 
-def variables(fn: Any, objects: Iterable[object]) -> list[Reading]:
-    """The closure and the globals that `fn` itself names, and the attributes of `objects` and of
-    the object that `fn` is bound to."""
+def unwrapped(fn: Any, objects: Iterable[object]) -> tuple[Any, list[object]]:
+    """The callable under `fn`'s wrappers, and `objects` with all that they bind to it."""
     objects = list(objects)
     while True:
         fn = inspect.unwrap(fn, stop=inspect.ismethod)
@@ -92,7 +96,13 @@ def variables(fn: Any, objects: Iterable[object]) -> list[Reading]:
             objects.append(fn.__self__)
             fn = fn.__func__
         else:
-            break
+            return fn, objects
+
+
+def variables(fn: Any, objects: Iterable[object]) -> list[Reading]:
+    """The closure and the globals that `fn` itself names, and the attributes of `objects` and of
+    the object that `fn` is bound to."""
+    fn, objects = unwrapped(fn, objects)
     places: list[tuple[object, str]] = []
     if inspect.isfunction(fn):
         namespace = _Globals(fn.__globals__)

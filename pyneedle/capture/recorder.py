@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import pickle
+import random
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.value import wrap
-from pyneedle.capture import blame, guards, hooks, strays, trees
+from pyneedle.capture import blame, guards, hooks, settings, strays, trees
 from pyneedle.capture.guards import Guards, Reading
 from pyneedle.capture.journal import Journal
 from pyneedle.capture.plan import Effects, Plan, PlanSummary
@@ -54,6 +59,7 @@ class _Attempt:
         self.pinned = {position: call.arguments[position] for position in pinned}
         self.journal = Journal()
         self.variables = guards.variables(call.fn, trees.constants(call.form))
+        self.settings = settings.read_by(call.fn, trees.constants(call.form))
         self.given: list[Tensor] = []
         self.returned: Any = None
 
@@ -105,6 +111,8 @@ class _Attempt:
             parts = value if isinstance(value, tuple) else guards.members(value)
             if not used.isdisjoint(map(id, (value, *parts))):
                 readings.append(variable)
+        # One that the step itself changes, such as a count of calls, would never hold.
+        readings += [setting for setting in self.settings if Guards([setting]).hold()]
         return Guards(readings)
 
     def _compile(self) -> Plan:
@@ -168,6 +176,10 @@ def _entangled(plan: Plan, call: Call) -> set[int]:
     return {i for i in positions if sharers[inputs[i].buffer_id] > 1} or set(positions)
 
 
+def _host_generators() -> bytes:
+    return pickle.dumps((np.random.get_state(legacy=False), random.getstate()))
+
+
 def record(call: Call, options: Options) -> Plan:
     for value in trees.constants(call.form):
         if not trees.Constant.can_be_compared(value):
@@ -177,9 +189,18 @@ def record(call: Call, options: Options) -> Plan:
             )
     # A Parameter, or a user's subclass, is more than its values.
     pinned = {i for i, tensor in enumerate(call.arguments) if type(tensor) is not Tensor}
+    generators = _host_generators()
     while True:
         plan = _Attempt(call, pinned, options).plan()
         entangled = _entangled(plan, call)
         if not entangled or len(pinned) == len(call.arguments):
-            return plan
+            break
         pinned |= entangled - pinned or set(range(len(call.arguments)))
+    if _host_generators() != generators:
+        warnings.warn(
+            "NumPy's or Python's global generator was drawn from while this step was recorded. "
+            "Every replay will use the same numbers: draw them outside, and pass them as Tensors.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return plan

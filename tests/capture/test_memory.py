@@ -100,7 +100,8 @@ def test_a_trace_puts_the_arena_and_the_results_on_the_users_lines():
         loss = trainer.step(x, y)
     leaks = trace.leaks()
     assert sum(leak.bytes for leak in leaks) == 256 + trainer.step.plan.arena_bytes
-    assert {leak.file for leak in leaks} == {__file__, batch.__code__.co_filename} and loss.shape == ()
+    assert {leak.file for leak in leaks} == {__file__, batch.__code__.co_filename}
+    assert loss.shape == ()
 
 
 def test_debug_mode_keeps_its_guards_around_temporaries():
