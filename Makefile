@@ -9,7 +9,7 @@ BIN := $(abspath $(VENV))/bin
 BUILD := build/$(BUILD_TYPE)
 CPP_FILES = $(shell find sycl_src -name '*.cpp' -o -name '*.hpp')
 KERNEL_TESTS := tests/tensors tests/layers \
-	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views)
+	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views winograd)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-full bench lint format clean browser

@@ -1,6 +1,7 @@
 #include "capture/pairs.hpp"
 #include "capture/rewrites.hpp"
 #include "kernels/batch_norm.hpp"
+#include "kernels/conv/winograd/plan.hpp"
 #include "kernels/elementwise_kernel.hpp"
 
 namespace pyneedle::capture {
@@ -46,7 +47,8 @@ bool takes_addend(const Launch& record) {
 /// A product with scratch shares its depth among tasks. On a CPU, a bias or a ReLU rules that out.
 bool takes_bias_and_relu(const Launch& record) {
   return is_forward_product(record) &&
-         (record.scratch.preferred == 0 || record.device().info().schedule == Schedule::gpu);
+         (record.scratch.preferred == 0 || winograd::is_adopted(record) ||
+          record.device().info().schedule == Schedule::gpu);
 }
 
 bool add_term(Launch& product, const Array& term, const Array& out) {

@@ -1,9 +1,12 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/conv/geometry.hpp"
+#include "kernels/conv/winograd/plan.hpp"
 #include "kernels/gemm/gpu/tiling.hpp"
 
 namespace pyneedle {
 namespace {
+
+using winograd::Direction;
 
 bool is_ragged(const ConvGeometry& g) {
   return g.channels % gemm::gpu::kRun != 0 || g.filters % gemm::gpu::kRun != 0;
@@ -18,8 +21,9 @@ void require_short_axes(const ConvGeometry& g) {
   }
 }
 
-Array launch_conv(const Kernel& kernel, const Dims& result_shape, const Array& first,
-                  const Array& second, const ConvParams& params, const Fused& fused) {
+Array launch_conv(const Kernel& kernel, Direction direction, const Dims& result_shape,
+                  const Array& first, const Array& second, const ConvParams& params,
+                  const Fused& fused) {
   const DType dtype = float_dtype("conv", {&first, &second, &fused.bias, &fused.addend});
   if (first.device().info().schedule == Schedule::gpu) require_short_axes(params.geometry);
   Array result = Array::empty(first.device(), result_shape, dtype);
@@ -29,6 +33,7 @@ Array launch_conv(const Kernel& kernel, const Dims& result_shape, const Array& f
                              reads(contiguous(second, dtype))},
                 .scratch = gemm::scratch_for(first.device().info(), dtype, params.product)};
   fused.attach_to(record);
+  winograd::adopt(record, direction);
   launch(std::move(record));
   return result;
 }
@@ -90,7 +95,7 @@ Array conv(const Array& x, const Array& weight, const ConvOptions& options, cons
                             .a_transposed = false,
                             .may_split = fused.allows_split(),
                             .ragged = is_ragged(g)};
-  return launch_conv(kConv, g.output_shape(), x, weight, {g, product}, fused);
+  return launch_conv(kConv, Direction::forward, g.output_shape(), x, weight, {g, product}, fused);
 }
 
 Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& input_shape,
@@ -108,7 +113,8 @@ Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& in
                             .a_transposed = false,
                             .may_split = false,
                             .ragged = g.filters % gemm::gpu::kRun != 0};
-  return launch_conv(kConvInputGradient, input_shape, grad, weight, {g, product}, fused);
+  return launch_conv(kConvInputGradient, Direction::input_gradient, input_shape, grad, weight,
+                     {g, product}, fused);
 }
 
 Array conv_weight_gradient(const Array& x, const Array& grad, const Dims& weight_shape,
@@ -122,7 +128,8 @@ Array conv_weight_gradient(const Array& x, const Array& grad, const Dims& weight
                             .a_transposed = true,
                             .may_split = fused.allows_split(),
                             .ragged = is_ragged(g)};
-  return launch_conv(kConvWeightGradient, weight_shape, x, grad, {g, product}, fused);
+  return launch_conv(kConvWeightGradient, Direction::weight_gradient, weight_shape, x, grad,
+                     {g, product}, fused);
 }
 
 }  // namespace pyneedle

@@ -1,0 +1,111 @@
+// Queues a plan's passes. The order of every sum follows from the plan, so a run repeats.
+
+#include <cstdlib>
+#include <string_view>
+
+#include "kernels/conv/winograd/products.hpp"
+
+namespace pyneedle::winograd {
+namespace {
+
+constexpr int64_t kTilesPerTask = 4;
+
+template <typename Body>
+void for_each_tile(const Submission& submission, int64_t tiles, const Body& body) {
+  submission.for_each_task(ceil_div(tiles, kTilesPerTask), [=](int64_t task) {
+    const int64_t end = smaller((task + 1) * kTilesPerTask, tiles);
+#pragma nounroll
+    for (int64_t tile = task * kTilesPerTask; tile < end; ++tile) body(tile);
+  });
+}
+
+template <template <int> typename Product, typename... Members>
+void submit_product(const Submission& submission, const Plan& plan, const Members&... members) {
+  const auto run = [&](const auto& product) {
+    submission.for_each_task_with_workspace<float>(product.tasks(), plan.workspace_elements,
+                                                   product);
+  };
+  if (plan.lanes == 16) {
+    run(Product<16>{plan, members...});
+  } else {
+    run(Product<8>{plan, members...});
+  }
+}
+
+/// Both steps are odd numbers of lines, which spreads tiles and points over the cache's sets.
+Points points_in(float* data, int64_t tiles, int64_t channels) {
+  const int64_t tile_step = channels | kLine;
+  return {data, tile_step, (tiles * tile_step) | kLine};
+}
+
+void submit_passes(const Submission& submission, const Plan& plan, Direction direction) {
+  float* const scratch = submission.scratch<float>().data();
+  float* const tiled_scratch = scratch + plan.source_elements;
+  const float* const second = submission.data<float>(2);
+  const auto output = gemm::Output<float>::of(submission);
+  const Points source = points_in(scratch, plan.chunk_tiles, plan.source.channels);
+
+  for (int64_t tile = 0; tile < plan.tiles; tile += plan.chunk_tiles) {
+    Chunk chunk{tile, smaller(plan.chunk_tiles, plan.tiles - tile), 0, 0};
+    for_each_tile(submission, chunk.tiles,
+                  SourceToPoints{plan, chunk, submission.data<float>(1), source});
+    for (; chunk.column < plan.tiled.channels; chunk.column += plan.chunk_columns) {
+      chunk.columns = smaller(plan.chunk_columns, plan.tiled.channels - chunk.column);
+      if (direction == Direction::weight_gradient) {
+        // Each chunk adds to those before it.
+        gemm::Output<float> sum = output;
+        if (tile > 0) sum = {output.data, nullptr, output.data, output.relu};
+        sum.relu &= tile + chunk.tiles == plan.tiles;
+        const PackedPoints grad{tiled_scratch, chunk, plan.panel};
+        for_each_tile(submission, chunk.tiles, GradientToPoints{plan, second, grad});
+        submit_product<TimesGradient>(submission, plan, source, grad, sum);
+      } else {
+        const Points result = points_in(tiled_scratch, chunk.tiles, chunk.columns);
+        submit_product<TimesWeight>(submission, plan, chunk, source, second,
+                                    direction == Direction::input_gradient, result);
+        for_each_tile(submission, chunk.tiles, PointsToResult{plan, chunk, result, output});
+      }
+    }
+  }
+}
+
+template <Direction Which, const Kernel& Direct>
+void submit_or_fall_back(const Submission& submission) {
+  const auto plan = plan_for(submission.info(), submission.params<ConvParams>().geometry, Which);
+  if (plan && std::ssize(submission.scratch<float>()) >= plan->scratch_elements) {
+    submit_passes(submission, *plan, Which);
+  } else {
+    Direct.submit(submission);
+  }
+}
+
+// In the order of Direction.
+const Kernel kKernels[] = {
+    {"conv", submit_or_fall_back<Direction::forward, kConv>},
+    {"conv_input_gradient", submit_or_fall_back<Direction::input_gradient, kConvInputGradient>},
+    {"conv_weight_gradient", submit_or_fall_back<Direction::weight_gradient, kConvWeightGradient>}};
+
+bool is_switched_off() {
+  const char* setting = std::getenv("PYNEEDLE_WINOGRAD");
+  const std::string_view value = setting == nullptr ? "" : setting;
+  if (value.empty() || value == "0" || value == "1") return value == "0";
+  fail("PYNEEDLE_WINOGRAD must be 0 or 1, not \"", value, "\"");
+}
+
+}  // namespace
+
+void adopt(Launch& record, Direction direction) {
+  if (is_switched_off() || record.operands.front().array.dtype() != DType::float32) return;
+  const auto plan =
+      plan_for(record.device().info(), record.params.as<ConvParams>().geometry, direction);
+  if (!plan) return;
+  record.kernel = &kKernels[static_cast<int>(direction)];
+  record.scratch = {0, plan->scratch_elements * sizeof(float)};
+}
+
+bool is_adopted(const Launch& record) {
+  return std::ranges::any_of(kKernels,
+                             [&](const Kernel& kernel) { return &kernel == record.kernel; });
+}
+
+}  // namespace pyneedle::winograd

@@ -1,0 +1,66 @@
+#pragma once
+
+// Winograd's F(4x4, 3x3) for the CPU schedule. A tile of 4 x 4 outputs takes 36 products for each
+// channel and filter, where the direct kernel takes 144.
+//
+// A pass moves a chunk of tiles to their 36 points in scratch, multiplies there, and moves the
+// result back. The weight's points are four times its size, so they exist only in local memory.
+
+#include <optional>
+
+#include "kernels/conv/geometry.hpp"
+
+namespace pyneedle::winograd {
+
+inline constexpr int kTaps = 3;
+inline constexpr int kTile = 4;
+inline constexpr int kSide = kTile + kTaps - 1;
+inline constexpr int kPoints = kSide * kSide;
+/// Floats in a cache line. Channels and filters come in whole lines.
+inline constexpr int kLine = 16;
+
+enum class Direction : std::uint8_t { forward, input_gradient, weight_gradient };
+
+/// The height, width and channels of channels-last images.
+struct ImageShape {
+  int64_t height;
+  int64_t width;
+  int64_t channels;
+};
+
+/// How one direction is cut into passes that fit the scratch, and a pass into tasks.
+struct Plan {
+  /// What is read in 6 x 6 squares: the input, or for the input's gradient, the output's.
+  ImageShape source;
+  /// What is cut into 4 x 4 tiles. Its channels are the columns of the products.
+  ImageShape tiled;
+  Pair padding;  ///< of the source; it may be negative
+  int64_t tiles_down;
+  int64_t tiles_across;
+  int64_t tiles;
+
+  int64_t lanes;
+  int64_t panel;  ///< columns of the register tile
+  int64_t chunk_tiles;
+  int64_t chunk_columns;
+  /// Rows of a task's products: tiles, or for the weight's gradient, channels.
+  int64_t task_rows;
+  int64_t block_depth;  ///< channels whose weights a task transforms at once
+  int64_t workspace_elements;
+
+  /// The scratch holds the source's points, and then those of the tiled side.
+  int64_t source_elements;
+  int64_t scratch_elements;
+};
+
+/// Nothing where Winograd does not apply, or the direct kernel is faster. For float32.
+std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g, Direction direction);
+
+/// Gives a record of the direct kernel to Winograd, if there is a plan and PYNEEDLE_WINOGRAD is
+/// not 0. It keeps its name, operands and epilogue, and without scratch it runs as it would have.
+void adopt(Launch& record, Direction direction);
+
+/// Whether `record` was adopted. Its scratch does not stand in the way of a bias or a ReLU.
+bool is_adopted(const Launch& record);
+
+}  // namespace pyneedle::winograd

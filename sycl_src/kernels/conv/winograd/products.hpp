@@ -1,0 +1,179 @@
+#pragma once
+
+// The tasks that multiply at the 36 points, on the matrix product's register tile.
+
+#include "kernels/conv/winograd/tiles.hpp"
+#include "kernels/gemm/schedule.hpp"
+
+namespace pyneedle::winograd {
+
+/// Where a product goes: rows `pitch` apart, which it replaces or is added to.
+struct Sums {
+  float* data;
+  int64_t pitch;
+  bool add;
+};
+
+/// Any number of rows, times a panel that is `width` columns wide.
+template <int Lanes, int Vectors = gemm::panel_vectors(Lanes)>
+PYNEEDLE_INLINE void multiply(gemm::TileOperands<float> operands, int64_t width, Sums to) {
+  constexpr int kWidth = Vectors * Lanes;
+  if constexpr (kWidth > kLine) {
+    if (width < kWidth) return multiply<Lanes, Vectors - 1>(operands, width, to);
+  }
+#pragma nounroll
+  for (; operands.rows > 0; operands.rows -= gemm::kTileRows) {
+    alignas(64) float tile[gemm::kTileRows * kWidth];
+    gemm::multiply_tile<Lanes, Vectors>(operands, tile, kWidth);
+#pragma unroll
+    for (int r = 0; r < gemm::kTileRows; ++r) {
+      if (r >= operands.rows) continue;
+#pragma unroll
+      for (int i = 0; i < kWidth; i += Lanes) {
+        float* sum = to.data + (r * to.pitch) + i;
+        const auto value = simd::load<float, Lanes>(tile + (r * kWidth) + i);
+        simd::store(sum, to.add ? value + simd::load<float, Lanes>(sum) : value);
+      }
+    }
+    operands.a += gemm::kTileRows * operands.row_step;
+    to.data += gemm::kTileRows * to.pitch;
+  }
+}
+
+/// The source's points times the weight's. A task takes one row of points, for a block of tiles
+/// and a panel of columns.
+template <int Lanes>
+struct TimesWeight {
+  Plan plan;
+  Chunk chunk;
+  Points source;
+  const float* weight;
+  /// For the input's gradient: the taps are reversed, and channels and filters change places.
+  bool flipped;
+  Points result;
+
+  [[nodiscard]] int64_t tasks() const {
+    return kSide * ceil_div(chunk.tiles, plan.task_rows) * ceil_div(chunk.columns, plan.panel);
+  }
+
+  PYNEEDLE_INLINE void operator()(int64_t task, float* workspace) const {
+    const int64_t panels = ceil_div(chunk.columns, plan.panel);
+    const int64_t column = task % panels * plan.panel;
+    const int64_t y = task / panels % kSide;
+    const int64_t tile = task / panels / kSide * plan.task_rows;
+    const int64_t tiles = smaller(plan.task_rows, chunk.tiles - tile);
+    const int64_t width = smaller(plan.panel, chunk.columns - column);
+    // The workspace holds three panels of taps that are transformed down, and one of a point.
+    const int64_t panel_step = plan.workspace_elements / (kTaps + 1);
+    float* const panel = workspace + (kTaps * panel_step);
+#pragma nounroll
+    for (int64_t k = 0; k < plan.source.channels; k += plan.block_depth) {
+      const int64_t depth = smaller(plan.block_depth, plan.source.channels - k);
+#pragma nounroll
+      for (int x = 0; x < kTaps; ++x) {
+        pack_taps(y, x, {k, depth, chunk.column + column, width}, workspace + (x * panel_step));
+      }
+#pragma nounroll
+      for (int x = 0; x < kSide; ++x) {
+        const TapsToPoint across(x, panel_step);
+#pragma nounroll
+        for (int64_t i = 0; i < depth * width; i += kLine)
+          simd::store(panel + i, across(workspace + i));
+        const int64_t point = (y * kSide) + x;
+        multiply<Lanes>({source.at(tile, point) + k, source.tile_step, 1, tiles, panel, depth},
+                        width, {result.at(tile, point) + column, result.tile_step, k > 0});
+      }
+    }
+  }
+
+  /// Packs `block` of the taps in column `x`, transformed down to the points of row `y`.
+  PYNEEDLE_INLINE void pack_taps(int64_t y, int x, const gemm::Block& block, float* to) const {
+    const int64_t tap_step = plan.source.channels * plan.tiled.channels;
+    if (flipped) {
+      const float* last_row = weight + (((kTaps * kTaps) - 1 - x) * tap_step);
+      return pack_transposing(TapsToPoint(y, -kTaps * tap_step), last_row, block, to);
+    }
+    const TapsToPoint down(y, kTaps * tap_step);
+    const float* from = weight + (x * tap_step) + (block.row * plan.tiled.channels) + block.column;
+#pragma nounroll
+    for (int64_t row = 0; row < block.rows; ++row, from += plan.tiled.channels) {
+#pragma nounroll
+      for (int64_t i = 0; i < block.columns; i += kLine, to += kLine)
+        simd::store(to, down(from + i));
+    }
+  }
+
+  PYNEEDLE_INLINE void pack_transposing(const TapsToPoint& down, const float* taps,
+                                        const gemm::Block& block, float* to) const {
+    const int64_t pitch = plan.source.channels;
+#pragma nounroll
+    for (int64_t column = 0; column < block.columns; column += 8) {
+#pragma nounroll
+      for (int64_t row = 0; row < block.rows; row += kLine) {
+        simd::Vec<float, 8> upper[8];
+        simd::Vec<float, 8> lower[8];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const Line line = down(taps + ((block.column + column + i) * pitch) + block.row + row);
+          upper[i] = line.lo;
+          lower[i] = line.hi;
+        }
+        simd::transpose<float>(upper);
+        simd::transpose<float>(lower);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          simd::store(to + ((row + i) * block.columns) + column, upper[i]);
+          simd::store(to + ((row + 8 + i) * block.columns) + column, lower[i]);
+        }
+      }
+    }
+  }
+};
+
+/// The input's points times the gradient's, summed over a chunk's tiles. A task takes all the
+/// points for a block of channels and a panel of filters, and turns them into taps.
+template <int Lanes>
+struct TimesGradient {
+  Plan plan;
+  Points source;
+  PackedPoints grad;
+  gemm::Output<float> output;
+
+  [[nodiscard]] int64_t tasks() const {
+    return ceil_div(plan.source.channels, plan.task_rows) *
+           ceil_div(grad.chunk.columns, plan.panel);
+  }
+
+  PYNEEDLE_INLINE void operator()(int64_t task, float* workspace) const {
+    const int64_t blocks = ceil_div(plan.source.channels, plan.task_rows);
+    const int64_t channel = task % blocks * plan.task_rows;
+    const int64_t channels = smaller(plan.task_rows, plan.source.channels - channel);
+    const int64_t column = task / blocks * plan.panel;
+    const Points panel = grad.panel_at(column);
+    const int64_t width = panel.tile_step;
+    const int64_t point_step = plan.workspace_elements / kPoints;
+#pragma nounroll
+    for (int point = 0; point < kPoints; ++point) {
+      multiply<Lanes>({source.at(0, point) + channel, 1, source.tile_step, channels,
+                       panel.at(0, point), grad.chunk.tiles},
+                      width, {workspace + (point * point_step), width, false});
+    }
+    const int64_t tap_step = plan.source.channels * plan.tiled.channels;
+#pragma nounroll
+    for (int64_t row = 0; row < channels; ++row) {
+#pragma nounroll
+      for (int64_t i = 0; i < width; i += kLine) {
+        const float* sums = workspace + (row * width) + i;
+        const int64_t filter = grad.chunk.column + column + i;
+        const int64_t offset = ((channel + row) * plan.tiled.channels) + filter;
+        transform_square<kSide, kTaps, points_to_taps>(
+            [&](int y, int x) { return simd::load(sums + (((y * kSide) + x) * point_step)); },
+            [&](int y, int x, Line value) {
+              store_line(output, value, offset + (((y * kTaps) + x) * tap_step), filter);
+            });
+      }
+    }
+  }
+};
+
+}  // namespace pyneedle::winograd
