@@ -10,6 +10,7 @@ from pyneedle.autograd.value import wrap
 from pyneedle.capture import blame
 from pyneedle.capture.attribution import Attribution
 from pyneedle.capture.guards import MISSING, Reading
+from pyneedle.capture.settings import Settings
 from pyneedle.errors import CaptureError
 from pyneedle.nn.module import Module
 from pyneedle.optim.optimizer import FusedOptimizer, Optimizer
@@ -57,6 +58,7 @@ class Journal:
         self.module_writes: dict[tuple[int, str], ModuleWrite] = {}
         self.optimizers: dict[int, Optimizer] = {}
         self.attribution = Attribution()
+        self.settings = Settings()
 
     def notes(self, tensor: Tensor) -> TensorNotes:
         if tensor not in self.tensors:
@@ -114,6 +116,9 @@ class Journal:
         self.notes(tensor).written.add(name)
 
     def read_attribute(self, owner: Module | Optimizer, name: str) -> None:
+        if name == "forward" and isinstance(owner, Module):
+            # Not what the step has set: a layer that it makes for its own use must be free to die.
+            self.settings.note_layer(owner, lambda name: not self._was_written(owner, name))
         key = id(owner), name
         if key in self.readings or self._was_written(owner, name):
             return

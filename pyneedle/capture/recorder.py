@@ -14,7 +14,7 @@ import numpy as np
 from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.value import wrap
-from pyneedle.capture import blame, guards, hooks, settings, strays, trees
+from pyneedle.capture import blame, guards, hooks, strays, trees
 from pyneedle.capture.guards import Guards, Reading
 from pyneedle.capture.journal import Journal
 from pyneedle.capture.plan import Effects, Plan, PlanSummary
@@ -59,7 +59,7 @@ class _Attempt:
         self.pinned = {position: call.arguments[position] for position in pinned}
         self.journal = Journal()
         self.variables = guards.variables(call.fn, trees.constants(call.form))
-        self.settings = settings.read_by(call.fn, trees.constants(call.form))
+        self.journal.settings.note_step(call.fn, trees.constants(call.form))
         self.given: list[Tensor] = []
         self.returned: Any = None
 
@@ -111,9 +111,7 @@ class _Attempt:
             parts = value if isinstance(value, tuple) else guards.members(value)
             if not used.isdisjoint(map(id, (value, *parts))):
                 readings.append(variable)
-        # One that the step itself changes, such as a count of calls, would never hold.
-        readings += [setting for setting in self.settings if Guards([setting]).hold()]
-        return Guards(readings)
+        return Guards([*readings, *journal.settings.unchanged()])
 
     def _compile(self) -> Plan:
         journal = self.journal
