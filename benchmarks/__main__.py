@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import multiprocessing
 import re
 import statistics
@@ -66,11 +67,18 @@ def main() -> None:
         help=f"for {' and '.join(steps.BUDGETED)}, as shares of PyTorch's step memory: %(default)s",
     )
     parser.add_argument("--compile", action="store_true", help="torch.compile too: takes minutes")
+    parser.add_argument("--jax", action="store_true", help=f"for {' and '.join(steps.IN_JAX)}")
     arguments = parser.parse_args()
+    if arguments.jax and importlib.util.find_spec("jax") is None:
+        parser.error("--jax needs JAX: run `pip install jax`")
     if arguments.rounds < 0:
         parser.error("--rounds cannot be negative")
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
+    with (
+        ProcessPoolExecutor(1, spawn) as ours,
+        ProcessPoolExecutor(1, spawn) as theirs,
+        ProcessPoolExecutor(1, spawn) as third,
+    ):
         try:
             cases = [case for case in CASES if re.search(arguments.pattern, case.name)]
             description, device, peer = ask(ours, worker.start, "pyneedle", arguments.device)
@@ -80,12 +88,15 @@ def main() -> None:
         if not cases:
             parser.error(f"no case for this device matches {arguments.pattern!r}")
         print(description, ask(theirs, worker.start, "torch", peer), sep="\n")
+        jax = third if arguments.jax else None
+        if jax is not None:
+            print(ask(jax, worker.start, "jax", peer))
         sides, passed = Sides(ours, theirs), True
         if kernels := [case for case in cases if not isinstance(case, Step)]:
             passed &= _run_kernels(kernels, sides, arguments.rounds)
         if workloads := [case for case in cases if isinstance(case, Step)]:
             settings = steps.Settings(
-                device, arguments.rounds, arguments.budgets, arguments.compile
+                device, arguments.rounds, arguments.budgets, arguments.compile, jax
             )
             passed &= steps.run(workloads, sides, settings)
     sys.exit(0 if passed else 1)

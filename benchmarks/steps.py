@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from benchmarks.sides import (
 
 LOSS_TOLERANCE = 1e-3  # Adam's first update turns a gradient's rounding near 0 into a whole step
 BUDGETED = ("resnet18", "transformer")
+IN_JAX = ("mlp", "resnet9")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Settings:
     budgets: Sequence[float]
     """As shares of PyTorch's step memory."""
     compile: bool
+    jax: ProcessPoolExecutor | None
 
 
 @dataclass
@@ -48,6 +51,7 @@ class Workload:
         self.name, self._case, self._sides, self._settings = case.model, case, sides, settings
         self.ours: dict[Way, Measured] = {}
         self.theirs: dict[Way, Measured] = {}
+        self.jax_times: list[float] = []
         self.failures: list[str] = []
         self._expected: Values | None = None
 
@@ -86,20 +90,27 @@ class Workload:
                 self._add(True, Way("captured", int(share * self.peer_bytes)))
         if settings.compile:
             self._add(False, COMPILED)
+        jax = settings.jax if self.name in IN_JAX else None
+        if jax is not None:
+            compare(ask(jax, worker.prepare_step, self._case, weights)[0], logits)
+            losses = self.theirs[EAGER].start.losses
+            compare(ask(jax, worker.add_way, COMPILED).losses, losses, LOSS_TOLERANCE)
         for _ in range(settings.rounds):
+            if jax is not None:
+                self.jax_times.append(ask(jax, worker.seconds, COMPILED))
             for side, ways in zip(sides, (self.ours, self.theirs), strict=True):
                 for way, measured in ways.items():
                     measured.times.append(ask(side, worker.seconds, way))
 
     def first_result_seconds(self) -> float:
-        """Of a new process. This benchmark's own was the first to compile the kernels."""
+        """Of a new process, which leaves its compiled kernels to the next."""
         command = [sys.executable, "-m", "benchmarks.first_step", self.name, self._settings.device]
         begin = time.time()
         done = subprocess.run(
             command, cwd=Path(__file__).parents[1], capture_output=True, text=True
         )
         if done.returncode:
-            raise RuntimeError(f"a second process failed: {done.stderr[-500:]}")
+            raise RuntimeError(f"a new process failed: {done.stderr[-500:]}")
         return float(done.stdout.split()[-1]) - begin
 
 
@@ -114,12 +125,14 @@ def _setup(ways: dict[Way, Measured], way: Way) -> str:
 def _print_speed(workload: Workload) -> None:
     eager, captured = (_times(workload.ours, way) for way in (EAGER, CAPTURED))
     peer, compiled = (_times(workload.theirs, way) for way in (EAGER, COMPILED))
+    starts = [workload.first_result_seconds() for _ in range(2 if captured else 0)]
     print_row(
         workload.name,
-        *map(milliseconds, (eager, captured, peer, compiled)),
+        *map(milliseconds, (eager, captured, peer, compiled, workload.jax_times)),
         *(ratio(peer, eager), ratio(peer, captured), ratio(compiled, captured)),
+        ratio(workload.jax_times, captured),
         *(_setup(workload.ours, CAPTURED), _setup(workload.theirs, COMPILED)),
-        f"{workload.first_result_seconds():.2f}",
+        f"{starts[1]:.2f}" if starts else "-",
     )
 
 
@@ -152,8 +165,9 @@ def _print_memory(workload: Workload) -> None:
 def run(cases: list[Step], sides: Sides, settings: Settings) -> bool:
     """Prints the tables. Returns whether every case ran and agreed."""
     print_heading(
-        *("Step", "Eager, ms", "Captured, ms", "PyTorch, ms", "torch.compile, ms"),
+        *("Step", "Eager, ms", "Captured, ms", "PyTorch, ms", "torch.compile, ms", "JAX, ms"),
         *("Eager against PyTorch", "Captured against PyTorch", "Captured against torch.compile"),
+        "Captured against JAX",
         *("Capturing, s", "Compiling, s", "Second process's first result, s"),
     )
     workloads, failures = [], []
