@@ -55,7 +55,9 @@ def opened(result: Result, layouts: Mapping[int, Layout]) -> Result:
         rows["address"] += [part.offset for part in parts]
         rows["bytes"] = rows["requested"] = [part.bytes for part in parts]
         if holder := holders.pop(int(arena["id"]), None):
-            holders.update(dict.fromkeys(rows["id"].tolist(), holder))
+            holders.update(
+                dict.fromkeys(rows["id"].tolist(), ("a captured step's arena", holder[1]))
+            )
         sites += [part.site for part in parts]
         blocks.append(rows)
         last_id += len(parts)

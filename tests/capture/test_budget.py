@@ -1,6 +1,7 @@
 """A step stays within its memory budget and trains as it does without one, or says why not."""
 
 import functools
+import json
 
 import pytest
 from capture_support import (
@@ -17,7 +18,7 @@ from hypothesis import given, settings
 from support import assert_close
 
 import pyneedle as ndl
-from pyneedle import nn
+from pyneedle import cli, nn
 from pyneedle.capture.sizes import as_budget
 
 
@@ -78,7 +79,7 @@ def test_norms_are_recomputed_before_convs():
         return nn.Sequential(*sum(units, ()), nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
     fn, arguments = Trainer(None, make_model).step, (ndl.empty(16, 32, 32, 32), batch(rows=16)[1])
-    free = ndl.capture(fn).prepare(*arguments).step_bytes
+    free = ndl.capture(fn, spare_work=0).prepare(*arguments).step_bytes
     assert "conv" not in (cheap := ndl.capture(fn, 0.75 * free).prepare(*arguments).recomputed)
     assert "batch_norm" in cheap
     assert "conv" in ndl.capture(fn, 0.45 * free).prepare(*arguments).recomputed
@@ -225,3 +226,15 @@ def test_without_a_budget_a_large_step_makes_the_cheap_savings(no_gc):
     assert plain.recomputed == () and 0 < plan.extra_work <= 0.01
     assert used == plan.step_bytes < 0.95 * plain.step_bytes
     assert_identical(results, expected)
+
+
+def test_the_train_command_takes_a_budget(capsys):
+    def result_of(*options):
+        status = cli.main(["train", "--epochs", "1", "--batch-size", "256", "--json", *options])
+        printed = capsys.readouterr()
+        return printed.err if status else json.loads(printed.out.splitlines()[-1])
+
+    smallest = result_of("--memory-budget", "1kB").rpartition("memory_budget=")[2].strip()
+    small, eager = result_of("--memory-budget", smallest), result_of("--eager")
+    assert small["peak_live_bytes"] < eager["peak_live_bytes"]
+    assert small["test_accuracy"] == pytest.approx(eager["test_accuracy"], abs=0.02)

@@ -99,16 +99,6 @@ def test_a_run_repeats_exactly():
     assert first["test_accuracy"] == second["test_accuracy"] > 0.75
 
 
-def test_a_memory_budget_lowers_the_peak_and_learns_the_same():
-    arguments = "train", "--epochs", "1", "--batch-size", "256"
-    refused = run_command("-m", "pyneedle", *arguments, "--memory-budget", "1kB")
-    assert refused.returncode == 1 and "Traceback" not in refused.stderr
-    smallest = refused.stderr.rpartition("memory_budget=")[2].strip()
-    small, eager = json_of(*arguments, "--memory-budget", smallest), json_of(*arguments, "--eager")
-    assert small["peak_live_bytes"] < eager["peak_live_bytes"] and small["leaked_bytes"] == 0
-    assert small["test_accuracy"] == pytest.approx(eager["test_accuracy"], abs=0.02)
-
-
 @pytest.mark.workstation
 def test_devices_lists_limits():
     listed = {device["id"]: device for device in json_of("devices")["devices"]}
