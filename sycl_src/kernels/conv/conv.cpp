@@ -9,7 +9,8 @@ namespace {
 using winograd::Direction;
 
 bool is_ragged(const ConvGeometry& g) {
-  return g.channels % gemm::gpu::kRun != 0 || g.filters % gemm::gpu::kRun != 0;
+  return g.channels % gemm::gpu::kRun != 0 || g.filters % gemm::gpu::kRun != 0 ||
+         smaller(g.channels, g.filters) < kMinTapLength;
 }
 
 /// The GPU schedule counts along one axis in 32 bits. The whole array may be of any size.

@@ -7,6 +7,9 @@
 
 namespace pyneedle {
 
+/// Under the GPU schedule, a conv with fewer channels or filters than this is ragged.
+inline constexpr int kMinTapLength = 8;
+
 /// A convolution along one axis of the image.
 struct ConvAxis {
   int64_t input;

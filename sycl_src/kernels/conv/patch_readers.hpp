@@ -3,6 +3,7 @@
 // The GPU schedule's readers of Patches. A run is always neighbouring columns: channels of a tap.
 // Coordinates along one axis are 32-bit, and wrap where they are negative; offsets are 64-bit.
 
+#include "kernels/conv/geometry.hpp"
 #include "kernels/conv/patches.hpp"
 #include "kernels/gemm/gpu/slice.hpp"
 
@@ -48,6 +49,17 @@ struct Odometer {
     }
   }
 };
+
+/// The step of a column from one slice to the next. Only a general tile meets taps that are
+/// shorter than a slice, so the others' step is a constant, and takes no registers.
+template <typename S>
+PYNEEDLE_INLINE Odometer slice_step(Odometer::Radices radices) {
+  if constexpr (S::kGeneral) return {S::kDepth, radices};
+  static_assert(S::kGeneral || S::kDepth <= kMinTapLength);
+  Odometer step;
+  step.low = S::kDepth;
+  return step;
+}
 
 /// Reads runs of Patches. Only a general tile has the code for runs that cross taps.
 template <typename S>
@@ -127,7 +139,7 @@ class PatchReader {
       : share(member, true),
         patches_(patches),
         column_(origin.depth + share.depth, patches_.column_radices()),
-        step_(S::kDepth, patches_.column_radices()) {
+        step_(slice_step<S>(patches_.column_radices())) {
 #pragma unroll
     for (int i = 0; i < S::kRuns; ++i) {
       // Rows past the last are never stored, so any row that exists will do for them.

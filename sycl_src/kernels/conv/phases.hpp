@@ -74,7 +74,7 @@ class PhaseWeightReader {
         weight_(weight),
         radices_(weight.taps_across, weight.filters),
         row_(origin.depth + share.depth, radices_),
-        step_(S::kDepth, radices_),
+        step_(slice_step<S>(radices_)),
         room_(origin.room - share.side),
         aligned_(gemm::gpu::holds_aligned_runs(weight.first_tap, weight.filters)) {
     weight_.first_tap += (origin.side + share.side) * weight.channel_stride;

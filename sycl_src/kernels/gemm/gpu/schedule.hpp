@@ -92,26 +92,47 @@ struct Task {
   /// Whether the output's rows, and the epilogue's, are made of aligned runs.
   bool aligned;
 
-  PYNEEDLE_INLINE void operator()(const Team<kMembers>& team, int64_t task, T* local) const {
+  using Batch = decltype(problem.batch(0));
+
+  /// One task's part of the product.
+  struct Part {
+    Batch batch;
+    SliceOrigin a;
+    SliceOrigin b;
+    int64_t split;
+  };
+
+  [[nodiscard]] PYNEEDLE_INLINE Part part_of(int64_t task) const {
     const int64_t column = task % tiling.column_tasks * kTile.columns;
     task /= tiling.column_tasks;
     const int64_t row = task % tiling.row_tasks * kTile.rows;
     task /= tiling.row_tasks;
     const int64_t split = task % tiling.splits;
-    const auto batch = problem.batch(task / tiling.splits);
     const int64_t first = split * tiling.task_depth;
-    const SliceOrigin a{row, first, at_most(batch.rows - row, kTile.rows)};
-    const SliceOrigin b{column, first, at_most(columns - column, kTile.columns)};
+    const Batch batch = problem.batch(task / tiling.splits);
+    return {batch,
+            {row, first, at_most(batch.rows - row, kTile.rows)},
+            {column, first, at_most(columns - column, kTile.columns)},
+            split};
+  }
+
+  PYNEEDLE_INLINE void operator()(const Team<kMembers>& team, int64_t task, T* local) const {
+    // The store works its part out again from local memory, which frees registers for the loop.
+    auto* const kept_task = reinterpret_cast<simd::Aligned<int64_t, 1>*>(local + (2 * kStage));
+    if (team.member() == 0) kept_task->value = task;
 
     Sums sums(team.member());
-    multiply(team, ReadA<SliceA>(batch.a, a, team.member()),
-             ReadB<SliceB>(batch.b, b, team.member()),
-             smaller(tiling.task_depth, batch.depth - first), sums, local);
-    T* const data = output.data + (split * split_step);
+    const Part before = part_of(task);
+    multiply(team, ReadA<SliceA>(before.batch.a, before.a, team.member()),
+             ReadB<SliceB>(before.batch.b, before.b, team.member()),
+             smaller(tiling.task_depth, before.batch.depth - before.a.depth), sums, local);
+
+    const Part part = part_of(kept_task->value[0]);
+    T* const data = output.data + (part.split * split_step);
     if (sizeof(T) == 4 && aligned) {
-      store<true>(batch, a, b, sums, data);
+      store<true>(part.batch, part.a, part.b, sums, data);
     } else {
-      store<false>(batch, a, b, sums, data);
+      store<false>(part.batch, part.a, part.b, sums, data);
     }
   }
 
@@ -156,7 +177,7 @@ struct Task {
     }
   }
 
-  template <bool Aligned, typename Batch>
+  template <bool Aligned>
   PYNEEDLE_INLINE void store(const Batch& batch, const SliceOrigin& a, const SliceOrigin& b,
                              const Sums& sums, T* data) const {
     const auto load = [](const T* from, int count) PYNEEDLE_INLINE_LAMBDA {
@@ -221,8 +242,8 @@ void submit(const Submission& submission, const Shape& shape, const Problem& pro
     using Body = Task<T, Index, ReadA, ReadB, Problem>;
     if (tiling.tile != Index) return;
     submission.for_each_team<T, Body::kMembers, sizeof(T) == 4 ? Body::kTile.resident : 1>(
-        shape.batches * tiling.splits * tiling.row_tasks * tiling.column_tasks, 2 * Body::kStage,
-        Body{problem, shape.columns, tiling, output, size, aligned});
+        shape.batches * tiling.splits * tiling.row_tasks * tiling.column_tasks,
+        (2 * Body::kStage) + 2, Body{problem, shape.columns, tiling, output, size, aligned});
   };
   [&]<int... Index>(std::integer_sequence<int, Index...>) {
     (run.template operator()<Index>(), ...);
