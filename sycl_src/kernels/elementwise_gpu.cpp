@@ -21,7 +21,7 @@ PYNEEDLE_INLINE Chunk<T> apply(Opcode op, const Operand& operand) {
   const V b = operand_count(op) > 1 ? operand(1) : V(0);
   const V c = operand_count(op) > 2 ? operand(2) : V(0);
   V result = 0;
-  with_operation<T, simd::kChunk<T>>(op, [&](auto function) __attribute__((always_inline)) {
+  with_operation<T, simd::kChunk<T>>(op, [&](auto function) PYNEEDLE_INLINE_LAMBDA {
     if constexpr (std::is_invocable_v<decltype(function), V>) {
       result = function(a);
     } else if constexpr (std::is_invocable_v<decltype(function), V, V>) {
@@ -55,7 +55,7 @@ struct SingleStep {
 
   PYNEEDLE_INLINE void operator()(int64_t chunk) const {
     const int64_t at = chunk * simd::kChunk<float>;
-    const auto operand = [&](int i) __attribute__((always_inline)) {
+    const auto operand = [&](int i) PYNEEDLE_INLINE_LAMBDA {
       return arrays[i] != nullptr ? simd::load_aligned(arrays[i] + at) : Chunk<float>(constants[i]);
     };
     simd::store_aligned(out + at, apply<float>(op, operand));
@@ -133,7 +133,7 @@ struct TeamInterpreter {
   PYNEEDLE_INLINE void operator()(const Team<kSize>& team, int64_t task, std::byte* local) const {
     auto* instructions = reinterpret_cast<Instruction*>(local);
     if (team.member() == 0) {
-      unrolled_while<Expression::kMaxValues>([&](auto i) __attribute__((always_inline)) {
+      unrolled_while<Expression::kMaxValues>([&](auto i) PYNEEDLE_INLINE_LAMBDA {
         instructions[i] = program.instructions[i];
         return true;
       });
@@ -152,15 +152,15 @@ struct TeamInterpreter {
     const int input_count = walk.operand_count - 1;
     // Every load is under way before the first is waited for.
     Chunk<T> inputs[Expression::kMaxInputs] = {};
-    unrolled_while<Expression::kMaxInputs>([&](auto i) __attribute__((always_inline)) {
+    unrolled_while<Expression::kMaxInputs>([&](auto i) PYNEEDLE_INLINE_LAMBDA {
       if (i < input_count) inputs[i] = walk.operands[i + 1].load(place.offsets[i + 1], place.lanes);
       return i < input_count;
     });
-    unrolled_while<Expression::kMaxConstants>([&](auto i) __attribute__((always_inline)) {
+    unrolled_while<Expression::kMaxConstants>([&](auto i) PYNEEDLE_INLINE_LAMBDA {
       if (i < constant_count) simd::store_aligned(slot(input_count + i), Chunk<T>(constants[i]));
       return i < constant_count;
     });
-    unrolled_while<Expression::kMaxInputs>([&](auto i) __attribute__((always_inline)) {
+    unrolled_while<Expression::kMaxInputs>([&](auto i) PYNEEDLE_INLINE_LAMBDA {
       if (i < input_count) simd::store_aligned(slot(i), inputs[i]);
       return i < input_count;
     });

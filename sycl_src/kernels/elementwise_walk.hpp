@@ -118,7 +118,7 @@ struct ChunkWalk {
   [[nodiscard]] PYNEEDLE_INLINE Place locate(int64_t chunk) const {
     Place place{};
     int64_t along_lanes = 0;
-    unrolled_while<kMaxRank>([&](auto axis) __attribute__((always_inline)) {
+    unrolled_while<kMaxRank>([&](auto axis) PYNEEDLE_INLINE_LAMBDA {
       const bool is_last = axis + 1 == rank;
       const int64_t coordinate = is_last ? chunk : extents[axis].peel(chunk);
       if (axis == lane_axis) along_lanes = coordinate;

@@ -58,7 +58,7 @@ struct ItemIndexer {
 
   [[nodiscard]] PYNEEDLE_INLINE int64_t offset(int64_t index) const {
     int64_t result = 0;
-    unrolled_while<kMaxRank>([&](auto axis) __attribute__((always_inline)) {
+    unrolled_while<kMaxRank>([&](auto axis) PYNEEDLE_INLINE_LAMBDA {
       const bool is_last = axis + 1 == rank;
       result += (is_last ? index : extents[axis].peel(index)) * strides[axis];
       return !is_last;

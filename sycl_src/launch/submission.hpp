@@ -111,8 +111,8 @@ class Submission {
     const sycl::nd_range<1> range = grid(Schedule::gpu, {tasks, Size, lines * 64, sizeof(Body)});
     queue().submit([&](sycl::handler& handler) {
       const sycl::local_accessor<CacheLine<T>> local(lines, handler);
-      handler.parallel_for(range, [body, tasks, local] PYNEEDLE_LAUNCH_BOUNDS(
-                                      Size, Resident)(sycl::nd_item<1> item) {
+      handler.parallel_for(range, [body, tasks, local] PYNEEDLE_LAUNCH_BOUNDS(Size, Resident)(
+                                      sycl::nd_item<1> item) PYNEEDLE_INLINE_LAMBDA {
         const Team<Size> team(item);
 #pragma nounroll
         for (int64_t task = first_task(item); task < tasks; task += task_step(item)) {

@@ -12,7 +12,7 @@ namespace pyneedle {
 /// Calls `body(i)` for each i in [0, Count), as a constant, until it returns false.
 template <int Count, typename Body>
 PYNEEDLE_INLINE void unrolled_while(const Body& body) {
-  [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+  [&]<int... I>(std::integer_sequence<int, I...>) PYNEEDLE_INLINE_LAMBDA {
     static_cast<void>((body(std::integral_constant<int, I>()) && ...));
   }(std::make_integer_sequence<int, Count>());
 }

@@ -37,7 +37,7 @@ struct TeamTable {
   [[nodiscard]] PYNEEDLE_INLINE Part part(int64_t task) const {
     Slot<Stored> slot{};
     std::uint32_t first = 0;
-    unrolled_while<kCapacity>([&](auto i) __attribute__((always_inline)) {
+    unrolled_while<kCapacity>([&](auto i) PYNEEDLE_INLINE_LAMBDA {
       const bool is_later = static_cast<std::uint32_t>(task) >= ends[i];
       if (is_later) {
         first = ends[i];
@@ -51,7 +51,7 @@ struct TeamTable {
 
   [[nodiscard]] PYNEEDLE_INLINE Slot<Stored> slot(int index) const {
     Slot<Stored> found{};
-    unrolled_while<kCapacity>([&](auto i) __attribute__((always_inline)) {
+    unrolled_while<kCapacity>([&](auto i) PYNEEDLE_INLINE_LAMBDA {
       if (i == index) found = slots[i];
       return true;
     });
