@@ -113,7 +113,7 @@ Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& in
                             .depth = taps(g.height) * taps(g.width) * g.filters,
                             .a_transposed = false,
                             .may_split = false,
-                            .ragged = g.filters % gemm::gpu::kRun != 0};
+                            .ragged = is_ragged(g)};
   return launch_conv(kConvInputGradient, Direction::input_gradient, input_shape, grad, weight,
                      {g, product}, fused);
 }
