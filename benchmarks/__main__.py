@@ -9,6 +9,7 @@ import re
 import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from benchmarks import steps, worker
 from benchmarks.cases import CASES, GPU_ONLY, Adam, Conv, Matmul, Step
@@ -24,26 +25,35 @@ from benchmarks.sides import (
 )
 
 
-def _kernel_cells(case: Matmul | Conv | Adam, sides: Sides, rounds: int) -> list[str]:
+def _kernel_cells(
+    case: Matmul | Conv | Adam, sides: Sides, rounds: int, limits: tuple[float, float]
+) -> list[str]:
     for got, expected in zip(*(ask(side, worker.prepare, case) for side in sides), strict=True):
         compare(got, expected)
     if not rounds:
-        return ["agrees", "", "", ""]
+        return ["agrees", "", "", "", ""]
     pairs = [[ask(side, worker.seconds) for side in sides] for _ in range(rounds)]
     ours, theirs = zip(*pairs, strict=True)
-    rate = f"{case.flops / statistics.median(ours) / 1e9:.0f}" if case.flops else "-"
-    return [milliseconds(ours), milliseconds(theirs), rate, ratio(theirs, ours)]
+    if isinstance(case, Adam):
+        rate, unit, limit = case.moved_bytes / statistics.median(ours), "GB/s", limits[1]
+    else:
+        rate, unit, limit = case.flops / statistics.median(ours), "GFLOP/s", limits[0]
+    speed = f"{rate / 1e9:.0f} {unit}", f"{rate / limit:.0%}"
+    return [milliseconds(ours), milliseconds(theirs), *speed, ratio(theirs, ours)]
 
 
 def _run_kernels(cases: list[Matmul | Conv | Adam], sides: Sides, rounds: int) -> bool:
     """Prints the table, a row at a time. Returns whether every case ran and agreed."""
-    print_heading("Case", "pyneedle, ms", "PyTorch, ms", "GFLOP/s", "Speed-up (range)")
+    limits = ask(sides.ours, worker.limits) if rounds else (0.0, 0.0)
+    if rounds:
+        print(f"The device's limits: {limits[0] / 1e9:.0f} GFLOP/s, {limits[1] / 1e9:.0f} GB/s")
+    print_heading("Case", "pyneedle, ms", "PyTorch, ms", "Rate", "Of its limit", "Speed-up (range)")
     passed = True
     for case in cases:
         try:
-            cells = _kernel_cells(case, sides, rounds)
+            cells = _kernel_cells(case, sides, rounds, limits)
         except FAILURES as error:
-            cells, passed = [f"FAILED: {error}", "", "", ""], False
+            cells, passed = [f"FAILED: {error}", "", "", "", ""], False
         print_row(case.name, *cells)
     return passed
 
@@ -68,7 +78,12 @@ def main() -> None:
     )
     parser.add_argument("--compile", action="store_true", help="torch.compile too: takes minutes")
     parser.add_argument("--jax", action="store_true", help=f"for {' and '.join(steps.IN_JAX)}")
+    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="draw the steps' results")
     arguments = parser.parse_args()
+    if arguments.plots and importlib.util.find_spec("matplotlib") is None:
+        parser.error("--plots needs Matplotlib: run `pip install matplotlib`")
+    if arguments.plots and not (arguments.plots.is_dir() and arguments.rounds):
+        parser.error("--plots needs a folder that exists, and at least one round")
     if arguments.jax and importlib.util.find_spec("jax") is None:
         parser.error("--jax needs JAX: run `pip install jax`")
     if arguments.rounds < 0:
@@ -98,7 +113,12 @@ def main() -> None:
             settings = steps.Settings(
                 device, arguments.rounds, arguments.budgets, arguments.compile, jax
             )
-            passed &= steps.run(workloads, sides, settings)
+            measured, agreed = steps.run(workloads, sides, settings)
+            passed &= agreed
+            if arguments.plots and measured:
+                from benchmarks import plots
+
+                plots.draw(measured, arguments.plots)
     sys.exit(0 if passed else 1)
 
 

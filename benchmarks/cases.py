@@ -80,6 +80,11 @@ class Adam:
     def name(self) -> str:
         return f"adam {self.tensors}x{self.elements}"
 
+    @property
+    def moved_bytes(self) -> int:
+        """It reads four values for each element, and writes three."""
+        return 7 * 4 * self.tensors * self.elements
+
     def stored(self) -> list[tuple[Values, Values]]:
         """Each parameter and its gradient."""
         size = self.elements

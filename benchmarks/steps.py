@@ -162,8 +162,8 @@ def _print_memory(workload: Workload) -> None:
             )
 
 
-def run(cases: list[Step], sides: Sides, settings: Settings) -> bool:
-    """Prints the tables. Returns whether every case ran and agreed."""
+def run(cases: list[Step], sides: Sides, settings: Settings) -> tuple[list[Workload], bool]:
+    """Prints the tables. Returns what was measured, and whether every case ran and agreed."""
     print_heading(
         *("Step", "Eager, ms", "Captured, ms", "PyTorch, ms", "torch.compile, ms", "JAX, ms"),
         *("Eager against PyTorch", "Captured against PyTorch", "Captured against torch.compile"),
@@ -189,4 +189,4 @@ def run(cases: list[Step], sides: Sides, settings: Settings) -> bool:
         _print_memory(workload)
     for failure in failures:
         print(f"\nFAILED: {failure}")
-    return not failures
+    return workloads, not failures

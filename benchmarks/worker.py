@@ -41,6 +41,14 @@ def start(side: str, device: str | None) -> Any:
     return _side.start(device)
 
 
+def limits() -> tuple[float, float]:
+    """The device's peak FLOP/s, and its bytes a second. For pyneedle's side."""
+    from benchmarks.limits import measure
+
+    flops, bytes_per_second = measure()
+    return flops, bytes_per_second
+
+
 def _sample(tensor: object) -> Values:
     values: Values = _side.read(tensor).ravel()
     return values[:: len(values) // CHECKED_VALUES | 1].copy()

@@ -653,6 +653,9 @@ class testing:
     def write_byte(array: Array, offset: int) -> None: ...
 
     @staticmethod
+    def multiply_add(values: Array, factor: float, rounds: int) -> None: ...
+
+    @staticmethod
     def read_bytes(device: Device, address: int, count: int) -> list[int]: ...
 
     @staticmethod

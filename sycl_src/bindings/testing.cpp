@@ -7,6 +7,7 @@
 #include "memory/host_memory.hpp"
 #include "testing/fake_device.hpp"
 #include "testing/fixtures.hpp"
+#include "testing/peak_rate.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -84,6 +85,7 @@ void bind_testing(nb::module_& module) {
       .def_static("gate_is_closed", &testing::gate_is_closed)
       .def_static("fail_later", &testing::fail_later, "device"_a, "message"_a)
       .def_static("write_byte", &testing::write_byte, "array"_a, "offset"_a)
+      .def_static("multiply_add", &testing::multiply_add, "values"_a, "factor"_a, "rounds"_a)
       .def_static("read_bytes", &testing::read_bytes, "device"_a, "address"_a, "count"_a)
       .def_static("set_max_work_groups", &set_max_work_groups, "count"_a)
       .def_static(

@@ -22,7 +22,7 @@ struct Tile {
   int resident;
   /// Whether it loads value by value, and so can read `ragged` operands.
   bool general;
-  /// The share of a compute unit's peak that the tile's inner loop reaches.
+  /// An estimate of the share of a compute unit's peak that the tile's inner loop reaches.
   double efficiency;
 
   [[nodiscard]] constexpr int members() const {
