@@ -68,3 +68,13 @@ def test_any_program_keeps_each_value_until_its_last_use(arrays, constants, dtyp
         values.append(getattr(np, name)(*(values[i] for i in operands)))
     result = wrap(_core.evaluate(steps, arguments))
     assert_close(result, np.broadcast_to(values[-1], 600), 0)
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 17, 19), (2, 7, 4, 4), (1, 2, 1, 9000)])
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_images_with_few_channels_become_channels_last(shape, dtype):
+    values = (np.arange(np.prod(shape)) % 251).astype(dtype).reshape(shape)
+    last = ndl.Tensor(values, requires_grad=False).permute(0, 2, 3, 1)
+    expected = values.transpose(0, 2, 3, 1)
+    np.testing.assert_array_equal(last.numpy(), expected)
+    assert last.sum().item() == expected.sum(dtype="int64")

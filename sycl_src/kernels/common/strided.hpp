@@ -46,6 +46,29 @@ struct Indexer {
       done += length;
     }
   }
+
+  /// Whether runs are longer along the axis before the last, as in an image with three channels.
+  [[nodiscard]] PYNEEDLE_INLINE bool has_short_rows() const {
+    return rank > 1 && shape[rank - 1] < 8 && shape[rank - 2] >= 16;
+  }
+
+  /// As `for_each_run`, along that axis: a run's elements are a row apart in [first, first +
+  /// count).
+  template <typename Body>
+  PYNEEDLE_INLINE void for_each_run_down(int64_t first, int64_t count, const Body& body) const {
+    const int64_t width = shape[rank - 1];
+    const int64_t height = shape[rank - 2];
+#pragma nounroll
+    for (int64_t start = 0; start < smaller(width, count); ++start) {
+      int64_t row = (first + start) / width % height;
+#pragma nounroll
+      for (int64_t at = start; at < count; row = 0) {
+        const int64_t length = smaller(height - row, ceil_div(count - at, width));
+        body(offset(first + at), at, length);
+        at += length * width;
+      }
+    }
+  }
 };
 
 template <typename T>
@@ -66,22 +89,32 @@ PYNEEDLE_INLINE void with_stored_type(std::byte* data, DType dtype, const Body& 
   if constexpr (std::is_floating_point_v<T>) body(reinterpret_cast<int64_t*>(data));
 }
 
+/// A float goes to a byte through an integer, so that it wraps as in NumPy.
+template <typename To>
+using Via = std::conditional_t<sizeof(To) == 1, std::int32_t, To>;
+
+template <typename From, typename To>
+PYNEEDLE_INLINE void convert_values(const From* from, int64_t from_step, To* to, int64_t to_step,
+                                    int64_t count) {
+#pragma nounroll
+  for (int64_t i = 0; i < count; ++i) {
+    to[i * to_step] = static_cast<To>(static_cast<Via<To>>(from[i * from_step]));
+  }
+}
+
 template <int Lanes, typename From, typename To>
 PYNEEDLE_INLINE void convert_run(const From* from, int64_t from_step, To* to, int64_t to_step,
                                  int64_t count) {
-  // A float goes to a byte through an integer, so that it wraps as in NumPy.
-  using Via = std::conditional_t<sizeof(To) == 1, std::int32_t, To>;
   int64_t i = 0;
   if (to_step == 1 && (from_step == 1 || from_step == 0)) {
 #pragma nounroll
     for (; i + Lanes <= count; i += Lanes) {
       const simd::Vec<From, Lanes> values =
           from_step == 1 ? simd::load<From, Lanes>(from + i) : simd::Vec<From, Lanes>(*from);
-      simd::store(to + i, simd::convert<To>(simd::convert<Via>(values)));
+      simd::store(to + i, simd::convert<To>(simd::convert<Via<To>>(values)));
     }
   }
-#pragma nounroll
-  for (; i < count; ++i) to[i * to_step] = static_cast<To>(static_cast<Via>(from[i * from_step]));
+  convert_values(from + (i * from_step), from_step, to + (i * to_step), to_step, count - i);
 }
 
 /// An operand as a kernel sees it.
@@ -93,6 +126,16 @@ struct StridedRef {
   /// Reads elements [first, first + count), shifted by `base` in memory.
   template <typename T>
   PYNEEDLE_INLINE void gather(int64_t base, int64_t first, int64_t count, T* to) const {
+    if (indexer.has_short_rows()) {
+      const int last = indexer.rank - 1;
+      indexer.for_each_run_down(first, count, [&](int64_t offset, int64_t at, int64_t length) {
+        with_stored_type<T>(data, dtype, [&](const auto* stored) {
+          convert_values(stored + base + offset, indexer.strides[last - 1], to + at,
+                         indexer.shape[last], length);
+        });
+      });
+      return;
+    }
     indexer.for_each_run(first, count, [&](int64_t offset, int64_t done, int64_t length) {
       with_stored_type<T>(data, dtype, [&](const auto* stored) {
         convert_run<simd::kLanes<T>>(stored + base + offset, indexer.inner_stride(), to + done, 1,
