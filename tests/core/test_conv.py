@@ -85,6 +85,25 @@ def test_problems_that_span_many_blocks_and_tasks(x, weight, stride):
     check_nhwc(randn(*x), randn(*weight, seed=1), stride, weight[0] // 2)
 
 
+@pytest.mark.parametrize(
+    ("image", "taps", "options"),
+    [
+        ((1, 1), (3, 3), {"padding": 1}),
+        ((1, 1), (5, 3), {"padding": (4, 1), "dilation": (2, 1), "stride": 2}),
+        ((1, 6), (3, 3), {"padding": 1}),
+        ((6, 1), (3, 3), {"padding": 1}),
+        ((2, 2), (7, 7), {"padding": 3}),
+        ((2, 5), (6, 2), {"padding": (3, 0), "stride": (3, 1)}),
+    ],
+)
+def test_taps_that_only_meet_padding(image, taps, options):
+    assert_matches_torch(
+        lambda *tensors: ndl.conv2d(*tensors, **options),
+        lambda *tensors: torch_conv(*tensors, **options),
+        *(randn(*shape) for shape in ((3, 5, *image), (*taps, 5, 9), (9,))),
+    )
+
+
 def test_fused_relu():
     assert_matches_torch(
         lambda *tensors: ndl.conv2d(*tensors, padding=1, relu=True),

@@ -39,6 +39,31 @@ Array launch_conv(const Kernel& kernel, Direction direction, const Dims& result_
   return result;
 }
 
+struct Window {
+  Array weight;
+  ConvOptions options;
+};
+
+/// The same conv without the outer taps that only ever meet padding, as eight of nine do on a 1 x 1
+/// image. Nothing if there are none, or if the rest of the weight would have to be copied.
+std::optional<Window> without_idle_taps(const ConvGeometry& g, const Array& weight,
+                                        const ConvOptions& options) {
+  Window window{weight, options};
+  for (const int i : {0, 1}) {
+    const ConvAxis& axis = i == 0 ? g.height : g.width;
+    // How far the last window starts before the image, and the first one ends past it.
+    const int64_t before = axis.padding - ((axis.output - 1) * axis.stride);
+    const int64_t past = ((axis.taps - 1) * axis.dilation) + 1 - axis.padding - axis.input;
+    const int64_t idle =
+        smaller(larger(smaller(before, past), 0) / axis.dilation, (axis.taps - 1) / 2);
+    if (idle == 0) continue;
+    window.weight = window.weight.slice(i, idle, axis.taps - (2 * idle), 1);
+    window.options.padding[i] -= idle * axis.dilation;
+  }
+  if (window.weight.size() == weight.size() || !window.weight.is_contiguous()) return std::nullopt;
+  return window;
+}
+
 }  // namespace
 
 ConvGeometry::ConvGeometry(const Dims& input_shape, const Dims& weight_shape,
@@ -89,6 +114,9 @@ ConvGeometry::ConvGeometry(const Dims& input_shape, const Dims& weight_shape,
 
 Array conv(const Array& x, const Array& weight, const ConvOptions& options, const Fused& fused) {
   const ConvGeometry g(x.shape(), weight.shape(), options);
+  if (const auto window = without_idle_taps(g, weight, options)) {
+    return conv(x, window->weight, window->options, fused);
+  }
   const gemm::Shape product{.batches = g.groups,
                             .rows = g.images * g.height.output * g.width.output,
                             .columns = g.filters,
@@ -103,6 +131,9 @@ Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& in
                           const ConvOptions& options, const Fused& fused) {
   const ConvGeometry g(input_shape, weight.shape(), options);
   require_shape("the gradient of conv's output", grad, g.output_shape());
+  if (const auto window = without_idle_taps(g, weight, options)) {
+    return conv_input_gradient(grad, window->weight, input_shape, window->options, fused);
+  }
   // One product for each group and each remainder of the position by the stride.
   const auto phases = [](const ConvAxis& axis) { return smaller(axis.stride, axis.input); };
   const auto positions = [](const ConvAxis& axis) { return ceil_div(axis.input, axis.stride); };
