@@ -15,7 +15,7 @@ from pyneedle.autograd import Node, Op, engine
 from pyneedle.memory import origins
 from pyneedle.memory.arenas import Layout, Part
 from pyneedle.memory.history import Site
-from pyneedle.nn.module import Module
+from pyneedle.nn.module import Module, Parameter
 
 # Taken now, since a trace wraps these methods.
 _MODULE_CALL, _OP_CALL = Module.__call__.__code__, Op.__call__.__code__
@@ -55,9 +55,12 @@ class Attribution:
         if id(module) not in self._paths:
             kind = type(module).__name__
             self._paths[id(module)] = name = f"{parent}.{kind}" if parent else kind
+            modules = {"": name}
             for path, part in module._descendants():
                 if isinstance(part, Module):
-                    self._paths[id(part)] = f"{name}.{path}" if parent else path
+                    self._paths[id(part)] = modules[path] = f"{name}.{path}" if parent else path
+                elif isinstance(part, Parameter):
+                    self._paths[id(part)] = origins.nearest(modules, path)
         return self._paths[id(module)]
 
     def _in_gradient_of(self, node: Node, stack: int) -> Origin:
@@ -89,6 +92,12 @@ class Attribution:
         if not array.buffer_address and array.buffer_id not in self._buffers:
             self._buffers[array.buffer_id] = origin
             self.held.append(array)
+
+    def note_gradient(self, parameter: object, array: _core.Array) -> None:
+        """A parameter's gradient belongs to its module, wherever the parameter was used."""
+        origin = self._buffers.get(array.buffer_id)
+        if origin is not None and id(parameter) in self._paths:
+            self._buffers[array.buffer_id] = origin._replace(module=self._paths[id(parameter)])
 
     def note_node(self, node: Node) -> None:
         """Of the tensor whose array was noted last."""

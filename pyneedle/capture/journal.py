@@ -113,6 +113,8 @@ class Journal:
             )
         if name == "grad" and not isinstance(value, Tensor | None):
             raise TypeError(f".grad must be a Tensor or None, not {type(value).__name__}")
+        if name == "grad" and value is not None:
+            self.attribution.note_gradient(tensor, value._array)
         self.notes(tensor).written.add(name)
 
     def read_attribute(self, owner: Module | Optimizer, name: str) -> None:

@@ -75,9 +75,7 @@ def _label_module(root: Module, parent: int = 0) -> int:
         if isinstance(part, Module):
             modules[path] = part, number_of(prefix + path)
         elif isinstance(part, Parameter):
-            while path not in modules:
-                path = path.rpartition(".")[0]
-            _set_path(part, modules[path][1])
+            _set_path(part, origins.nearest(modules, path)[1])
             _label_parameter(part)
     for module, number in modules.values():
         _set_path(module, number)

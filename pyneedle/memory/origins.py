@@ -6,7 +6,8 @@ import functools
 import linecache
 import os
 import threading
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
 
 from pyneedle._core import tracing
 
@@ -29,6 +30,8 @@ _LIBRARY = tuple(
 # `pyneedle train` is a user of the library like any other.
 _PROGRAMS = tuple(os.path.join(_PACKAGE, "cli", name) for name in ("train.py", "models.py"))
 _LAUNCHERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("_pytest", "pluggy", "IPython"))
+
+Entry = TypeVar("Entry")
 
 
 class Frame(NamedTuple):
@@ -88,6 +91,13 @@ def user_stack(number: int) -> Stack:
 
 def innermost(stack: Stack) -> Frame:
     return stack[0] if stack else NOWHERE
+
+
+def nearest(modules: Mapping[str, Entry], path: str) -> Entry:
+    """The entry of the innermost module that holds `path`. The root's path is ""."""
+    while path not in modules:
+        path = path.rpartition(".")[0]
+    return modules[path]
 
 
 def short_path(file: str) -> str:

@@ -216,7 +216,7 @@ def test_the_leak_marker_forgives_only_the_cycle_that_pytest_raises_makes(tmp_pa
     text = run_command("-m", "pytest", "-p", "pytest_pyneedle", "-v", cwd=tmp_path).stdout
     passed = ["raises", "helper", "fixture", "fixture_finished"]
     assert re.findall(r"::test_(\w+) PASSED", text) == passed, text
-    assert "3 failed, 4 passed in" in text
+    assert "3 failed, 4 passed" in text
     assert "a reference cycle: list -> list" in text
     assert "held by `test_marked.kept[*]" in text
 
