@@ -30,8 +30,9 @@ def _best_seconds(run: Callable[[], object]) -> float:
 
 def measure() -> Limits:
     """Multiply-adds in registers, and `x += y` over memory, each at its best."""
-    rounds = 20_000
-    values = ndl.zeros(192 * 256 * ndl.device().compute_units)
+    rounds = 2_500
+    # Many times the work-items that a GPU holds at once, so that the last wave hardly counts.
+    values = ndl.zeros(8 * 192 * 256 * ndl.device().compute_units)
     arithmetic = _best_seconds(lambda: testing.multiply_add(values._array, 0.5, rounds))
     x, y = ndl.zeros(STREAM_ELEMENTS), ndl.ones(STREAM_ELEMENTS)
     streaming = _best_seconds(lambda: x.__iadd__(y))

@@ -89,13 +89,14 @@ class Submission {
     if (count == 0) return;
     const sycl::nd_range<1> range =
         grid(Schedule::gpu, {ceil_div(count, kTeamSize), kTeamSize, 0, sizeof(Body)});
+    const Items<Body> items{body, count};
     queue().submit([&](sycl::handler& handler) {
-      handler.parallel_for(range, [body, count](sycl::nd_item<1> item) {
+      handler.parallel_for(range, [items](sycl::nd_item<1> item) {
         const int64_t step = task_step(item) * kTeamSize;
 #pragma nounroll
-        for (int64_t i = (first_task(item) * kTeamSize) + Team<kTeamSize>(item).member(); i < count;
-             i += step) {
-          body(i);
+        for (int64_t i = (first_task(item) * kTeamSize) + Team<kTeamSize>(item).member();
+             i < items.count; i += step) {
+          items.body(i);
         }
       });
     });
@@ -124,6 +125,14 @@ class Submission {
   }
 
  private:
+  /// A GPU kernel with no accessor must capture exactly one value. The host passes an argument for
+  /// each capture, while NVIDIA code takes the whole closure as one.
+  template <typename Body>
+  struct Items {
+    Body body;
+    int64_t count;
+  };
+
   template <typename T>
   struct alignas(64) CacheLine {
     T values[64 / sizeof(T)];
