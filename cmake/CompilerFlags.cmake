@@ -25,9 +25,19 @@ if(compiler_is_adaptivecpp)
   set(sycl_flags "-include${PROJECT_SOURCE_DIR}/sycl_src/base/adaptivecpp.hpp")
 elseif(CMAKE_CXX_COMPILER_ID MATCHES "^(IntelLLVM|Clang)$")
   if(CMAKE_CXX_COMPILER_ID STREQUAL "IntelLLVM")
-    if(NOT CMAKE_CXX_COMPILER_VERSION MATCHES "^2025\\.3")
-      message(WARNING "pyneedle's runtime dependencies are for DPC++ 2025.3. A build with "
+    set(release "$ENV{PYNEEDLE_DPCPP}")
+    if(NOT release)
+      set(release 2025.3)
+    endif()
+    if(NOT CMAKE_CXX_COMPILER_VERSION MATCHES "^${release}\\.")
+      message(WARNING "pyneedle's runtime dependencies are for DPC++ ${release}. A build with "
               "${CMAKE_CXX_COMPILER_VERSION} needs that release's libraries on LD_LIBRARY_PATH.")
+    endif()
+    if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS 2025)
+      list(REMOVE_ITEM dpcpp_flags -fno-sycl-decompose-functor)
+      list(FILTER dpcpp_shared_flags EXCLUDE REGEX "^-foffload-fp32")
+      list(APPEND dpcpp_link_flags "SHELL:-Xs -cl-fp32-correctly-rounded-divide-sqrt")
+      set(dpcpp_nvidia_flags "")
     endif()
     # icpx defaults to fast-math, which folds isnan to false and flushes subnormals for the whole
     # process.

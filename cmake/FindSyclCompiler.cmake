@@ -1,8 +1,8 @@
 # Chooses the C++ compiler. It must run before project().
+if(NOT Python_EXECUTABLE AND (PYNEEDLE_NVIDIA OR NOT DEFINED CMAKE_CXX_COMPILER))
+  find_program(Python_EXECUTABLE NAMES python3 python REQUIRED)
+endif()
 if(NOT DEFINED CMAKE_CXX_COMPILER)
-  if(NOT Python_EXECUTABLE)
-    find_program(Python_EXECUTABLE NAMES python3 python REQUIRED)
-  endif()
   execute_process(
     COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/../tools/toolchain.py"
     OUTPUT_VARIABLE sycl_compiler OUTPUT_STRIP_TRAILING_WHITESPACE

@@ -13,10 +13,11 @@ else()
                       "not \"${PYNEEDLE_NVIDIA}\".")
 endif()
 
-# Adds the NVIDIA code of the sources after `module` to it. ptxas's reports go to nvidia/**/*.log.
-function(add_nvidia_code module)
+# Makes the library pyneedle_nvidia of these sources. ptxas's reports go to nvidia/**/*.log.
+# Link it whole: nothing refers to its images, which register themselves when they are loaded.
+function(add_nvidia_code)
   if(NOT nvidia_flags)
-    message(FATAL_ERROR "PYNEEDLE_NVIDIA is for DPC++. With AdaptiveCpp, set ACPP_TARGETS.")
+    message(FATAL_ERROR "PYNEEDLE_NVIDIA is for DPC++ 2025. With AdaptiveCpp, set ACPP_TARGETS.")
   endif()
   execute_process(
     COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/cuda_toolkit.py"
@@ -52,6 +53,4 @@ function(add_nvidia_code module)
   file(WRITE "${PROJECT_BINARY_DIR}/nvidia/logs.txt" "${logs}")
   add_library(pyneedle_nvidia STATIC ${objects})
   set_target_properties(pyneedle_nvidia PROPERTIES LINKER_LANGUAGE CXX)
-  # Nothing refers to the images: they register themselves when the extension is loaded.
-  target_link_libraries(${module} PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,pyneedle_nvidia>")
 endfunction()

@@ -6,6 +6,7 @@ from pyneedle import _loader  # noqa: F401
 from pyneedle import (
     autograd as autograd,
     data as data,
+    dpex as dpex,
     init as init,
     memory as memory,
     nn as nn,
@@ -42,6 +43,7 @@ from pyneedle.init import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
+from pyneedle.interop import asarray as asarray, from_dlpack as from_dlpack
 from pyneedle.ndarray import (
     NDArray as NDArray,
     all_devices as all_devices,

@@ -12,7 +12,8 @@ import site
 import sys
 from pathlib import Path
 
-_SYCL_LIBRARY = "libsycl.so.8"
+# Those of DPC++ 2025 and 2024. An environment holds the one that the build asked for.
+_SYCL_LIBRARIES = ("libsycl.so.8", "libsycl.so.7")
 _CPU_DRIVER = "libintelocl.so"
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -23,6 +24,10 @@ def find_runtime_library(name: str) -> Path | None:
     for entry in map(Path, sys.path):
         prefixes.append(entry.parents[2] if entry.match("lib*/python*/*-packages") else entry)
     return next((path for prefix in prefixes if (path := prefix / "lib" / name).is_file()), None)
+
+
+def find_sycl() -> Path | None:
+    return next(filter(None, map(find_runtime_library, _SYCL_LIBRARIES)), None)
 
 
 def _register_cpu_driver() -> None:
@@ -36,10 +41,11 @@ def _register_cpu_driver() -> None:
 
 
 def _preload_sycl() -> None:
-    with contextlib.suppress(OSError):
-        ctypes.CDLL(_SYCL_LIBRARY, mode=os.RTLD_NOLOAD)
-        return  # another package has loaded it, and two copies do not mix
-    if library := find_runtime_library(_SYCL_LIBRARY):
+    for name in _SYCL_LIBRARIES:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
+            return  # another package has loaded it, and two copies do not mix
+    if library := find_sycl():
         ctypes.CDLL(str(library))
 
 
@@ -64,7 +70,8 @@ def _load() -> None:
     except (ImportError, OSError) as error:
         raise ImportError(
             f"pyneedle's extension in {_PACKAGE} could not be loaded: {error}. It needs the "
-            "packages intel-sycl-rt and intel-opencl-rt 2025.3. To install them and rebuild it, "
+            "packages intel-sycl-rt and intel-opencl-rt of its compiler's release, by default "
+            "2025.3. To install them and rebuild it, "
             "run `pip install --force-reinstall .` or `make clean build` in a checkout."
         ) from error
     atexit.register(core.drain_devices)

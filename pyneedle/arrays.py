@@ -37,6 +37,10 @@ def as_dtype(dtype: DTypeLike) -> DType:
     return known
 
 
+def is_supported(dtype: DType) -> bool:
+    return dtype in _DTYPES
+
+
 def dtype_or_float32(dtype: DTypeLike | None) -> DType:
     return as_dtype("float32" if dtype is None else dtype)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
-from pyneedle import _core, drivers, kernel_cache
+from pyneedle import _core, drivers, filters, kernel_cache
 from pyneedle._core import Device
 from pyneedle.errors import DeviceError
 
@@ -20,7 +20,21 @@ class DeviceAlias(Protocol):
     def resolve(self) -> Device: ...
 
 
-DeviceLike = Device | DeviceAlias | str | None
+class SyclDevice(Protocol):
+    """As dpctl's."""
+
+    @property
+    def filter_string(self) -> str: ...
+
+
+class OnSyclDevice(Protocol):
+    """As dpctl's queues, and the `.device` of its arrays."""
+
+    @property
+    def sycl_device(self) -> SyclDevice: ...
+
+
+DeviceLike = Device | DeviceAlias | SyclDevice | OnSyclDevice | str | None
 
 
 def devices() -> list[Device]:
@@ -45,8 +59,18 @@ def required_devices() -> list[Device]:
     raise DeviceError(_with_causes("SYCL found no device.", []))
 
 
+def _from_dpctl(sycl_device: object) -> Device:
+    try:
+        return device(cast(SyclDevice, sycl_device).filter_string)
+    except TypeError:  # how dpctl says that it has no such string
+        raise ValueError(f"{sycl_device} is a sub-device, and only whole ones are used") from None
+
+
 def device(name: DeviceLike = None) -> Device:
-    """The device called "cpu", "gpu:1" and so on; with no name, the default one."""
+    """The device called "cpu", "gpu:1" and so on; with no name, the default one.
+
+    It also takes a filter string such as "opencl:cpu:0", and dpctl's devices and queues.
+    """
     if isinstance(name, Device):
         return name
     if name is None:
@@ -56,9 +80,15 @@ def device(name: DeviceLike = None) -> Device:
         try:
             return _core.find_device(name)
         except ValueError as error:
+            if match := filters.select(name, found):
+                return match
             raise ValueError(_with_causes(str(error), found)) from None
     if isinstance(name, DeviceAlias):
         return name.resolve()
+    if hasattr(type(name), "filter_string"):
+        return _from_dpctl(name)
+    if hasattr(type(name), "sycl_device"):
+        return _from_dpctl(cast(OnSyclDevice, name).sycl_device)
     raise TypeError(f'a device is a Device or a name such as "cpu", not {name!r}')
 
 

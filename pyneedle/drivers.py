@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pyneedle import _core, _loader
 
-_RELEASE = "2025.3"
+_RELEASE = _core.dpcpp_release()
 _PACKAGES = ("intel-sycl-rt", "intel-opencl-rt", "intel-cmplr-lib-rt", "intel-cmplr-lib-ur")
 # Not the CUDA adapter, which comes apart from the rest.
 _RUNTIME_LIBRARIES = (
@@ -114,7 +114,7 @@ def _missing_nvidia_gpu(root: Path) -> Iterator[str]:
     if error := _load_error("libcuda.so.1"):
         yield f"NVIDIA's driver library does not load ({error}). Reinstall the driver."
     elif (error := _load_error(adapter)) and error.startswith(f"{_CUDA_ADAPTER}: cannot open"):
-        sycl = _loader.find_runtime_library("libsycl.so.8")
+        sycl = _loader.find_sycl()
         yield (
             f"SYCL's CUDA adapter, {_CUDA_ADAPTER}, is not installed: Intel's packages lack it. "
             f"Take the one for {_RELEASE} from https://github.com/intel/llvm, and put it in "

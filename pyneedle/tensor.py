@@ -16,6 +16,7 @@ from pyneedle.arrays import DType, Shape
 from pyneedle.autograd import Op, Value, engine
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
+from pyneedle.interop import exporting, importing
 from pyneedle.ndarray import NDArray
 from pyneedle.ops import custom, inplace, lookup, operators, reductions
 from pyneedle.ops.arguments import Ints, any_spelling, as_ints
@@ -31,9 +32,10 @@ def _gathered(first: Ints, rest: tuple[int, ...]) -> Ints:
 class Tensor(Value):
     """An array on a device. Its memory is released when its last tensor or view is dropped.
 
-    `array` is anything that NumPy takes, which is copied; or a Tensor or an NDArray, whose memory
-    is shared if the device, the dtype and `usm` allow. As in needle, `==`, hashing and truth go
-    by identity, and other keyword arguments are passed over, with a warning.
+    `array` is anything that NumPy takes, or another library's SYCL array, which is copied; or a
+    Tensor or an NDArray, whose memory is shared if the device, the dtype and `usm` allow. As in
+    needle, `==`, hashing and truth go by identity, and other keyword arguments are passed over,
+    with a warning.
     """
 
     __slots__ = ("_aliases",)
@@ -54,6 +56,8 @@ class Tensor(Value):
         if kwargs:
             warnings.warn(f"Tensor() ignores the arguments {list(kwargs)}", stacklevel=2)
         kind = arrays.as_usm(usm)
+        if not isinstance(array, Tensor | NDArray | np.ndarray) and importing.is_sycl_array(array):
+            array = importing.asarray(array, dtype, device=device, copy=True)
         if isinstance(array, Tensor | NDArray):
             source = wrap(array._array)
             source = source if dtype is None else source.astype(dtype)
@@ -158,6 +162,25 @@ class Tensor(Value):
         if copy is False:
             raise ValueError("a Tensor lies in device memory, so NumPy can only have a copy of it")
         return np.asarray(self.numpy(), dtype)
+
+    @property
+    def __sycl_usm_array_interface__(self) -> dict[str, Any]:
+        """It waits for the device. The memory stays out of the pool while this tensor lives."""
+        return exporting.usm_interface(self)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """It waits for the device. The memory stays out of the pool until the consumer lets go."""
+        return exporting.dlpack(self._array, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exporting.dlpack_device(self._array)
 
     __reduce__ = pickling.reduce
 

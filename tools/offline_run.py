@@ -22,10 +22,11 @@ ROOT = Path(__file__).resolve().parent
 PARTS = {
     "devices": ["-m", "pyneedle", "devices"],
     "check": ["-m", "pyneedle", "check"],
-    # The report's tests import a browser's driver, so a marker comes too late for them.
+    # These tests import a browser's driver and dpctl, so a marker comes too late for them.
     "tests": [
         *("-m", "pytest", "-m", "not full and not workstation"),
         "--ignore=tests/memory/test_report.py",
+        "--ignore=tests/interop/test_dpctl.py",
     ],
     "benchmarks": ["-m", "benchmarks"],
 }

@@ -13,16 +13,22 @@ import sys
 import tempfile
 from pathlib import Path
 
+import releases
 from conda_cache import InstallError, ensure
 
+RELEASE = releases.chosen()
 # GCC 12 supplies the C++ library: a newer one would need a libstdc++ that users lack.
-PACKAGES = ("dpcpp_impl_linux-64=2025.3.2", "gxx_impl_linux-64=12", "sysroot_linux-64=2.28")
-ALTERNATIVE = "To use your own, put DPC++ 2025.3's icpx on PATH, or set CXX to it."
+PACKAGES = (
+    f"dpcpp_impl_linux-64={RELEASE.compiler}",
+    "gxx_impl_linux-64=12",
+    "sysroot_linux-64=2.28",
+)
+ALTERNATIVE = f"To use your own, put DPC++ {RELEASE.name}'s icpx on PATH, or set CXX to it."
 
-NOTICE = """\
+NOTICE = f"""\
 pyneedle: no SYCL compiler was found, so the build is downloading one.
-  What:    Intel oneAPI DPC++ 2025.3 and GCC 12, from conda-forge (about 700 MB; 3 GB on disk)
-  Where:   {prefix}
+  What:    Intel oneAPI DPC++ {RELEASE.name} and GCC 12, from conda-forge (700 MB; 3 GB on disk)
+  Where:   {{prefix}}
   Licence: DPC++ is under the Intel End User License Agreement for Developer Tools;
            GCC is under the GPL 3.0 with the runtime library exception.
   To use your own compiler, set CXX. To forbid this download, set PYNEEDLE_NO_DOWNLOAD=1.

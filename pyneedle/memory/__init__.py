@@ -2,6 +2,7 @@
 
 from pyneedle._core import MemoryStats, format_bytes
 from pyneedle.memory.analysis import Trace, load_trace
+from pyneedle.memory.exchanges import Exchange
 from pyneedle.memory.findings import Finding
 from pyneedle.memory.history import Allocation
 from pyneedle.memory.pool import empty_cache, limit, live_tensors, reset_peak, stats
@@ -9,6 +10,7 @@ from pyneedle.memory.recording import assert_no_leaks, trace
 
 __all__ = [
     "Allocation",
+    "Exchange",
     "Finding",
     "MemoryStats",
     "Trace",

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from pyneedle.memory import exports, page, summary, trace_file
+from pyneedle.memory.exchanges import Exchange
 from pyneedle.memory.findings import Finding
 from pyneedle.memory.history import Allocation, Rows, Site, shares
 from pyneedle.memory.trace_file import PathLike, Result
@@ -83,6 +84,10 @@ class Trace:
     def findings(self) -> list[Finding]:
         """Growth, waste and failed allocations. A healthy program has none."""
         return list(self._result().findings)
+
+    def exchanges(self) -> list[Exchange]:
+        """The memory that was imported from or exported to other libraries, by line."""
+        return list(self._result().exchanges)
 
     def summary(self) -> str:
         return summary.summarise(self._result())

@@ -17,6 +17,7 @@ HOW_HELD = {
     "container": "`{}`",
     "view": "a small view: `{}` pins the whole buffer that it was cut from",
     "cycle": "a reference cycle: {}",
+    "export": "{}",
     "unknown": "{}",
 }
 _ADVICE = {
@@ -24,7 +25,8 @@ _ADVICE = {
     "container": "Keep .item() or .numpy() in place of the tensor, or bound the container.",
     "view": "Keep .clone() of the view, which copies only what it shows.",
     "cycle": "Break the cycle, for instance with weakref; else only gc.collect() frees this.",
-    "unknown": "Look for an exported array, or a tensor inside an extension's object.",
+    "export": "Drop that library's array, or give it a copy.",
+    "unknown": "Look for a tensor inside an extension's object.",
 }
 _MAY_BE_SET_UP = (
     "No step ended in this loop, so its repetitions were counted. If this is set-up, it is no "
@@ -39,7 +41,8 @@ class Finding:
     kind: str
     """One of "growth", "waste" (held once, to no purpose) and "out_of_memory"."""
     cause: str
-    """One of "kept_graph", "container", "view", "cycle" and "unknown"; or the error's cause."""
+    """One of "kept_graph", "container", "view", "cycle", "export" and "unknown"; or the
+    error's cause."""
     file: str
     line: int
     """The line that made the tensor that is kept, or that asked for the memory."""
@@ -127,7 +130,7 @@ def describe(draft: Finding, stack: Stack, by_repetition: bool) -> Finding:
     made = Frame(draft.file, draft.line, "")
     lines = [headline, f"held by {HOW_HELD[draft.cause].format(draft.holder)}"]
     lines.append(f"made at {quoted(made)}" if stack else "made before the trace, or outside Python")
-    kept = None if draft.cause in ("cycle", "unknown") else _storing_line(draft.holder, stack)
+    kept = None if draft.cause in ("cycle", "export", "unknown") else _storing_line(draft.holder, stack)
     if kept is not None:
         draft = dataclasses.replace(draft, kept_at_file=kept.file, kept_at_line=kept.line)
         if kept[:2] != made[:2]:

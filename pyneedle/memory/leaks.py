@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pyneedle._core import Device
 from pyneedle.autograd import Node
-from pyneedle.memory import holders
+from pyneedle.memory import exchanges, holders
 from pyneedle.memory.findings import Finding, describe
 from pyneedle.memory.growth import LEAST_STEPS, Judge, Steps, Survivor, by_place, step_count
 from pyneedle.memory.history import History
@@ -19,7 +19,7 @@ from pyneedle.memory.origins import Stack, innermost, user_stack
 
 # A buffer counts as pinned if views show at most a quarter of it, and hide at least this much.
 LEAST_PINNED_BYTES = 16 << 10
-_CAUSES_BY_PRIORITY = ("cycle", "kept_graph", "view", "container", "unknown")
+_CAUSES_BY_PRIORITY = ("cycle", "kept_graph", "view", "container", "export", "unknown")
 
 Holds = dict[Key, Hold]
 
@@ -178,6 +178,13 @@ def _finding(group: list[Survivor], holds: Holds, event: int) -> Finding:
     return describe(draft, stack, by_repetition=all(member.by_repetition for member in growing))
 
 
+def _blame_borrowers(device: Device, holds: Holds) -> None:
+    for block, borrower in exchanges.borrowers(device).items():
+        hold = holds.get(("block", block))
+        if hold is not None and hold.cause == "unknown":
+            holds["block", block] = Hold(borrower, "export")
+
+
 def examine(
     evidence: Evidence, error: BaseException | None
 ) -> tuple[list[Finding], dict[int, tuple[str, str]]]:
@@ -186,6 +193,7 @@ def examine(
     pinned, older = _pinned(evidence)
     holds = holders.find(evidence.device, pinned.union(s.key for s in survivors), error)
     _blame_views(pinned, holds)
+    _blame_borrowers(evidence.device, holds)
     _acquit(survivors, holds, evidence.history)
     suspects = [s for s in survivors if s.grows or holds[s.key].cause in ("view", "cycle")]
     suspects += [block for block in older if holds[block.key].cause == "view"]

@@ -17,8 +17,10 @@ from pyneedle.autograd import Node, Value
 from pyneedle.autograd.node import next_serial
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import OutOfMemoryError
+from pyneedle.interop import ledger
 from pyneedle.memory import arenas, growth, history, holders, hooks, leaks, out_of_memory, summary
 from pyneedle.memory.analysis import Trace
+from pyneedle.memory.exchanges import Tally
 from pyneedle.memory.findings import Finding
 from pyneedle.memory.trace_file import Result
 from pyneedle.memory.watch import Watch
@@ -83,6 +85,8 @@ class LiveTrace(Trace):
             hooks.listen_to_runs(self._watch.on_run)
         out_of_memory.listeners.append(self._on_error)
         arenas.listeners.append(self._on_replay)
+        self._shared = Tally(self._device)
+        ledger.listeners.append(self._shared.add)
         return self
 
     def __exit__(
@@ -99,6 +103,7 @@ class LiveTrace(Trace):
             self._recorder = None
             out_of_memory.listeners.remove(self._on_error)
             arenas.listeners.remove(self._on_replay)
+            ledger.listeners.remove(self._shared.add)
             hooks.uninstall(self._on_step, self._watch.on_run if self._watch else None)
             self._watch = None
 
@@ -171,7 +176,8 @@ class LiveTrace(Trace):
         with _collector_paused():
             evidence = self._evidence(self._recorder)
             found = leaks.examine(evidence, error)
-        result = Result(f"{self._device.id} ({self._device.name})", evidence.history, *found)
+        name = f"{self._device.id} ({self._device.name})"
+        result = Result(name, evidence.history, *found, self._shared.exchanges())
         return arenas.opened(result, self._layouts)
 
 

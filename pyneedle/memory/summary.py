@@ -53,6 +53,8 @@ def summarise(result: Result) -> str:
     }
     for title, groups in tables.items():
         lines += _table(title, groups, totals.peak_live_bytes)
+    if result.exchanges:
+        lines += ["", "Shared with other libraries", *(f"  {each}" for each in result.exchanges)]
     return "\n".join(lines)
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pyneedle.memory.exchanges import Exchange
 from pyneedle.memory.findings import Finding
 from pyneedle.memory.history import COLUMNS, COLUMNS_OF_TIME, ROW, History, Rows, Site, Totals
 from pyneedle.memory.origins import ROLES, Frame, Stack
@@ -19,7 +20,7 @@ FORMAT = "pyneedle-trace"
 VERSION = 1
 
 PathLike = str | os.PathLike[str]
-_Record = TypeVar("_Record", Site, Finding)
+_Record = TypeVar("_Record", Site, Finding, Exchange)
 _OPENING = f'{{"format":"{FORMAT}"'.encode()
 
 
@@ -32,6 +33,7 @@ class Result:
     findings: list[Finding]
     holders: dict[int, tuple[str, str]]
     """For each leaked block's id, its holder and the cause."""
+    exchanges: list[Exchange]
 
 
 def write(path: PathLike, contents: bytes) -> None:
@@ -57,6 +59,7 @@ def as_json(result: Result) -> dict[str, Any]:
         "device": result.device,
         "totals": history.totals._asdict(),
         "findings": [dataclasses.asdict(finding) for finding in result.findings],
+        "exchanges": [dataclasses.asdict(exchange) for exchange in result.exchanges],
         "holders": [[block, *hold] for block, hold in result.holders.items()],
         "sites": [
             {name: getattr(site, name) for name in names} | {"stack": numbered(site.stack)}
@@ -137,7 +140,8 @@ def _decode(data: dict[str, Any]) -> Result:
     _check(history)
     findings = [_record(Finding, fields) for fields in data["findings"]]
     holders = {int(block): (str(holder), str(cause)) for block, holder, cause in data["holders"]}
-    return Result(_typed(data["device"], str, "the device"), history, findings, holders)
+    exchanges = [_record(Exchange, fields) for fields in data["exchanges"]]
+    return Result(_typed(data["device"], str, "the device"), history, findings, holders, exchanges)
 
 
 def read(path: PathLike) -> Result:

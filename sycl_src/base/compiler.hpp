@@ -31,6 +31,13 @@
 #define PYNEEDLE_SUBMIT_WITHOUT_EVENT(queue, commands) (queue).submit(commands)
 #endif
 
+#ifdef SYCL_EXT_ONEAPI_ENQUEUE_BARRIER
+#define PYNEEDLE_FOLLOW_QUEUE(queue, other) \
+  (queue).ext_oneapi_submit_barrier({(other).ext_oneapi_submit_barrier()})
+#else
+#define PYNEEDLE_FOLLOW_QUEUE(queue, other) (other).wait()
+#endif
+
 namespace pyneedle {
 
 /// Whether this pass of the compiler makes code that only a GPU can run.

@@ -21,6 +21,7 @@ void bind_array(nb::module_& module) {
       .def_prop_ro("order", &Array::order, "The axes from outermost to innermost in memory.")
       .def_prop_ro("is_contiguous", &Array::is_contiguous)
       .def_prop_ro("usm", [](const Array& self) { return self.buffer()->kind(); })
+      .def_prop_ro("is_read_only", [](const Array& self) { return self.buffer()->is_read_only(); })
       .def_prop_ro("version", [](const Array& self) { return self.buffer()->version(); })
       .def_prop_ro("buffer_bytes", [](const Array& self) { return self.buffer()->bytes(); })
       .def_prop_ro(

@@ -65,6 +65,7 @@ NB_MODULE(_core, module) {
   bind_math(module);
   bind_layers(module);
   bind_optim(module);
+  bind_interop(module);
   bind_tracing(module);
   bind_capture(module);
   bind_testing(module);

@@ -47,10 +47,15 @@ auto info_field(const Device& device) {
   return device.info().*Field;
 }
 
+nb::object from_dpctl(const char* function, nb::handle device) {
+  return nb::module_::import_("pyneedle.dpctl_objects").attr(function)(device);
+}
+
 void bind_device(nb::module_& module) {
   nb::class_<Device>(module, "Device", "A SYCL device, with one in-order queue and one pool.")
       .def_prop_ro("id", [](const Device& device) { return device.info().id(); })
       .def_prop_ro("kind", info_field<&DeviceInfo::kind>)
+      .def_prop_ro("ordinal", info_field<&DeviceInfo::ordinal>)
       .def_prop_ro("name", info_field<&DeviceInfo::name>)
       .def_prop_ro("backend", info_field<&DeviceInfo::backend>)
       .def_prop_ro("platform", info_field<&DeviceInfo::platform>)
@@ -68,6 +73,8 @@ void bind_device(nb::module_& module) {
                    })
       .def_prop_ro("default_limit_bytes", &Device::default_limit)
       .def_prop_ro("pool", &Device::pool, nb::rv_policy::reference)
+      .def_prop_ro("sycl_device", [](nb::handle self) { return from_dpctl("device_of", self); })
+      .def_prop_ro("sycl_queue", [](nb::handle self) { return from_dpctl("queue_of", self); })
       .def("synchronize", &Device::synchronize,
            "Wait for all queued work, and raise any error that it reported.")
       .def("__repr__", [](const Device& device) {
@@ -96,6 +103,7 @@ void bind_runtime(nb::module_& module) {
       nb::rv_policy::reference);
   module.def("find_device", &find_device, "id"_a, nb::rv_policy::reference);
   module.def("nvidia_architecture", &nvidia_architecture);
+  module.def("dpcpp_release", &dpcpp_release);
   module.def("missing_code", &missing_code, "backend"_a, "version"_a, "architecture"_a);
   module.def("drain_devices", &drain_devices);
   module.def("format_bytes", &format_bytes, "n_bytes"_a);

@@ -33,6 +33,9 @@ std::optional<Plan::Bindings> Plan::bind(std::span<const Array> inputs) const {
         input.buffer()->kind() != slot.kind) {
       return std::nullopt;
     }
+    if (slot.written && input.buffer()->is_read_only()) {
+      fail("the step writes to a tensor that another library lent as read-only: clone() it first");
+    }
     // Inputs that were views of one buffer must still be, and as far apart.
     Binding& binding = bindings[view.slot];
     const int64_t shift = input.offset() - view.offset;

@@ -73,9 +73,9 @@ Dims result_order(std::span<const Operand> inputs, int rank) {
 
 /// Whether writing `out` could change an element of `input` before it is read.
 bool conflicts(const Array& input, const Array& out) {
-  return input.buffer() == out.buffer() &&
-         (input.offset() != out.offset() || input.shape() != out.shape() ||
-          input.strides() != out.strides());
+  return out && input.buffer()->overlaps(*out.buffer()) &&
+         (input.buffer() != out.buffer() || input.offset() != out.offset() ||
+          input.shape() != out.shape() || input.strides() != out.strides());
 }
 
 }  // namespace

@@ -171,7 +171,7 @@ Dims picked_shape(const Array& table, int row_axes, const Array& positions) {
 /// `array` as dense `dtype`, in memory that a write to `written` cannot change.
 Array apart_from(const Array& written, const Array& array, DType dtype) {
   const Array packed = contiguous(array, dtype);
-  return packed.buffer() == written.buffer() ? copy(packed, dtype) : packed;
+  return packed.buffer()->overlaps(*written.buffer()) ? copy(packed, dtype) : packed;
 }
 
 }  // namespace

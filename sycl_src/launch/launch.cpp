@@ -30,6 +30,14 @@ void require_one_device(const Launch& record) {
   }
 }
 
+void require_writable(const Launch& record) {
+  for (const Operand& operand : record.operands) {
+    if (operand.array && operand.access != Access::read && operand.array.buffer()->is_read_only()) {
+      fail("cannot write to a tensor that another library lent as read-only: clone() it first");
+    }
+  }
+}
+
 void bump_written_versions(const Launch& record) {
   for (const Operand& operand : record.operands) {
     if (operand.array && operand.access != Access::read) operand.array.buffer()->bump_version();
@@ -110,6 +118,7 @@ void check_guards(const Launch& record, const Allocation& scratch) {
 
 void launch(Launch record) {
   require_one_device(record);
+  require_writable(record);
   if (innermost_recording == nullptr) {
     submit(record);
     return;

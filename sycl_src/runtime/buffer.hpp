@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 
 #include "runtime/device.hpp"
@@ -16,8 +17,13 @@ class Buffer {
       : device_(device), bytes_(bytes), kind_(kind), label_(label) {}
 
   /// Stands for memory from outside the pool, which `memory`'s owner keeps valid.
-  Buffer(Device& device, std::shared_ptr<std::byte> memory, std::size_t bytes, UsmKind kind)
-      : device_(device), bytes_(bytes), kind_(kind), foreign_(std::move(memory)) {}
+  Buffer(Device& device, std::shared_ptr<std::byte> memory, std::size_t bytes, UsmKind kind,
+         bool read_only = false)
+      : device_(device),
+        bytes_(bytes),
+        kind_(kind),
+        is_read_only_(read_only),
+        foreign_(std::move(memory)) {}
 
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -41,6 +47,15 @@ class Buffer {
   [[nodiscard]] Device& device() const { return device_; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] UsmKind kind() const { return kind_; }
+  [[nodiscard]] bool is_read_only() const { return is_read_only_; }
+
+  /// Whether the two share bytes. Another library may lend the same memory twice, or lend ours.
+  [[nodiscard]] bool overlaps(const Buffer& other) const {
+    if (this == &other) return true;
+    if (!(foreign_ || other.foreign_) || data() == nullptr || other.data() == nullptr) return false;
+    return std::less()(data(), other.data() + other.bytes_) &&
+           std::less()(other.data(), data() + bytes_);
+  }
 
   /// Counts the launches that wrote to the buffer, so that autograd can notice a stale value.
   [[nodiscard]] std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
@@ -50,6 +65,7 @@ class Buffer {
   Device& device_;
   std::size_t bytes_;
   UsmKind kind_;
+  bool is_read_only_ = false;
   Label label_;
   std::atomic<bool> has_writer_ = false;
   Allocation allocation_;

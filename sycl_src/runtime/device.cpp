@@ -40,19 +40,31 @@ Schedule schedule_of(const sycl::device& device) {
   return device.is_cpu() && value != "gpu" ? Schedule::cpu : Schedule::gpu;
 }
 
-DeviceInfo describe(const sycl::device& device, int index) {
+#ifdef SYCL_IMPLEMENTATION_ONEAPI
+bool loads_spirv(const sycl::device& device) {
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wdeprecated-declarations"  // no aspect says this
+  return device.has_extension("cl_khr_il_program");
+#pragma clang diagnostic pop
+}
+#endif
+
+DeviceInfo describe(const sycl::device& device, int index, int ordinal) {
   namespace info = sycl::info::device;
 #ifdef SYCL_IMPLEMENTATION_ONEAPI
   std::string backend = concat(device.get_backend());
   if (backend.starts_with("ext_oneapi_")) backend.erase(0, std::size("ext_oneapi_") - 1);
   const std::string missing =
-      missing_code(backend, device.get_info<info::version>(), nvidia_architecture());
+      backend == "opencl" && !loads_spirv(device)
+          ? "its OpenCL driver cannot load SPIR-V. Use Intel's driver, or PoCL 7 from conda-forge."
+          : missing_code(backend, device.get_info<info::version>(), nvidia_architecture());
 #else
   const std::string backend = device.get_platform().get_info<sycl::info::platform::name>();
   const std::string missing;  // AdaptiveCpp compiles for the device at first use
 #endif
   return {.kind = kind_of(device),
           .index = index,
+          .ordinal = ordinal,
           .name = device.get_info<info::name>(),
           .backend = backend,
           .platform = device.get_platform().get_info<sycl::info::platform::name>(),
@@ -85,9 +97,11 @@ class Registry {
 
   Registry() {
     std::map<std::string, int> counts;
+    int ordinal = -1;
     for (const sycl::device& device : sycl::device::get_devices()) {
+      ++ordinal;
       if (!device.has(sycl::aspect::usm_device_allocations)) continue;
-      owned_.push_back(std::make_unique<Device>(describe(device, counts[kind_of(device)]++),
+      owned_.push_back(std::make_unique<Device>(describe(device, counts[kind_of(device)]++, ordinal),
                                                 std::make_unique<Device::Native>(device)));
       all.push_back(owned_.back().get());
     }
@@ -154,13 +168,18 @@ std::span<Device* const> devices() {
 
 Device& find_device(std::string_view id) {
   std::string known;
+  Device* unusable = nullptr;
   for (Device* device : devices()) {
     const DeviceInfo& info = device->info();
-    if (id == info.id() || (id == info.kind && info.index == 0)) return *device;
+    if (id == info.id() || (id == info.kind && info.missing_code.empty())) return *device;
+    if (id == info.kind && info.index == 0) unusable = device;
     known += concat(known.empty() ? "" : ", ", info.id(), " (", info.name, ")");
   }
+  if (unusable != nullptr) return *unusable;  // using it says what is wrong
   fail("there is no device \"", id, "\". The devices are: ", known.empty() ? "none" : known);
 }
+
+bool is_forked_child() { return Registry::forked; }
 
 void drain_devices() {
   const Registry* registry = Registry::discovered;

@@ -56,6 +56,9 @@ std::span<Device* const> devices();
 /// The device named "cpu", "gpu:1" and so on. Never stands one kind in for another.
 Device& find_device(std::string_view id);
 
+/// Whether this process is a fork of one that had used SYCL, and so must not call it.
+bool is_forked_child();
+
 /// Waits for the work of every open device. Call it before exit: queued work crashes drivers.
 void drain_devices();
 

@@ -18,6 +18,14 @@ int capability(std::string_view text) {
 
 std::string_view nvidia_architecture() { return PYNEEDLE_NVIDIA_ARCHITECTURE; }
 
+std::string dpcpp_release() {
+#ifdef __INTEL_LLVM_COMPILER
+  return concat(__INTEL_LLVM_COMPILER / 10000, ".", __INTEL_LLVM_COMPILER / 100 % 100);
+#else
+  return "2025.3";
+#endif
+}
+
 std::string missing_code(std::string_view backend, std::string_view version,
                          std::string_view architecture) {
   if (backend == "opencl" || backend == "level_zero") return "";  // they compile SPIR-V

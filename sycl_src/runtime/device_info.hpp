@@ -12,6 +12,7 @@ enum class Schedule : std::uint8_t { cpu, gpu };
 struct DeviceInfo {
   std::string kind;  ///< "cpu", "gpu" or "accelerator"
   int index = 0;     ///< among the devices of its kind
+  int ordinal = 0;   ///< among all of SYCL's devices, as DLPack and dpctl count them
   std::string name;
   std::string backend;
   std::string platform;

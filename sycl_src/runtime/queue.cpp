@@ -65,7 +65,9 @@ std::byte* Queue::allocate(std::size_t bytes, UsmKind kind) {
 void Queue::release(std::byte* memory) { sycl::free(memory, queue_); }
 
 void Queue::wait() {
+  const std::size_t queued = queued_;
   blocking([&] { queue_.wait(); });
+  finished_ = queued;
 }
 
 void Queue::fill(std::span<std::byte> memory, std::byte value) {
@@ -78,8 +80,30 @@ void Queue::read(const std::byte* memory, std::span<std::byte> to) {
 }
 
 void Queue::synchronize() {
+  const auto owners = take_retired();
+  const std::size_t queued = queued_;
   blocking([&] { queue_.wait_and_throw(); });
+  finished_ = queued;
   raise_pending();
+}
+
+void Queue::follow(sycl::queue& other) {
+  if (other != queue_) PYNEEDLE_FOLLOW_QUEUE(queue_, other);
+}
+
+void Queue::retire(std::shared_ptr<void> owner) {
+  if (finished_ == queued_) return;
+  const std::scoped_lock lock(retired_mutex_);
+  retired_.push_back(std::move(owner));
+}
+
+void Queue::release_retired() {
+  if (const auto owners = take_retired(); !owners.empty()) wait();
+}
+
+std::vector<std::shared_ptr<void>> Queue::take_retired() {
+  const std::scoped_lock lock(retired_mutex_);
+  return std::exchange(retired_, {});
 }
 
 void Queue::raise_pending() {

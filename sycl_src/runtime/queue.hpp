@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <sycl/sycl.hpp>
+#include <vector>
 
 #include "base/compiler.hpp"
 #include "memory/guards.hpp"
@@ -31,12 +32,25 @@ class Queue final : public Upstream, public ByteAccess {
   /// Queues one command, and waits if the host has run too far ahead of the device.
   template <typename CommandGroup>
   void submit(const CommandGroup& commands) {
-    if (++submitted_ % kCommandsPerMilestone == 0) {
-      pass_milestone(queue_.submit(commands));
+    if (++started_ % kCommandsPerMilestone == 0) {
+      const sycl::event event = queue_.submit(commands);
+      ++queued_;
+      pass_milestone(event);
     } else {
       PYNEEDLE_SUBMIT_WITHOUT_EVENT(queue_, commands);
+      ++queued_;
     }
   }
+
+  /// Makes later work wait for what `other` holds now. The host does not wait.
+  void follow(sycl::queue& other);
+
+  /// Lets go of `owner` once the work that is queued now has run: at once if there is none, and
+  /// else in the next `synchronize` or `release_retired`. It never waits, so destructors may call it.
+  void retire(std::shared_ptr<void> owner);
+
+  /// Waits if `retire` still holds anything, and lets go of it.
+  void release_retired();
 
   [[nodiscard]] sycl::queue& native() { return queue_; }
   [[nodiscard]] IndexFault* fault() const { return fault_.get(); }
@@ -59,12 +73,18 @@ class Queue final : public Upstream, public ByteAccess {
 
   void pass_milestone(const sycl::event& event);
   void raise_pending();
+  std::vector<std::shared_ptr<void>> take_retired();
 
   std::shared_ptr<AsyncErrors> errors_;  // shared, since SYCL may call the handler late
   sycl::queue queue_;
   std::unique_ptr<IndexFault, UsmFree> fault_;
   std::unique_ptr<std::byte, UsmFree> state_;
-  std::atomic<std::size_t> submitted_ = 0;
+  /// Commands whose submission has begun, has ended, and that the host has waited for.
+  std::atomic<std::size_t> started_ = 0;
+  std::atomic<std::size_t> queued_ = 0;
+  std::atomic<std::size_t> finished_ = 0;
+  std::mutex retired_mutex_;
+  std::vector<std::shared_ptr<void>> retired_;
   std::mutex milestone_mutex_;
   sycl::event milestone_;
 };

@@ -16,6 +16,7 @@ def render(result: trace_file.Result) -> str:
     data = trace_file.as_json(result)
     data["roles"] = ROLES
     data["frames"] = [(short_path(file), line, name) for file, line, name in data["frames"]]
+    data["exchanges"] = [str(exchange) for exchange in result.exchanges]
     data["times_us"] = (result.history.times_ns() // 1000).tolist()
     for table in (data["blocks"], data["segments"]):
         for unused in ("requested", "born_ns", "died_ns"):

@@ -316,6 +316,8 @@ function drawHeader() {
     add(card, "pre", details.join("\n"));
   }
   if (!data.findings.length) add(byId("findings"), "div", "No findings.", "finding none");
+  byId("shared").hidden = !data.exchanges.length;
+  for (const text of data.exchanges) add(byId("exchanges"), "li", text);
 }
 
 async function start() {

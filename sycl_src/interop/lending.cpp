@@ -1,0 +1,110 @@
+#include "interop/lending.hpp"
+
+#include "base/host_hooks.hpp"
+#include "runtime/queue.hpp"
+
+namespace pyneedle::interop {
+namespace {
+
+sycl::queue& native(const ForeignQueue& queue) { return *static_cast<sycl::queue*>(queue.get()); }
+
+/// The bytes that an offer's elements span, counted from its first element.
+struct Span {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+Span span_of(const Offer& offer) {
+  Span span{0, offer.item_bytes};
+  for (int axis = 0; axis < offer.shape.size(); ++axis) {
+    int64_t reach = 0;
+    int64_t size = 0;
+    int64_t& edge = offer.strides[axis] < 0 ? span.begin : span.end;
+    if (__builtin_mul_overflow(offer.shape[axis] - 1, offer.strides[axis], &reach) ||
+        __builtin_mul_overflow(reach, offer.item_bytes, &reach) ||
+        __builtin_add_overflow(edge, reach, &edge) ||
+        __builtin_sub_overflow(span.end, span.begin, &size)) {
+      fail("an array of shape ", offer.shape, " and strides ", offer.strides, " is too large");
+    }
+  }
+  return span;
+}
+
+}  // namespace
+
+ForeignQueue copy_queue(const void* queue) {
+  return std::make_shared<sycl::queue>(*static_cast<const sycl::queue*>(queue));
+}
+
+ForeignQueue queue_of(Device& device) { return copy_queue(&device.queue().native()); }
+
+void wait_for(const ForeignQueue& queue) {
+  blocking([&] { native(queue).wait(); });
+}
+
+bool shares_context(Device& device, const ForeignQueue& queue) {
+  return native(queue).get_context() == device.queue().native().get_context();
+}
+
+Loan::Loan(Array array, ForeignQueue consumer)
+    : array_(std::move(array)), consumer_(std::move(consumer)) {}
+
+Loan::~Loan() {
+  if (!consumer_ || is_forked_child()) return;
+  try {
+    array_.device().queue().follow(native(consumer_));
+  } catch (const std::exception&) {
+    return;  // the queue is broken, and its next use says so
+  }
+}
+
+std::optional<UsmKind> usm_kind(Device& device, const void* address) {
+  const sycl::queue& queue = device.queue().native();
+  const sycl::usm::alloc kind = sycl::get_pointer_type(address, queue.get_context());
+  if (kind == sycl::usm::alloc::unknown) return std::nullopt;
+  if (kind == sycl::usm::alloc::host) return UsmKind::host;
+  if (sycl::get_pointer_device(address, queue.get_context()) != queue.get_device()) {
+    return std::nullopt;
+  }
+  return kind == sycl::usm::alloc::shared ? UsmKind::shared : UsmKind::device;
+}
+
+Array borrow(Device& device, const Offer& offer, DType dtype, std::shared_ptr<void> owner) {
+  const int64_t item = item_size(dtype);
+  if (offer.shape.size() != offer.strides.size()) {
+    fail("shape ", offer.shape, " does not match strides ", offer.strides);
+  }
+  if (offer.item_bytes < item || offer.item_bytes % item != 0) {
+    fail("an item of ", offer.item_bytes, " bytes cannot be cut into parts of ", item);
+  }
+  if (checked_size(offer.shape) == 0) fail("an array with no elements has no memory to share");
+  const Span span = span_of(offer);
+  std::byte* base = offer.first + span.begin;
+  const std::optional<UsmKind> kind = usm_kind(device, base);
+  if (!kind || usm_kind(device, offer.first + span.end - 1) != kind) {
+    fail("an array of shape ", offer.shape, " and strides ", offer.strides,
+         " reaches outside the USM of ", device.info().id());
+  }
+
+  const int64_t parts = offer.item_bytes / item;
+  Dims shape = offer.shape;
+  Dims strides = offer.strides;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    strides[axis] = shape[axis] == 1 ? 0 : strides[axis] * parts;
+  }
+  if (parts > 1) {
+    shape.push_back(parts);
+    strides.push_back(1);
+  }
+  // A loop that only imports would otherwise hold every earlier array until it reads a result.
+  Queue& queue = device.queue();
+  queue.release_retired();
+  std::shared_ptr<std::byte> memory(base, [&queue, owner = std::move(owner)](std::byte*) mutable {
+    if (!is_forked_child()) queue.retire(std::move(owner));
+  });
+  return {std::make_shared<Buffer>(device, std::move(memory), span.end - span.begin, *kind,
+                                   offer.read_only),
+          dtype, shape, strides, -span.begin / item};
+}
+
+}  // namespace pyneedle::interop

@@ -1,0 +1,41 @@
+#pragma once
+
+// All that a C++ program needs: devices, arrays, the kernels, launches of its own, and traces.
+
+#include "kernels/batch_norm.hpp"
+#include "kernels/conv/conv.hpp"
+#include "kernels/cross_entropy.hpp"
+#include "kernels/elementwise.hpp"
+#include "kernels/gather.hpp"
+#include "kernels/gemm/matmul.hpp"
+#include "kernels/layer_norm.hpp"
+#include "kernels/linear.hpp"
+#include "kernels/optim/optim.hpp"
+#include "kernels/pooling.hpp"
+#include "kernels/random.hpp"
+#include "kernels/reduce.hpp"
+#include "kernels/sequence/attention.hpp"
+#include "kernels/sequence/lstm.hpp"
+#include "kernels/softmax.hpp"
+#include "kernels/transfer.hpp"
+#include "launch/submission.hpp"
+#include "memory/summary.hpp"
+
+namespace pyneedle {
+
+/// Make one at the top of `main`: work that is still queued at exit crashes drivers.
+class DrainAtExit {
+ public:
+  DrainAtExit() = default;
+  DrainAtExit(const DrainAtExit&) = delete;
+  DrainAtExit& operator=(const DrainAtExit&) = delete;
+  ~DrainAtExit() {
+    try {
+      drain_devices();
+    } catch (const std::exception&) {
+      return;  // a broken queue has nothing left to wait for
+    }
+  }
+};
+
+}  // namespace pyneedle
