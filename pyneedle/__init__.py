@@ -6,6 +6,7 @@ from pyneedle import _loader  # noqa: F401
 from pyneedle import (
     autograd as autograd,
     data as data,
+    distributed as distributed,
     dpex as dpex,
     init as init,
     memory as memory,
@@ -34,6 +35,7 @@ from pyneedle.checkpointing import checkpoint as checkpoint
 from pyneedle.errors import (
     CaptureError as CaptureError,
     DeviceError as DeviceError,
+    DistributedError as DistributedError,
     OutOfMemoryError as OutOfMemoryError,
 )
 from pyneedle.init import (

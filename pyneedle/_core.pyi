@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy
 from numpy.typing import NDArray
+from typing_extensions import CapsuleType
 
 
 class UsmKind(enum.Enum):
@@ -97,6 +98,9 @@ class Device:
     def kind(self) -> str: ...
 
     @property
+    def ordinal(self) -> int: ...
+
+    @property
     def name(self) -> str: ...
 
     @property
@@ -138,6 +142,12 @@ class Device:
     @property
     def pool(self) -> Pool: ...
 
+    @property
+    def sycl_device(self) -> object: ...
+
+    @property
+    def sycl_queue(self) -> object: ...
+
     def synchronize(self) -> None:
         """Wait for all queued work, and raise any error that it reported."""
 
@@ -148,6 +158,8 @@ def devices() -> list[Device]: ...
 def find_device(id: str) -> Device: ...
 
 def nvidia_architecture() -> str: ...
+
+def dpcpp_release() -> str: ...
 
 def missing_code(backend: str, version: str, architecture: str) -> str: ...
 
@@ -188,6 +200,9 @@ class Array:
 
     @property
     def usm(self) -> UsmKind: ...
+
+    @property
+    def is_read_only(self) -> bool: ...
 
     @property
     def version(self) -> int: ...
@@ -388,6 +403,74 @@ def cross_entropy_backward(grad: Array, logits: Array, labels: Array, statistics
 def adam_step(slots: Sequence[tuple[Array, Array, Array | None, Array | None, Array | None]], rate: Array, beta1: float, beta2: float, eps: float, weight_decay: float, decoupled: bool) -> None: ...
 
 def sgd_step(slots: Sequence[tuple[Array, Array, Array | None, Array | None, Array | None]], rate: Array, momentum: float, dampening: float, weight_decay: float) -> None: ...
+
+class interop:
+    """What pyneedle.interop builds on."""
+
+    class Watch:
+        @property
+        def is_held(self) -> bool: ...
+
+    class Hold:
+        @staticmethod
+        def of(owner: object) -> interop.Hold: ...
+
+        def watch(self) -> interop.Watch: ...
+
+    class Queue:
+        """A sycl::queue, ours or another library's."""
+
+        @staticmethod
+        def of(device: Device) -> interop.Queue: ...
+
+        @staticmethod
+        def from_capsule(capsule: CapsuleType) -> interop.Queue: ...
+
+        def capsule(self) -> CapsuleType:
+            """As dpctl takes it. It is valid while this object lives."""
+
+        def wait(self) -> None: ...
+
+        def shares_context(self, device: Device) -> bool: ...
+
+    class Contents:
+        """What a DLPack capsule held."""
+
+        @property
+        def address(self) -> int: ...
+
+        @property
+        def device(self) -> tuple[int, int]: ...
+
+        @property
+        def dtype(self) -> tuple[int, int, int]: ...
+
+        @property
+        def shape(self) -> tuple[int, ...]: ...
+
+        @property
+        def strides(self) -> tuple[int, ...] | None: ...
+
+        @property
+        def read_only(self) -> bool: ...
+
+        @property
+        def owner(self) -> interop.Hold: ...
+
+    @staticmethod
+    def unpack(capsule: CapsuleType) -> interop.Contents: ...
+
+    @staticmethod
+    def lend(array: Array) -> interop.Hold: ...
+
+    @staticmethod
+    def pack(array: Array, consumer: interop.Queue | None, versioned: bool, is_copy: bool) -> tuple[object, interop.Watch]: ...
+
+    @staticmethod
+    def is_usm_of(device: Device, address: int) -> bool: ...
+
+    @staticmethod
+    def borrow(device: Device, address: int, item_bytes: int, shape: Sequence[int], strides: Sequence[int], read_only: bool, dtype: numpy.dtype[Any], owner: interop.Hold) -> Array: ...
 
 class tracing:
     """What pyneedle.memory and profile build on."""

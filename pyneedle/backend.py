@@ -6,7 +6,7 @@ import functools
 import os
 from typing import Protocol, cast, runtime_checkable
 
-from pyneedle import _core, drivers, filters, kernel_cache
+from pyneedle import _core, drivers, filters, kernel_cache, launcher
 from pyneedle._core import Device
 from pyneedle.errors import DeviceError
 
@@ -66,6 +66,19 @@ def _from_dpctl(sycl_device: object) -> Device:
         raise ValueError(f"{sycl_device} is a sub-device, and only whole ones are used") from None
 
 
+def _for_this_rank(first: Device, found: list[Device]) -> Device:
+    """The ranks on one machine take its GPUs in turn. Another back end may list the same ones."""
+    if first.kind != "gpu" or not (rank := launcher.local_rank()):
+        return first
+    alike = [
+        each
+        for each in found
+        if (each.kind, each.backend, each.missing_code)
+        == ("gpu", first.backend, first.missing_code)
+    ]
+    return alike[rank % len(alike)]
+
+
 def device(name: DeviceLike = None) -> Device:
     """The device called "cpu", "gpu:1" and so on; with no name, the default one.
 
@@ -78,11 +91,12 @@ def device(name: DeviceLike = None) -> Device:
     if isinstance(name, str):
         found = devices()
         try:
-            return _core.find_device(name)
+            named = _core.find_device(name)
         except ValueError as error:
             if match := filters.select(name, found):
                 return match
             raise ValueError(_with_causes(str(error), found)) from None
+        return _for_this_rank(named, found) if name == "gpu" else named
     if isinstance(name, DeviceAlias):
         return name.resolve()
     if hasattr(type(name), "filter_string"):
@@ -102,4 +116,5 @@ def default_device() -> Device:
             raise ValueError(f"PYNEEDLE_DEVICE is set, but {error}") from None
     found = required_devices()
     # An unusable one only if there is no other: using it then says what is wrong.
-    return min(found, key=lambda each: (bool(each.missing_code), each.kind != "gpu"))
+    first = min(found, key=lambda each: (bool(each.missing_code), each.kind != "gpu"))
+    return _for_this_rank(first, found)

@@ -45,6 +45,10 @@ class DeviceError(RuntimeError):
     """A device or its driver failed, or cannot be used from this process."""
 
 
+class DistributedError(RuntimeError):
+    """The ranks of a job disagree, or one of them has left."""
+
+
 class CaptureError(RuntimeError):
     """A step does something that a replay could not repeat."""
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyneedle import _core, arrays, backend
 from pyneedle._core import Array, Device
@@ -15,12 +16,27 @@ from pyneedle.errors import CaptureError
 from pyneedle.unrecorded import unrecorded
 
 _seed = int.from_bytes(os.urandom(4))
+_stream = 0
 _states: dict[Device, Array] = {}
 
 
+def _toggle_stream(state: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Puts the stream into the upper half of the key, which no seed uses, or takes it out."""
+    return state ^ np.array([_stream << 32, 0], np.int64)
+
+
 def _restart(state: Array) -> Array:
-    state.upload(np.array([_seed, 0], np.int64))
+    state.upload(_toggle_stream(np.array([_seed, 0], np.int64)))
     return state
+
+
+def set_stream(stream: int) -> None:
+    """Processes on different streams draw different dropout from the same seed or saved state."""
+    global _stream
+    plain = [(state, _toggle_stream(arrays.to_numpy(state))) for state in _states.values()]
+    _stream = stream
+    for state, values in plain:
+        state.upload(_toggle_stream(values))
 
 
 def manual_seed(seed: int) -> None:
@@ -54,7 +70,10 @@ def _plain(value: Any) -> Any:
 
 def get_state() -> dict[str, Any]:
     """The state of NumPy's global generator and of every device's, as plain values."""
-    devices = {device.id: arrays.to_numpy(state).tolist() for device, state in _states.items()}
+    devices = {
+        device.id: _toggle_stream(arrays.to_numpy(state)).tolist()
+        for device, state in _states.items()
+    }
     return {"numpy": _plain(np.random.get_state(legacy=False)), "seed": _seed, "devices": devices}
 
 
@@ -72,6 +91,6 @@ def set_state(state: Mapping[str, Any]) -> None:
     _seed = seed
     for device in backend.devices():
         if device.id in listed:
-            device_state(device).upload(listed[device.id])
+            device_state(device).upload(_toggle_stream(listed[device.id]))
         elif device in _states:
             _restart(_states[device])

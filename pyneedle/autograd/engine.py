@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pyneedle.autograd import modes
@@ -12,6 +13,10 @@ from pyneedle.autograd.value import wrap
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
+
+gradient_hooks: tuple[Callable[[dict[Tensor, Tensor], bool, bool], None], ...] = ()
+"""Each is given the new gradients by leaf, `accumulate` and `create_graph`, before any `.grad` is
+set. It may change the dict and, without `create_graph`, write to the gradients."""
 
 
 class Sweep:
@@ -113,5 +118,9 @@ def backward(
         results = Sweep(create_graph or retain_graph, accumulate).run(node_of(root), seed)
         if not create_graph:
             results = _unshare(results, seed)
+        for hook in gradient_hooks:
+            gradients = dict(results)
+            hook(gradients, accumulate, create_graph)
+            results = list(gradients.items())
     for leaf, grad in results:
         leaf.grad = grad

@@ -13,6 +13,7 @@ import numpy as np
 
 from pyneedle import _core
 from pyneedle._core import Array
+from pyneedle.autograd import engine
 from pyneedle.autograd.value import wrap
 from pyneedle.capture import blame, guards, hooks, strays, trees
 from pyneedle.capture.guards import Guards, Reading
@@ -102,6 +103,7 @@ class _Attempt:
     def _guards(self, state: list[Tensor]) -> Guards:
         journal = self.journal
         readings = list(journal.readings.values())
+        readings.append(Reading(engine, "gradient_hooks", engine.gradient_hooks))
         for tensor in state:
             if "requires_grad" in journal.notes(tensor).read:
                 readings.append(Reading(tensor, "requires_grad", tensor.requires_grad))

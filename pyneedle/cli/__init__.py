@@ -6,10 +6,13 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from pyneedle import launcher
 from pyneedle.cli import check, devices, report, trace, train
-from pyneedle.errors import DeviceError, OutOfMemoryError
+from pyneedle.errors import DeviceError, DistributedError, OutOfMemoryError
 
 _COMMANDS = {"devices": devices, "check": check, "train": train, "trace": trace, "report": report}
+
+_USERS_ERRORS = ValueError, OSError, ImportError, DeviceError, DistributedError, OutOfMemoryError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,8 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         status: int = _COMMANDS[arguments.command].run(arguments)
-    except (ValueError, OSError, DeviceError, OutOfMemoryError) as error:
-        print(f"pyneedle {arguments.command}: {error}", file=sys.stderr)
+    except _USERS_ERRORS as error:
+        sys.stderr.write(f"pyneedle {arguments.command}: {error}\n")
+        if launcher.started_several():
+            launcher.end_job()
         return 1
     except KeyboardInterrupt:
         return 130

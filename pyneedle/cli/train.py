@@ -15,9 +15,9 @@ from pyneedle.capture import capture
 from pyneedle.capture.sizes import as_budget
 from pyneedle.cli.image_sets import load_image_sets
 from pyneedle.cli.models import MODELS
+from pyneedle.cli.teams import Alone, team_of_this_process
 from pyneedle.data import FASHION_MNIST_SAMPLE, DataLoader
 from pyneedle.random import manual_seed
-from pyneedle.serialization import load_checkpoint, save_checkpoint
 from pyneedle.serialization.atomic import check_writable
 from pyneedle.serialization.nested import load_on_host
 from pyneedle.tensor import Tensor
@@ -111,9 +111,9 @@ def _adopt_saved_options(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{path} has had {done} epochs, more than --epochs {arguments.epochs}")
 
 
-def _settle_options(arguments: argparse.Namespace) -> None:
+def _settle_options(arguments: argparse.Namespace, team: Alone) -> None:
     arguments.data = os.path.abspath(arguments.data) if arguments.data else ""
-    if arguments.save is not None:
+    if arguments.save is not None and team.leads:
         check_writable(arguments.save)
     if "resume" in arguments.given and arguments.resume is None:
         if arguments.save is None:
@@ -121,9 +121,12 @@ def _settle_options(arguments: argparse.Namespace) -> None:
         arguments.resume = arguments.save if os.path.exists(arguments.save) else None
     if arguments.resume is not None:
         _adopt_saved_options(arguments)
+    shared = {name: getattr(arguments, name) for name in _SAVED_OPTIONS if name != "data"}
+    shared["resume"] = arguments.resume is not None
+    team.require_same("options", [f"{name}={value}" for name, value in shared.items()])
 
 
-def _progress_bar() -> Progress:
+def _progress_bar(is_shown: bool) -> Progress:
     from rich import progress
     from rich.console import Console
 
@@ -132,12 +135,12 @@ def _progress_bar() -> Progress:
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
-        console=Console(stderr=True, highlight=False),
+        console=Console(stderr=True, highlight=False, quiet=not is_shown),
         refresh_per_second=4,
     )
 
 
-def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace) -> float:
+def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, team: Alone) -> float:
     """Train with a cosine schedule. Returns images a second, not counting the first step."""
     epochs, done = arguments.epochs, 0
     optimizer, loss_fn = optim.Adam(model.parameters(), lr=arguments.lr), nn.SoftmaxLoss()
@@ -150,62 +153,72 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace) ->
     }
     options = {name: getattr(arguments, name) for name in _SAVED_OPTIONS}
     if arguments.resume is not None:
-        done = load_checkpoint(arguments.resume, **parts)["epoch"]
-        print(f"Resuming {arguments.resume} after epoch {done} of {epochs}")
+        done = team.load_checkpoint(arguments.resume, **parts)["epoch"]
+        team.say(f"Resuming {arguments.resume} after epoch {done} of {epochs}")
     if done == epochs and arguments.save is not None:
-        save_checkpoint(arguments.save, **parts, epoch=done, options=options)
+        team.save_checkpoint(arguments.save, **parts, epoch=done, options=options)
+
+    weight = team.weight(loader)
 
     def update(x: Tensor, y: Tensor) -> Tensor:
         loss: Tensor = loss_fn(model(x), y)
-        loss.backward()
+        loss.backward(weight)
         optimizer.step()
         optimizer.reset_grad()
         return loss
 
     step = update if arguments.eager else capture(update, arguments.memory_budget)
     first_step, images, start = schedule.steps + 1, 0, time.perf_counter()
-    with _progress_bar() as bar:
+    with _progress_bar(team.leads) as bar:
         task = bar.add_task("compiling kernels", total=schedule.T_max, completed=schedule.steps)
         for epoch in range(done + 1, epochs + 1):
             total = 0.0
             for x, y in loader:
                 loss = step(x, y)
                 schedule.step()
-                total += loss.item() * x.shape[0]
-                images += x.shape[0]
+                total += loss.item() * team.own_items(loader, x)
+                images += team.own_items(loader, x)
                 if schedule.steps == first_step < schedule.T_max:
                     images, start = 0, time.perf_counter()
                 bar.update(task, advance=1, description=f"epoch {epoch}/{epochs}")
             if arguments.save is not None:
-                save_checkpoint(arguments.save, **parts, epoch=epoch, options=options)
-            bar.console.print(f"epoch {epoch}: loss {total / len(loader.dataset):.4f}")
-    return images / (time.perf_counter() - start)
+                team.save_checkpoint(arguments.save, **parts, epoch=epoch, options=options)
+            bar.console.print(f"epoch {epoch}: loss {team.total(total) / len(loader.dataset):.4f}")
+    return team.total(images) / (time.perf_counter() - start)
 
 
-def _accuracy(model: nn.Module, loader: DataLoader) -> float:
+def _accuracy(model: nn.Module, loader: DataLoader, team: Alone) -> float:
+    team.settle(model)
     model.eval()
+    right = 0
     with no_grad():
-        right = sum(int((model(x).argmax(1).numpy() == y.numpy()).sum()) for x, y in loader)
-    return right / len(loader.dataset)
+        for x, y in loader:
+            if team.own_items(loader, x):
+                right += int((model(x).argmax(1).numpy() == y.numpy()).sum())
+    return team.total(right) / len(loader.dataset)
 
 
-def _train_and_test(arguments: argparse.Namespace, device: backend.Device) -> tuple[float, float]:
+def _train_and_test(
+    arguments: argparse.Namespace, device: backend.Device, team: Alone
+) -> tuple[float, float]:
     train, test, classes = load_image_sets(arguments.data or str(FASHION_MNIST_SAMPLE))
     channels, height, width = train[0][0].shape
-    print(f"Training {arguments.model} on {len(train):,} images, on {device.id} ({device.name})")
+    where = f"{device.id} ({device.name})" + (f", as {team.size} ranks" if team.size > 1 else "")
+    team.say(f"Training {arguments.model} on {len(train):,} images, on {where}")
     manual_seed(arguments.seed)
-    model = MODELS[arguments.model](height, width, classes, device, channels)
-    batches = DataLoader(train, arguments.batch_size, shuffle=True, device=device)
-    speed = _fit(model, batches, arguments)
-    return _accuracy(model, DataLoader(test, arguments.batch_size, device=device)), speed
+    model = team.share(MODELS[arguments.model](height, width, classes, device, channels))
+    batches = team.loader(train, arguments.batch_size, shuffle=True, device=device)
+    speed = _fit(model, batches, arguments, team)
+    return _accuracy(model, team.loader(test, arguments.batch_size, device=device), team), speed
 
 
 def run(arguments: argparse.Namespace) -> int:
-    _settle_options(arguments)
+    team = team_of_this_process()
+    _settle_options(arguments, team)
     device = backend.device(arguments.device)
     memory.reset_peak(device)
     before = memory.stats(device).live_bytes
-    accuracy, speed = _train_and_test(arguments, device)
+    accuracy, speed = _train_and_test(arguments, device, team)
     after = memory.stats(device)
     result = {
         "device": device.id,
@@ -215,8 +228,11 @@ def run(arguments: argparse.Namespace) -> int:
         "images_per_second": speed,
         "peak_live_bytes": after.peak_live_bytes,
         "peak_reserved_bytes": after.peak_reserved_bytes,
-        "leaked_bytes": after.live_bytes - before,
+        "leaked_bytes": team.total(after.live_bytes - before),
+        "ranks": team.size,
     }
+    if not team.leads:
+        return 0
     print(f"Test accuracy  {accuracy:.1%}")
     print(f"Speed          {speed:,.0f} images a second")
     live, reserved = map(memory.format_bytes, (after.peak_live_bytes, after.peak_reserved_bytes))

@@ -46,6 +46,10 @@ class DataLoader:
         size = self.batch_size
         return [positions[start : start + size] for start in range(0, len(self) * size, size)]
 
+    def _select(self, batch: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The positions of a batch that this process loads."""
+        return batch
+
     def __len__(self) -> int:
         whole, rest = divmod(len(self.dataset), self.batch_size)
         return whole + (rest > 0 and not self.drop_last)
@@ -63,7 +67,7 @@ class DataLoader:
         if self._next >= len(self.ordering):
             self._in_pass = False
             raise StopIteration
-        columns = _fetch(self.dataset, self.ordering[self._next])
+        columns = _fetch(self.dataset, self._select(self.ordering[self._next]))
         batch = tuple(Tensor(part, self.device, requires_grad=course_mode()) for part in columns)
         self._next += 1
         return batch

@@ -1,0 +1,74 @@
+"""What `pyneedle train` does differently under mpiexec. Alone, it needs no MPI."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar, cast
+
+from pyneedle import distributed, launcher, serialization
+from pyneedle.data import DataLoader
+from pyneedle.distributed import DataParallel, ShardedLoader, world
+from pyneedle.nn import Module
+from pyneedle.tensor import Tensor
+
+_Number = TypeVar("_Number", int, float)
+
+
+class Alone:
+    size, leads = 1, True
+    loader: type[DataLoader] = DataLoader
+    save_checkpoint = staticmethod(serialization.save_checkpoint)
+    load_checkpoint = staticmethod(serialization.load_checkpoint)
+
+    def say(self, text: str) -> None:
+        if self.leads:
+            print(text)
+
+    def require_same(self, what: str, facts: Sequence[str]) -> None:
+        """One process always agrees with itself."""
+
+    def share(self, model: Module) -> Module:
+        return model
+
+    def settle(self, model: Module) -> None:
+        """Makes every process's running statistics those that a checkpoint holds."""
+
+    def weight(self, loader: DataLoader) -> Tensor | None:
+        return None
+
+    def own_items(self, loader: DataLoader, batch: Tensor) -> int:
+        return len(batch)
+
+    def total(self, value: _Number) -> _Number:
+        return value
+
+
+class Ranks(Alone):
+    loader = ShardedLoader
+    save_checkpoint = staticmethod(distributed.save_checkpoint)
+    load_checkpoint = staticmethod(distributed.load_checkpoint)
+
+    def __init__(self) -> None:
+        self.size, self.leads = distributed.size(), distributed.rank() == 0
+
+    def require_same(self, what: str, facts: Sequence[str]) -> None:
+        world.current().require_same(what, facts)
+
+    def share(self, model: Module) -> Module:
+        return DataParallel(model)
+
+    def settle(self, model: Module) -> None:
+        cast("DataParallel", model).broadcast_state()
+
+    def weight(self, loader: DataLoader) -> Tensor | None:
+        return cast("ShardedLoader", loader).weight
+
+    def own_items(self, loader: DataLoader, batch: Tensor) -> int:
+        return cast("ShardedLoader", loader).own_items
+
+    def total(self, value: _Number) -> _Number:
+        return sum(distributed.gather(value))
+
+
+def team_of_this_process() -> Alone:
+    return Ranks() if launcher.started_several() else Alone()

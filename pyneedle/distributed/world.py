@@ -1,0 +1,153 @@
+"""The job's ranks. They meet before every exchange, so a stray one is an error and not a hang."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import importlib
+import itertools
+import os
+import struct
+import time
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from pyneedle import _core, launcher, random
+from pyneedle.distributed.startup import start_mpi
+from pyneedle.errors import CaptureError, DistributedError
+
+_Value = TypeVar("_Value")
+
+# What a rank is about to do, and a number that it tells the others.
+_CARD = struct.Struct("120sQ")
+_EXITING = "exiting"
+_SPIN_SECONDS = 0.002
+_LONGEST_NAP_SECONDS = 0.01
+
+
+def _describe(activities: Sequence[str]) -> str:
+    """Names the first rank of each activity."""
+    first = {activity: activities.index(activity) for activity in activities}
+    return ", but ".join(f"rank {rank} is {activity}" for activity, rank in first.items())
+
+
+class World:
+    def __init__(self) -> None:
+        self._mpi = mpi = start_mpi()
+        # Its own communicator keeps these messages apart from the user's. pkl5 passes 2 GiB.
+        self._comm = importlib.import_module("mpi4py.util.pkl5").Intracomm(mpi.COMM_WORLD.Dup())
+        self.rank: int = self._comm.Get_rank()
+        self.size: int = self._comm.Get_size()
+        self._owner, self._has_left = os.getpid(), False
+        self._unfinished: tuple[object, ...] = ()
+        """The request and the buffers of a meeting that this rank has entered but not left."""
+        if self.size > 1:
+            launcher.end_job_on_error()
+            random.set_stream(self.rank)
+            atexit.register(self._leave)
+            # MPI_Finalize deletes this first, in case the user calls it.
+            key = mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
+            mpi.COMM_SELF.Set_attr(key, True)
+
+    def _exchange_cards(self, activity: str, note: int) -> list[tuple[str, int]]:
+        mine, cards = _CARD.pack(activity.encode(), note), bytearray(_CARD.size * self.size)
+        request, start = self._comm.Iallgather(mine, cards), time.perf_counter()
+        self._unfinished = request, mine, cards
+        # MPI's own wait spins, which takes a core from the very rank that is being waited for.
+        while not request.Test():
+            waited = time.perf_counter() - start
+            if waited < _SPIN_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 50, _LONGEST_NAP_SECONDS))
+        self._unfinished = ()
+        return [(text.rstrip(b"\0").decode(), told) for text, told in _CARD.iter_unpack(cards)]
+
+    def _leave(self) -> None:
+        """Answer every meeting with "exiting", until the others exit too."""
+        if self._has_left or os.getpid() != self._owner:
+            return
+        self._has_left = True
+        try:
+            while not self._unfinished and any(
+                activity != _EXITING for activity, _ in self._exchange_cards(_EXITING, 0)
+            ):
+                pass
+        finally:
+            if self._unfinished:
+                os.write(2, f"Rank {self.rank} was interrupted, so the job ends.\n".encode())
+                launcher.end_job()
+
+    def meet(self, activity: str, note: int = 0) -> list[int]:
+        """Wait for all, and return their notes. Raises on all unless the activity is the same."""
+        if _core.capture.is_recording():
+            raise CaptureError(
+                f"a replay would not repeat {activity}: do that outside the captured step, or in "
+                "a host_step"
+            )
+        if self._has_left or self._unfinished:
+            cause = "MPI is finalised" if self._has_left else "an earlier exchange is unfinished"
+            raise DistributedError(f"rank {self.rank} cannot start {activity}: {cause}")
+        activities, notes = zip(*self._exchange_cards(activity, note), strict=True)
+        if len(set(activities)) > 1:
+            raise DistributedError(
+                f"the ranks are out of step: {_describe(activities)}. Every rank must make the "
+                "same calls, and the same number of backward passes."
+            )
+        return list(notes)
+
+    def broadcast(self, activity: str, value: _Value) -> _Value:
+        self.meet(activity)
+        received: _Value = self._comm.bcast(value, root=0)
+        return value if self.rank == 0 else received
+
+    def gather(self, activity: str, value: _Value) -> list[_Value]:
+        self.meet(activity)
+        return list(self._comm.allgather(value))
+
+    def add_up(self, activity: str, values: NDArray[Any]) -> None:
+        """Replace `values` with their sum over the ranks."""
+        self.meet(activity)
+        self._comm.Allreduce(self._mpi.IN_PLACE, values)
+
+    def require_same(self, what: str, facts: Sequence[str]) -> None:
+        """Raises on every rank, and names the first fact that differs."""
+        first, *others = self.gather(f"comparing {what}", list(facts))
+        for rank, theirs in enumerate(others, 1):
+            for ours, other in itertools.zip_longest(first, theirs, fillvalue="nothing more"):
+                if ours != other:
+                    raise DistributedError(
+                        f"the ranks' {what} differ: rank 0 has {ours}, but rank {rank} has {other}"
+                    )
+
+
+@functools.cache
+def current() -> World:
+    return World()
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    return current().rank
+
+
+def size() -> int:
+    """The number of ranks: 1 without mpiexec."""
+    return current().size
+
+
+def barrier() -> None:
+    """Wait until every rank is here."""
+    current().meet("calling barrier()")
+
+
+def broadcast(value: _Value) -> _Value:
+    """Rank 0's value, which may be anything that pickles."""
+    return current().broadcast("calling broadcast()", value)
+
+
+def gather(value: _Value) -> list[_Value]:
+    """Every rank's value, in order of rank, on every rank."""
+    return current().gather("calling gather()", value)
