@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import functools
 import os
 import signal
+import stat
 import sys
+import termios
+import time
 import traceback
 from types import TracebackType
 
@@ -35,11 +39,23 @@ def local_rank() -> int:
     return (_number(_LOCAL_RANK) or 0) if started_several() else 0
 
 
-def end_job() -> None:
-    """Stop every rank now. Open files other than stdout and stderr are not flushed."""
-    for stream in (sys.stdout, sys.stderr):
+def _deliver_output() -> None:
+    """mpiexec drops what it has not yet read from a rank's pipes when the job is aborted."""
+    deadline = time.monotonic() + 2
+    for stream in (sys.stderr, sys.stdout):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
+            is_pipe = stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode)
+            while is_pipe and time.monotonic() < deadline:
+                if not any(fcntl.ioctl(stream, termios.FIONREAD, bytes(4))):
+                    break
+                time.sleep(0.005)
+    time.sleep(0.05)  # for the rest of the way, and for other ranks that have the same news
+
+
+def end_job() -> None:
+    """Stop every rank now. Open files other than stdout and stderr are not flushed."""
+    _deliver_output()
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
         mpi.COMM_WORLD.Abort(1)

@@ -17,9 +17,10 @@ _TIMEOUT, _DEFAULT_SECONDS = "PYNEEDLE_JOIN_TIMEOUT", "600"
 
 # A process and not a thread, since MPI_Init holds the GIL.
 _WATCHDOG = """
-import os, select, signal, sys
+import os, select, signal, sys, time
 if not select.select([sys.stdin], [], [], float(sys.argv[1]))[0]:
     print(sys.argv[2], file=sys.stderr, flush=True)
+    time.sleep(0.2)  # for mpiexec to pass it on
     os.kill(os.getppid(), signal.SIGKILL)
 """
 
