@@ -74,6 +74,27 @@ def in_course_mode():
         ndl.set_course_mode(False)
 
 
+def gradients_by_name(model):
+    for parameter in model.parameters():
+        parameter.data = parameter.grad
+    return on_host(model)
+
+
+def accumulate_in_one_step():
+    model, loader = conv_net(), ShardedLoader(IMAGES, 12)
+
+    @ndl.capture
+    def step(first, second):
+        with model.no_sync():
+            nn.SoftmaxLoss()(model(first[0]), first[1]).backward()
+        nn.SoftmaxLoss()(model(second[0]), second[1]).backward(accumulate=True)
+
+    for _ in range(2):
+        model.zero_grad()
+        step(*loader)
+    return gradients_by_name(model)
+
+
 def accumulate(is_local, wrap=lambda fn: fn):
     model, loader = conv_net(), ShardedLoader(IMAGES, 7)
 
@@ -87,9 +108,7 @@ def accumulate(is_local, wrap=lambda fn: fn):
                 add(*batch)
         else:
             add(*batch)
-    for parameter in model.parameters():
-        parameter.data = parameter.grad
-    return on_host(model)
+    return gradients_by_name(model)
 
 
 class Knobs(nn.Module):
@@ -244,6 +263,7 @@ seen = {
     "one left": train(6, 19, ndl.capture),
     "mixed": train(6, 23, ndl.capture if RANK else None),
     "every time": accumulate(False),
+    "one step": accumulate_in_one_step(),
     "no_sync": accumulate(True),
     "no_sync captured": accumulate(True, ndl.capture),
 }

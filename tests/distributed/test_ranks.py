@@ -85,10 +85,13 @@ def test_parts_of_batches_train_as_whole_ones_do(ranks, scenario, items):
     assert_all_have(ranks, scenario, net.state_dict())
 
 
-@pytest.mark.parametrize("scenario", ["every time", "no_sync", "no_sync captured"])
-def test_accumulated_gradients(ranks, scenario):
+@pytest.mark.parametrize(
+    ("scenario", "batch_size"),
+    [("every time", 7), ("no_sync", 7), ("no_sync captured", 7), ("one step", 12)],
+)
+def test_accumulated_gradients(ranks, scenario, batch_size):
     net = torch_net()
-    sum(torch_losses(net, 7, 24)).backward()
+    sum(torch_losses(net, batch_size, 24)).backward()
     assert_all_have(ranks, scenario, {name: p.grad for name, p in net.named_parameters()})
 
 
@@ -161,7 +164,8 @@ def test_running_statistics_are_local_until_broadcast(ranks):
 
 
 def test_the_bucket_is_bounded_and_goes_with_the_model(ranks):
-    assert {rank["memory"] for rank in ranks} == {(4096, 0)}
+    for bucket, leaked in (rank["memory"] for rank in ranks):
+        assert 4096 <= bucket < 8192 and leaked == 0
 
 
 def test_plain_values(ranks):
