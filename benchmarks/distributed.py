@@ -18,6 +18,7 @@ import pyneedle as ndl
 from benchmarks.cases import CAPTURED
 from benchmarks.workloads import WORKLOADS, Training
 from pyneedle import distributed
+from pyneedle.autograd import engine
 from pyneedle.distributed import world
 from pyneedle.distributed.parallel import BUCKET_BYTES
 
@@ -50,6 +51,19 @@ def measure_link() -> None:
     _say(f"Adding up 4 MiB: {whole * 1e3:.2f} ms, or {values.nbytes / whole / 1e9:.1f} GB/s\n")
 
 
+def _averaging_alone(model: distributed.DataParallel) -> float:
+    """Packing, exchanging and unpacking, with no wait for a slower rank."""
+    gradients: dict[ndl.Tensor, ndl.Tensor] = {p: ndl.zeros_like(p) for p in model.parameters()}
+    (hook,) = engine.gradient_hooks
+    replay = ndl.capture(lambda: hook(dict(gradients), False, False))
+
+    def average() -> None:
+        replay()
+        ndl.default_device().synchronize()
+
+    return statistics.median(_seconds_each(average, 5) for _ in range(15))
+
+
 def measure_step(name: str, seconds: float, bucket_bytes: int) -> None:
     training = Training(name)
     model = distributed.DataParallel(training.model, bucket_bytes)
@@ -65,17 +79,18 @@ def measure_step(name: str, seconds: float, bucket_bytes: int) -> None:
     pairs = [(turn(True, count), turn(False, count)) for _ in range(turns)]
     local, whole = (statistics.median(column) for column in zip(*pairs, strict=True))
     low, share, high = statistics.quantiles([1 - a / b for a, b in pairs], method="inclusive")
+    alone = _averaging_alone(model)
     size = sum(p.size * p.dtype.itemsize for p in model.parameters())
     _say(
-        f"| {name} | {size / 1e6:.1f} MB | {local * 1e3:.1f} ms | {whole * 1e3:.1f} ms "
-        f"| {share:.1%} | {low:.1%} to {high:.1%} |"
+        f"| {name} | {size / 1e6:.1f} MB | {alone * 1e3:.1f} ms | {local * 1e3:.1f} ms "
+        f"| {whole * 1e3:.1f} ms | {share:.1%} | {low:.1%} to {high:.1%} |"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"default: {', '.join(WORKLOADS)}")
-    parser.add_argument("--seconds", type=float, default=20, help="for each workload")
+    parser.add_argument("--seconds", type=float, default=30, help="for each workload")
     parser.add_argument("--bucket-bytes", type=int, default=BUCKET_BYTES)
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
@@ -83,8 +98,8 @@ def main() -> None:
     if distributed.size() == 1:
         parser.error("one rank communicates nothing: run this under mpiexec -n 2")
     measure_link()
-    _say("| Model | Gradients | Local step | Averaged step | Share | Quartiles |")
-    _say("|---|---|---|---|---|---|")
+    _say("| Model | Gradients | Averaging alone | Local step | Averaged step | Share | Quartiles |")
+    _say("|---|---|---|---|---|---|---|")
     for name in arguments.workloads or WORKLOADS:
         measure_step(name, arguments.seconds, arguments.bucket_bytes)
 
