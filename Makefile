@@ -12,7 +12,7 @@ KERNEL_TESTS := tests/tensors tests/layers \
 	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views winograd)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-full bench lint format clean browser
+.PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-dpex test-full bench lint format clean browser
 
 # PYNEEDLE_NVIDIA=1 adds NVIDIA code. The build remembers it until PYNEEDLE_NVIDIA=0.
 build: $(BUILD)/build.ninja
@@ -45,7 +45,12 @@ check-nvidia:
 	$(MAKE) build PYNEEDLE_NVIDIA=$(or $(PYNEEDLE_NVIDIA),sm_80)
 	"$(BIN)/python" tools/check_nvidia.py $(BUILD)
 
-test-full: build browser
+# The core tests and numba-dpex's, on a build with DPC++ 2024.2.
+test-dpex:
+	PYTHON="$(PYTHON)" tools/test_dpex.sh tests/dpex $(KERNEL_TESTS) \
+		$(patsubst %,tests/core/test_%.py,lifetime pool runtime)
+
+test-full: build browser test-dpex
 	"$(BIN)/python" -m pytest -m full
 	cmake -S . -B build/sm_90 -G Ninja -DCMAKE_BUILD_TYPE=Release -DPYNEEDLE_NVIDIA=sm_90 \
 		-DPython_EXECUTABLE="$(BIN)/python"

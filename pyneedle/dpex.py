@@ -65,7 +65,7 @@ def launch(kernel: Any, grid: Any, *arguments: object, updates: Iterable[Tensor]
     slots = [(places[v], None) if isinstance(v, Tensor) else (None, v) for v in arguments]
 
     def run(*operands: Tensor) -> None:
-        views = [importlib.import_module("dpnp").asarray(operand) for operand in operands]
+        views = [importlib.import_module("dpctl.tensor").asarray(operand) for operand in operands]
         dpex.call_kernel(kernel, extents, *(v if at is None else views[at] for at, v in slots))
 
     if isinstance(extents, dpex.NdRange) or min(extents) > 0:

@@ -11,6 +11,7 @@ namespace {
 namespace ndl = pyneedle;
 using ndl::Array;
 using ndl::DType;
+using ndl::Scalar;
 
 constexpr int64_t kPoints = 600;
 constexpr int64_t kClasses = 3;
@@ -51,16 +52,16 @@ ndl::OptimizerSlot parameter(ndl::Device& device, const ndl::Dims& shape, int64_
   const Array array = Array::empty(device, shape, DType::float32);
   ndl::upload(array, std::as_bytes(std::span(values)));
   return {.parameter = array,
-          .first_moment = ndl::full(device, shape, DType::float32, 0.0),
-          .second_moment = ndl::full(device, shape, DType::float32, 0.0),
-          .steps = ndl::full(device, {}, DType::int64, int64_t{0})};
+          .first_moment = ndl::full(device, shape, DType::float32, Scalar::of(0.0)),
+          .second_moment = ndl::full(device, shape, DType::float32, Scalar::of(0.0)),
+          .steps = ndl::full(device, {}, DType::int64, Scalar::of(int64_t{0}))};
 }
 
 class Network {
  public:
   Network(ndl::Device& device, const std::vector<int64_t>& widths)
-      : rate_(ndl::full(device, {}, DType::float32, 0.01)),
-        one_(ndl::full(device, {}, DType::float32, 1.0)) {
+      : rate_(ndl::full(device, {}, DType::float32, Scalar::of(0.01))),
+        one_(ndl::full(device, {}, DType::float32, Scalar::of(1.0))) {
     std::mt19937 generator(0);
     for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
       slots_.push_back(parameter(device, {widths[i], widths[i + 1]}, widths[i], generator));

@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-import sysconfig
 import traceback
-from collections.abc import Iterable
 
 from pyneedle._core import tracing
 from pyneedle.errors import CaptureError
 from pyneedle.memory import origins
-from pyneedle.memory.origins import Frame
+from pyneedle.memory.origins import Frame, users_frame
 
 
 def here() -> int:
     """This thread's stack, as a number. It is cheap, and holds no frame."""
     return tracing.here().stack
-
-
-def _users_frame(innermost_first: Iterable[Frame]) -> Frame:
-    """Passes over installed packages too, such as NumPy, unless there is nothing else."""
-    frames = [frame for frame in innermost_first if not origins.is_library(frame.file)]
-    installed = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<frozen")
-    own = [frame for frame in frames if not frame.file.startswith(installed)]
-    return origins.innermost(tuple(own or frames))
 
 
 def _point(error: CaptureError, frame: Frame) -> CaptureError:
@@ -33,7 +23,7 @@ def _point(error: CaptureError, frame: Frame) -> CaptureError:
 
 
 def error_at(stack: int, message: str) -> CaptureError:
-    return _point(CaptureError(message), _users_frame(origins.user_stack(stack)))
+    return _point(CaptureError(message), users_frame(origins.user_stack(stack)))
 
 
 def add_line(error: CaptureError) -> None:
@@ -44,4 +34,4 @@ def add_line(error: CaptureError) -> None:
         Frame(frame.f_code.co_filename, line, frame.f_code.co_qualname)
         for frame, line in traceback.walk_tb(error.__traceback__)
     ]
-    _point(error, _users_frame([*reversed(inner), *origins.user_stack(here())]))
+    _point(error, users_frame([*reversed(inner), *origins.user_stack(here())]))

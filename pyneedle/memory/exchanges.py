@@ -8,7 +8,7 @@ import dataclasses
 from pyneedle._core import Device, format_bytes
 from pyneedle.interop import ledger
 from pyneedle.memory.findings import counted
-from pyneedle.memory.origins import Frame, innermost, user_stack
+from pyneedle.memory.origins import Frame, user_stack, users_frame
 
 _Place = tuple[str, str, Frame]
 
@@ -36,7 +36,7 @@ class Exchange:
 
 
 def _place(entry: ledger.Entry) -> _Place:
-    return entry.direction, entry.protocol, innermost(user_stack(entry.stack))
+    return entry.direction, entry.protocol, users_frame(user_stack(entry.stack))
 
 
 class Tally:

@@ -130,7 +130,11 @@ def describe(draft: Finding, stack: Stack, by_repetition: bool) -> Finding:
     made = Frame(draft.file, draft.line, "")
     lines = [headline, f"held by {HOW_HELD[draft.cause].format(draft.holder)}"]
     lines.append(f"made at {quoted(made)}" if stack else "made before the trace, or outside Python")
-    kept = None if draft.cause in ("cycle", "export", "unknown") else _storing_line(draft.holder, stack)
+    kept = (
+        None
+        if draft.cause in ("cycle", "export", "unknown")
+        else _storing_line(draft.holder, stack)
+    )
     if kept is not None:
         draft = dataclasses.replace(draft, kept_at_file=kept.file, kept_at_line=kept.line)
         if kept[:2] != made[:2]:

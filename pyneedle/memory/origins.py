@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import linecache
 import os
+import sysconfig
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from pyneedle._core import tracing
@@ -106,3 +107,11 @@ def short_path(file: str) -> str:
         return file.removeprefix(os.path.join(os.getcwd(), ""))
     except OSError:
         return file
+
+
+def users_frame(innermost_first: Iterable[Frame]) -> Frame:
+    """Passes over installed packages too, such as NumPy, unless there is nothing else."""
+    frames = [frame for frame in innermost_first if not is_library(frame.file)]
+    installed = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<frozen")
+    own = [frame for frame in frames if not frame.file.startswith(installed)]
+    return innermost(tuple(own or frames))
