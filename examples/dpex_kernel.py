@@ -31,7 +31,7 @@ def main() -> None:
 
     @ndl.capture
     def step(x: ndl.Tensor, y: ndl.Tensor) -> ndl.Tensor:
-        loss = ((output(activation(hidden(x))) - y) ** 2).mean()
+        loss: ndl.Tensor = ((output(activation(hidden(x))) - y) ** 2).mean()
         loss.backward()
         optimizer.step()
         return loss.detach()

@@ -1,4 +1,4 @@
-"""Trains on data that dpnp makes, and checks the result with dpnp's own solver. Nothing is copied."""
+"""Trains on data that dpnp makes, and checks the result with dpnp's solver, without a copy."""
 
 import dpnp
 

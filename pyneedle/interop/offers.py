@@ -70,8 +70,8 @@ def from_usm_interface(producer: Any) -> Offer:
         name = type(producer).__name__
         raise BufferError(f"the {protocols.USM_INTERFACE} of {name} is wrong: {detail}") from None
     _finish_pending_work(sycl_object)
-    name = getattr(getattr(sycl_object, "sycl_device", None), "name", None)
-    device = _device_with(address, lambda device: device.name == name)
+    their_device = getattr(sycl_object, "sycl_device", None)
+    device = _device_with(address, lambda ours: ours.name == getattr(their_device, "name", ""))
     layout = address, dtype, shape, strides, bool(read_only)
     return Offer(protocols.USM_INTERFACE, *layout, interop.Hold.of(producer), device)
 

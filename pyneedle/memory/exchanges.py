@@ -29,8 +29,8 @@ class Exchange:
 
     def __str__(self) -> str:
         return (
-            f"{format_bytes(self.bytes)} {self.direction} in {counted(self.count, 'array')} through "
-            f"{self.protocol} at {Frame(self.file, self.line, '')}; "
+            f"{format_bytes(self.bytes)} {self.direction} in {counted(self.count, 'array')} "
+            f"through {self.protocol} at {Frame(self.file, self.line, '')}; "
             f"{format_bytes(self.held_bytes)} still shared"
         )
 

@@ -56,13 +56,14 @@ nb::object pack_as(Managed managed, std::shared_ptr<interop::Loan> loan) {
   const Array& array = loan->array();
   auto parcel = std::make_unique<Export<Managed>>(
       Export<Managed>{managed, array.shape(), array.strides(), std::move(loan)});
-  parcel->managed.tensor = {.data = array.buffer()->data(),
-                            .device = {nb::device::oneapi::value, array.device().info().ordinal},
-                            .ndim = array.rank(),
-                            .dtype = describe(array.dtype()),
-                            .shape = parcel->shape.begin(),
-                            .strides = parcel->strides.begin(),
- .byte_offset = static_cast<std::uint64_t>(array.offset() * item_size(array.dtype()))};
+  parcel->managed.tensor = {
+      .data = array.buffer()->data(),
+      .device = {nb::device::oneapi::value, array.device().info().ordinal},
+      .ndim = array.rank(),
+      .dtype = describe(array.dtype()),
+      .shape = parcel->shape.begin(),
+      .strides = parcel->strides.begin(),
+      .byte_offset = static_cast<std::uint64_t>(array.offset() * item_size(array.dtype()))};
   parcel->managed.deleter = [](Managed* self) {
     const std::unique_ptr<Export<Managed>> owned(static_cast<Export<Managed>*>(self->context));
   };

@@ -30,7 +30,8 @@ std::byte* pointer_at(std::uintptr_t address) {
 Dims dims_of(const int64_t* values, int count) {
   if (count < 0 || count > kMaxRank || (count > 0 && values == nullptr)) {
     throw nb::buffer_error(
-        concat("the capsule's shape of ", count, " axes is missing, or has over ", kMaxRank).c_str());
+        concat("the capsule's shape of ", count, " axes is missing, or has over ", kMaxRank)
+            .c_str());
   }
   Dims dims;
   for (int axis = 0; axis < count; ++axis) dims.push_back(values[axis]);
@@ -85,8 +86,9 @@ void bind_contents(nb::class_<Interop>& scope) {
                      const nb::dlpack::dtype dtype = self.tensor.dtype;
                      return std::tuple<int, int, int>(dtype.code, dtype.bits, dtype.lanes);
                    })
-      .def_prop_ro("shape",
-                   [](const Contents& self) { return dims_of(self.tensor.shape, self.tensor.ndim); })
+      .def_prop_ro(
+          "shape",
+          [](const Contents& self) { return dims_of(self.tensor.shape, self.tensor.ndim); })
       .def_prop_ro("strides",
                    [](const Contents& self) -> std::optional<Dims> {
                      if (self.tensor.strides == nullptr) return std::nullopt;
@@ -130,9 +132,9 @@ void bind_interop(nb::module_& module) {
           "borrow",
           [](Device& device, std::uintptr_t address, int64_t item_bytes, const Dims& shape,
              const Dims& strides, bool read_only, DType dtype, const Hold& owner) {
-            return interop::borrow(
-                device, {pointer_at(address), item_bytes, shape, strides, read_only}, dtype,
-                owner.held);
+            return interop::borrow(device,
+                                   {pointer_at(address), item_bytes, shape, strides, read_only},
+                                   dtype, owner.held);
           },
           "device"_a, "address"_a, "item_bytes"_a, "shape"_a, "strides"_a, "read_only"_a, "dtype"_a,
           "owner"_a);

@@ -101,8 +101,9 @@ class Registry {
     for (const sycl::device& device : sycl::device::get_devices()) {
       ++ordinal;
       if (!device.has(sycl::aspect::usm_device_allocations)) continue;
-      owned_.push_back(std::make_unique<Device>(describe(device, counts[kind_of(device)]++, ordinal),
-                                                std::make_unique<Device::Native>(device)));
+      owned_.push_back(
+          std::make_unique<Device>(describe(device, counts[kind_of(device)]++, ordinal),
+                                   std::make_unique<Device::Native>(device)));
       all.push_back(owned_.back().get());
     }
     discovered = this;

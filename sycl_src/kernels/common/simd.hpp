@@ -90,13 +90,25 @@ PYNEEDLE_INLINE T from_count(int64_t count) {
          T(static_cast<std::int32_t>(count & 0xFFFFFF));
 }
 
+/// A bit cast that also takes the sycl::vec of DPC++ 2024, which is not trivially copyable.
+template <typename To, typename From>
+PYNEEDLE_INLINE To same_bits(const From& from) {
+  if constexpr (std::is_trivially_copyable_v<To> && std::is_trivially_copyable_v<From>) {
+    return __builtin_bit_cast(To, from);
+  } else {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    __builtin_memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(To));
+    return to;
+  }
+}
+
 /// Applies one of SYCL's math functions, which take sycl::vec.
 template <typename Function, typename T, int N, typename... More>
 PYNEEDLE_INLINE Vec<T, N> map(Function function, Vec<T, N> first, More... more) {
   using SyclVec = sycl::vec<T, N>;
-  const SyclVec result =
-      function(__builtin_bit_cast(SyclVec, first), __builtin_bit_cast(SyclVec, more)...);
-  return __builtin_bit_cast(Vec<T, N>, result);
+  const SyclVec result = function(same_bits<SyclVec>(first), same_bits<SyclVec>(more)...);
+  return same_bits<Vec<T, N>>(result);
 }
 
 template <typename T, int N>
