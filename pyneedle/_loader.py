@@ -14,6 +14,8 @@ from pathlib import Path
 
 # Those of DPC++ 2025 and 2024. An environment holds the one that the build asked for.
 _SYCL_LIBRARIES = ("libsycl.so.8", "libsycl.so.7")
+# The libraries of 2024 need these, and do not look for them in their own folder.
+_HELPERS = ("libintlc.so.5", "libsvml.so", "libirng.so", "libimf.so", "libOpenCL.so.1")
 _CPU_DRIVER = "libintelocl.so"
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -46,6 +48,8 @@ def _preload_sycl() -> None:
             ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
             return  # another package has loaded it, and two copies do not mix
     if library := find_sycl():
+        for name in _HELPERS if library.name == _SYCL_LIBRARIES[1] else ():
+            ctypes.CDLL(str(library.with_name(name)))
         ctypes.CDLL(str(library))
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -30,7 +32,13 @@ def _numba_dpex() -> ModuleType:
             f"{_core.dpcpp_release()}. In a new environment, run "
             f"`PYNEEDLE_DPCPP={_RELEASE} pip install .` in a checkout."
         )
-    return importlib.import_module("numba_dpex")
+    try:
+        return importlib.import_module("numba_dpex")
+    except (ImportError, OSError) as error:
+        raise ImportError(
+            f"numba-dpex could not be imported ({error}). Its libraries find each other only if "
+            f"Python starts with LD_LIBRARY_PATH={Path(sys.prefix, 'lib')}"
+        ) from error
 
 
 def kernel(function: Callable[..., None]) -> Any:

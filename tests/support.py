@@ -20,20 +20,25 @@ def randn(*shape, dtype="float32", seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), dtype)
 
 
+def exact(values, **options):
+    """A Tensor with the array's own dtype. A GPU would otherwise narrow float64."""
+    return ndl.Tensor(values, dtype=values.dtype, **options)
+
+
 def tensor_in_layout(values, layout, requires_grad=True):
     """A leaf with these values, as a view of the given kind. NaN lies in the gaps."""
     values = np.asarray(values)
     if layout == "contiguous" or values.ndim == 0:
-        view = ndl.Tensor(values)
+        view = exact(values)
     elif layout == "transposed":
-        view = ndl.Tensor(values.T).permute(range(values.ndim)[::-1])
+        view = exact(values.T).permute(range(values.ndim)[::-1])
     else:
         part = {"offset": slice(1, -1), "stepped": slice(1, -1, 2), "reversed": slice(-2, 0, -1)}
         index = (part[layout],) * values.ndim
         shape = [(2 * n if layout == "stepped" else n) + 2 for n in values.shape]
         whole = np.full(shape, np.nan if values.dtype.kind == "f" else 0, values.dtype)
         whole[index] = values
-        view = ndl.Tensor(whole)[index]
+        view = exact(whole)[index]
     return ndl.Tensor(view, requires_grad=requires_grad)
 
 

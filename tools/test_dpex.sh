@@ -15,4 +15,5 @@ rm -rf "$folder/run"
 mkdir "$folder/run"
 cp -r tests examples tools pyproject.toml "$folder/run"
 cd "$folder/run"
-"$venv/bin/python" -m pytest -m "not full and not workstation" "$@"
+"$venv/bin/python" -c 'import pyneedle; pyneedle.ones(1).item()' # with no setting
+LD_LIBRARY_PATH=$venv/lib "$venv/bin/python" -m pytest -m "not full and not workstation" "$@"

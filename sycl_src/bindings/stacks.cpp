@@ -69,16 +69,29 @@ Code& describe(const nb::object& object) {
   return result;
 }
 
+/// Once Python has specialised a call, its frame points into the cache behind the instruction.
+std::size_t before_cache(const nb::object& code, std::size_t instruction) {
+  constexpr char kCache = 0;
+  const nb::error_scope pending_error;
+  const nb::object bytes = nb::steal(PyCode_GetCode(reinterpret_cast<PyCodeObject*>(code.ptr())));
+  if (!bytes.is_valid()) return instruction;
+  while (instruction > 0 && PyBytes_AS_STRING(bytes.ptr())[2 * instruction] == kCache)
+    --instruction;
+  return instruction;
+}
+
 std::uint32_t number_of(PyFrameObject* frame) {
-  Code& code = describe(nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame))));
+  const nb::object object = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  Code& code = describe(object);
   const auto instruction = static_cast<std::size_t>(std::max(PyFrame_GetLasti(frame), 0) / 2);
   if (instruction >= code.frame_at.size()) code.frame_at.resize(instruction + 1);
-  std::uint32_t& number = code.frame_at[instruction];
+  if (code.frame_at[instruction] != 0) return code.frame_at[instruction];
+  std::uint32_t& number = code.frame_at[before_cache(object, instruction)];
   if (number == 0) {
     number = tables().frames.size();
     tables().frames.emplace_back(code.file, PyFrame_GetLineNumber(frame), code.function);
   }
-  return number;
+  return code.frame_at[instruction] = number;
 }
 
 std::uint32_t extend(std::uint32_t caller, std::uint32_t frame) {

@@ -41,6 +41,7 @@ def test_a_sound_machine_gets_no_note(notes):
     assert notes({"etc/OpenCL/vendors/good.icd": "libc.so.6\n"}) == []
 
 
+@pytest.mark.workstation
 def test_no_driver(notes, monkeypatch):
     assert "No driver offers a device" in notes(found=())[0]
     monkeypatch.setattr(_loader, "find_runtime_library", lambda name: None)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import LAYOUTS, assert_close, assert_matches_torch, randn, tensor_in_layout
+from support import LAYOUTS, assert_close, assert_matches_torch, exact, randn, tensor_in_layout
 
 import pyneedle as ndl
 from pyneedle import _core, nn
@@ -11,7 +11,7 @@ from pyneedle.autograd.value import wrap
 
 
 def array(values):
-    return ndl.Tensor(values)._array
+    return exact(values)._array
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
@@ -34,7 +34,7 @@ def test_scatter_follows_the_order_of_its_positions_bit_for_bit(rows, width, cou
     positions = np.random.default_rng(0).integers(-1, rows + 1, count)
     start, values = ((randn(n, width) * 99).astype(dtype) for n in (rows, count))
     for add in (False, True):
-        table, expected = ndl.Tensor(start), start.copy()
+        table, expected = exact(start), start.copy()
         _core.scatter(table._array, 1, array(positions), array(values), add)
         for row, value in zip(positions, values, strict=True):
             if 0 <= row < rows:
@@ -80,7 +80,7 @@ def test_a_seed_gives_one_dropout_mask_on_every_schedule(start, size, dtype):
     x, at = randn(start + size, dtype=dtype), np.arange(size)
     words = philox_words(5, at // 64 * 16 + at % 16)[at % 64 // 16, at]
     ndl.manual_seed(5)
-    assert_close(ndl.dropout(ndl.Tensor(x)[start:], 0.5), x[start:] * 2 * (words >= 2**31), 0)
+    assert_close(ndl.dropout(exact(x)[start:], 0.5), x[start:] * 2 * (words >= 2**31), 0)
 
 
 @pytest.mark.parametrize("name", ["MaxPool2d", "AvgPool2d"])

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, strategies as st
-from support import LAYOUTS, assert_close, assert_matches_torch, randn
+from support import LAYOUTS, assert_close, assert_matches_torch, exact, randn
 
 import pyneedle as ndl
 from pyneedle import nn
@@ -168,7 +168,7 @@ def test_dropout_draws_philox_4x32_10():
 def test_dropouts_gradient_uses_the_same_mask_in_any_layout(dtype):
     x = ndl.Tensor(ndl.ones(5, 6, 7, dtype=dtype).permute(2, 0, 1))
     y, seed = nn.Dropout(0.3)(x), randn(7, 5, 6, dtype=dtype)
-    y.backward(ndl.Tensor(seed))
+    y.backward(exact(seed))
     assert_close(x.grad, seed * y.numpy())
 
 

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import assert_close, randn
+from support import assert_close, exact, randn
 
 import pyneedle as ndl
 from pyneedle import nn
@@ -69,7 +69,7 @@ def test_backward_overwrites_unless_it_is_asked_to_accumulate():
 
 
 def test_a_weight_used_twice_and_a_residual_sum_their_gradients():
-    layer, x = nn.Conv(3, 3, 3, dtype="float64"), ndl.Tensor(randn(2, 3, 4, 4, dtype="float64"))
+    layer, x = nn.Conv(3, 3, 3, dtype="float64"), exact(randn(2, 3, 4, 4, dtype="float64"))
     model = nn.Sequential(nn.Residual(layer), nn.Residual(layer))
     assert len(model.parameters()) == 2
     (model(x) ** 2).sum().backward()

@@ -162,6 +162,7 @@ def test_a_bad_switch_is_explained(monkeypatch):
         Problem(1, 4, 4, 1, 1).results()
 
 
+@pytest.mark.workstation
 def test_the_avx2_tile_with_little_local_memory_stays_in_bounds():
     source = """
         import numpy as np

@@ -6,7 +6,7 @@ import importlib
 import numpy as np
 import pytest
 import torch
-from support import assert_close, assert_matches_torch, output_of, randn, run_script
+from support import assert_close, assert_matches_torch, exact, output_of, randn, run_script
 
 import needle as ndl
 import pyneedle
@@ -109,7 +109,7 @@ def test_backward_overwrites_and_can_be_repeated_on_a_gradient():
 
 
 def test_a_gradient_check_by_writing_to_cached_data():
-    a, b = ndl.Tensor(randn(2, 3, dtype="float64")), ndl.Tensor(randn(3, dtype="float64"))
+    a, b = exact(randn(2, 3, dtype="float64")), exact(randn(3, dtype="float64"))
     weights = randn(2, 3, dtype="float64", seed=1)
 
     def total():
@@ -123,7 +123,7 @@ def test_a_gradient_check_by_writing_to_cached_data():
         numerical[j] = (above - total()) / 2e-6
         b.realize_cached_data().flat[j] += 1e-6
     out = ndl.divide(a, b)
-    assert_close(out.op.gradient_as_tuple(ndl.Tensor(weights), out)[1], numerical, 1e-7)
+    assert_close(out.op.gradient_as_tuple(exact(weights), out)[1], numerical, 1e-7)
 
 
 def test_a_custom_op_on_the_array_api():

@@ -167,6 +167,7 @@ def test_saved_bytes_by_op(no_gc):
     layer = nn.Linear(256, 512, bias=False)
     with ndl.memory.trace() as tr:
         kept = ndl.exp(layer(floats(64, 256, requires_grad=True)))
+        floats(1 << 20)  # puts the peak here, and not where a product has its scratch
     saved = tr.saved_for_backward()
     assert saved.pop("Exp") == kept.size * 4
     assert list(saved.values()) == [64 * 256 * 4]  # the input; the weight is a parameter

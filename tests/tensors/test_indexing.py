@@ -3,7 +3,7 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from hypothesis.extra import numpy as hnp
-from support import LAYOUTS, assert_close, assert_matches_torch, randn, tensor_in_layout
+from support import LAYOUTS, assert_close, assert_matches_torch, exact, randn, tensor_in_layout
 
 import pyneedle as ndl
 
@@ -99,7 +99,7 @@ def test_assignment_follows_numpy(index, form):
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64", "float32", "float64"])
 def test_every_dtype_is_moved_exactly(dtype):
     values = (np.arange(120).reshape(3, 40) * (2**53 + 1)).astype(dtype)
-    x = ndl.Tensor(values, requires_grad=False)
+    x = exact(values, requires_grad=False)
     np.testing.assert_array_equal(x[[2, 0]].numpy(), values[[2, 0]], strict=True)
     x[[1, 0]] = x[:2]
     np.testing.assert_array_equal(x.numpy(), values[[1, 0, 2]], strict=True)

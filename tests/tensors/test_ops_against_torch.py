@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings, strategies as st
-from support import LAYOUTS, assert_close, tensor_in_layout
+from support import LAYOUTS, assert_close, exact, tensor_in_layout
 
 import pyneedle as ndl
 
@@ -267,7 +267,7 @@ def leaf(shape, layout, rng, *, positive=False, special=False):
         return tensor_in_layout(values[: math.prod(shape)].reshape(shape), layout)
     # Every step moves by one element, or by none along every other axis.
     strides = [1 if layout == "overlapping" else axis % 2 for axis in range(len(shape))]
-    tensor = ndl.Tensor(values)
+    tensor = exact(values)
     tensor._array = tensor._array.as_strided(shape, strides, 1)
     return tensor
 
@@ -320,7 +320,7 @@ def test_value_and_derivatives(name, kind, data):
     assert_gradients_close(inputs, first)
     reached = [at for at, gradient in enumerate(first) if gradient is not None]
     weights = {at: rng.standard_normal(inputs[at].shape) for at in reached}
-    total = sum((inputs[at].grad * ndl.Tensor(weights[at])).sum() for at in reached)
+    total = sum((inputs[at].grad * exact(weights[at])).sum() for at in reached)
     for tensor in inputs:
         tensor.grad = None
     try:

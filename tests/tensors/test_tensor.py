@@ -3,7 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_close, randn
+from support import assert_close, exact, randn
 
 import pyneedle as ndl
 from pyneedle.ndarray import NDArray
@@ -103,11 +103,17 @@ def test_arrays_and_numbers_stand_on_either_side():
 DTYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]
 
 
+def test_float64_data_is_narrowed_off_the_cpu_unless_it_is_asked_for():
+    kept = ndl.device().kind == "cpu"
+    assert ndl.Tensor(np.ones(2)).dtype == ("float64" if kept else "float32")
+    assert ndl.Tensor(np.ones(2), dtype="float64").dtype == "float64"
+
+
 @pytest.mark.parametrize("first", DTYPES)
 @pytest.mark.parametrize("second", DTYPES)
 def test_promotion_follows_numpy(first, second):
     a, b = np.array([0, 1, 200]).astype(first), np.array([3, 0, 100]).astype(second)
-    x, y = ndl.Tensor(a), ndl.Tensor(b)
+    x, y = exact(a), exact(b)
     for ours, theirs in [
         (x + y, a + b),
         (x * y, a * b),
