@@ -14,8 +14,6 @@ from pathlib import Path
 
 # Those of DPC++ 2025 and 2024. An environment holds the one that the build asked for.
 _SYCL_LIBRARIES = ("libsycl.so.8", "libsycl.so.7")
-# The libraries of 2024 need these, and do not look for them in their own folder.
-_HELPERS = ("libintlc.so.5", "libsvml.so", "libirng.so", "libimf.so", "libOpenCL.so.1")
 _CPU_DRIVER = "libintelocl.so"
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -42,14 +40,22 @@ def _register_cpu_driver() -> None:
         os.environ["OCL_ICD_FILENAMES"] = ":".join([*listed, str(driver)])
 
 
+def _prepare_2024(folder: Path) -> None:
+    # That release's libraries need these, and do not look for them in their own folder.
+    for name in ("libintlc.so.5", "libsvml.so", "libirng.so", "libimf.so", "libOpenCL.so.1"):
+        ctypes.CDLL(str(folder / name))
+    # Its CPU driver offers 32 KB unless told otherwise, which is too little for our best tiles.
+    os.environ.setdefault("CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE", "256KB")
+
+
 def _preload_sycl() -> None:
     for name in _SYCL_LIBRARIES:
         with contextlib.suppress(OSError):
             ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
             return  # another package has loaded it, and two copies do not mix
     if library := find_sycl():
-        for name in _HELPERS if library.name == _SYCL_LIBRARIES[1] else ():
-            ctypes.CDLL(str(library.with_name(name)))
+        if library.name == _SYCL_LIBRARIES[1]:
+            _prepare_2024(library.parent)
         ctypes.CDLL(str(library))
 
 

@@ -108,7 +108,7 @@ def test_devices_lists_limits():
 @pytest.mark.parametrize(
     ("arguments", "text"),
     [
-        (["--data", ROOT / "cmake"], "train-images"),
+        (["--data", ROOT / "tools"], "train-images"),
         (["--device", "gpu:99"], "The devices are"),
         (["--epochs", "0"], "'0'"),
         (["--memory-budget", "lots"], "'lots' is no size"),

@@ -44,8 +44,8 @@ def test_broadcasting_and_promotion_agree_with_numpy(broadcast, dtypes, layout):
         for seed, (shape, dtype) in enumerate(zip(broadcast.input_shapes, dtypes, strict=True))
     )
     result = tensor_in_layout(a, layout, False) * tensor_in_layout(b, "contiguous", False)
-    assert result.dtype == (a * b).dtype
-    assert_close(result, a * b, 0)
+    assert result.dtype == np.result_type(*dtypes)
+    assert_close(result, np.multiply(a, b, dtype=result.dtype), 0)
 
 
 @given(st.permutations([1, 2, 3, 4]), st.sampled_from([(24,), (2, 12), (4, -1, 2), (1, 3, 8, 1)]))

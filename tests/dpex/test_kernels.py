@@ -66,7 +66,7 @@ def test_autograd_notices_a_kernels_write():
     x = ndl.Tensor(randn(4))
     loss = (x * x).sum()
     ndl.dpex.launch(axpy, 4, 1.0, ndl.ones(4), x, updates=[x])
-    with pytest.raises(RuntimeError, match="written"):
+    with pytest.raises(RuntimeError, match="changed in place"):
         loss.backward()
 
 

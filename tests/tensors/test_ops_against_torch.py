@@ -302,7 +302,9 @@ def test_value_and_derivatives(name, kind, data):
     assert result.dtype == expected.detach().numpy().dtype
     assert_close(result, expected)
     assert result.requires_grad == expected.requires_grad
-    if not result.requires_grad:
+    # Of equal values, PyTorch's deviation may be a rounding error, and its gradient is then noise.
+    is_noise = name.startswith("std") and ((expected > 0) & (expected < 1e-12)).any()
+    if is_noise or not result.requires_grad:
         return
 
     seed = leaf(result.shape, data.draw(layouts), rng)
