@@ -30,9 +30,9 @@ def _best_seconds(run: Callable[[], object]) -> float:
 
 def measure() -> Limits:
     """Multiply-adds in registers, and `x += y` over memory, each at its best."""
-    rounds = 2_500
-    # Many times the work-items that a GPU holds at once, so that the last wave hardly counts.
-    values = ndl.zeros(8 * 192 * 256 * ndl.device().compute_units)
+    # A GPU needs many waves of work-items, and many rounds to hide their loads and stores.
+    waves, rounds = (1, 20_000) if ndl.device().kind == "cpu" else (4, 50_000)
+    values = ndl.zeros(waves * 192 * 256 * ndl.device().compute_units)
     arithmetic = _best_seconds(lambda: testing.multiply_add(values._array, 0.5, rounds))
     x, y = ndl.zeros(STREAM_ELEMENTS), ndl.ones(STREAM_ELEMENTS)
     streaming = _best_seconds(lambda: x.__iadd__(y))

@@ -42,8 +42,8 @@ def _room_for(parts: Sequence[Array], shape: Sequence[int], order: Sequence[int]
     """An empty array in the promoted dtype of `parts`, with its axes in `order` in memory."""
     dtypes = {part.dtype for part in parts}
     dtype = arrays.as_dtype(functools.reduce(np.promote_types, dtypes))
-    if dtype not in dtypes:
-        dtype = arrays.natural_dtype(dtype, parts[0].device)
+    if dtype == np.float64 and not parts[0].device.has_float64:
+        dtype = arrays.as_dtype("float32")
     whole = _core.empty(parts[0].device, [shape[axis] for axis in order], dtype)
     return whole.permute([order.index(axis) for axis in range(len(order))])
 
