@@ -71,6 +71,13 @@ def from_numpy(
     return array
 
 
+def to_meet(values: object, other: Array) -> Array:
+    """A copy of `values` beside `other`. If that is float64, they keep their precision too."""
+    host = np.asarray(values)
+    keeps_float64 = host.dtype == other.dtype == np.float64
+    return from_numpy(host, other.device, host.dtype if keeps_float64 else None)
+
+
 def to_numpy(array: Array) -> NDArray[Any]:
     """A copy of `array` on the host. It waits for the device."""
     host = np.empty(array.shape, array.dtype)

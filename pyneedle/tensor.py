@@ -247,7 +247,7 @@ class Tensor(Value):
 
     @cached_data.setter
     def cached_data(self, value: NDArray | npt.ArrayLike) -> None:
-        self._rebind(custom.as_array(value, self.device))
+        self._rebind(custom.as_array(value, self._array))
 
     def _rebind(self, array: Array) -> None:
         if array.shape != self.shape or array.dtype is not self.dtype:

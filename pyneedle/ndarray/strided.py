@@ -319,7 +319,7 @@ class NDArray:
             if not isinstance(number, int | float):
                 raise TypeError(f"an array holds real numbers, not {value!r}")
             return number
-        return arrays.from_numpy(value, self._array.device)
+        return arrays.to_meet(value, self._array)
 
     __add__ = __radd__ = _binary(Opcode.add)
     __mul__ = __rmul__ = _binary(Opcode.multiply)
@@ -349,7 +349,7 @@ class NDArray:
         return NDArray.wrap(_core.matmul(self._array, right).contiguous())
 
     def __rmatmul__(self, other: object) -> NDArray:
-        return NDArray.wrap(arrays.from_numpy(other, self._array.device)) @ self
+        return NDArray.wrap(arrays.to_meet(other, self._array)) @ self
 
     def _reduce(self, op: Reduction, axis: Ints | None, keepdims: bool, out: None) -> NDArray:
         # `out` is there because np.sum(a) and its kin pass it on to the method.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from pyneedle import aliases, arrays
-from pyneedle._core import Array, Device
+from pyneedle._core import Array
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, wrap
@@ -26,9 +26,9 @@ else:
 __all__ = ["TensorOp", "TensorTupleOp"]
 
 
-def as_array(value: object, device: Device) -> Array:
-    """The memory of an NDArray or a Tensor; or a copy on `device` of what NumPy takes."""
-    return value._array if isinstance(value, NDArray | Value) else arrays.from_numpy(value, device)
+def as_array(value: object, beside: Array) -> Array:
+    """The memory of an NDArray or a Tensor; or a copy of what NumPy takes, on the same device."""
+    return value._array if isinstance(value, NDArray | Value) else arrays.to_meet(value, beside)
 
 
 class _UserOp(_NeedleOp):
@@ -129,7 +129,7 @@ def _check_gradient(what: str, gradient: object, shape: arrays.Shape) -> None:
 
 class _TensorCall(_Call):
     def compute(self, *inputs: Array) -> Array:
-        return as_array(self.user_result(inputs), inputs[0].device)
+        return as_array(self.user_result(inputs), inputs[0])
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return self.user_gradients(grad, node.output(), node)
@@ -147,7 +147,7 @@ class _TupleCall(_Call, TupleOp):
         if not isinstance(result, tuple | list):
             name, kind = type(self).__name__, type(result).__name__
             raise TypeError(f"{name}.compute must return a tuple of arrays, not {kind}")
-        return [as_array(part, inputs[0].device) for part in result]
+        return [as_array(part, inputs[0]) for part in result]
 
     def __call__(self, *inputs: Tensor) -> TensorTuple:  # type: ignore[override]
         results = super().__call__(*inputs)

@@ -25,7 +25,7 @@ def as_tensor(value: Operand, beside: Tensor) -> Tensor:
         return value
     if isinstance(value, NDArray):
         return wrap(value._array)
-    return wrap(arrays.from_numpy(value, beside.device))
+    return wrap(arrays.to_meet(value, beside._array))
 
 
 def as_operand(value: Operand, beside: Tensor) -> Tensor | float:

@@ -109,6 +109,15 @@ def test_float64_data_is_narrowed_off_the_cpu_unless_it_is_asked_for():
     assert ndl.Tensor(np.ones(2), dtype="float64").dtype == "float64"
 
 
+def test_host_values_keep_their_precision_beside_a_float64_tensor():
+    thirds, x = np.full(2, 1 / 3), ndl.zeros(2, dtype="float64")
+    assert (x + thirds).tolist() == (x.cached_data + thirds).numpy().tolist() == [1 / 3] * 2
+    x[:] = thirds
+    assert x.tolist() == [1 / 3] * 2
+    x.cached_data = 2 * thirds
+    assert x.tolist() == [2 / 3] * 2
+
+
 @pytest.mark.parametrize("first", DTYPES)
 @pytest.mark.parametrize("second", DTYPES)
 def test_promotion_follows_numpy(first, second):
