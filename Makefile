@@ -7,7 +7,7 @@ BUILD_TYPE ?= Release
 
 BIN := $(abspath $(VENV))/bin
 BUILD := build/$(BUILD_TYPE)
-CPP_FILES = $(shell find sycl_src examples/cpp -name '*.cpp' -o -name '*.hpp')
+CPP_FILES = $(shell find sycl_src examples/cpp tests -name '*.cpp' -o -name '*.hpp')
 KERNEL_TESTS := tests/tensors tests/layers \
 	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views winograd)
 export PATH := $(BIN):$(PATH)

@@ -733,6 +733,9 @@ class testing:
     def fail_later(device: Device, message: str) -> None: ...
 
     @staticmethod
+    def refuse_allocations_after(count: int) -> None: ...
+
+    @staticmethod
     def write_byte(array: Array, offset: int) -> None: ...
 
     @staticmethod

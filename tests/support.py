@@ -1,6 +1,7 @@
 """What the tests share: PyTorch in float64 as the reference, awkward layouts, and subprocesses."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,7 @@ import torch
 import pyneedle as ndl
 
 ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build" / "Release"
 LAYOUTS = ("contiguous", "transposed", "offset", "stepped", "reversed")
 TOLERANCE = {"float32": 2e-5, "float64": 1e-11}
 
@@ -69,6 +71,16 @@ def assert_matches_torch(ours, theirs, *arrays, layout="contiguous", tolerance=N
         if reference.grad is not None:
             assert tensor.grad.dtype == tensor.dtype
             assert_close(tensor.grad, reference.grad, tolerance)
+
+
+def sycl_compiler():
+    return re.search(r"CMAKE_CXX_COMPILER:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+
+
+def host_compiler():
+    """The GCC that came with the SYCL compiler, or else the system's."""
+    gcc = Path(sycl_compiler()).with_name("x86_64-conda-linux-gnu-g++")
+    return gcc if gcc.exists() else "g++"
 
 
 def run_command(*arguments, env=None, cwd=None, timeout=300):

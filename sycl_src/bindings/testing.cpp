@@ -4,6 +4,7 @@
 #include "bindings/bindings.hpp"
 #include "kernels/gemm/gpu/tiling.hpp"
 #include "launch/launch.hpp"
+#include "memory/faults.hpp"
 #include "memory/host_memory.hpp"
 #include "testing/fake_device.hpp"
 #include "testing/fixtures.hpp"
@@ -84,6 +85,8 @@ void bind_testing(nb::module_& module) {
       .def_static("open_gate", &testing::open_gate)
       .def_static("gate_is_closed", &testing::gate_is_closed)
       .def_static("fail_later", &testing::fail_later, "device"_a, "message"_a)
+      .def_static(
+          "refuse_allocations_after", [](int64_t count) { allocations_left = count; }, "count"_a)
       .def_static("write_byte", &testing::write_byte, "array"_a, "offset"_a)
       .def_static("multiply_add", &testing::multiply_add, "values"_a, "factor"_a, "rounds"_a)
       .def_static("read_bytes", &testing::read_bytes, "device"_a, "address"_a, "count"_a)

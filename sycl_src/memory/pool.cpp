@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/host_hooks.hpp"
+#include "memory/faults.hpp"
 
 namespace pyneedle {
 namespace {
@@ -102,7 +103,7 @@ Allocation Pool::allocate(std::size_t bytes, UsmKind kind, const Label& label) {
 
 std::optional<Allocation> Pool::try_allocate(std::size_t bytes, UsmKind kind, const Label& label) {
   if (bytes == 0) return Allocation();
-  if (bytes > max_block_bytes_) return std::nullopt;
+  if (bytes > max_block_bytes_ || must_refuse_allocation()) return std::nullopt;
   const Order order{bytes, tidy_request(block_size(bytes), kind), label,
                     traced_ ? host_hooks().locate_allocation() : Origin()};
   std::optional<Allocation> allocation;

@@ -7,11 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, run_command
+from support import BUILD, ROOT, host_compiler, run_command, sycl_compiler
 
 pytestmark = pytest.mark.workstation
 
-BUILD = ROOT / "build" / "Release"
 PREFIX = Path(sys.prefix)
 
 
@@ -26,11 +25,10 @@ def test_a_cpp_project_finds_the_package_and_trains(tmp_path):
     result = cmake("--install", BUILD, "--component", "cpp", "--prefix", installed)
     assert result.returncode == 0, result.stderr
     installed.rename(moved)
-    compiler = re.search(r"CMAKE_CXX_COMPILER:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+    compiler = sycl_compiler()
     project = "-S", ROOT / "examples/cpp", "-GNinja", f"-DCMAKE_PREFIX_PATH={moved}"
 
-    gcc = Path(compiler).with_name("x86_64-conda-linux-gnu-g++")
-    other = f"-DCMAKE_CXX_COMPILER={gcc if gcc.exists() else 'g++'}"
+    other = f"-DCMAKE_CXX_COMPILER={host_compiler()}"
     assert compiler in cmake(*project, "-B", tmp_path / "wrong", other).stderr
 
     options = f"-DCMAKE_CXX_COMPILER={compiler}", "-DCMAKE_BUILD_TYPE=Release"
