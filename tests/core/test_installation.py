@@ -1,7 +1,6 @@
-"""The loader, the compiler download, and installing with pip."""
+"""The loader and the compiler download."""
 
 import importlib
-import json
 import os
 import shutil
 import subprocess
@@ -108,25 +107,3 @@ def test_an_interrupted_download_is_started_afresh(toolchain, monkeypatch, capsy
     assert "Intel End User License Agreement" in capsys.readouterr().err
     assert toolchain.find_compiler() == toolchain.find_compiler()
     assert attempts == [False, False]
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("source", ["folder", "git"])
-def test_pip_installs_into_a_fresh_environment(tmp_path, source):
-    checkout, venv = tmp_path / "a checkout", tmp_path / "venv"
-    subprocess.run(["git", "clone", "--quiet", ROOT, checkout], check=True)
-    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    # From git, the compiler is downloaded too.
-    cache = {"PYNEEDLE_CACHE_DIR": str(tmp_path / "cache")} if source == "git" else {}
-    target = "." if source == "folder" else f"git+{ROOT.as_uri()}"
-    install = [venv / "bin" / "pip", "install", "--quiet", target]
-    subprocess.run(install, cwd=checkout, env={**os.environ, **cache}, check=True)
-    for folder in (checkout, tmp_path / "cache"):
-        shutil.rmtree(folder, ignore_errors=True)
-
-    train = [venv / "bin" / "pyneedle", "train", "--epochs", "2", "--json"]
-    result = json.loads(subprocess.check_output(train, cwd=tmp_path, env={}).splitlines()[-1])
-    assert result["test_accuracy"] > 0.8 and result["leaked_bytes"] == 0
-    (package,) = venv.glob("lib/*/site-packages/pyneedle")
-    assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
-    shutil.rmtree(venv)

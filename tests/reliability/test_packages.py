@@ -1,0 +1,75 @@
+"""The wheel and the sdist, in a clean environment away from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import BUILD, ROOT
+
+pytestmark = pytest.mark.workstation
+
+
+def build(kind, folder, *settings):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    command = [sys.executable, "-m", "build", f"--{kind}", "--no-isolation", "--outdir", folder]
+    environment = {**os.environ, "PATH": path, "PYNEEDLE_NVIDIA": "0"}
+    subprocess.run([*command, *settings, ROOT], env=environment, check=True, timeout=3000)
+    (package,) = folder.iterdir()
+    return package
+
+
+def install_and_train(package, folder, cwd=None, **variables):
+    venv = folder / "an environment"
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    install = [venv / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", package]
+    subprocess.run(install, cwd=cwd, env={**os.environ, **variables}, check=True)
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+    if cwd:
+        shutil.rmtree(cwd)
+
+    def run(*arguments):
+        command = [venv / "bin/pyneedle", *arguments, "--json"]
+        return json.loads(subprocess.check_output(command, cwd=folder, env={}).splitlines()[-1])
+
+    trained = run("train", "--epochs", "2")
+    assert trained["test_accuracy"] > 0.8 and trained["leaked_bytes"] == 0
+    assert run("check")["passed"]
+    shutil.rmtree(venv)
+
+
+def test_the_wheel_works_with_no_compiler_and_an_empty_environment(tmp_path):
+    # From a copy of the objects that are built already, so that only the link is repeated.
+    objects = shutil.copytree(BUILD, tmp_path / "objects")
+    (objects / "CMakeCache.txt").unlink()
+    wheel = build("wheel", tmp_path / "dist", f"-Cbuild-dir={objects}")
+    names = [Path(name).name for name in zipfile.ZipFile(wheel).namelist()]
+    assert {"py.typed", "_core.pyi", "LICENSE"} <= set(names)
+    assert [name.split(".")[0] for name in names if ".so" in name or name.endswith(".a")] == [
+        "_core"
+    ]
+    install_and_train(wheel, tmp_path, PYNEEDLE_NO_DOWNLOAD="1")
+
+
+def test_the_sdist_holds_the_sources_and_no_binary(tmp_path):
+    with tarfile.open(build("sdist", tmp_path)) as sdist:
+        names = {name.partition("/")[2] for name in sdist.getnames()}
+    assert {"LICENSE", "CMakeLists.txt", "tools/releases.py", "sycl_src/pyneedle.hpp"} <= names
+    assert not [name for name in names if name.endswith((".so", ".o", ".tar.gz", ".whl"))]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("source", ["folder", "sdist", "git"])
+def test_pip_builds_and_installs_it(tmp_path, source):
+    if source == "folder":
+        checkout = tmp_path / "a checkout"
+        subprocess.run(["git", "clone", "--quiet", ROOT, checkout], check=True)
+        install_and_train(".", tmp_path, cwd=checkout)
+    else:
+        package = build("sdist", tmp_path / "dist") if source == "sdist" else f"git+{ROOT.as_uri()}"
+        install_and_train(package, tmp_path, PYNEEDLE_CACHE_DIR=str(tmp_path / "cache"))

@@ -1,0 +1,86 @@
+"""What was offered keeps working, and what was stored keeps opening. Never rewrite `stored/`."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pyneedle as ndl
+from pyneedle import data, nn, optim
+
+STORED = Path(__file__).with_name("stored")
+
+
+def breaks(pinned, now):
+    """Each name that is gone, or that a call which used to work would no longer fit."""
+
+    def by_position(listed):
+        return [each for each in listed if not each.startswith(("keyword ", "*"))]
+
+    def still_fits(before, after):
+        added = set(after) - set(before)
+        return (
+            set(before) <= set(after)
+            and by_position(after)[: len(by_position(before))] == by_position(before)
+            and all("=" in each or each.startswith("*") for each in added)
+        )
+
+    return [name for name in pinned if name not in now or not still_fits(pinned[name], now[name])]
+
+
+@pytest.mark.parametrize("after", [[], ["b=1", "a"], ["a", "b=2"], ["a", "b=1", "c"], ["x", "b=1"]])
+def test_a_changed_signature_is_noticed(after):
+    pinned = {"f": ["a", "b=1"]}
+    assert breaks(pinned, {"f": after}) == breaks(pinned, {}) == ["f"]
+    assert not breaks(pinned, {"f": ["a", "b=1", "c=2", "keyword d=3"]})
+
+
+def test_public_names_signatures_and_flags_stay():
+    lister = runpy.run_path(Path(__file__).with_name("public_names.py"))
+    rows = (line.split("\t") for line in lister["PINNED"].read_text().splitlines())
+    pinned, now = {name: listed for name, *listed in rows}, lister["current"]()
+    assert not breaks(pinned, now)
+    assert pinned == now, "run tests/reliability/public_names.py to pin what is new"
+
+
+def small_run():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Dropout(0.25))
+    optimizer = optim.Adam(model.parameters(), lr=0.1)
+    items = data.NDArrayDataset(np.sin(np.arange(60, dtype="float32") ** 2).reshape(20, 3))
+    return {
+        "model": model,
+        "optimizer": optimizer,
+        "schedule": optim.CosineAnnealingLR(optimizer, T_max=10),
+        "loader": data.DataLoader(items, batch_size=4, shuffle=True),
+    }
+
+
+def train(run, steps):
+    losses = []
+    for _, (x,) in zip(range(steps), run["loader"], strict=False):
+        loss = (run["model"](x) ** 2).mean()
+        loss.backward()
+        run["optimizer"].step()
+        run["schedule"].step()
+        losses.append(loss.item())
+    return losses
+
+
+def test_a_checkpoint_of_format_1_goes_on_as_its_run_did():
+    run = small_run()
+    extras = ndl.load_checkpoint(STORED / "checkpoint-1.safetensors", **run)
+    assert extras == {"epoch": 7, "note": "stored by 0.1.0"}
+    np.testing.assert_allclose(train(run, 3), [0.018857, 0.027617, 0.019292], rtol=1e-3)
+
+
+def test_a_trace_of_format_1_opens_whole(tmp_path):
+    trace = ndl.memory.load_trace(STORED / "trace-1.json")
+    assert (trace.peak_live_bytes, trace.events) == (5376, 31)
+    assert (len(trace.allocations()), len(trace.leaks())) == (27, 19)
+    assert trace.peak_by("role") == {"activation": 3072, "input": 1792, "parameter": 512}
+    (finding,), (exchange,) = trace.findings(), trace.exchanges()
+    assert (finding.cause, finding.line, finding.holder) == ("kept_graph", 5, "losses[*]")
+    assert (exchange.direction, exchange.file, exchange.held_bytes) == ("exported", "train.py", 256)
+    trace.report(tmp_path / "report.html")
+    assert "losses" in (tmp_path / "report.html").read_text()
