@@ -12,6 +12,8 @@ import site
 import sys
 from pathlib import Path
 
+from pyneedle._folders import without_spaces
+
 # Those of DPC++ 2025 and 2024. An environment holds the one that the build asked for.
 _SYCL_LIBRARIES = ("libsycl.so.8", "libsycl.so.7")
 _CPU_DRIVER = "libintelocl.so"
@@ -37,7 +39,7 @@ def _register_cpu_driver() -> None:
     if any(Path(name).name == _CPU_DRIVER and Path(name).is_file() for name in listed):
         return
     if driver := find_runtime_library(_CPU_DRIVER):
-        os.environ["OCL_ICD_FILENAMES"] = ":".join([*listed, str(driver)])
+        os.environ["OCL_ICD_FILENAMES"] = ":".join([*listed, str(without_spaces(driver))])
 
 
 def _prepare_2024(folder: Path) -> None:

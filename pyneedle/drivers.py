@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pyneedle import _core, _loader
+from pyneedle._folders import has_space
 
 _RELEASE = _core.dpcpp_release()
 _PACKAGES = ("intel-sycl-rt", "intel-opencl-rt", "intel-cmplr-lib-rt", "intel-cmplr-lib-ur")
@@ -51,6 +52,11 @@ def _broken_drivers(root: Path) -> Iterator[str]:
         if not library:
             yield f"{source} is empty or unreadable. It should hold the path of an OpenCL driver."
             continue
+        if Path(library).name == "libintelocl.so" and has_space(Path(library)):
+            yield (
+                f"Intel's CPU driver cannot run from {library!r}, which has a space. Take it out "
+                f"of {source}, and set PYNEEDLE_CACHE_DIR to a writable folder without one."
+            )
         # The loader has tried the same, and kept the reason to itself.
         if error := _load_error(library):
             yield (

@@ -21,6 +21,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from pyneedle import _core
+from pyneedle._folders import cache_root
 
 _SWITCH, _FOLDER = "SYCL_CACHE_PERSISTENT", "SYCL_CACHE_DIR"
 # Tells a child process that the two above are its parent's, and not the user's.
@@ -93,9 +94,7 @@ def _finish(archive: Path, folder: Path, unpacked: Collection[str], owner: int) 
 
 
 def _start(devices: Collection[_core.Device]) -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("PYNEEDLE_CACHE_DIR") or user_cache / "pyneedle").absolute()
-    archive = root / "kernels" / _archive_name(devices)
+    archive = cache_root() / "kernels" / _archive_name(devices)
     archive.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="process-", dir=archive.parent))
     files = _read(archive)

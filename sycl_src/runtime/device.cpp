@@ -135,7 +135,12 @@ void Device::open() {
   const bool debug = is_switched_on("PYNEEDLE_DEBUG");
   const bool bypass = is_switched_on("PYNEEDLE_NO_POOL");
   std::call_once(opening_, [&] {
-    queue_ = std::make_unique<Queue>(native_->device);
+    try {
+      queue_ = std::make_unique<Queue>(native_->device);
+    } catch (const sycl::exception& error) {
+      fail<DeviceError>("the driver of ", info_.id(), " could not start (", error.what(),
+                        "). `pyneedle devices` may say why.");
+    }
     pool_ = std::make_unique<Pool>(*queue_, default_limit(), info_.max_block_bytes,
                                    AllocatorMode{debug ? queue_.get() : nullptr, bypass});
     is_open_ = true;

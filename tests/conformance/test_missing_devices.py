@@ -41,6 +41,11 @@ def test_a_sound_machine_gets_no_note(notes):
     assert notes({"etc/OpenCL/vendors/good.icd": "libc.so.6\n"}) == []
 
 
+def test_intels_driver_under_a_path_with_a_space(notes):
+    found = notes({"etc/OpenCL/vendors/intel.icd": "/my venv/lib/libintelocl.so"})
+    assert "has a space" in found[0] and "PYNEEDLE_CACHE_DIR" in found[0]
+
+
 @pytest.mark.workstation
 def test_no_driver(notes, monkeypatch):
     assert "No driver offers a device" in notes(found=())[0]

@@ -11,11 +11,8 @@ from pathlib import Path
 from pyneedle import cli
 
 PINNED = Path(__file__).with_name("public_names.txt")
-MODULES = [
-    "pyneedle",
-    *(f"pyneedle.{name}" for name in ["data", "distributed", "dpex", "init", "memory", "nn", "ops", "optim"]),
-    "needle",
-]
+PARTS = ("data", "distributed", "dpex", "init", "memory", "nn", "ops", "optim")
+MODULES = ["pyneedle", *(f"pyneedle.{name}" for name in PARTS), "needle"]
 
 
 def parameters(function):

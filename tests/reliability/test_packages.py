@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from support import BUILD, ROOT
 
+from pyneedle._folders import cache_root
+
 pytestmark = pytest.mark.workstation
 
 
@@ -35,11 +37,15 @@ def install_and_train(package, folder, cwd=None, **variables):
 
     def run(*arguments):
         command = [venv / "bin/pyneedle", *arguments, "--json"]
-        return json.loads(subprocess.check_output(command, cwd=folder, env={}).splitlines()[-1])
+        output = subprocess.check_output(command, cwd=folder, env={})
+        return json.loads(output.splitlines()[-1])
 
     trained = run("train", "--epochs", "2")
     assert trained["test_accuracy"] > 0.8 and trained["leaked_bytes"] == 0
     assert run("check")["passed"]
+    for twin in cache_root().glob("drivers/*"):  # a path with a space makes one
+        if (twin / "libsycl.so.8").resolve().is_relative_to(venv):
+            shutil.rmtree(twin)
     shutil.rmtree(venv)
 
 
