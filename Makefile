@@ -12,7 +12,8 @@ KERNEL_TESTS := tests/tensors tests/layers \
 	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views winograd)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-dpex test-full bench lint format clean browser
+.PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-dpex \
+	test-allocator-modes test-full bench lint format clean browser
 
 # PYNEEDLE_NVIDIA=1 adds NVIDIA code. The build remembers it until PYNEEDLE_NVIDIA=0.
 build: $(BUILD)/build.ninja
@@ -50,7 +51,12 @@ test-dpex:
 	PYTHON="$(PYTHON)" tools/test_dpex.sh tests/dpex $(KERNEL_TESTS) \
 		$(patsubst %,tests/core/test_%.py,lifetime pool runtime)
 
-test-full: build browser test-dpex
+# The tests under debug mode's poison and guards, and with every block straight from the driver.
+test-allocator-modes: build
+	PYNEEDLE_DEBUG=1 "$(BIN)/python" -m pytest -m "not full and not workstation"
+	PYNEEDLE_NO_POOL=1 "$(BIN)/python" -m pytest -m "not full and not workstation"
+
+test-full: build browser test-dpex test-allocator-modes
 	"$(BIN)/python" -m pytest -m full
 	cmake -S . -B build/sm_90 -G Ninja -DCMAKE_BUILD_TYPE=Release -DPYNEEDLE_NVIDIA=sm_90 \
 		-DPython_EXECUTABLE="$(BIN)/python"

@@ -91,9 +91,13 @@ class DataLoader:
                 f"{state.get('sizes')}"
             )
         left = state["positions"]
-        self._in_pass = self._resumes = left is not None
         if left is not None:
             left = left.numpy() if isinstance(left, Tensor) else np.asarray(left)
+            is_list = left.ndim == 1 and (left.dtype.kind in "iu" or not left.size)
+            if not is_list or len(left) > sizes[0] or ((left < 0) | (left >= sizes[0])).any():
+                raise ValueError(f"the state's positions are no list of the {sizes[0]} items")
+        self._in_pass = self._resumes = left is not None
+        if left is not None:
             batches = [batch for batch in self._batches(left) if len(batch)]
             self._next = len(self) - len(batches)
             self.ordering = [*self.ordering[: self._next], *batches]

@@ -14,8 +14,8 @@ class _HasRate(Protocol):
 
 
 def _check_steps(name: str, steps: int, least: int = 1) -> int:
-    if not steps >= least:
-        raise ValueError(f"{name} must be at least {least}, but is {steps}")
+    if not (hasattr(steps, "__float__") and steps >= least):
+        raise ValueError(f"{name} must be at least {least}, but is {steps!r}")
     return steps
 
 
@@ -48,7 +48,7 @@ class LRScheduler:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if set(state) != {"steps", "base_lr"}:
-            raise ValueError(f"a schedule's state has steps and base_lr, not {', '.join(state)}")
+            raise ValueError(f"a schedule's state has steps and base_lr, not {list(state)}")
         steps = _check_steps("steps", state["steps"], least=0)
         self.base_lr = check_range("base_lr", state["base_lr"])
         self._go_to(steps)

@@ -43,8 +43,8 @@ class Optimizer:
 
 
 def check_range(name: str, value: float, below: float = math.inf) -> float:
-    if not 0 <= value < below:
-        raise ValueError(f"{name} must be at least 0 and below {below}, but is {value}")
+    if not (hasattr(value, "__float__") and 0 <= value < below):
+        raise ValueError(f"{name} must be at least 0 and below {below}, but is {value!r}")
     return float(value)
 
 

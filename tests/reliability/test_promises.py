@@ -1,15 +1,13 @@
-"""What was offered keeps working, and what was stored keeps opening. Never rewrite `stored/`."""
+"""What was offered keeps working, and what was stored keeps opening."""
 
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+from stored_support import STORED, small_run
 
 import pyneedle as ndl
-from pyneedle import data, nn, optim
-
-STORED = Path(__file__).with_name("stored")
 
 
 def breaks(pinned, now):
@@ -42,18 +40,6 @@ def test_public_names_signatures_and_flags_stay():
     pinned, now = {name: listed for name, *listed in rows}, lister["current"]()
     assert not breaks(pinned, now)
     assert pinned == now, "run tests/reliability/public_names.py to pin what is new"
-
-
-def small_run():
-    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Dropout(0.25))
-    optimizer = optim.Adam(model.parameters(), lr=0.1)
-    items = data.NDArrayDataset(np.sin(np.arange(60, dtype="float32") ** 2).reshape(20, 3))
-    return {
-        "model": model,
-        "optimizer": optimizer,
-        "schedule": optim.CosineAnnealingLR(optimizer, T_max=10),
-        "loader": data.DataLoader(items, batch_size=4, shuffle=True),
-    }
 
 
 def train(run, steps):

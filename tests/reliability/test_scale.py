@@ -38,6 +38,19 @@ def test_resident_and_reserved_bytes_level_off(steps):
     assert last_resident - resident < 4 << 20 and last_reserved - reserved <= 2 << 20
 
 
+def test_a_hundred_thousand_launches_with_no_wait_hold_no_host_memory():
+    script = """
+        import resource, pyneedle as ndl
+        x, peaks = ndl.zeros(1), []
+        for count in (10_000, 90_000):
+            for _ in range(count):
+                x += 1
+            peaks.append(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
+        print(x.item(), peaks[1] - peaks[0] < 4 << 20)
+    """
+    assert output_of(script) == "100000.0 True"
+
+
 @pytest.mark.full
 def test_elementwise_copy_and_reduction_kernels_pass_two_to_the_31_elements():
     count = 2**31 + 1000
