@@ -91,9 +91,16 @@ def test_choosing_a_moment_zooming_and_filtering(browser, leaky):
         low, high = plotted(page, "timeline", "layout.xaxis.range")
         assert (low, high) == pytest.approx((tr.events / 4, tr.events / 2), abs=3)
 
-        page.mouse.move(left + width / 2 - 2, y)
-        expect(page.locator("#timeline .hoverlayer .legend")).to_be_visible()
-        page.mouse.click(left + width / 2, y)
+        # A click takes the point under the pointer, which Plotly learns only after a while.
+        # The pause also keeps it from reading the drag and the click as a double click.
+        for attempt in range(40):
+            box = page.locator("#timeline .nsewdrag").bounding_box()
+            page.mouse.move(box["x"] + box["width"] / 2, y + attempt % 2)
+            page.wait_for_timeout(400)
+            if abs((plotted(page, "timeline", "_hoverdata?.[0].x") or 0) - (low + high) / 2) <= 2:
+                break
+        page.mouse.down()
+        page.mouse.up()
         expect(page.locator("#slider")).not_to_have_value(str(tr.events))
         assert int(page.input_value("#slider")) == pytest.approx((low + high) / 2, abs=2)
 
