@@ -10,6 +10,7 @@ BUILD := build/$(BUILD_TYPE)
 CPP_FILES = $(shell find sycl_src examples/cpp tests -name '*.cpp' -o -name '*.hpp')
 KERNEL_TESTS := tests/tensors tests/layers \
 	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views winograd)
+ANY_ALLOCATOR := not full and not workstation and not default_allocator
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-dpex \
@@ -53,8 +54,8 @@ test-dpex:
 
 # The tests under debug mode's poison and guards, and with every block straight from the driver.
 test-allocator-modes: build
-	PYNEEDLE_DEBUG=1 "$(BIN)/python" -m pytest -m "not full and not workstation"
-	PYNEEDLE_NO_POOL=1 "$(BIN)/python" -m pytest -m "not full and not workstation"
+	PYNEEDLE_DEBUG=1 "$(BIN)/python" -m pytest -m "$(ANY_ALLOCATOR)"
+	PYNEEDLE_NO_POOL=1 "$(BIN)/python" -m pytest -m "$(ANY_ALLOCATOR)"
 
 test-full: build browser test-dpex test-allocator-modes
 	"$(BIN)/python" -m pytest -m full

@@ -56,6 +56,7 @@ _SGD = functools.partial(ndl.optim.SGD, momentum=0.9)
 _TALL = functools.partial(batch, rows=256)
 
 
+@pytest.mark.default_allocator
 def test_tighter_budgets_cost_more_work_and_change_no_result(no_gc):
     free, used, expected = train({}, deep, _TALL, _SGD)
     assert used == free.step_bytes and free.recomputed == ()
@@ -86,6 +87,7 @@ def test_norms_are_recomputed_before_convs():
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.default_allocator
 def test_the_smallest_budget_can_be_met_and_no_smaller(no_gc, name):
     make_model, make_batch = MODELS[name]
     free, _, expected = train({}, make_model, make_batch, _SGD)
@@ -213,6 +215,7 @@ def test_bad_sizes(bad):
         ndl.capture(abs, bad)
 
 
+@pytest.mark.default_allocator
 def test_without_a_budget_a_large_step_makes_the_cheap_savings(no_gc):
     def wide():
         def unit():

@@ -34,6 +34,7 @@ def test_recording_runs_no_kernel_and_takes_no_memory():
     assert seen == [before] and counters() != before
 
 
+@pytest.mark.default_allocator
 def test_a_replay_allocates_only_its_results(no_gc):
     trainer, (x, y) = Trainer({}), batch()
     trainer.step(x, y)
@@ -45,6 +46,7 @@ def test_a_replay_allocates_only_its_results(no_gc):
     assert live() == before
 
 
+@pytest.mark.default_allocator
 def test_plans_share_one_arena_and_hold_no_argument(no_gc):
     start = live()
     trainer = Trainer({})
@@ -94,6 +96,7 @@ def test_running_out_of_memory_changes_no_state(no_gc):
     assert trainer.optimizer.t == trainer.step.recordings == 1
 
 
+@pytest.mark.default_allocator
 def test_a_trace_puts_the_arena_and_the_results_on_the_users_lines():
     trainer, (x, y) = Trainer({}), batch()
     with ndl.memory.trace() as trace:

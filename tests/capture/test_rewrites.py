@@ -179,6 +179,7 @@ def test_elementwise_merging(name):
     assert plan_of(fn, *shapes, rewrites=["elementwise"]).launches == launches
 
 
+@pytest.mark.default_allocator
 def test_a_dying_input_is_overwritten_only_element_for_element():
     def chain(x):
         return ((x @ x).tanh() * 2).sum(0)

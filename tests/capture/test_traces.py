@@ -33,6 +33,7 @@ def in_arena(trace):
 
 
 @pytest.mark.parametrize("name", ["mlp", *MODELS])
+@pytest.mark.default_allocator
 def test_lines_modules_ops_and_roles_are_the_eager_ones(name):
     parts = MODELS.get(name, (mlp, batch))
     inside = in_arena(traced({"rewrites": False}, *parts)[1])
@@ -40,6 +41,7 @@ def test_lines_modules_ops_and_roles_are_the_eager_ones(name):
     assert names(inside) <= names(traced(None, *parts)[1].allocations())
 
 
+@pytest.mark.default_allocator
 def test_recomputed_values_keep_their_origins_and_the_files_agree(tmp_path):
     parts = deep, functools.partial(batch, rows=256)
     step, trace = traced({"memory_budget": 200_000}, *parts)

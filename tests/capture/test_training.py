@@ -36,6 +36,7 @@ def test_fifty_steps_equal_eager_ones_bit_for_bit_without_rewrites():
 
 
 @pytest.mark.parametrize("arena", [True, False])
+@pytest.mark.default_allocator
 def test_fifty_steps_equal_eager_ones_to_rounding_with_rewrites(arena):
     outcomes = []
     for options in (None, {"arena": arena}):

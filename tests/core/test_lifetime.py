@@ -26,6 +26,7 @@ def room(n_bytes):
     return ndl.memory.limit(ndl.memory.stats().reserved_bytes + n_bytes)
 
 
+@pytest.mark.default_allocator
 def test_del_releases_at_once_and_a_view_keeps_its_buffer():
     before = live()
     tensor = mebibytes(1)
@@ -38,6 +39,7 @@ def test_del_releases_at_once_and_a_view_keeps_its_buffer():
     assert live() == before
 
 
+@pytest.mark.default_allocator
 def test_a_buffer_is_released_and_reused_with_kernels_in_flight():
     x = mebibytes(1)
     (x + 1).numpy()
@@ -105,6 +107,7 @@ def test_dropping_a_model_returns_every_byte_in_each_mode_of_the_tape(mode):
     assert (live(), ndl.memory.live_tensors()) == before
 
 
+@pytest.mark.default_allocator
 def test_the_tape_keeps_only_what_gradients_read():
     x = ndl.Tensor(np.ones(MIB // 4, "float32"))
     before = live()
@@ -155,6 +158,7 @@ def test_fifty_linear_layers_get_their_scratch_or_a_typed_error():
         assert_close(parameter.grad, np.full(parameter.shape, 2048))
 
 
+@pytest.mark.default_allocator
 def test_the_limit_raises_with_numbers_and_is_lifted_after_the_block():
     default = ndl.memory.stats().limit_bytes
     with room(8 * MIB):
@@ -211,6 +215,7 @@ def test_peaks_can_be_reset():
 
 @pytest.mark.parametrize("source", ["device", "host", "shared"])
 @pytest.mark.parametrize("target", ["device", "host", "shared"])
+@pytest.mark.default_allocator
 def test_every_kind_of_usm_computes_copies_and_is_counted(source, target):
     before, values = live(), randn(64)
     tensor = ndl.Tensor(values, usm=source)

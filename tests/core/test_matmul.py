@@ -68,6 +68,7 @@ def test_an_empty_depth_gives_zeros_in_dirty_memory():
         ndl.ones(2, 0) @ ndl.ones(1, 3)
 
 
+@pytest.mark.default_allocator
 def test_a_split_product_does_without_its_scratch(no_gc, request):
     testing.force_gpu_tiling(0, 4)  # a device of few compute units would not split it
     request.addfinalizer(testing.free_gpu_tiling)

@@ -32,6 +32,7 @@ def test_the_environment_picks_the_default_device():
     assert "PYNEEDLE_DEVICE is set" in run_script(script, env={"PYNEEDLE_DEVICE": "gpu:9"}).stderr
 
 
+@pytest.mark.default_allocator
 def test_launches_return_before_the_device_has_run_them():
     x = ndl.ones(8) * 3
     testing.close_gate(ndl.device(), 30)

@@ -17,6 +17,7 @@ def write(path, source):
     return path
 
 
+@pytest.mark.default_allocator
 def test_a_script_that_dies_of_memory_still_leaves_its_trace(tmp_path, capsys):
     write(tmp_path / "sibling.py", "ROWS = 256")
     source = """
@@ -106,6 +107,7 @@ def test_bad_arguments_get_one_line(arguments, message, tmp_path, monkeypatch, c
     assert message in printed.err
 
 
+@pytest.mark.default_allocator
 def test_the_pytest_markers(tmp_path):
     source = """
         import sys

@@ -70,6 +70,7 @@ def test_training_gives_the_same_bits_with_poison_guards_and_no_pool():
     assert output_of(TRAINING, env=DEBUG | {"PYNEEDLE_NO_POOL": "1"}) == plain
 
 
+@pytest.mark.default_allocator
 def test_without_the_pool_every_block_is_the_drivers():
     script = """
         import pyneedle as ndl

@@ -111,6 +111,7 @@ def test_a_running_mean_that_is_not_detached(backward):
 
 
 @pytest.mark.parametrize("repeats", [1, 5])
+@pytest.mark.default_allocator
 def test_a_slice_kept_from_a_large_tensor(repeats):
     corners = []
     with ndl.memory.trace() as tr:
@@ -124,6 +125,7 @@ def test_a_slice_kept_from_a_large_tensor(repeats):
     assert finding.kind == ("waste" if repeats == 1 else "growth")
 
 
+@pytest.mark.default_allocator
 def test_a_slice_kept_from_a_tensor_that_is_older_than_the_trace():
     large, whole, pinned_before = floats(512, 512), floats(512, 512), floats(512, 512)[0]
     array = floats(512, 512).cached_data
@@ -253,6 +255,7 @@ def test_other_healthy_programs_give_no_finding():
         assert tr.findings() == [], tr.summary()
 
 
+@pytest.mark.default_allocator
 def test_steps_can_be_marked_by_hand():
     model, kept = Net(), []
     with ndl.memory.trace() as tr:
@@ -277,6 +280,7 @@ def test_watching_finds_a_leak_that_is_gone_by_the_end():
     assert only_finding(tr).holder == "losses[*]"
 
 
+@pytest.mark.default_allocator
 def test_assert_no_leaks_names_each_line():
     model = Net()
     with ndl.memory.assert_no_leaks():

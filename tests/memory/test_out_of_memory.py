@@ -39,6 +39,7 @@ def test_each_cause_has_its_own_advice(cause):
     assert [name for name, advice in ADVICE.items() if advice in str(error)] == [cause]
 
 
+@pytest.mark.default_allocator
 def test_without_a_trace_it_has_the_asking_line_and_the_holders_sizes_and_ops(no_gc):
     square = floats(512, 512)
     kept = [square @ square for _ in range(8)] + [floats(n, MIB // 4) for n in range(2, 7)]
@@ -56,6 +57,7 @@ def test_without_a_trace_it_has_the_asking_line_and_the_holders_sizes_and_ops(no
     assert (str(copy), vars(copy)) == (str(error), vars(error))
 
 
+@pytest.mark.default_allocator
 def test_with_a_trace_it_has_their_lines_modules_and_roles(no_gc):
     model, outputs = nn.Sequential(nn.Linear(4, 1024)), []
     with ndl.memory.trace() as tr, room(8 * MIB), pytest.raises(ndl.OutOfMemoryError) as caught:
@@ -70,6 +72,7 @@ def test_with_a_trace_it_has_their_lines_modules_and_roles(no_gc):
     assert (growth.holder, growth.line) == ("outputs[*]", line_of("piles up"))
 
 
+@pytest.mark.default_allocator
 def test_neither_the_error_nor_the_trace_keeps_a_tensor_alive(no_gc):
     def step():
         x = floats(MIB)

@@ -97,6 +97,7 @@ def test_a_training_runs_peak_is_the_pools(no_gc):
         tr.peak_by("colour")
 
 
+@pytest.mark.default_allocator
 def test_an_allocation_knows_what_it_is_and_where_it_came_and_went():
     x = floats(3, 5)
 
@@ -163,6 +164,7 @@ def test_backward_points_to_the_forward_line():
     assert (gradient.shape, gradient.line) == ((8, 9), line_of("forward"))
 
 
+@pytest.mark.default_allocator
 def test_saved_bytes_by_op(no_gc):
     layer = nn.Linear(256, 512, bias=False)
     with ndl.memory.trace() as tr:
@@ -173,6 +175,7 @@ def test_saved_bytes_by_op(no_gc):
     assert list(saved.values()) == [64 * 256 * 4]  # the input; the weight is a parameter
 
 
+@pytest.mark.default_allocator
 def test_a_full_trace_counts_its_drops_and_keeps_the_peak_and_the_leaks(no_gc):
     before = ndl.memory.stats().live_bytes
     with ndl.memory.trace(max_events=20) as tr:

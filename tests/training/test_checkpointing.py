@@ -41,6 +41,7 @@ def test_checkpoints_nest():
     assert_identical(trained(None, nested, batch), trained(None, mlp, batch))
 
 
+@pytest.mark.default_allocator
 def test_only_the_arguments_are_kept_and_the_peak_falls(no_gc):
     def block(x):
         for _ in range(8):
