@@ -74,6 +74,7 @@ def test_discarded_results_need_no_more_memory_while_the_device_lags():
         assert_close((x + 1)[:2], [2, 2])
 
 
+@pytest.mark.default_allocator
 def test_a_thousand_adam_steps_hold_steady():
     model = nn.Sequential(
         nn.Linear(3, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.1), nn.Linear(8, 2)

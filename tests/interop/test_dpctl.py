@@ -244,6 +244,7 @@ def test_dpctls_objects_and_filter_strings_name_devices():
             ndl.device(text)
 
 
+@pytest.mark.default_allocator
 def test_dpnp_on_our_queue_needs_no_waits_and_never_deadlocks():
     script = """
         import dpctl.tensor, dpnp, pyneedle as ndl

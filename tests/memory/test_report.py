@@ -55,6 +55,7 @@ def plotted(page, chart, expression):
     return page.evaluate(f"document.getElementById('{chart}').{expression}")
 
 
+@pytest.mark.default_allocator
 def test_it_opens_at_the_peak_with_the_findings_on_top(browser, leaky):
     tr, path, stats = leaky
     with opened(browser, path) as page:
