@@ -1,5 +1,7 @@
 """A SYCL device-memory runtime with an autograd layer. Importing it touches no device."""
 
+import typing as _typing
+
 from pyneedle import _loader  # noqa: F401
 
 # isort: split
@@ -60,3 +62,12 @@ from pyneedle.serialization import *
 from pyneedle.tensor import Tensor as Tensor
 
 __version__ = "0.1.0"
+
+if not _typing.TYPE_CHECKING:
+    # Without the inner modules: a star import must not replace the user's `random` or `tensor`.
+    _parts = {"autograd", "data", "distributed", "dpex", "init", "memory", "nn", "ops", "optim"}
+    __all__ = [
+        name
+        for name, value in vars().items()
+        if not name.startswith("_") and (name in _parts or type(value) is not type(_typing))
+    ]

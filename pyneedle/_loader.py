@@ -12,6 +12,7 @@ import site
 import sys
 from pathlib import Path
 
+from pyneedle import _cpu
 from pyneedle._folders import without_spaces
 
 # Those of DPC++ 2025 and 2024. An environment holds the one that the build asked for.
@@ -48,6 +49,9 @@ def _prepare_2024(folder: Path) -> None:
         ctypes.CDLL(str(folder / name))
     # Its CPU driver offers 32 KB unless told otherwise, which is too little for our best tiles.
     os.environ.setdefault("CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE", "256KB")
+    # Left to choose, it ends the process on a processor that is newer than itself, such as Zen 5.
+    with contextlib.suppress(OSError):
+        os.environ.setdefault("CL_CONFIG_CPU_TARGET_ARCH", _cpu.driver_target(_cpu.flags()))
 
 
 def _preload_sycl() -> None:
@@ -72,6 +76,22 @@ def _missing_extension() -> str:
     )
 
 
+def _advice() -> str:
+    ours = find_sycl()
+    for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        paths = (Path(folder, name) for name in ("libur_loader.so.0", *_SYCL_LIBRARIES))
+        theirs = next(filter(os.path.isfile, paths), None)
+        if ours and theirs and theirs.parent.resolve() != ours.parent.resolve():
+            return (
+                f"LD_LIBRARY_PATH puts {theirs} before the runtime in {ours.parent}. Take that "
+                "folder off it, or start from a shell without oneAPI's setvars.sh."
+            )
+    return (
+        "To install them and rebuild it, run `pip install --force-reinstall .` or "
+        "`make clean build` in a checkout."
+    )
+
+
 def _load() -> None:
     if importlib.util.find_spec("pyneedle._core") is None:
         raise ImportError(_missing_extension())
@@ -83,8 +103,7 @@ def _load() -> None:
         raise ImportError(
             f"pyneedle's extension in {_PACKAGE} could not be loaded: {error}. It needs the "
             "packages intel-sycl-rt and intel-opencl-rt of its compiler's release, by default "
-            "2025.3. To install them and rebuild it, "
-            "run `pip install --force-reinstall .` or `make clean build` in a checkout."
+            f"2025.3. {_advice()}"
         ) from error
     atexit.register(core.drain_devices)
 

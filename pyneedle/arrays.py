@@ -12,6 +12,7 @@ from pyneedle._core import Array, Device, UsmKind
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
+MAX_RANK = 8
 
 # The extension knows a dtype by its identity, and NumPy has several objects for int64.
 _DTYPES = {
@@ -83,6 +84,11 @@ def to_numpy(array: Array) -> NDArray[Any]:
     host = np.empty(array.shape, array.dtype)
     array.download(host)
     return host
+
+
+def whole_buffer(view: Array) -> Array:
+    """All of the memory that `view` lies in, as one axis."""
+    return view.as_strided((view.buffer_bytes // view.dtype.itemsize,), (1,), 0)
 
 
 def one_hot(n: int, classes: object, device: Device, dtype: DTypeLike | None) -> Array:

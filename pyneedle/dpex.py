@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib
+import numbers
+import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -50,7 +52,8 @@ def _range(grid: Any) -> Any:
     dpex = _numba_dpex()
     if isinstance(grid, dpex.Range | dpex.NdRange):
         return grid
-    extents = (grid,) if isinstance(grid, int) else tuple(grid) or (1,)
+    given = (grid,) if isinstance(grid, numbers.Integral) else grid
+    extents = tuple(map(operator.index, given)) or (1,)
     if len(extents) > 3 or min(extents) < 0:
         raise ValueError(f"a grid has up to three extents, none negative; not {extents}")
     return dpex.Range(*extents)

@@ -14,6 +14,23 @@ from pyneedle.backend import DeviceLike
 from pyneedle.ops.arguments import Ints, as_ints, as_number
 from pyneedle.tensor import Tensor
 
+__all__ = [
+    "constant",
+    "empty",
+    "kaiming_normal",
+    "kaiming_uniform",
+    "one_hot",
+    "ones",
+    "ones_like",
+    "rand",
+    "randb",
+    "randn",
+    "xavier_normal",
+    "xavier_uniform",
+    "zeros",
+    "zeros_like",
+]
+
 
 class Options(TypedDict, total=False):
     """The default device, float32 and no gradient, unless given."""

@@ -20,8 +20,9 @@ import zlib
 from collections.abc import Collection
 from pathlib import Path
 
-from pyneedle import _core
+from pyneedle import _core, _cpu
 from pyneedle._folders import cache_root
+from pyneedle.locks import fork_safe_lock
 
 _SWITCH, _FOLDER = "SYCL_CACHE_PERSISTENT", "SYCL_CACHE_DIR"
 # Tells a child process that the two above are its parent's, and not the user's.
@@ -30,15 +31,15 @@ _ARCHIVES_KEPT = 8
 _GRACE_SECONDS = 60
 
 status = "off: no device is in use"
+_lock = fork_safe_lock()
 
 
 def _archive_name(devices: Collection[_core.Device]) -> str:
     """SYCL tells CPUs apart only by name, and a home folder may serve several machines."""
-    with open("/proc/cpuinfo") as cpus:
-        features = next((line for line in cpus if line.startswith("flags")), "")
     settings = sorted(item for item in os.environ.items() if item[0].startswith("CL_CONFIG_"))
     build = os.stat(_core.__file__)
-    key = features, settings, build.st_size, build.st_mtime_ns, [each.driver for each in devices]
+    drivers = [each.driver for each in devices]
+    key = _cpu.flags(), settings, build.st_size, build.st_mtime_ns, drivers
     return f"{zlib.crc32(repr(key).encode()):08x}.zip"
 
 
@@ -108,9 +109,14 @@ def _start(devices: Collection[_core.Device]) -> Path:
     return archive
 
 
-@functools.cache
 def enable() -> None:
     """Must come before the first launch, when SYCL reads its settings."""
+    with _lock():
+        _enable_once()
+
+
+@functools.cache
+def _enable_once() -> None:
     global status
     inherited = os.environ.pop(_OURS, None)
     if inherited is not None and os.environ.get(_FOLDER) == inherited:

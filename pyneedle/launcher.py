@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import functools
 import os
 import signal
 import stat
@@ -34,6 +33,11 @@ def started_several() -> bool:
     return "PMIX_RANK" in os.environ if count is None else count > 1
 
 
+def rank() -> int | None:
+    """This process's number, if the launcher says."""
+    return _number(_RANK)
+
+
 def local_rank() -> int:
     """This process's number among the job's on this machine."""
     return (_number(_LOCAL_RANK) or 0) if started_several() else 0
@@ -41,13 +45,15 @@ def local_rank() -> int:
 
 def _deliver_output() -> None:
     """mpiexec drops what it has not yet read from a rank's pipes when the job is aborted."""
-    deadline = time.monotonic() + 2
     for stream in (sys.stderr, sys.stdout):
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(Exception):  # a script may have put anything there
             stream.flush()
-            is_pipe = stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode)
+    deadline = time.monotonic() + 2
+    for descriptor in (2, 1):
+        with contextlib.suppress(OSError):
+            is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
             while is_pipe and time.monotonic() < deadline:
-                if not any(fcntl.ioctl(stream, termios.FIONREAD, bytes(4))):
+                if not any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4))):
                     break
                 time.sleep(0.005)
     time.sleep(0.05)  # for the rest of the way, and for other ranks that have the same news
@@ -64,25 +70,32 @@ def end_job() -> None:
     signal.raise_signal(signal.SIGTERM)
 
 
-@functools.cache
-def end_job_on_error() -> None:
-    """From now on, an uncaught exception is printed and then stops every rank."""
-    earlier, owner = sys.excepthook, os.getpid()
+class _EndingHook:
+    """Prints an uncaught exception as the hook before it would, and then ends the job."""
 
-    def hook(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
-        if os.getpid() != owner:
-            earlier(kind, error, frames)
+    def __init__(self) -> None:
+        self._earlier, self._owner = sys.excepthook, os.getpid()
+
+    def __call__(
+        self, kind: type[BaseException], error: BaseException, frames: TracebackType | None
+    ) -> None:
+        if os.getpid() != self._owner:
+            self._earlier(kind, error, frames)
             return
         try:
-            rank = _number(_RANK)
-            heading = f"{'A rank' if rank is None else f'Rank {rank}'} failed, so the job ends.\n"
-            if earlier is sys.__excepthook__:
+            who = "A rank" if rank() is None else f"Rank {rank()}"
+            heading = f"{who} failed, so the job ends.\n"
+            if self._earlier is sys.__excepthook__:
                 # In one write, so that the lines of several ranks do not mix.
                 sys.stderr.write("".join([heading, *traceback.format_exception(error)]))
             else:
                 sys.stderr.write(heading)
-                earlier(kind, error, frames)
+                self._earlier(kind, error, frames)
         finally:
             end_job()
 
-    sys.excepthook = hook
+
+def end_job_on_error() -> None:
+    """An uncaught exception will stop every rank, until another `sys.excepthook` is set."""
+    if not isinstance(sys.excepthook, _EndingHook):
+        sys.excepthook = _EndingHook()

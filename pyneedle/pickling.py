@@ -55,8 +55,7 @@ def _load_tensor(
 def reduce(tensor: Tensor) -> tuple[Any, ...]:
     """The recipe for a leaf of the same class, with the same values, gradient and attributes."""
     array = tensor._array
-    flat = array.as_strided((array.buffer_bytes // array.dtype.itemsize,), (1,), 0)
-    storage = _storages.setdefault(array.buffer_id, _Storage(flat))
+    storage = _storages.setdefault(array.buffer_id, _Storage(arrays.whole_buffer(array)))
     grad = None if tensor.grad is None else tensor.grad.detach()
     slots = {"requires_grad": tensor.requires_grad, "grad": grad}
     recipe = (type(tensor), storage, array.shape, array.strides, array.offset)

@@ -18,10 +18,10 @@ from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.interop import exporting, importing
 from pyneedle.ndarray import NDArray
-from pyneedle.ops import custom, inplace, lookup, operators, reductions
+from pyneedle.ops import advanced_indexing, custom, inplace, operators, reductions
 from pyneedle.ops.arguments import Ints, any_spelling, as_ints
+from pyneedle.ops.copying import Cast, Compact, Transfer
 from pyneedle.ops.operands import Operand
-from pyneedle.ops.unary import Cast, Compact, Transfer
 
 
 def _gathered(first: Ints, rest: tuple[int, ...]) -> Ints:
@@ -307,7 +307,7 @@ class Tensor(Value):
     __imul__ = inplace.multiply
     __itruediv__ = inplace.divide
     __ipow__ = inplace.power
-    __getitem__ = lookup.get_item
+    __getitem__ = advanced_indexing.get_item
     __setitem__ = inplace.set_item
     copy_ = fill_ = inplace.copy_into
     zero_ = inplace.zero

@@ -7,7 +7,6 @@ that has one of its markers.
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Generator, Iterator
 
 import pytest
@@ -19,25 +18,14 @@ _MARKERS = (
     'than `limit`, which is a number of bytes or a text such as "64 MiB"',
     "no_device_leaks(device=None): fail if device memory that the test allocates outlives it",
 )
-_UNITS = {"B": 1} | {
-    f"{prefix}{suffix}": base**power
-    for power, prefix in enumerate("KMGT", 1)
-    for suffix, base in (("B", 1000), ("IB", 1024))
-}
-
-
-def _bytes_in(limit: object) -> int:
-    parts = re.fullmatch(r"(\d+(?:\.\d+)?) *([A-Z]*)", str(limit).strip().upper())
-    if parts is None or (unit := _UNITS.get(parts[2] or "B")) is None:
-        raise ValueError(f'device_peak_limit takes bytes or a text such as "64 MiB", not {limit!r}')
-    return int(float(parts[1]) * unit)
 
 
 @contextlib.contextmanager
 def _peak_limit(limit: int | str, device: str | None = None) -> Iterator[None]:
     from pyneedle import memory
+    from pyneedle.memory.sizes import as_bytes
 
-    allowed, before = _bytes_in(limit), memory.stats(device).live_bytes
+    allowed, before = as_bytes(limit, "device_peak_limit"), memory.stats(device).live_bytes
     with memory.trace(device) as recorded:
         yield
     if (used := recorded.peak_live_bytes - before) > allowed:

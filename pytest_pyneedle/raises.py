@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 from types import FrameType
+from typing import Any
 
 import pytest
 
@@ -19,7 +20,10 @@ def _has_finished(frame: FrameType) -> bool:
 
 def release_frames() -> None:
     """Drop the variables of the functions that caught an error for pytest, and have returned."""
-    for info in [item for item in gc.get_objects() if type(item) is pytest.ExceptionInfo]:
+    from pyneedle import _core
+
+    infos: list[Any] = _core.instances([pytest.ExceptionInfo])
+    for info in infos:
         try:
             frame: FrameType | None = info.tb.tb_frame
         except (AssertionError, AttributeError):  # it has caught nothing

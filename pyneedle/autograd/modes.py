@@ -15,6 +15,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class _ThreadState(threading.local):
     recording = True
 
+    def __init__(self) -> None:
+        self.before_no_grad: list[bool] = []
+
 
 thread = _ThreadState()
 course = False
@@ -36,15 +39,12 @@ def recording(enabled: bool) -> Iterator[None]:
 class no_grad:
     """A block, or a decorator, in which this thread's ops record no graph."""
 
-    def __init__(self) -> None:
-        self._before: list[bool] = []
-
     def __enter__(self) -> None:
-        self._before.append(thread.recording)
+        thread.before_no_grad.append(thread.recording)
         thread.recording = False
 
     def __exit__(self, *_exception: object) -> None:
-        thread.recording = self._before.pop()
+        thread.recording = thread.before_no_grad.pop()
 
     def __call__(self, function: _Function) -> _Function:
         if not inspect.isgeneratorfunction(function):

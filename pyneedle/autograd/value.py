@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from pyneedle._core import Array
@@ -11,38 +12,40 @@ if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
 
-class _Census:
-    live = 0
+# Each Value refers to this, so Python does the counting. A finaliser that did would lose a Ctrl-C
+# that arrived inside it.
+_COUNTED = object()
+_OTHER_REFERENCES = sys.getrefcount(_COUNTED)
 
 
-census = _Census()
+def live_values() -> int:
+    return sys.getrefcount(_COUNTED) - _OTHER_REFERENCES
 
 
 class Value:
     """An array, and its place in a graph. Tensor adds the operators, which need the ops."""
 
-    __slots__ = ("__weakref__", "_array", "_node", "grad", "requires_grad")
+    __slots__ = ("__weakref__", "_array", "_counted", "_node", "grad", "requires_grad")
 
     # Set by pyneedle.tensor, so that ops can make Tensors without importing them.
     tensor_type: ClassVar[type[Tensor]]
 
     _array: Array
+    _counted: object
     _node: Node | None
     grad: Tensor | None
     requires_grad: bool
 
     def __new__(cls, *_args: object, **_kwargs: object) -> Self:
-        census.live += 1
-        return object.__new__(cls)
-
-    def __del__(self, census: _Census = census) -> None:  # bound early: globals go at exit
-        census.live -= 1
+        value = object.__new__(cls)
+        value._counted = _COUNTED
+        return value
 
 
 def wrap(array: Array, node: Node | None = None) -> Tensor:
     """A Tensor on `array`: a constant, or the value of `node`."""
-    census.live += 1
     tensor = object.__new__(Value.tensor_type)
+    tensor._counted = _COUNTED
     tensor._array = array
     tensor._node = node
     tensor.grad = None

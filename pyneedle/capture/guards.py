@@ -47,6 +47,22 @@ def members(value: object) -> Collection[Any]:
     return value if isinstance(value, list) else ()
 
 
+def _containers(values: Iterable[object]) -> list[Collection[Any]]:
+    """The members of each list and dict among `values`, however deep, and a dict's keys."""
+    found, seen, waiting = [], set(), list(values)
+    for value in waiting:  # grows as it goes
+        if isinstance(value, list | dict | tuple) and id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, tuple):
+                waiting += value
+            else:
+                found.append(members(value))
+                waiting += found[-1]
+            if isinstance(value, dict):
+                found.append(value.keys())
+    return found
+
+
 class Guards:
     """It runs before every replay, so its loops are all inside builtins."""
 
@@ -54,7 +70,7 @@ class Guards:
         self._owners = [reading.owner for reading in readings]
         self._names = [reading.name for reading in readings]
         values = [reading.value for reading in readings]
-        self._containers = [members(value) for value in values if isinstance(value, list | dict)]
+        self._containers = _containers(values)
         self._lengths = list(map(len, self._containers))
         self._values = [*values, *itertools.chain(*self._containers)]
 

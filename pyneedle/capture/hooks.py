@@ -13,6 +13,7 @@ from typing import Any
 from pyneedle import _core
 from pyneedle.autograd.value import Value
 from pyneedle.capture.journal import Journal
+from pyneedle.locks import fork_safe_lock
 from pyneedle.nn.module import Module
 from pyneedle.optim.lr_scheduler import LRScheduler
 from pyneedle.optim.optimizer import Optimizer
@@ -23,7 +24,7 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _recorders = 0
 
 
@@ -55,10 +56,15 @@ _HOOKS = [
 ]
 
 
+def note_host_step(fn: object) -> None:
+    if _thread.journal is not None:
+        _thread.journal.settings.note_host_step(fn)
+
+
 @contextlib.contextmanager
 def reporting_to(journal: Journal) -> Iterator[None]:
     global _recorders
-    with _lock:
+    with _lock():
         _recorders += 1
         if _recorders == 1:
             for kind, name, hook in _HOOKS:
@@ -68,7 +74,7 @@ def reporting_to(journal: Journal) -> Iterator[None]:
         yield
     finally:
         _thread.journal = outer
-        with _lock:
+        with _lock():
             _recorders -= 1
             if _recorders == 0:
                 for kind, name, _ in _HOOKS:

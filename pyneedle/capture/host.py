@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.value import wrap
+from pyneedle.capture import hooks
 from pyneedle.tensor import Tensor
 
 
@@ -28,6 +29,7 @@ def host_step(
     if not callable(fn):
         raise TypeError(f"host_step needs a function, not {type(fn).__name__}")
     read, updated = _arrays("reads", reads), _arrays("updates", updates)
+    hooks.note_host_step(fn)
 
     def call() -> None:
         fn(*map(wrap, read + updated))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pyneedle._core import Array
 from pyneedle.autograd.value import wrap
-from pyneedle.capture import blame
+from pyneedle.capture import blame, paths
 from pyneedle.capture.attribution import Attribution
 from pyneedle.capture.guards import MISSING, Reading
 from pyneedle.capture.settings import Settings
@@ -118,14 +118,20 @@ class Journal:
         self.notes(tensor).written.add(name)
 
     def read_attribute(self, owner: Module | Optimizer, name: str) -> None:
-        if name == "forward" and isinstance(owner, Module):
-            # Not what the step has set: a layer that it makes for its own use must be free to die.
-            self.settings.note_layer(owner, lambda name: not self._was_written(owner, name))
         key = id(owner), name
         if key in self.readings or self._was_written(owner, name):
             return
         if name in vars(owner) or name == "training":
             self.readings[key] = Reading(owner, name, getattr(owner, name, MISSING))
+            return
+        if name.startswith("_") and type(owner).__module__.startswith("pyneedle."):
+            return  # our own constants never change, and each guard costs every replay
+        value = paths.inherited(owner, name)
+        if paths.is_plain(value) or not hasattr(type(owner), name):
+            self.settings.note_default(owner, name, value)
+        elif isinstance(owner, Module) and (method := paths.users_function(value)):
+            # Not what the step has set: a layer that it makes for its own use must be free to die.
+            self.settings.note_method(owner, method, lambda own: not self._was_written(owner, own))
 
     def _was_written(self, owner: object, name: str) -> bool:
         write = self.module_writes.get((id(owner), name))

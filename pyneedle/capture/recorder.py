@@ -113,7 +113,7 @@ class _Attempt:
             parts = value if isinstance(value, tuple) else guards.members(value)
             if not used.isdisjoint(map(id, (value, *parts))):
                 readings.append(variable)
-        return Guards([*readings, *journal.settings.unchanged()])
+        return Guards([*readings, *journal.settings.take_unchanged()])
 
     def _compile(self) -> Plan:
         journal = self.journal

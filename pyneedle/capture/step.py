@@ -13,8 +13,8 @@ from pyneedle import _core
 from pyneedle.autograd import modes
 from pyneedle.capture import recorder, trees
 from pyneedle.capture.plan import Plan, PlanSummary
-from pyneedle.capture.sizes import as_budget
 from pyneedle.errors import CaptureError
+from pyneedle.memory.sizes import as_bytes
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -165,6 +165,6 @@ def capture(
     if not isinstance(spare_work, int | float) or not 0 <= spare_work <= 1:
         raise ValueError(f"spare_work must be a share from 0 to 1, not {spare_work!r}")
     _refuse_course_mode()
-    budget = None if memory_budget is None else as_budget(memory_budget)
+    budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
     options = recorder.Options(_chosen(rewrites), bool(arena), budget, float(spare_work))
     return CapturedStep(fn, options, max_plans)

@@ -9,6 +9,7 @@ from pyneedle import _core
 from pyneedle.capture import blame, trees
 from pyneedle.capture.guards import MISSING, Reading
 from pyneedle.capture.journal import Journal
+from pyneedle.memory import heap
 from pyneedle.tensor import Tensor
 
 _ADVICE = "write to a tensor in place, with copy_(), or pass it in and return the new one"
@@ -32,9 +33,10 @@ def _rebound(variables: list[Reading]) -> list[Reading]:
 
 def refuse(plan: _core.capture.Plan, journal: Journal, variables: list[Reading]) -> None:
     """Raise if the step has left one of its tensors behind, or has rebound one of its variables."""
-    if plan.strays():
-        gc.collect()
-    buffers = set(plan.strays())
+    if buffers := set(plan.strays()):
+        with heap.looking():
+            gc.collect()
+            buffers = set(plan.strays())
     for module, write in journal.live_module_writes() if buffers else ():
         kept = _tensors_in(vars(module).get(write.name))
         if any(tensor._array.buffer_id in buffers for tensor in kept):

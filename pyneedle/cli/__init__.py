@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pyneedle import launcher
 from pyneedle.cli import check, devices, report, trace, train
 from pyneedle.errors import DeviceError, DistributedError, OutOfMemoryError
+from pyneedle.memory.findings import printable
 
 _COMMANDS = {"devices": devices, "check": check, "train": train, "trace": trace, "report": report}
 
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = _COMMANDS[arguments.command].run(arguments)
     except _USERS_ERRORS as error:
-        sys.stderr.write(f"pyneedle {arguments.command}: {error}\n")
+        sys.stderr.write(f"pyneedle {arguments.command}: {printable(str(error))}\n")
         if launcher.started_several():
             launcher.end_job()
         return 1

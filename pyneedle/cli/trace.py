@@ -10,7 +10,7 @@ import traceback
 import types
 from pathlib import Path
 
-from pyneedle import memory
+from pyneedle import launcher, memory
 from pyneedle.cli.report import facts_of
 from pyneedle.memory.recording import MAX_EVENTS
 from pyneedle.serialization import atomic
@@ -49,25 +49,35 @@ def _status_after(error: BaseException) -> int:
     return 130 if isinstance(error, KeyboardInterrupt) else 1
 
 
-def run(arguments: argparse.Namespace) -> int:
-    if not arguments.command_line:
-        raise ValueError("name the script to run: pyneedle trace SCRIPT [ARGS]")
-    script = Path(arguments.command_line[0])
-    source = script.read_bytes()
-    # Absolute, since the script may change directory; and checked before a long run is lost.
-    output = atomic.check_writable(arguments.output or f"{script.stem}.trace.json")
+def _output_for(named: Path | None, script: Path) -> Path:
+    """Absolute, since the script may change directory; and checked before a long run is lost."""
+    output = named or Path(f"{script.stem}.trace.json")
+    if launcher.started_several() and (rank := launcher.rank()):
+        output = output.with_stem(f"{output.stem}.rank{rank}")
+    output = atomic.check_writable(output)
     if output.exists() and output.samefile(script):
         raise ValueError(f"the trace would overwrite the script {script}")
+    return output
+
+
+def run(arguments: argparse.Namespace) -> int:
+    words = arguments.command_line
+    words = words[1:] if words[:1] == ["--"] else words  # argparse leaves it in a remainder
+    if not words:
+        raise ValueError("name the script to run: pyneedle trace SCRIPT [ARGS]")
+    script = Path(words[0])
+    source = script.read_bytes()
+    output = _output_for(arguments.output, script)
     recorded = memory.trace(arguments.device, max_events=arguments.max_events, watch=True)
-    status = 0
+    status, has_failed = 0, False
     with contextlib.ExitStack() as limits:
         if arguments.limit is not None:
             limits.enter_context(memory.limit(arguments.limit, arguments.device))
         recorded.__enter__()
         try:
-            _run_script(source, script, arguments.command_line[1:])
+            _run_script(source, script, words[1:])
         except BaseException as error:
-            status = _status_after(error)
+            status, has_failed = _status_after(error), not isinstance(error, SystemExit)
             recorded.__exit__(type(error), error, error.__traceback__)
         else:
             recorded.__exit__(None, None, None)
@@ -75,4 +85,6 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"\n{recorded.summary()}\n\nWrote {output}. `pyneedle report` makes a page of it.")
     if arguments.json:
         print(json.dumps({"trace": str(output), "exit_status": status, **facts_of(recorded)}))
+    if has_failed and launcher.started_several():
+        launcher.end_job()
     return status

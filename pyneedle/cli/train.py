@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from pyneedle import backend, memory, nn, optim
 from pyneedle.autograd import no_grad
 from pyneedle.capture import capture
-from pyneedle.capture.sizes import as_budget
 from pyneedle.cli.image_sets import load_image_sets
 from pyneedle.cli.models import MODELS
 from pyneedle.cli.teams import Alone, team_of_this_process
 from pyneedle.data import FASHION_MNIST_SAMPLE, DataLoader
+from pyneedle.memory.sizes import as_bytes
 from pyneedle.random import manual_seed
 from pyneedle.serialization.atomic import check_writable
 from pyneedle.serialization.nested import load_on_host
@@ -56,7 +56,7 @@ def _positive(text: str) -> int:
 
 def _size(text: str) -> int:
     try:
-        return as_budget(text)
+        return as_bytes(text, "--memory-budget")
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is no size such as 200MB or 1.5GiB") from None
 
@@ -121,6 +121,9 @@ def _settle_options(arguments: argparse.Namespace, team: Alone) -> None:
         arguments.resume = arguments.save if os.path.exists(arguments.save) else None
     if arguments.resume is not None:
         _adopt_saved_options(arguments)
+    files = arguments.save or "", arguments.data
+    if all(map(os.path.isfile, files)) and os.path.samefile(*files):
+        raise ValueError(f"--save would overwrite the data in {arguments.data}")
     shared = {name: getattr(arguments, name) for name in _SAVED_OPTIONS if name != "data"}
     shared["resume"] = arguments.resume is not None
     team.require_same("options", [f"{name}={value}" for name, value in shared.items()])

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyneedle.arrays import MAX_RANK
 from pyneedle.data.reading import FilePath, opened, read_exactly
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_MAX_RANK = 8
 
 
 def read_idx(path: FilePath) -> NDArray[Any]:
     """The array in an IDX file, plain or gzipped, whatever its name."""
     with opened(path, "IDX") as stream:
         magic = read_exactly(stream, 4, "the header")
-        if magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not 1 <= magic[3] <= _MAX_RANK:
+        if magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not 1 <= magic[3] <= MAX_RANK:
             raise ValueError(f"it starts with the bytes {magic.hex(' ')}, which are no IDX header")
         dtype, rank = np.dtype(_DTYPES[magic[2]]), magic[3]
         shape = struct.unpack(f">{rank}I", read_exactly(stream, 4 * rank, "the shape"))

@@ -7,9 +7,10 @@ import functools
 import importlib
 import itertools
 import os
+import pickle
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -31,6 +32,25 @@ def _describe(activities: Sequence[str]) -> str:
     """Names the first rank of each activity."""
     first = {activity: activities.index(activity) for activity in activities}
     return ", but ".join(f"rank {rank} is {activity}" for activity, rank in first.items())
+
+
+def _pack(value: object) -> tuple[bytes, list[pickle.PickleBuffer]]:
+    """Arrays stay where they are, and travel beside the pickle."""
+    buffers: list[pickle.PickleBuffer] = []
+    return pickle.dumps(value, protocol=5, buffer_callback=buffers.append), buffers
+
+
+def _unpack(packed: tuple[bytes, list[pickle.PickleBuffer]]) -> Any:
+    return pickle.loads(packed[0], buffers=packed[1])
+
+
+def _copy_to_send(error: Exception, rank: int) -> Exception:
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = DistributedError(f"{type(error).__name__}: {error}")
+    copy.add_note(f"This happened on rank {rank}.")
+    return copy
 
 
 class World:
@@ -80,16 +100,25 @@ class World:
                 os.write(2, f"Rank {self.rank} was interrupted, so the job ends.\n".encode())
                 launcher.end_job()
 
-    def meet(self, activity: str, note: int = 0) -> list[int]:
-        """Wait for all, and return their notes. Raises on all unless the activity is the same."""
+    def _require_able(self, activity: str) -> None:
         if _core.capture.is_recording():
             raise CaptureError(
                 f"a replay would not repeat {activity}: do that outside the captured step, or in "
                 "a host_step"
             )
-        if self._has_left or self._unfinished:
-            cause = "MPI is finalised" if self._has_left else "an earlier exchange is unfinished"
-            raise DistributedError(f"rank {self.rank} cannot start {activity}: {cause}")
+        if os.getpid() != self._owner:
+            cause = "this process is only a fork of it"
+        elif self._has_left:
+            cause = "MPI is finalised"
+        elif self._unfinished:
+            cause = "an earlier exchange is unfinished"
+        else:
+            return
+        raise DistributedError(f"rank {self.rank} cannot start {activity}: {cause}")
+
+    def meet(self, activity: str, note: int = 0) -> list[int]:
+        """Wait for all, and return their notes. Raises on all unless the activity is the same."""
+        self._require_able(activity)
         activities, notes = zip(*self._exchange_cards(activity, note), strict=True)
         if len(set(activities)) > 1:
             raise DistributedError(
@@ -98,14 +127,27 @@ class World:
             )
         return list(notes)
 
+    def attempt(self, activity: str, work: Callable[[], _Value]) -> _Value:
+        """Do `work`, and meet. If it fails on one rank it raises on all, so they stay in step."""
+        self._require_able(activity)
+        try:
+            result = work()
+        except Exception as error:
+            self.meet(activity, note=1)
+            self._comm.allgather(_copy_to_send(error, self.rank))
+            raise
+        if any(self.meet(activity)):
+            raise next(error for error in self._comm.allgather(None) if error is not None)
+        return result
+
     def broadcast(self, activity: str, value: _Value) -> _Value:
-        self.meet(activity)
-        received: _Value = self._comm.bcast(value, root=0)
-        return value if self.rank == 0 else received
+        packed = self.attempt(activity, lambda: _pack(value if self.rank == 0 else None))
+        packed = self._comm.bcast(packed, root=0)
+        return value if self.rank == 0 else _unpack(packed)
 
     def gather(self, activity: str, value: _Value) -> list[_Value]:
-        self.meet(activity)
-        return list(self._comm.allgather(value))
+        packed = self.attempt(activity, lambda: _pack(value))
+        return [_unpack(each) for each in self._comm.allgather(packed)]
 
     def add_up(self, activity: str, values: NDArray[Any]) -> None:
         """Replace `values` with their sum over the ranks."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
 from pyneedle._core import Array, Device, interop, tracing
+from pyneedle.locks import fork_safe_lock
 
 IMPORTED, EXPORTED = "imported", "exported"
 _LEAST_SWEEP = 64
@@ -26,12 +26,12 @@ class Entry(NamedTuple):
 listeners: list[Callable[[Entry], None]] = []
 _entries: list[Entry] = []
 _sweep_at = _LEAST_SWEEP
-_lock = threading.RLock()  # the collector may run a finaliser that exports
+_lock = fork_safe_lock()  # re-entered when the collector runs a finaliser that exports
 
 
 def still_held() -> list[Entry]:
     global _sweep_at
-    with _lock:
+    with _lock():
         _entries[:] = [entry for entry in _entries if entry.watch.is_held]
         _sweep_at = max(2 * len(_entries), _LEAST_SWEEP)
         return _entries.copy()
@@ -40,7 +40,7 @@ def still_held() -> list[Entry]:
 def note(direction: str, protocol: str, array: Array, watch: interop.Watch) -> None:
     place = tracing.here().stack, tracing.block_id(array)
     entry = Entry(direction, protocol, array.device, array.buffer_bytes, *place, watch)
-    with _lock:
+    with _lock():
         if len(_entries) >= _sweep_at:
             still_held()
         _entries.append(entry)

@@ -91,6 +91,11 @@ def from_capsule(producer: Any) -> Offer:
         capsule = producer.__dlpack__(max_version=protocols.DLPACK_VERSION)
     except TypeError:  # it is older than that argument
         capsule = producer.__dlpack__()
+    except Exception as error:
+        # dpctl's answer for memory of a private context. The other protocol can describe that.
+        if type(error).__name__ != "DLPackCreationError":
+            raise
+        return from_usm_interface(producer)
     contents = interop.unpack(capsule)
     # Given no stream, a producer need not wait, and dpctl does not.
     _finish_pending_work(getattr(producer, "sycl_queue", None))

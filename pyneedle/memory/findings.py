@@ -11,6 +11,7 @@ from pyneedle._core import format_bytes
 from pyneedle.memory.origins import Frame, Stack
 
 _STORING_METHODS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault"}
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 HOW_HELD = {
     "kept_graph": "a kept graph: `{}` still has the graph that computed it",
@@ -64,6 +65,11 @@ class Finding:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Names come from keys and files, and must not steer a terminal or fail to encode."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def quoted(frame: Frame) -> str:
@@ -142,4 +148,4 @@ def describe(draft: Finding, stack: Stack, by_repetition: bool) -> Finding:
     lines.append(_ADVICE[draft.cause])
     if by_repetition and draft.kind == "growth":
         lines.append(_MAY_BE_SET_UP)
-    return dataclasses.replace(draft, message="\n  ".join(lines))
+    return dataclasses.replace(draft, message=printable("\n  ".join(lines)))

@@ -106,10 +106,14 @@ class Judge:
             site, place = history.sites[number], int(place_of[number])
             elements = math.prod(site.shape)
             survivors.append(Survivor(("block", block), place, site.stack, elements, step, size))
+        block_places = place_of[history.blocks["site"]]
+        order = block_places.argsort(kind="stable")
+        starts = np.searchsorted(block_places[order], range(1, len(places)))
+        rows_at: dict[Hashable, NDArray[np.intp]] = dict(enumerate(np.split(order, starts)))
         for group in by_place(survivors):
             if len(group) < LEAST_STEPS:
                 continue
-            made = history.blocks[place_of[history.blocks["site"]] == group[0].place]
+            made = history.blocks[rows_at[group[0].place]]
             steps = np.searchsorted(ends, made["born"])
             is_loop = steps[0] == steps[-1] and group[0].place not in in_model
             if is_loop and self._count_repetitions(group):

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from pyneedle._core import Array, Device, tracing
 from pyneedle.autograd import Node, Value
+from pyneedle.memory import heap
 from pyneedle.memory.origins import is_library
 from pyneedle.ndarray import NDArray
 
@@ -107,7 +108,7 @@ class _Walk:
         }
 
     def key_of(self, item: object) -> Key | None:
-        if type(item) is Node:
+        if type(item) is Node and not heap.is_half_built(item):
             return "node", item.serial
         if type(item) is Array and item.device is self.device:
             return "block", tracing.block_id(item)
@@ -224,7 +225,7 @@ def _cycles(walk: _Walk, unreached: list[object]) -> None:
     objects = {id(item): item for item in unreached}
     referrers: dict[int, set[int]] = collections.defaultdict(set)
     children: dict[int, set[int]] = collections.defaultdict(set)
-    for item in unreached:  # grows as it goes, by what the collector does not track
+    for item in unreached:  # grows as it goes, by tuples and what the collector does not track
         for child in gc.get_referents(item):
             if type(child) in _ATOMS or id(child) in walk.parents:
                 continue
@@ -275,7 +276,7 @@ def find(device: Device, wanted: set[Key], error: BaseException | None) -> dict[
     walk.search(sys.modules)
     walk.search_bounded()
     if walk.missing:
-        _cycles(walk, [item for item in gc.get_objects() if id(item) not in walk.parents])
+        _cycles(walk, [item for item in heap.instances(object) if id(item) not in walk.parents])
     return {key: walk.found.get(key, _UNKNOWN) for key in wanted}
 
 

@@ -7,8 +7,8 @@ last one ends, so that a program that is not being traced runs none of this.
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,6 +17,7 @@ from pyneedle import arrays, init
 from pyneedle._core import tracing
 from pyneedle.autograd import Node, Op, engine, modes
 from pyneedle.autograd.node import next_serial
+from pyneedle.locks import fork_safe_lock
 from pyneedle.memory import origins
 from pyneedle.memory.origins import name_of, number_of
 from pyneedle.nn.module import Module, Parameter
@@ -40,7 +41,7 @@ nodes_made: dict[int, int] = collections.defaultdict(int)
 unvisited: set[int] = set()
 """The serials given to `await_backward`, less those that backward has since reached."""
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _step_listeners: list[Callable[[], None]] = []
 _run_listeners: list[Callable[[int], None]] = []
 _originals: list[tuple[object, str, object]] = []
@@ -51,8 +52,8 @@ _last_backward = -1  # as a serial
 
 
 def _set_path(part: object, path: int) -> None:
-    key, paths = id(part), _paths
-    paths[key] = path, weakref.ref(part, lambda _: paths.pop(key, None))
+    # The callback is no Python function, inside which a Ctrl-C would be lost.
+    _paths[id(part)] = path, weakref.ref(part, functools.partial(_paths.pop, id(part)))
 
 
 def _path_of(part: object) -> int:
@@ -104,10 +105,15 @@ def label_idle(objects: Iterable[object]) -> None:
     """Label the modules and optimisers among `objects` that did not run during the trace."""
     idle, known = [part for part in objects if not _path_of(part)], set(_paths)
     modules = [part for part in idle if isinstance(part, Module)]
-    inner = {id(part) for module in modules for _, part in module._descendants()}
+    inner: set[int] = set()
+    # A module whose constructor failed, or is still running, may be unable to list its parts.
+    for module in modules:
+        with contextlib.suppress(AttributeError):
+            inner.update(id(part) for _, part in module._descendants())
     for module in modules:
         if id(module) not in inner:
-            _label_module(module)
+            with contextlib.suppress(AttributeError):
+                _label_module(module)
     for part in idle:
         if isinstance(part, Optimizer):
             _label_optimiser(part)
@@ -266,9 +272,14 @@ def _wrap_optimiser(kind: type) -> None:
         _wrap_optimiser(subclass)
 
 
+def _on_new_optimiser(kind: type[Optimizer], /, **options: Any) -> None:
+    super(Optimizer, kind).__init_subclass__(**options)
+    _wrap_optimiser(kind)
+
+
 def install(on_step: Callable[[], None]) -> None:
     """`on_step` is called after each backward pass, and when an outermost module starts a step."""
-    with _lock:
+    with _lock():
         # The new trace has none of the labels that were given so far.
         _paths.clear()
         _called_this_step.clear()
@@ -281,12 +292,12 @@ def install(on_step: Callable[[], None]) -> None:
         _wrap(Tensor, "backward", _in_role(_GRADIENT, _after_backward, fix_stack=True))
         _wrap(Parameter, "__init__", _in_role(_PARAMETER, _label_parameter))
         _wrap_optimiser(Optimizer)
-        _replace(Optimizer, "__init_subclass__", classmethod(_wrap_optimiser))
+        _replace(Optimizer, "__init_subclass__", classmethod(_on_new_optimiser))
 
 
 def listen_to_runs(on_run: Callable[[int], None]) -> None:
     """After `install`: `on_run` gets the stack of each op or new tensor outside modules."""
-    with _lock:
+    with _lock():
         _run_listeners.append(on_run)
         if not any(owner is init for owner, _, _ in _originals):
             _wrap(init, "empty", _wrap_source)
@@ -294,10 +305,12 @@ def listen_to_runs(on_run: Callable[[int], None]) -> None:
 
 
 def uninstall(on_step: Callable[[], None], on_run: Callable[[int], None] | None) -> None:
-    with _lock:
-        if on_run is not None:
+    """Also undoes an `install` or a `listen_to_runs` that was interrupted."""
+    with _lock():
+        if on_run in _run_listeners:
             _run_listeners.remove(on_run)
-        _step_listeners.remove(on_step)
+        if on_step in _step_listeners:
+            _step_listeners.remove(on_step)
         if _step_listeners:
             return
         while _originals:

@@ -6,11 +6,11 @@ import functools
 import linecache
 import os
 import sysconfig
-import threading
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from pyneedle._core import tracing
+from pyneedle.locks import fork_safe_lock
 
 PARAMETER = "parameter"
 OPTIMISER_STATE = "optimiser state"
@@ -55,13 +55,13 @@ NOWHERE = Frame("", 0, "")
 
 _names = [""]
 _numbers = {"": 0}
-_naming = threading.RLock()
+_naming = fork_safe_lock()
 
 
 def number_of(name: str) -> int:
     number = _numbers.get(name)
     if number is None:
-        with _naming:
+        with _naming():
             number = _numbers.setdefault(name, len(_names))
             _names.append(name)
     return number

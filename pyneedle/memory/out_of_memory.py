@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pyneedle._core import format_bytes
 from pyneedle.errors import Holder, OutOfMemoryError
-from pyneedle.memory.findings import quoted
+from pyneedle.memory.findings import printable, quoted
 from pyneedle.memory.history import Site, Table, decode, shares
 from pyneedle.memory.origins import SCRATCH, Frame
 
@@ -45,6 +45,6 @@ def add_holders(error: OutOfMemoryError, wanted: Table, live: Table) -> None:
         lines += ["Largest holders:", *map(_describe, error.holders)]
         if not listeners and error.cause != "block_limit":
             lines.append("To see their lines, run under `pyneedle trace` or ndl.memory.trace().")
-    error.args = ("\n".join(lines),)
+    error.args = (printable("\n".join(lines)),)
     for listener in tuple(listeners):
         listener(error)

@@ -7,9 +7,15 @@ import operator
 from collections.abc import Iterator
 
 from pyneedle import backend
-from pyneedle._core import MemoryStats
-from pyneedle.autograd.value import census
+from pyneedle._core import Device, MemoryStats
+from pyneedle.autograd.value import live_values
 from pyneedle.backend import DeviceLike
+from pyneedle.errors import DeviceError
+from pyneedle.locks import fork_safe_lock
+
+# For each device, the limit from before any `limit` block, and then those of the open blocks.
+_limits: dict[Device, dict[object, int]] = {}
+_limits_lock = fork_safe_lock()
 
 
 def stats(device: DeviceLike = None) -> MemoryStats:
@@ -19,7 +25,7 @@ def stats(device: DeviceLike = None) -> MemoryStats:
 
 def live_tensors() -> int:
     """How many Tensor objects exist in this process."""
-    return census.live
+    return live_values()
 
 
 def reset_peak(device: DeviceLike = None) -> None:
@@ -33,13 +39,28 @@ def empty_cache(device: DeviceLike = None) -> None:
 
 @contextlib.contextmanager
 def limit(n_bytes: int, device: DeviceLike = None) -> Iterator[None]:
-    """Bound reserved bytes inside the block, for all threads; past it, OutOfMemoryError."""
+    """Bound reserved bytes inside the block, for all threads; past it, OutOfMemoryError.
+
+    Of the blocks that are open, in whichever threads, the one that began last sets the limit.
+    """
     if not 0 <= operator.index(n_bytes) < 2**63:
         raise ValueError(f"a memory limit is a number of bytes from 0 to 2**63, not {n_bytes}")
-    pool = backend.device(device).pool
-    before = pool.stats().limit_bytes
-    pool.set_limit(operator.index(n_bytes))
+    target, block = backend.device(device), object()
     try:
+        _change_limits(target, block, operator.index(n_bytes))
         yield
     finally:
-        pool.set_limit(before)
+        with contextlib.suppress(DeviceError):  # a forked child has no pool to restore
+            _change_limits(target, block, None)
+
+
+def _change_limits(device: Device, block: object, n_bytes: int | None) -> None:
+    with _limits_lock():
+        limits = _limits.setdefault(device, {None: device.pool.stats().limit_bytes})
+        if n_bytes is None:
+            limits.pop(block, None)
+        else:
+            limits[block] = n_bytes
+        device.pool.set_limit(next(reversed(limits.values())))
+        if len(limits) == 1:
+            del _limits[device]

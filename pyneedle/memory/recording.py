@@ -5,11 +5,10 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-import gc
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeVar
 
 from pyneedle import backend
 from pyneedle._core import tracing
@@ -18,7 +17,17 @@ from pyneedle.autograd.node import next_serial
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import OutOfMemoryError
 from pyneedle.interop import ledger
-from pyneedle.memory import arenas, growth, history, holders, hooks, leaks, out_of_memory, summary
+from pyneedle.memory import (
+    arenas,
+    growth,
+    heap,
+    history,
+    holders,
+    hooks,
+    leaks,
+    out_of_memory,
+    summary,
+)
 from pyneedle.memory.analysis import Trace
 from pyneedle.memory.exchanges import Tally
 from pyneedle.memory.findings import Finding
@@ -32,23 +41,16 @@ MAX_EVENTS = 500_000
 _ERRORS_KEPT = 4
 _VIEWERS = (Value, NDArray, Node)
 
+_Listener = TypeVar("_Listener")
+
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
+def _listening(listeners: list[_Listener], listener: _Listener) -> Iterator[None]:
+    listeners.append(listener)
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
-
-
-def _instances(*bases: type) -> list[object]:
-    # By type, since `isinstance` would run the code of every lazy proxy in the process.
-    objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, bases)}
-    return [item for item in objects if type(item) in kinds]
+        listeners.remove(listener)
 
 
 class LiveTrace(Trace):
@@ -61,7 +63,7 @@ class LiveTrace(Trace):
         self._device = backend.device(device)
         self._max_events = operator.index(max_events)
         self._recorder: tracing.Trace | None = None
-        self._step_ends: collections.deque[tuple[int, int]] = collections.deque(maxlen=max_events)
+        self._step_ends = collections.deque[tuple[int, int]](maxlen=self._max_events)
         self._has_own_steps = False
         self._is_watched = watch
         self._watch: Watch | None = None
@@ -73,21 +75,34 @@ class LiveTrace(Trace):
             raise RuntimeError("a trace records once: call trace() again for another")
         self._in_view_at_start: Mapping[int, int] = {}
         if self._device.pool.stats().live_bytes >= leaks.LEAST_PINNED_BYTES:
-            self._in_view_at_start = holders.bytes_in_view(self._device, _instances(*_VIEWERS))
-        recorder = tracing.Trace(self._max_events)
+            with heap.looking():
+                self._in_view_at_start = holders.bytes_in_view(
+                    self._device, heap.instances(*_VIEWERS)
+                )
+        with contextlib.ExitStack() as undo:
+            self._start(undo)
+            self._undo = undo.pop_all()
+        return self
+
+    def _start(self, undo: contextlib.ExitStack) -> None:
+        undo.callback(self._forget_recorder)
+        self._recorder = recorder = tracing.Trace(self._max_events)
         tracing.attach(self._device.pool, recorder)
-        self._recorder = recorder
+        undo.callback(tracing.detach, self._device.pool, recorder)
         self._first_serial = next_serial()
         self._nodes_made_before = collections.Counter(hooks.nodes_made.copy())
+        self._watch = watch = Watch(self._look) if self._is_watched else None
+        undo.callback(hooks.uninstall, self._on_step, watch.on_run if watch else None)
         hooks.install(self._on_step)
-        if self._is_watched:
-            self._watch = Watch(self._look)
-            hooks.listen_to_runs(self._watch.on_run)
-        out_of_memory.listeners.append(self._on_error)
-        arenas.listeners.append(self._on_replay)
+        if watch is not None:
+            hooks.listen_to_runs(watch.on_run)
         self._shared = Tally(self._device)
-        ledger.listeners.append(self._shared.add)
-        return self
+        undo.enter_context(_listening(ledger.listeners, self._shared.add))
+        undo.enter_context(_listening(out_of_memory.listeners, self._on_error))
+        undo.enter_context(_listening(arenas.listeners, self._on_replay))
+
+    def _forget_recorder(self) -> None:
+        self._recorder = self._watch = None
 
     def __exit__(
         self,
@@ -95,17 +110,8 @@ class LiveTrace(Trace):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        assert self._recorder is not None
-        try:
+        with self._undo:
             self._finished = self._with_past_findings(self._examine(error))
-        finally:
-            tracing.detach(self._device.pool, self._recorder)
-            self._recorder = None
-            out_of_memory.listeners.remove(self._on_error)
-            arenas.listeners.remove(self._on_replay)
-            ledger.listeners.remove(self._shared.add)
-            hooks.uninstall(self._on_step, self._watch.on_run if self._watch else None)
-            self._watch = None
 
     def step(self) -> None:
         """Say that a step has ended. Once this is used, steps are no longer guessed."""
@@ -148,7 +154,7 @@ class LiveTrace(Trace):
         return dataclasses.replace(now, findings=[*self._errors, *now.findings, *earlier])
 
     def _evidence(self, recorder: tracing.Trace) -> leaks.Evidence:
-        objects = _instances(*_VIEWERS, Module, Optimizer)
+        objects = heap.instances(*_VIEWERS, Module, Optimizer)
         hooks.label_idle(part for part in objects if isinstance(part, Module | Optimizer))
         recorded = history.read(recorder)
         nodes = [
@@ -167,17 +173,18 @@ class LiveTrace(Trace):
         recorder = self._recorder  # another thread may end the trace
         if recorder is None or (by_repetition and self._has_own_steps):
             return []
-        with _collector_paused():
+        with heap.looking():
             return leaks.look(self._evidence(recorder), by_repetition)
 
     def _examine(self, error: BaseException | None = None) -> Result:
         if self._recorder is None:
             raise RuntimeError("this trace has not started: use `with ndl.memory.trace() as tr:`")
-        with _collector_paused():
+        with heap.looking():
             evidence = self._evidence(self._recorder)
-            found = leaks.examine(evidence, error)
+            recorded, found = evidence.history, leaks.examine(evidence, error)
+            del evidence
         name = f"{self._device.id} ({self._device.name})"
-        result = Result(name, evidence.history, *found, self._shared.exchanges())
+        result = Result(name, recorded, *found, self._shared.exchanges())
         return arenas.opened(result, self._layouts)
 
 

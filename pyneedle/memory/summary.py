@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from pyneedle._core import format_bytes
-from pyneedle.memory.findings import HOW_HELD, counted, quoted
+from pyneedle.memory.findings import HOW_HELD, counted, printable, quoted
 from pyneedle.memory.history import Share, Site, shares
 from pyneedle.memory.trace_file import Result
 
@@ -55,7 +55,7 @@ def summarise(result: Result) -> str:
         lines += _table(title, groups, totals.peak_live_bytes)
     if result.exchanges:
         lines += ["", "Shared with other libraries", *(f"  {each}" for each in result.exchanges)]
-    return "\n".join(lines)
+    return printable("\n".join(lines))
 
 
 def complain_of_leaks(result: Result) -> str:
@@ -73,4 +73,4 @@ def complain_of_leaks(result: Result) -> str:
     for line, share in shares(survivors, history.sites, _line_of).items():
         lines.append(f"  {format_bytes(share.bytes)} in {counted(share.blocks, 'block')} at {line}")
         lines += [f"    held by {hold}" for hold in list(holds[line])[:3]]
-    return "\n".join([*lines, *growth])
+    return printable("\n".join([*lines, *growth]))

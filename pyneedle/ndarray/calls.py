@@ -24,7 +24,7 @@ class Handle:
     __slots__ = ("_array",)
 
     def __init__(self, view: _core.Array) -> None:
-        self._array = view.as_strided((view.buffer_bytes // view.dtype.itemsize,), (1,), 0)
+        self._array = arrays.whole_buffer(view)
 
     @property
     def size(self) -> int:

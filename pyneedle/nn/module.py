@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import reprlib
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
 
@@ -12,9 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pyneedle import arrays, backend
-from pyneedle._core import Array, Device
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
+from pyneedle.nn.moving import moved
 from pyneedle.nn.printing import describe_arguments
 from pyneedle.nn.torch_layout import as_torch, is_torch_only
 from pyneedle.serialization.restoring import Mismatch, restore
@@ -67,31 +66,6 @@ def _saved(
                 yield from _saved((*owners, part), f"{prefix}{name}.")
         elif isinstance(part, Parameter) or not name.startswith("_"):
             yield prefix + name, part, owners
-
-
-def _moved(sources: list[Array], device: Device | None, dtype: arrays.DType | None) -> list[Array]:
-    """The arrays on `device`, with floats as `dtype`. Views of one buffer remain so."""
-
-    def move(array: Array) -> Array:
-        wanted = dtype if dtype is not None and array.dtype.kind == "f" else array.dtype
-        if device is not None and device is not array.device:
-            return arrays.from_numpy(arrays.to_numpy(array), device, wanted, array.usm)
-        return array if wanted is array.dtype else array.copy(wanted)
-
-    views = Counter(array.buffer_id for array in sources)
-    buffers: dict[int, Array] = {}
-    results = []
-    for array in sources:
-        if views[array.buffer_id] == 1 or array.size == 0:
-            results.append(move(array))
-            continue
-        if array.buffer_id not in buffers:
-            whole = array.as_strided((array.buffer_bytes // array.dtype.itemsize,), (1,), 0)
-            buffers[array.buffer_id] = move(whole)
-        results.append(
-            buffers[array.buffer_id].as_strided(array.shape, array.strides, array.offset)
-        )
-    return results
 
 
 class Module:
@@ -164,9 +138,9 @@ class Module:
         tensors = [part for _, part in self._descendants() if isinstance(part, Tensor)]
         with_grads = [(t, t.grad._array) for t in tensors if t.grad is not None]
         # Every copy is made first, so that running out of memory changes nothing.
-        moved = _moved([tensor._array for tensor in tensors], target, floats)
-        grads = _moved([grad for _, grad in with_grads], target, floats)
-        for tensor, array in zip(tensors, moved, strict=True):
+        values = moved([tensor._array for tensor in tensors], target, floats)
+        grads = moved([grad for _, grad in with_grads], target, floats)
+        for tensor, array in zip(tensors, values, strict=True):
             tensor._rebind(array)
         for (tensor, _), grad in zip(with_grads, grads, strict=True):
             tensor.grad = wrap(grad)

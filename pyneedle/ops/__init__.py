@@ -1,4 +1,4 @@
-"""Differentiable operations: a class and a function for each, with needle's names."""
+"""Differentiable operations: a function for each, and the classes that needle has."""
 
 from pyneedle.ops.arithmetic import *
 from pyneedle.ops.attend import *

@@ -23,7 +23,6 @@ __all__ = [
     "EWiseDiv",
     "EWiseMul",
     "EWisePow",
-    "EWiseSub",
     "MulScalar",
     "PowerScalar",
     "add",

@@ -16,7 +16,7 @@ from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ops import lookup, operators
+from pyneedle.ops import advanced_indexing, lookup, operators
 from pyneedle.ops.operands import Operand, argument, as_operand
 from pyneedle.ops.selection import where
 
@@ -129,7 +129,7 @@ def set_item(a: Tensor, index: Any, value: Operand) -> None:
     """`a[index] = value`, broadcasting and converting the value."""
     operand = as_operand(value, a)
     recorded = _is_recorded(a, operand)
-    if not lookup.is_advanced(index):
+    if not advanced_indexing.is_advanced(index):
         region = indexing.view(a._array, index)
         fitted = _fitted(operand, region.shape) if isinstance(operand, Value) else operand
         _write(a, region, fitted, recorded)
@@ -143,7 +143,7 @@ def set_item(a: Tensor, index: Any, value: Operand) -> None:
             _write(a, a._array, where(index, _full(a, operand), _stand_in(a)), recorded)
             return
         operand = _full(a, operand)
-    selection = lookup.select(a, index)
+    selection = advanced_indexing.select(a, index)
     table, row_axes, positions, order = selection
     spread = _fitted(operand, selection.shape).broadcast_to(selection.shape)
     rows = spread.permute([order.index(axis) for axis in range(len(order))])

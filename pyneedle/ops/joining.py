@@ -20,7 +20,7 @@ from pyneedle.ops.tuples import TensorTuple, TupleOp
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["Cat", "Chunk", "Split", "Stack", "cat", "chunk", "concatenate", "split", "stack"]
+__all__ = ["Split", "Stack", "cat", "chunk", "concatenate", "split", "stack"]
 
 
 def _without(values: tuple[int, ...], axis: int) -> tuple[int, ...]:

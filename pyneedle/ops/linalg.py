@@ -16,7 +16,7 @@ from pyneedle.ops.unary import through_relu
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["Linear", "MatMul", "linear", "matmul"]
+__all__ = ["MatMul", "linear", "matmul"]
 
 
 class MatMul(Op):

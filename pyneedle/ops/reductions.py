@@ -21,11 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LogSumExp",
-    "Max",
-    "Mean",
-    "Min",
     "Summation",
-    "Var",
     "amax",
     "amin",
     "argmax",

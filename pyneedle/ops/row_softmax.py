@@ -17,7 +17,7 @@ from pyneedle.ops.unary import exp
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["LogSoftmax", "Softmax", "log_softmax", "logsoftmax", "softmax"]
+__all__ = ["LogSoftmax", "log_softmax", "logsoftmax", "softmax"]
 
 
 class Softmax(Op):

@@ -16,10 +16,6 @@ if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
 __all__ = [
-    "Clip",
-    "Maximum",
-    "Minimum",
-    "Where",
     "clamp",
     "clip",
     "eq",

@@ -20,7 +20,6 @@ __all__ = [
     "BroadcastTo",
     "Dilate",
     "Flip",
-    "Permute",
     "Reshape",
     "Transpose",
     "UnDilate",

@@ -6,8 +6,7 @@ import builtins
 import math
 from typing import TYPE_CHECKING
 
-from pyneedle._core import Array, Device, Opcode, UsmKind, elementwise
-from pyneedle.arrays import DType
+from pyneedle._core import Array, Opcode, elementwise
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
@@ -16,17 +15,10 @@ if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
 __all__ = [
-    "Abs",
-    "Cos",
-    "Erf",
     "Exp",
     "Log",
-    "Log1p",
     "Negate",
     "ReLU",
-    "Sigmoid",
-    "Sin",
-    "Sqrt",
     "Tanh",
     "abs",
     "absolute",
@@ -166,38 +158,6 @@ class ReLUGate(Op):
 def through_relu(grad: Tensor, node: Node) -> Tensor:
     """Take `grad` back through the ReLU that ends `node`'s op."""
     return ReLUGate()(grad, node.output().detach())
-
-
-class Cast(Op):
-    """A copy in a dtype, which may be the same one."""
-
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
-
-    def compute(self, a: Array) -> Array:
-        return a.copy(self.dtype)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad,)
-
-
-class Compact(Op):
-    def compute(self, a: Array) -> Array:
-        return a.contiguous()
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad,)
-
-
-class Transfer(Op):
-    def __init__(self, source: Device, target: Device, usm: UsmKind) -> None:
-        self.source, self.target, self.usm = source, target, usm
-
-    def compute(self, a: Array) -> Array:
-        return a.transfer(self.target, self.usm)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad.to(self.source),)
 
 
 def negate(a: Tensor) -> Tensor:

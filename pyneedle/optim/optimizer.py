@@ -25,6 +25,9 @@ class Optimizer:
     def __init__(self, params: Iterable[Tensor]) -> None:
         if isinstance(params, Tensor):
             raise TypeError("an optimiser takes a list of tensors, not one tensor")
+        params = list(params)
+        if any(isinstance(item, Mapping) for item in params):
+            raise TypeError("there are no parameter groups: make an optimiser for each group")
         self.params = list(dict.fromkeys(params))
 
     def step(self) -> None:
@@ -69,6 +72,8 @@ class FusedOptimizer(Optimizer):
 
     _settings: ClassVar[Mapping[str, float]] = {"lr": math.inf, "weight_decay": math.inf}
     """The attributes that a state dict holds, each with the bound that it must stay below."""
+    _optional_settings: ClassVar[tuple[str, ...]] = ()
+    """Those that may be None."""
 
     def __init__(self, params: Iterable[Tensor], lr: float) -> None:
         super().__init__(params)
@@ -162,7 +167,7 @@ class FusedOptimizer(Optimizer):
         for name, below in self._settings.items():
             value = state.get(name, "missing")
             in_range = isinstance(value, int | float) and 0 <= value < below
-            if not in_range and (name, value) != ("dampening", None):
+            if not in_range and not (value is None and name in self._optional_settings):
                 problems.append(f"{name} must be at least 0 and below {below}, but is {value}")
         tensors = {key: state[key] for key in state if key != "kind" and key not in self._settings}
         restore(self._named_tensors(state), tensors, kind, problems=problems)

@@ -19,6 +19,7 @@ class SGD(FusedOptimizer):
     """
 
     _settings: ClassVar = {**FusedOptimizer._settings, "momentum": math.inf, "dampening": math.inf}
+    _optional_settings = ("dampening",)
 
     def __init__(
         self,

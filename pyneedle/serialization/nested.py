@@ -11,12 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle import backend
+from pyneedle.arrays import MAX_RANK
 from pyneedle.backend import DeviceLike
 from pyneedle.serialization.flat import METADATA_KEY, Arrays, FilePath, read_arrays, write_arrays
 from pyneedle.tensor import Tensor
 
 FORMAT_VERSION = 1
 _VERSION_KEY, _STRUCTURE_KEY = "pyneedle.format_version", "pyneedle.structure"
+# Well within what reading can recurse through.
+_MAX_NESTING = 100
 
 
 def identity(value: object) -> Hashable:
@@ -38,6 +41,8 @@ class _Flattener:
             raise ValueError(f"cannot save a tensor as {name!r}: that name is taken")
         if value.dtype.kind not in "biuf" or value.dtype.itemsize > 8:
             raise TypeError(f"cannot save {name!r}: its dtype is {value.dtype}")
+        if isinstance(value, np.ndarray):
+            _as_loadable(name, value)  # raises now, and not when the file is needed
         first, _ = self._first.setdefault(identity(value), (name, value))
         if first != name:
             # Written under both names, so that every other reader finds every key.
@@ -48,6 +53,11 @@ class _Flattener:
 
     def describe(self, value: object, path: tuple[object, ...] = ()) -> object:
         name = "/".join(map(str, path))
+        if len(path) > _MAX_NESTING:
+            raise ValueError(
+                f"cannot save {name[:40]!r}...: it holds itself, or is nested more than "
+                f"{_MAX_NESTING} levels deep"
+            )
         if isinstance(value, np.generic):
             value = value.item()
         if value is None or isinstance(value, str | int | float):
@@ -113,9 +123,11 @@ def _structure(arrays: Arrays, metadata: dict[str, str]) -> object:
     return structure
 
 
-def _narrowed(name: str, array: NDArray[Any]) -> NDArray[Any]:
-    """uint64 is the one dtype that no tensor's dtype covers."""
-    if array.dtype != np.uint64:
+def _as_loadable(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """What a tensor can hold. uint64 is the one dtype that no tensor's dtype covers."""
+    if array.ndim > MAX_RANK:
+        raise ValueError(f"tensor {name!r} has {array.ndim} axes, and the limit is {MAX_RANK}")
+    if (array.dtype.kind, array.itemsize) != ("u", 8):
         return array
     if array.max(initial=0) >= 2**63:
         raise ValueError(f"tensor {name!r} holds {array.max()}, which is too large for int64")
@@ -126,7 +138,7 @@ def load_on_host(path: FilePath) -> dict[str, Any]:
     """`load`, with NumPy arrays for tensors."""
     try:
         arrays, metadata = read_arrays(path)
-        arrays = {name: _narrowed(name, array) for name, array in arrays.items()}
+        arrays = {name: _as_loadable(name, array) for name, array in arrays.items()}
         state: dict[str, Any] = _build(_structure(arrays, metadata), arrays.__getitem__)
     except ValueError as error:
         raise ValueError(f"cannot read {os.fspath(path)} as safetensors: {error}") from None

@@ -34,8 +34,7 @@ Dims infer_extent(const Dims& wanted, const Dims& from) {
 
 Label label_for(const Dims& shape, DType dtype) {
   static_assert(Label::kMaxRank == kMaxRank);
-  Label label{.rank = static_cast<std::uint8_t>(shape.size()),
-              .dtype = kDTypeNames.at(static_cast<std::size_t>(dtype))};
+  Label label{.rank = static_cast<std::uint8_t>(shape.size()), .dtype = name_of(dtype)};
   std::ranges::copy(shape, label.extents.begin());
   return label;
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <initializer_list>
 #include <ostream>
+#include <span>
 
 #include "base/arithmetic.hpp"
 #include "base/errors.hpp"
@@ -18,6 +19,12 @@ class Dims {
   Dims() = default;
   Dims(std::initializer_list<int64_t> values) {
     for (const int64_t value : values) push_back(value);
+  }
+
+  static Dims of(std::span<const int64_t> values) {
+    Dims dims;
+    for (const int64_t value : values) dims.push_back(value);
+    return dims;
   }
 
   static Dims filled(int count, int64_t value) {

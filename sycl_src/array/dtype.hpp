@@ -26,8 +26,8 @@ constexpr DType promote(DType a, DType b) {
   return high == DType::float32 && wide_integer ? DType::float64 : high;
 }
 
-inline std::ostream& operator<<(std::ostream& out, DType dtype) {
-  return out << kDTypeNames.at(static_cast<std::size_t>(dtype));
-}
+inline const char* name_of(DType dtype) { return kDTypeNames.at(static_cast<std::size_t>(dtype)); }
+
+inline std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name_of(dtype); }
 
 }  // namespace pyneedle

@@ -1,7 +1,7 @@
 #include <nanobind/ndarray.h>
 
 #include "bindings/bindings.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "kernels/transfer.hpp"
 
 namespace pyneedle::bindings {

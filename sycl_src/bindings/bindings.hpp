@@ -8,14 +8,19 @@ namespace pyneedle::bindings {
 
 using namespace nb::literals;
 
-void bind_errors(nb::module_& module);
+/// Makes the runtime's exceptions those of `pyneedle.errors`.
+void translate_errors();
+
 void bind_runtime(nb::module_& module);
 void bind_array(nb::module_& module);
 void bind_math(nb::module_& module);
 void bind_layers(nb::module_& module);
+void bind_sequence(nb::module_& module);
 void bind_optim(nb::module_& module);
 void bind_interop(nb::module_& module);
 void bind_tracing(nb::module_& module);
+void bind_heap(nb::module_& module);
+void bind_capture(nb::module_& module);
 void bind_testing(nb::module_& module);
 
 }  // namespace pyneedle::bindings

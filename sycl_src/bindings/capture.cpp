@@ -1,7 +1,5 @@
-#include "bindings/capture.hpp"
-
-#include <nanobind/stl/function.h>
-
+#include "bindings/bindings.hpp"
+#include "bindings/gil.hpp"
 #include "capture/placement.hpp"
 #include "capture/plan.hpp"
 #include "capture/rewrites.hpp"
@@ -19,59 +17,32 @@ struct Records {
   std::vector<Launch> launches;
 };
 
-void raise_budget_too_small(const capture::BudgetTooSmall& error) {
-  const nb::object type = nb::module_::import_("pyneedle.errors").attr("OutOfMemoryError");
-  const nb::object value = type(error.what());
-  const MemoryStats stats = error.device->pool().stats();
-  value.attr("cause") = "memory_budget";
-  value.attr("requested_bytes") = error.smallest;
-  value.attr("limit_bytes") = error.budget;
-  value.attr("max_block_bytes") = error.device->info().max_block_bytes;
-  value.attr("live_bytes") = stats.live_bytes;
-  value.attr("cached_bytes") = stats.cached_bytes();
-  value.attr("largest_free_block") = stats.largest_free_block;
-  PyErr_SetObject(type.ptr(), value.ptr());
-}
-
-void translate_errors() {
-  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const RecordingError& error) {
-      PyErr_SetString(nb::module_::import_("pyneedle.errors").attr("CaptureError").ptr(),
-                      error.what());
-    } catch (const capture::BudgetTooSmall& error) {
-      raise_budget_too_small(error);
-    }
-  });
-}
-
 void bind_recording(nb::class_<Capture>& scope) {
   const nb::class_<Records> opaque(scope, "Records", "What `record` kept, until a Plan takes it.");
   scope.def_static("is_recording", [] { return Recording::current() != nullptr; })
       .def_static(
           "record",
-          [](const std::function<void()>& work) {
+          [](const Callback& work) {
             Recording recording;
-            work();
+            call(work);
             return Records{std::move(recording.launches)};
           },
           "work"_a)
       .def_static(
           "unrecorded",
-          [](const std::function<void()>& work) {
+          [](const Callback& work) {
             const Unrecorded unrecorded;
-            work();
+            call(work);
           },
           "work"_a)
       .def_static(
           "host_step",
           [](const std::vector<Array>& read, const std::vector<Array>& updated,
-             std::function<void()> step) {
+             const Callback& step) {
             std::vector<Operand> operands;
             std::ranges::transform(read, std::back_inserter(operands), reads);
             std::ranges::transform(updated, std::back_inserter(operands), updates);
-            launch_host_step(std::move(operands), std::move(step));
+            launch_host_step(std::move(operands), as_function(step));
           },
           "reads"_a, "updates"_a, "step"_a);
 }
@@ -168,7 +139,6 @@ void bind_placement(nb::class_<Capture>& scope) {
 
 void bind_capture(nb::module_& module) {
   nb::class_<Capture> scope(module, "capture", "What pyneedle.capture builds on.");
-  translate_errors();
   bind_recording(scope);
   bind_plan(scope);
   bind_placement(scope);

@@ -13,7 +13,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "array/array.hpp"
-#include "kernels/expression.hpp"
+#include "kernels/elementwise/expression.hpp"
 
 namespace pyneedle::bindings {
 
@@ -60,16 +60,25 @@ struct type_caster<pyneedle::Dims> {
   }
 
   make_caster<std::vector<std::int64_t>> numbers;
+  handle too_large;
 
   bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
-    return numbers.from_python(source, flags, cleanup);
+    if (numbers.from_python(source, flags, cleanup)) return true;
+    if (!PyList_Check(source.ptr()) && !PyTuple_Check(source.ptr())) return false;
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(source.ptr()); ++i) {
+      PyObject* item = PySequence_Fast_GET_ITEM(source.ptr(), i);
+      int overflow = 0;
+      if (PyLong_Check(item)) PyLong_AsLongLongAndOverflow(item, &overflow);
+      if (overflow != 0) too_large = source;
+    }
+    return too_large.is_valid();
   }
 
-  /// Here, unlike in from_python, too many axes can raise an error that says so.
+  /// Here, unlike in from_python, too many axes or digits can raise an error that says so.
   explicit operator Value() const {
-    Value dims;
-    for (const std::int64_t number : numbers.value) dims.push_back(number);
-    return dims;
+    if (too_large)
+      pyneedle::fail(repr(too_large).c_str(), " holds a number that does not fit in 64 bits");
+    return Value::of(numbers.value);
   }
 
   static handle from_cpp(const Value& dims, rv_policy /*policy*/,

@@ -1,5 +1,7 @@
 #include "bindings/dlpack.hpp"
 
+#include "bindings/gil.hpp"
+
 namespace pyneedle::bindings::dlpack {
 namespace {
 
@@ -80,9 +82,9 @@ Contents take(const nb::capsule& capsule, Managed* managed, bool read_only) {
   // Some deleters touch Python objects and do not take the GIL.
   return {managed->tensor, read_only, std::shared_ptr<Managed>(managed, [](Managed* self) {
             if (self->deleter == nullptr || !nb::is_alive()) return;
-            const nb::gil_scoped_acquire gil;
+            const WithGil gil;
             const nb::error_scope keep_pending_error;
-            self->deleter(self);
+            or_sleep_at_exit([&] { self->deleter(self); });
           })};
 }
 

@@ -1,4 +1,6 @@
 #include "bindings/tracing.hpp"
+#include "capture/plan.hpp"
+#include "launch/control.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -7,17 +9,24 @@ nb::object python_error(const char* name) {
   return nb::module_::import_("pyneedle.errors").attr(name);
 }
 
+nb::object out_of_memory_error(const char* message, const char* cause, std::size_t requested_bytes,
+                               std::size_t max_block_bytes, const MemoryStats& stats) {
+  nb::object value = python_error("OutOfMemoryError")(message);
+  value.attr("cause") = cause;
+  value.attr("requested_bytes") = requested_bytes;
+  value.attr("max_block_bytes") = max_block_bytes;
+  value.attr("live_bytes") = stats.live_bytes;
+  value.attr("cached_bytes") = stats.cached_bytes();
+  value.attr("limit_bytes") = stats.limit_bytes;
+  value.attr("largest_free_block") = stats.largest_free_block;
+  return value;
+}
+
 void raise_out_of_memory(const OutOfMemory& error) {
   const OutOfMemory::Facts& facts = error.facts();
-  const nb::object type = python_error("OutOfMemoryError");
-  const nb::object value = type(error.what());
-  value.attr("cause") = name_of(facts.cause);
-  value.attr("requested_bytes") = facts.requested_bytes;
-  value.attr("max_block_bytes") = facts.max_block_bytes;
-  value.attr("live_bytes") = facts.stats.live_bytes;
-  value.attr("cached_bytes") = facts.stats.cached_bytes();
-  value.attr("limit_bytes") = facts.stats.limit_bytes;
-  value.attr("largest_free_block") = facts.stats.largest_free_block;
+  const nb::object value =
+      out_of_memory_error(error.what(), name_of(facts.cause), facts.requested_bytes,
+                          facts.max_block_bytes, facts.stats);
   try {
     const Lifetime wanted{.label = facts.label, .origin = locate_allocation()};
     nb::module_::import_("pyneedle.memory.out_of_memory")
@@ -26,17 +35,29 @@ void raise_out_of_memory(const OutOfMemory& error) {
     // The error is still worth raising without them.
     failure.discard_as_unraisable("describing an out-of-memory error");
   }
-  PyErr_SetObject(type.ptr(), value.ptr());
+  PyErr_SetObject(value.type().ptr(), value.ptr());
+}
+
+void raise_budget_too_small(const capture::BudgetTooSmall& error) {
+  MemoryStats stats = error.device->pool().stats();
+  stats.limit_bytes = error.budget;
+  const nb::object value = out_of_memory_error(error.what(), "memory_budget", error.smallest,
+                                               error.device->info().max_block_bytes, stats);
+  PyErr_SetObject(value.type().ptr(), value.ptr());
 }
 
 }  // namespace
 
-void bind_errors(nb::module_& /*module*/) {
+void translate_errors() {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);
     } catch (const OutOfMemory& error) {
       raise_out_of_memory(error);
+    } catch (const capture::BudgetTooSmall& error) {
+      raise_budget_too_small(error);
+    } catch (const RecordingError& error) {
+      PyErr_SetString(python_error("CaptureError").ptr(), error.what());
     } catch (const DTypeError& error) {
       PyErr_SetString(PyExc_TypeError, error.what());
     } catch (const DeviceError& error) {

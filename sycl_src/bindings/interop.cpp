@@ -1,6 +1,7 @@
 #include <nanobind/stl/shared_ptr.h>
 
 #include "bindings/dlpack.hpp"
+#include "bindings/gil.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -33,17 +34,7 @@ Dims dims_of(const int64_t* values, int count) {
         concat("the capsule's shape of ", count, " axes is missing, or has over ", kMaxRank)
             .c_str());
   }
-  Dims dims;
-  for (int axis = 0; axis < count; ++axis) dims.push_back(values[axis]);
-  return dims;
-}
-
-Hold hold_object(nb::handle object) {
-  return {std::shared_ptr<PyObject>(object.inc_ref().ptr(), [](PyObject* held) {
-    if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
-    Py_DECREF(held);
-  })};
+  return Dims::of({values, static_cast<std::size_t>(count)});
 }
 
 void bind_queue(nb::class_<Interop>& scope) {
@@ -107,7 +98,8 @@ void bind_interop(nb::module_& module) {
     return !self.held.expired();
   });
   nb::class_<Hold>(scope, "Hold")
-      .def_static("of", &hold_object, "owner"_a)
+      .def_static(
+          "of", [](nb::handle owner) { return Hold{shared_reference(owner)}; }, "owner"_a)
       .def("watch", [](const Hold& self) { return Watch{self.held}; });
   bind_queue(scope);
   bind_contents(scope);

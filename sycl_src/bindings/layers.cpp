@@ -1,11 +1,10 @@
 #include "bindings/bindings.hpp"
-#include "bindings/sequence.hpp"
 #include "kernels/batch_norm.hpp"
 #include "kernels/conv/conv.hpp"
 #include "kernels/cross_entropy.hpp"
 #include "kernels/layer_norm.hpp"
 #include "kernels/linear.hpp"
-#include "kernels/pooling.hpp"
+#include "kernels/pooling/pooling.hpp"
 #include "kernels/softmax.hpp"
 
 namespace pyneedle::bindings {
@@ -142,7 +141,6 @@ void bind_layers(nb::module_& module) {
   bind_batch_norm(module);
   bind_layer_norm(module);
   bind_softmax(module);
-  bind_sequence(module);
   bind_pooling(module);
   bind_cross_entropy(module);
 }

@@ -1,9 +1,9 @@
 #include "bindings/bindings.hpp"
-#include "kernels/elementwise.hpp"
-#include "kernels/gather.hpp"
+#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/gather/gather.hpp"
 #include "kernels/gemm/matmul.hpp"
 #include "kernels/random.hpp"
-#include "kernels/reduce.hpp"
+#include "kernels/reduce/reduce.hpp"
 
 namespace pyneedle::bindings {
 namespace {

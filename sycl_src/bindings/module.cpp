@@ -1,7 +1,6 @@
-#include <unistd.h>
-
 #include "base/host_hooks.hpp"
-#include "bindings/capture.hpp"
+#include "bindings/bindings.hpp"
+#include "bindings/gil.hpp"
 #include "bindings/tracing.hpp"
 
 namespace pyneedle::bindings {
@@ -17,16 +16,6 @@ void look_up_dtypes() {
   }
 }
 
-/// At exit, Python ends a daemon thread that asks for the GIL by unwinding it, and that aborts
-/// the process once it meets a noexcept frame. Such a thread sleeps here instead.
-void take_gil_or_sleep(PyThreadState* state) {
-  try {
-    PyEval_RestoreThread(state);
-  } catch (...) {
-    for (;;) pause();
-  }
-}
-
 void run_without_gil(const std::function<void()>& body) {
   if (PyGILState_Check() == 0) return body();
   std::exception_ptr error;
@@ -36,14 +25,14 @@ void run_without_gil(const std::function<void()>& body) {
   } catch (...) {
     error = std::current_exception();
   }
-  take_gil_or_sleep(state);
+  or_sleep_at_exit([&] { PyEval_RestoreThread(state); });
   if (error) std::rethrow_exception(error);
 }
 
 void collect_cycles() {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   // Unlike PyGC_Collect, this works with the collector switched off.
-  nb::module_::import_("gc").attr("collect")();
+  call(nb::module_::import_("gc").attr("collect"));
 }
 
 }  // namespace
@@ -59,14 +48,16 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   look_up_dtypes();
   pyneedle::host_hooks() = {run_without_gil, collect_cycles, locate_allocation, locate_release};
-  bind_errors(module);
+  translate_errors();
   bind_runtime(module);
   bind_array(module);
   bind_math(module);
   bind_layers(module);
+  bind_sequence(module);
   bind_optim(module);
   bind_interop(module);
   bind_tracing(module);
+  bind_heap(module);
   bind_capture(module);
   bind_testing(module);
 }

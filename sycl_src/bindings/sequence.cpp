@@ -1,5 +1,4 @@
-#include "bindings/sequence.hpp"
-
+#include "bindings/bindings.hpp"
 #include "kernels/sequence/attention.hpp"
 #include "kernels/sequence/lstm.hpp"
 

@@ -75,8 +75,9 @@ std::size_t before_cache(const nb::object& code, std::size_t instruction) {
   const nb::error_scope pending_error;
   const nb::object bytes = nb::steal(PyCode_GetCode(reinterpret_cast<PyCodeObject*>(code.ptr())));
   if (!bytes.is_valid()) return instruction;
-  while (instruction > 0 && PyBytes_AS_STRING(bytes.ptr())[2 * instruction] == kCache)
+  while (instruction > 0 && PyBytes_AS_STRING(bytes.ptr())[2 * instruction] == kCache) {
     --instruction;
+  }
   return instruction;
 }
 

@@ -1,7 +1,7 @@
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/unique_ptr.h>
 
 #include "bindings/bindings.hpp"
+#include "bindings/gil.hpp"
 #include "kernels/gemm/gpu/tiling.hpp"
 #include "launch/launch.hpp"
 #include "memory/faults.hpp"
@@ -50,18 +50,12 @@ void bind_records(nb::class_<TestHooks>& hooks) {
       .def("submit", &submit);
   hooks.def_static(
       "record",
-      [](const std::function<void()>& work) {
+      [](const Callback& work) {
         Recording recording;
-        work();
+        call(work);
         return std::move(recording.launches);
       },
       "work"_a);
-  hooks.def_static(
-      "host_step",
-      [](const Array& operand, std::function<void()> step) {
-        launch_host_step({updates(operand)}, std::move(step));
-      },
-      "operand"_a, "step"_a);
 }
 
 void bind_gpu_tiles(nb::class_<TestHooks>& hooks) {

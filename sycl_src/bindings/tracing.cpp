@@ -150,10 +150,8 @@ LifetimeTable tabulate(const std::vector<Lifetime>& lifetimes) {
   for (const Lifetime& life : lifetimes) {
     const auto [entry, is_new] = label_index.try_emplace({life.label, life.kind}, labels.size());
     if (is_new) {
-      Dims shape;
-      for (const int64_t extent : life.label.shape()) shape.push_back(extent);
-      labels.emplace_back(shape, life.label.dtype, life.label.kernel, life.label.is_scratch,
-                          life.kind);
+      labels.emplace_back(Dims::of(life.label.shape()), life.label.dtype, life.label.kernel,
+                          life.label.is_scratch, life.kind);
     }
     add_row(life.id, life.is_segment, life.bytes, life.requested, life.address, life.segment,
             entry->second, life.origin.stack, life.origin.module, life.origin.op, life.origin.role,

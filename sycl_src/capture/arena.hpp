@@ -18,6 +18,7 @@ class Arena {
   class Turn {
    public:
     explicit Turn(Arena& arena) : arena_(arena), lock_(arena.mutex_, std::defer_lock) {
+      refuse_if_forked();  // a thread that this process lacks may hold the lock
       if (arena.holder_ == std::this_thread::get_id()) {
         fail("a captured step cannot be called from one of its own host steps");
       }

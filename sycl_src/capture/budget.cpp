@@ -11,10 +11,15 @@ namespace pyneedle::capture {
 namespace {
 
 // Without a budget, only a step of this size saves, only down to this share of its peak, and only
-// with this many changes, since each takes a pass over the program.
+// in this many passes over the program.
 constexpr int64_t kLargeStep = int64_t{32} << 20;
 constexpr double kLowEnough = 0.9;
-constexpr int kMaxCheapSavings = 32;
+constexpr int kMaxCheapPasses = 32;
+
+// The last few bytes of a deep step would take repeats, and planning time, in the square of its
+// depth. So saving ends once a program is this many times as long, unless it is still short.
+constexpr std::size_t kMaxGrowth = 3;
+constexpr std::size_t kShortProgram = 512;
 
 double total_cost(const Program& program) {
   double cost = 0;
@@ -40,27 +45,27 @@ void note_extra_work(const Program& before, const Program& after, PlanFacts& fac
   facts.extra_work = cost_before > 0 ? (total_cost(after) / cost_before) - 1 : 0;
 }
 
-}  // namespace
-
-std::size_t Plan::lay_out_within(Program& program, const PlanOptions& options, std::size_t budget) {
-  Saver saver;
-  std::size_t smallest = SIZE_MAX;
-  const auto fits_now = [&] {
-    smallest = std::min(smallest, lay_out(program, options));
-    return smallest <= budget;
-  };
-  while (true) {
+/// Saves until `is_enough(least_bytes)` of the program, or until there is no more to save.
+/// Laying out is slow, so it is asked only at each new lowest peak.
+template <typename IsEnough>
+bool save_until(Program& program, Saver& saver, const IsEnough& is_enough) {
+  const std::size_t most_launches = std::max(kMaxGrowth * program.launches.size(), kShortProgram);
+  int64_t lowest_peak = INT64_MAX;
+  while (program.launches.size() < most_launches) {
     const Timeline timeline(program);
-    // Laying out is slow. Working in place can save a step no more than one temporary.
-    const bool may_fit =
-        std::cmp_less_equal(timeline.peak_bytes() - timeline.largest_temporary(), budget);
-    if (may_fit && fits_now()) break;
-    if (saver.lower_peak(program, timeline)) continue;
-    if ((!may_fit && fits_now()) || !saver.move_peak(program, timeline)) break;
+    if (timeline.peak_bytes() < lowest_peak) {
+      lowest_peak = timeline.peak_bytes();
+      // Working in place can save a step no more than one temporary.
+      if (is_enough(static_cast<std::size_t>(lowest_peak - timeline.largest_temporary()))) {
+        return true;
+      }
+    }
+    if (!saver.lower_peak(program, timeline) && !saver.move_peak(program, timeline)) break;
   }
-  name_originals(saver, facts_);
-  return smallest;
+  return false;
 }
+
+}  // namespace
 
 void Plan::lay_out_with_cheap_savings(const Program& program, const PlanOptions& options) {
   const std::size_t plain_bytes = lay_out(program, options);
@@ -69,7 +74,7 @@ void Plan::lay_out_with_cheap_savings(const Program& program, const PlanOptions&
   const double low_enough = kLowEnough * static_cast<double>(facts_.lower_bound_bytes);
   Saver saver;
   Program saving = program;
-  for (int changes = 0; changes < kMaxCheapSavings; ++changes) {
+  for (int pass = 0; pass < kMaxCheapPasses; ++pass) {
     Program next = saving;
     const Timeline timeline(next);
     if (static_cast<double>(timeline.peak_bytes()) <= low_enough ||
@@ -88,19 +93,24 @@ void Plan::lay_out_with_cheap_savings(const Program& program, const PlanOptions&
 
 void Plan::fit_to_budget(const Program& program, const PlanOptions& options, std::size_t budget) {
   Program changed = program;
-  std::size_t found = lay_out_within(changed, options, budget);
-  if (found <= budget) {
+  Saver saver;
+  const auto fits = [&](std::size_t least_bytes) {
+    return least_bytes <= budget && lay_out(changed, options) <= budget;
+  };
+  if (save_until(changed, saver, fits) || fits(0)) {
+    name_originals(saver, facts_);
     note_extra_work(program, changed, facts_);
     most_arena_bytes_ = budget - (facts_.step_bytes - facts_.arena_bytes);
     return;
   }
-  // A program that was passed over, for its peak, may pack better.
-  std::size_t smallest = 0;
-  do {
-    smallest = found;
-    changed = program;
-    found = lay_out_within(changed, options, smallest - 1);
-  } while (found < smallest);
+  // A program on the way, though it has a higher peak, may pack better than the last.
+  std::size_t smallest = facts_.step_bytes;
+  changed = program;
+  saver = {};
+  save_until(changed, saver, [&](std::size_t least_bytes) {
+    if (least_bytes < smallest) smallest = std::min(smallest, lay_out(changed, options));
+    return false;
+  });
   throw BudgetTooSmall(budget, smallest, *slots_.front().device);
 }
 

@@ -2,7 +2,7 @@
 #include "capture/rewrites.hpp"
 #include "kernels/batch_norm.hpp"
 #include "kernels/conv/winograd/plan.hpp"
-#include "kernels/elementwise_kernel.hpp"
+#include "kernels/elementwise/elementwise_kernel.hpp"
 
 namespace pyneedle::capture {
 namespace {

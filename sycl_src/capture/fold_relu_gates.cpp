@@ -3,7 +3,7 @@
 #include "capture/pairs.hpp"
 #include "capture/rewrites.hpp"
 #include "kernels/batch_norm.hpp"
-#include "kernels/elementwise_kernel.hpp"
+#include "kernels/elementwise/elementwise_kernel.hpp"
 
 namespace pyneedle::capture {
 namespace {
@@ -19,8 +19,9 @@ using Outputs = std::unordered_map<const Buffer*, Array>;
 Outputs batch_norm_outputs(const Program& program) {
   std::unordered_map<const Buffer*, int> writers;
   for (const Launch& record : program.launches) {
-    for (const Operand& operand : record.operands)
+    for (const Operand& operand : record.operands) {
       writers[buffer_of(operand)] += is_written(operand);
+    }
   }
   Outputs outputs;
   for (const Launch& record : program.launches) {

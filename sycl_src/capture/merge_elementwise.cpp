@@ -3,8 +3,8 @@
 
 #include "capture/pairs.hpp"
 #include "capture/rewrites.hpp"
-#include "kernels/elementwise.hpp"
-#include "kernels/elementwise_kernel.hpp"
+#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/elementwise/elementwise_kernel.hpp"
 
 namespace pyneedle::capture {
 namespace {

@@ -12,8 +12,7 @@ void Plan::note_peak() {
     return slots_[slot].arena_offset ? round_up(slots_[slot].bytes, kBlockAlignment) : 0;
   };
   const auto scratch_of = [](const Instruction& instruction) {
-    const Scratch& scratch = instruction.record.scratch;
-    const std::size_t bytes = std::max(scratch.least, scratch.preferred);
+    const std::size_t bytes = instruction.record.scratch.most();
     return instruction.scratch_offset ? round_up(bytes, kBlockAlignment) : 0;
   };
   const auto with_operands = [&](const Instruction& instruction, std::vector<const Buffer*> known) {
@@ -48,9 +47,8 @@ void Plan::note_peak() {
     for (const std::size_t number : instruction.born) {
       const Slot& slot = slots_[number];
       if (!slot.arena_offset || last_use[number] < peak) continue;
-      facts_.at_peak.push_back({*slot.arena_offset, bytes_of(number), false,
-                                kDTypeNames.at(static_cast<std::size_t>(slot.dtype)), slot.shape,
-                                instruction.record.kernel->name,
+      facts_.at_peak.push_back({*slot.arena_offset, bytes_of(number), false, name_of(slot.dtype),
+                                slot.shape, instruction.record.kernel->name,
                                 with_operands(instruction, {slot.recorded})});
     }
   }

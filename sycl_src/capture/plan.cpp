@@ -28,12 +28,17 @@ std::size_t Plan::lay_out(Program program, const PlanOptions& options) {
 }
 
 void Plan::note_made_buffers(const Program& program) {
+  // No later sum of sizes, with scratch and repeats, can then wrap around.
+  constexpr std::size_t kMostBytes = std::size_t{1} << 60;
+  std::size_t total_bytes = 0;
   std::unordered_set<const Buffer*> seen;
   const auto note = [&](const Array& array) {
     const Buffer* buffer = array.buffer().get();
     if (buffer != nullptr && buffer->data() == nullptr && buffer->bytes() > 0 &&
         !program.is_hosted(buffer) && seen.insert(buffer).second) {
       made_.push_back(array.buffer());
+      total_bytes += buffer->bytes();
+      if (total_bytes > kMostBytes) fail("a step's tensors add up to over ", kMostBytes, " bytes");
     }
   };
   std::ranges::for_each(program.inputs(), note);
@@ -53,8 +58,9 @@ std::vector<const Buffer*> Plan::strays() const {
 
 void Plan::rewrite(Program& program, std::span<const std::string> names, bool late) {
   for (const std::string& name : names) {
-    if (std::ranges::count(kRewrites, name, &Rewrite::name) == 0)
+    if (std::ranges::count(kRewrites, name, &Rewrite::name) == 0) {
       fail("no rewrite is named ", name);
+    }
   }
   for (const Rewrite& rewrite : kRewrites) {
     if (rewrite.is_late != late || std::ranges::count(names, rewrite.name) == 0) continue;
@@ -156,8 +162,7 @@ void Plan::place_temporaries(bool use_arena) {
       if (belongs_in_arena(slots_[view.slot])) blocks.push_back(view.slot);
     }
     if (instruction.device == arena_device_) blocks.push_back(demand.block_bytes.size());
-    const Scratch& scratch = instruction.record.scratch;
-    demand.block_bytes.push_back(std::max(scratch.least, scratch.preferred));
+    demand.block_bytes.push_back(instruction.record.scratch.most());
   }
   const Placement placement = place(demand);
   facts_.lower_bound_bytes = check_placement(demand, placement);

@@ -45,8 +45,7 @@ struct PlanFacts {
   std::size_t lower_bound_bytes = 0;
   /// All that a replay needs beside its inputs and state: the arena, and its results.
   std::size_t step_bytes = 0;
-  /// The kernels that run again for the budget's sake, and the estimated share of time that it
-  /// adds.
+  /// The kernels that run again to save memory, and the estimated share of time that they add.
   std::vector<std::string_view> recomputed;
   double extra_work = 0;
   /// What the arena holds when it is fullest.
@@ -139,8 +138,6 @@ class Plan {
   void rewrite(Program& program, std::span<const std::string> names, bool late);
   void lay_out_with_cheap_savings(const Program& program, const PlanOptions& options);
   void fit_to_budget(const Program& program, const PlanOptions& options, std::size_t budget);
-  /// Changes `program` until its plan fits. Returns the fewest bytes of any plan that it tried.
-  std::size_t lay_out_within(Program& program, const PlanOptions& options, std::size_t budget);
   /// Makes this the plan of `program`, in place of any earlier one. Returns its step's bytes.
   std::size_t lay_out(Program program, const PlanOptions& options);
   View view_of(const Array& array, Role role, SlotNumbers& numbers);

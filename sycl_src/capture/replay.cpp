@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "capture/plan.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "launch/control.hpp"
 
 namespace pyneedle::capture {
@@ -48,8 +48,9 @@ std::optional<Plan::Bindings> Plan::bind(std::span<const Array> inputs) const {
   uses.reserve(slots_.size());
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Buffer* buffer = bindings[i].buffer.get();
-    if (buffer != nullptr)
+    if (buffer != nullptr) {
       uses.emplace_back(std::bit_cast<std::uintptr_t>(buffer), slots_[i].written);
+    }
   }
   std::ranges::sort(uses);
   const auto clash = [](const auto& a, const auto& b) { return a.first == b.first && b.second; };
@@ -99,7 +100,7 @@ void Plan::run(Bindings& bindings, std::byte* arena) const {
       record.operands[operand].array = resolve(view, bindings);
     }
     if (const auto offset = instruction.scratch_offset) {
-      submit(record, {arena + *offset, std::max(record.scratch.least, record.scratch.preferred)});
+      submit(record, {arena + *offset, record.scratch.most()});
     } else {
       submit(record);
     }

@@ -1,7 +1,7 @@
 #include <unordered_map>
 
 #include "capture/rewrites.hpp"
-#include "kernels/elementwise_kernel.hpp"
+#include "kernels/elementwise/elementwise_kernel.hpp"
 
 namespace pyneedle::capture {
 namespace {

@@ -4,13 +4,12 @@
 
 #include "capture/cost.hpp"
 #include "capture/rewrites.hpp"
+#include "kernels/optim/optim.hpp"
 
 namespace pyneedle::capture {
 namespace {
 
-// An optimiser's record has the rate, and then for each parameter: itself, its gradient, two
-// moments and a step count.
-constexpr std::size_t kSlotOperands = 5;
+// Among the operands of an optimiser's slot.
 constexpr std::size_t kGradient = 1;
 
 constexpr int kMaxMovesInVain = 8;

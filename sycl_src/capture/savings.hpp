@@ -18,8 +18,8 @@ struct Saving {
 /// Drops temporaries before the peak, and makes them again where they are next needed.
 class Recomputer {
  public:
-  /// The best such change, if its merit is above `to_beat`. With `may_move_peak`, the
-  /// launches that it adds may need any amount of memory.
+  /// The best such change, if its merit is above `to_beat`; in a long program, several at once.
+  /// With `may_move_peak`, the launches that it adds may need any amount of memory.
   Saving propose(const Program& program, const Timeline& timeline, double to_beat,
                  bool may_move_peak);
 

@@ -20,9 +20,7 @@ int64_t padded_bytes(std::size_t bytes) {
   return static_cast<int64_t>(round_up(bytes, kBlockAlignment));
 }
 
-int64_t scratch_bytes(const Launch& record) {
-  return padded_bytes(std::max(record.scratch.least, record.scratch.preferred));
-}
+int64_t scratch_bytes(const Launch& record) { return padded_bytes(record.scratch.most()); }
 
 Timeline::Timeline(const Program& program) {
   for (std::size_t step = 0; step < program.launches.size(); ++step) {

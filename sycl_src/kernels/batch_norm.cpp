@@ -2,7 +2,7 @@
 
 #include "kernels/common/columns.hpp"
 #include "kernels/common/dispatch.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 
 namespace pyneedle {
 namespace {

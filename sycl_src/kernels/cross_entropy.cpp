@@ -4,7 +4,7 @@
 #include "kernels/common/exponential.hpp"
 #include "kernels/common/indices.hpp"
 #include "kernels/common/rows.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -158,8 +158,9 @@ void submit_team_forward(const Submission& submission, const Rows<T>& rows, T* l
           if (row.leads()) total = total + rows.tally(row.index());
         }
 #pragma unroll 4
-        for (int64_t i = team.member(); i < partial_count; i += kTeamSize)
+        for (int64_t i = team.member(); i < partial_count; i += kTeamSize) {
           total = total + partials[i];
+        }
         total = team_fold(team, local, total, kTeamSize, 1, std::plus<>());
         if (team.member() == 0 && tasks > 1) partials[task] = total;
         if (team.member() == 0 && tasks == 1) rows.average(total, loss, fault);
@@ -238,8 +239,9 @@ CrossEntropyResult cross_entropy(const Array& logits, const Array& labels,
       Array::empty(logits.device(), {}, logits.dtype()),
       Array::empty(logits.device(), {(2 * labels.size()) + 1}, logits.dtype())};
   record.operands.insert(record.operands.end(), {writes(result.statistics), writes(result.loss)});
-  if (logits.device().info().schedule == Schedule::gpu)
+  if (logits.device().info().schedule == Schedule::gpu) {
     record.scratch = TallySplit(logits).scratch();
+  }
   launch(std::move(record));
   return result;
 }

@@ -3,8 +3,8 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/rows.hpp"
 #include "kernels/common/team_columns.hpp"
-#include "kernels/elementwise.hpp"
-#include "kernels/reduce.hpp"
+#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/reduce/reduce.hpp"
 
 namespace pyneedle {
 namespace {

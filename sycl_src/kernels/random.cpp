@@ -2,7 +2,7 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/lanes.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {

@@ -3,7 +3,7 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/exponential.hpp"
 #include "kernels/common/rows.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 
 namespace pyneedle {
 namespace {

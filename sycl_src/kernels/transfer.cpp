@@ -1,6 +1,8 @@
 #include "kernels/transfer.hpp"
 
-#include "kernels/elementwise.hpp"
+#include "base/host_hooks.hpp"
+#include "kernels/common/simd.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "launch/control.hpp"
 #include "launch/submission.hpp"
 
@@ -14,15 +16,37 @@ struct HostCopy {
   std::size_t bytes;
 };
 
+// Intel's CPU driver keeps about 100 bytes, for good, for each address that its memcpy is given.
+void copy_by_kernel(const Submission& submission, std::byte* to, const std::byte* from,
+                    int64_t bytes) {
+  static constexpr int64_t kTaskBytes = int64_t{64} << 10;
+  static constexpr int kLine = simd::kLanes<std::uint8_t>;
+  auto* target = reinterpret_cast<std::uint8_t*>(to);
+  const auto* source = reinterpret_cast<const std::uint8_t*>(from);
+  submission.for_each_task(ceil_div(bytes, kTaskBytes), [=](int64_t task) {
+    int64_t i = task * kTaskBytes;
+    const int64_t end = smaller(i + kTaskBytes, bytes);
+    for (; i + kLine <= end; i += kLine) simd::store(target + i, simd::load(source + i));
+    for (; i < end; ++i) target[i] = source[i];
+  });
+}
+
 void submit_copy(const Submission& submission) {
   const auto& copy = submission.params<HostCopy>();
   if (copy.bytes == 0) return;
   auto* device_memory = submission.data<std::byte>(0);
-  submission.queue().submit([&](sycl::handler& handler) {
-    handler.memcpy(copy.target != nullptr ? copy.target : device_memory,
-                   copy.source != nullptr ? copy.source : device_memory, copy.bytes);
+  std::byte* to = copy.target != nullptr ? copy.target : device_memory;
+  const std::byte* from = copy.source != nullptr ? copy.source : device_memory;
+  // Submitting is a wait too: a driver may copy pageable memory before it returns.
+  blocking([&] {
+    if (submission.info().reaches_host_memory && !submission.on_gpu_schedule()) {
+      copy_by_kernel(submission, to, from, static_cast<int64_t>(copy.bytes));
+    } else {
+      submission.queue().submit(
+          [&](sycl::handler& handler) { handler.memcpy(to, from, copy.bytes); });
+    }
+    submission.queue().wait();
   });
-  submission.queue().wait();
 }
 
 const Kernel kUpload{"upload", submit_copy};

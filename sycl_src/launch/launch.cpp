@@ -46,7 +46,7 @@ void bump_written_versions(const Launch& record) {
 
 Allocation find_scratch(Pool& pool, const Launch& record) {
   const Scratch& need = record.scratch;
-  if (need.least == 0 && need.preferred == 0) return {};
+  if (need.most() == 0) return {};
   const Label label{.is_scratch = true, .kernel = record.kernel->name};
   if (need.preferred > need.least) {
     if (auto scratch = pool.try_allocate(need.preferred, UsmKind::device, label)) {
@@ -89,8 +89,7 @@ void run_kernel(const Launch& record, std::span<std::byte> scratch) {
 
 std::string describe(const Allocation& allocation) {
   const Label label = allocation.label();
-  Dims shape;
-  for (const int64_t extent : label.shape()) shape.push_back(extent);
+  const Dims shape = Dims::of(label.shape());
   return concat("an allocation of ", allocation.bytes(), " bytes",
                 label.dtype.empty() ? "" : concat(", ", label.dtype, " ", shape),
                 label.kernel.empty() ? "" : concat(", first written by ", label.kernel));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <any>
 #include <functional>
 #include <string_view>
@@ -42,6 +43,8 @@ struct Epilogue {
 struct Scratch {
   std::size_t least = 0;
   std::size_t preferred = 0;
+
+  [[nodiscard]] std::size_t most() const { return std::max(least, preferred); }
 };
 
 /// A kernel's settings. They hold no pointer, so a record stays valid when its buffers move.

@@ -21,7 +21,7 @@ class Profile {
   struct Case {
     std::string kernel;
     std::string device;
-    std::vector<std::optional<std::vector<int64_t>>> shapes;  ///< empty for an absent operand
+    std::vector<std::optional<std::vector<int64_t>>> shapes;  ///< none for an absent operand
     int64_t bytes = 0;                                        ///< read and written by one launch
     auto operator<=>(const Case&) const = default;
   };

@@ -14,8 +14,6 @@ inline constexpr std::int64_t kMaxTeamBytes = 48 << 10;
 template <int Size>
 class Team {
  public:
-  static constexpr int kSize = Size;
-
   explicit Team(const sycl::nd_item<1>& item) : item_(item) {}
 
   /// In [0, Size). Neighbouring members should touch neighbouring memory.
@@ -27,8 +25,6 @@ class Team {
 
   /// Every member must reach it.
   PYNEEDLE_INLINE void barrier() const { sycl::group_barrier(item_.get_group()); }
-
-  [[nodiscard]] PYNEEDLE_INLINE const sycl::nd_item<1>& item() const { return item_; }
 
  private:
   sycl::nd_item<1> item_;

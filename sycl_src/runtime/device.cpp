@@ -2,10 +2,12 @@
 
 #include <pthread.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <vector>
 
+#include "base/environment.hpp"
 #include "base/errors.hpp"
 #include "memory/host_memory.hpp"
 #include "runtime/device_code.hpp"
@@ -19,21 +21,13 @@ struct Device::Native {
 
 namespace {
 
-bool is_switched_on(const char* variable) {
-  const char* setting = std::getenv(variable);
-  const std::string_view value = setting == nullptr ? "" : setting;
-  if (value.empty() || value == "0" || value == "1") return value == "1";
-  fail(variable, " must be 0 or 1, not \"", value, "\"");
-}
-
 std::string kind_of(const sycl::device& device) {
   if (device.is_cpu()) return "cpu";
   return device.is_gpu() ? "gpu" : "accelerator";
 }
 
 Schedule schedule_of(const sycl::device& device) {
-  const char* setting = std::getenv("PYNEEDLE_SCHEDULE");
-  const std::string_view value = setting == nullptr ? "" : setting;
+  const std::string_view value = environment_value("PYNEEDLE_SCHEDULE");
   if (!value.empty() && value != "cpu" && value != "gpu") {
     fail("PYNEEDLE_SCHEDULE must be cpu or gpu, not \"", value, "\"");
   }
@@ -76,6 +70,7 @@ DeviceInfo describe(const sycl::device& device, int index, int ordinal) {
           .local_memory_bytes = device.get_info<info::local_mem_size>(),
           .max_block_bytes = device.get_info<info::max_mem_alloc_size>(),
           .has_float64 = device.has(sycl::aspect::fp64),
+          .reaches_host_memory = device.has(sycl::aspect::usm_system_allocations),
           .schedule = schedule_of(device),
           .missing_code = missing};
 }
@@ -87,13 +82,6 @@ class Registry {
  public:
   static inline std::atomic<Registry*> discovered = nullptr;
   static inline std::atomic<bool> forked = false;
-
-  static void refuse_if_forked() {
-    if (!forked) return;
-    fail<DeviceError>(
-        "this process was forked after its parent had used SYCL, whose threads do not survive a "
-        "fork. Start workers with multiprocessing's \"spawn\" or \"forkserver\" method.");
-  }
 
   Registry() {
     std::map<std::string, int> counts;
@@ -107,6 +95,14 @@ class Registry {
       all.push_back(owned_.back().get());
     }
     discovered = this;
+    // A driver's library, as it is unloaded, waits for queued work with threads that a child lacks.
+    on_exit(
+        [](int status, void* /*argument*/) {
+          if (!forked) return;
+          static_cast<void>(std::fflush(nullptr));
+          std::_Exit(status);
+        },
+        nullptr);
     pthread_atfork(nullptr, nullptr, [] {
       forked = true;
       for (Device* device : discovered.load()->all) {
@@ -127,13 +123,13 @@ Device::Device(DeviceInfo info, std::unique_ptr<Native> native)
 Device::~Device() = default;
 
 void Device::open() {
-  Registry::refuse_if_forked();
+  refuse_if_forked();
   if (is_open_) return;
   if (!info_.missing_code.empty()) {
     fail<DeviceError>(info_.id(), " (", info_.name, ") cannot be used: ", info_.missing_code);
   }
-  const bool debug = is_switched_on("PYNEEDLE_DEBUG");
-  const bool bypass = is_switched_on("PYNEEDLE_NO_POOL");
+  const bool debug = environment_switch("PYNEEDLE_DEBUG", false);
+  const bool bypass = environment_switch("PYNEEDLE_NO_POOL", false);
   std::call_once(opening_, [&] {
     try {
       queue_ = std::make_unique<Queue>(native_->device);
@@ -167,7 +163,7 @@ std::size_t Device::default_limit() const {
 }
 
 std::span<Device* const> devices() {
-  Registry::refuse_if_forked();
+  refuse_if_forked();
   [[clang::no_destroy]] static const Registry registry;
   return registry.all;
 }
@@ -186,6 +182,13 @@ Device& find_device(std::string_view id) {
 }
 
 bool is_forked_child() { return Registry::forked; }
+
+void refuse_if_forked() {
+  if (!Registry::forked) return;
+  fail<DeviceError>(
+      "this process was forked after its parent had used SYCL, whose threads do not survive a "
+      "fork. Start workers with multiprocessing's \"spawn\" or \"forkserver\" method.");
+}
 
 void drain_devices() {
   const Registry* registry = Registry::discovered;

@@ -58,6 +58,7 @@ Device& find_device(std::string_view id);
 
 /// Whether this process is a fork of one that had used SYCL, and so must not call it.
 bool is_forked_child();
+void refuse_if_forked();
 
 /// Waits for the work of every open device. Call it before exit: queued work crashes drivers.
 void drain_devices();

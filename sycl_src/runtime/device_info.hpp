@@ -24,6 +24,7 @@ struct DeviceInfo {
   std::size_t local_memory_bytes = 0;
   std::size_t max_block_bytes = 0;
   bool has_float64 = false;
+  bool reaches_host_memory = false;  ///< whether kernels may use any pointer of the host's
   Schedule schedule = Schedule::cpu;
   std::string missing_code;  ///< why this build cannot run on it; empty if it can
 

@@ -46,8 +46,7 @@ class Queue final : public Upstream, public ByteAccess {
   void follow(sycl::queue& other);
 
   /// Lets go of `owner` once the work that is queued now has run: at once if there is none, and
-  /// else in the next `synchronize` or `release_retired`. It never waits, so destructors may call
-  /// it.
+  /// else in the next `synchronize` or `release_retired`. It never waits, so it suits destructors.
   void retire(std::shared_ptr<void> owner);
 
   /// Waits if `retire` still holds anything, and lets go of it.

@@ -34,8 +34,9 @@ struct ColumnSplit {
 
   /// Room for each chunk's sums. A single chunk keeps them to itself.
   [[nodiscard]] Scratch scratch(const Device& device, DType dtype) const {
-    if (device.info().schedule == Schedule::gpu)
+    if (device.info().schedule == Schedule::gpu) {
       return TeamColumnSplit(rows, columns, dtype).scratch();
+    }
     const int64_t values = chunks == 1 ? 0 : 2 * chunks * round_up(columns, 16);
     const auto bytes = static_cast<std::size_t>(values * item_size(dtype));
     return {bytes, bytes};

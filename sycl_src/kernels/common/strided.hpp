@@ -52,8 +52,7 @@ struct Indexer {
     return rank > 1 && shape[rank - 1] < 8 && shape[rank - 2] >= 16;
   }
 
-  /// As `for_each_run`, along that axis: a run's elements are a row apart in [first, first +
-  /// count).
+  /// As `for_each_run`, along that axis, so a run's elements are a row apart.
   template <typename Body>
   PYNEEDLE_INLINE void for_each_run_down(int64_t first, int64_t count, const Body& body) const {
     const int64_t width = shape[rank - 1];

@@ -7,15 +7,14 @@
 
 namespace pyneedle {
 
-/// One phase along one axis. Its tap `t` is the weight's tap `last_tap - t * tap_period`.
+/// One phase along one axis. Its tap `t` is the weight's tap `last_tap - t * period`.
 struct PhaseAxis {
   PatchAxis patch;
   int64_t phase;
   int64_t last_tap;
-  int64_t tap_period;
 
   PYNEEDLE_INLINE PhaseAxis(const ConvAxis& axis, int64_t remainder, int64_t period)
-      : phase(remainder), last_tap(axis.taps - 1), tap_period(period) {
+      : phase(remainder), last_tap(axis.taps - 1) {
     const auto distance = [&] { return phase + axis.padding - (last_tap * axis.dilation); };
 #pragma nounroll
     while (last_tap >= 0 && distance() % axis.stride != 0) --last_tap;

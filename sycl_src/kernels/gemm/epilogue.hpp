@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "launch/launch.hpp"
 
 namespace pyneedle {

@@ -6,28 +6,6 @@
 #include "kernels/gemm/schedule.hpp"
 
 namespace pyneedle {
-namespace gemm {
-
-template <typename T>
-void submit_partial_sums(const Submission& submission, T* out, const T* partials, int64_t count,
-                         int64_t size) {
-  constexpr int64_t kShare = 8192;
-  submission.for_each_task(ceil_div(size, kShare), [=](int64_t task) {
-    for (int64_t i = task * kShare; i < smaller((task + 1) * kShare, size); i += simd::kLanes<T>) {
-      simd::Vec<T> sum = simd::load(out + i, size - i);
-      for (int64_t part = 0; part < count; ++part) {
-        sum += simd::load(partials + (part * size) + i, size - i);
-      }
-      simd::store(out + i, sum, size - i);
-    }
-  });
-}
-
-template void submit_partial_sums(const Submission&, float*, const float*, int64_t, int64_t);
-template void submit_partial_sums(const Submission&, double*, const double*, int64_t, int64_t);
-
-}  // namespace gemm
-
 namespace {
 
 /// Indexer::offset, unrolled: a GPU copies an argument to the stack to index it at run time.

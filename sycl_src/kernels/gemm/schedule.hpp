@@ -6,10 +6,11 @@
 //
 // A Problem says where the operands come from. `problem.batch(i)` gives an object with:
 //
-//   int64_t rows, depth                           at most those of the Shape
-//   a                                             A, or its transpose if it lies so; has
-//   Matrix::copy b                                             has Matrix::pack_panel int64_t
-//   row_offset(int64_t row)               where that row of the result starts int64_t bias_offset
+//   rows, depth        at most those of the Shape
+//   a                  A, or its transpose if it lies so, with a `copy` like Matrix's
+//   b                  B, with a `pack_panel` like Matrix's
+//   row_offset(row)    where that row of the result starts
+//   bias_offset        the bias of the batch's first column
 
 #include "kernels/gemm/matrix.hpp"
 #include "kernels/gemm/output.hpp"

@@ -1,8 +1,6 @@
 #include "kernels/gemm/tiling.hpp"
 
-#include <cstdlib>
-#include <string_view>
-
+#include "base/environment.hpp"
 #include "kernels/gemm/gpu/tiling.hpp"
 
 namespace pyneedle::gemm {
@@ -41,10 +39,7 @@ int64_t wanted_tasks(const DeviceInfo& device, const Shape& shape) {
 int lanes_for(const DeviceInfo& device, DType dtype) {
   if (dtype == DType::float64) return 4;
   // Lets a machine with AVX-512 run, and test, the tile that AVX2 machines get.
-  static const bool narrow = [] {
-    const char* setting = std::getenv("PYNEEDLE_MAX_LANES");
-    return setting != nullptr && std::string_view(setting) == "8";
-  }();
+  static const bool narrow = environment_value("PYNEEDLE_MAX_LANES") == "8";
   return device.float_lanes >= 16 && !narrow ? 16 : 8;
 }
 

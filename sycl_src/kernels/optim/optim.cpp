@@ -1,7 +1,8 @@
+#include <array>
 #include <unordered_set>
 
 #include "kernels/common/dispatch.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "kernels/optim/kernels.hpp"
 
 namespace pyneedle {
@@ -37,28 +38,47 @@ void check(const OptimizerSlot& slot, DType dtype) {
   }
 }
 
-/// No two of `slots` may share a parameter's buffer.
+constexpr std::array kUpdated{&OptimizerSlot::parameter, &OptimizerSlot::first_moment,
+                              &OptimizerSlot::second_moment};
+
+/// `slot` as the kernel needs it: dense, in one order, with a gradient that the update cannot
+/// change. An updated array that is not so gets an empty stand-in.
+OptimizerSlot staged(const OptimizerSlot& slot) {
+  const Array& parameter = slot.parameter;
+  const Dims order = parameter.order();
+  OptimizerSlot result = slot;
+  result.gradient = unaffected_by(parameter, dense(slot.gradient, parameter.dtype(), order));
+  for (const auto part : kUpdated) {
+    if (slot.*part && !(slot.*part).is_dense(order)) {
+      result.*part = parameter.empty_like(parameter.dtype());
+    }
+  }
+  return result;
+}
+
+/// No two of `slots` may share a parameter's buffer. `stages` has the staged form of each.
 void launch_together(const Kernel& kernel, const Params& params,
-                     std::span<const OptimizerSlot> slots, const Array& rate) {
-  const DType dtype = rate.dtype();
+                     std::span<const OptimizerSlot> slots, std::span<const OptimizerSlot> stages,
+                     const Array& rate) {
   std::vector<Operand> operands{reads(rate)};
-  operands.reserve(1 + (slots.size() * optim::kSlotOperands));
-  std::vector<std::pair<const Array*, Array>> stand_ins;
-  for (const OptimizerSlot& slot : slots) {
-    const Dims order = slot.parameter.order();
-    const auto add_updated = [&](const Array& array) {
-      const Array& used = operands.emplace_back(updates(dense(array, dtype, order))).array;
-      if (used.buffer() != array.buffer()) stand_ins.emplace_back(&array, used);
-    };
-    add_updated(slot.parameter);
-    operands.push_back(reads(dense(slot.gradient, dtype, order)));
-    add_updated(slot.first_moment);
-    add_updated(slot.second_moment);
-    operands.push_back(updates(slot.steps));
+  operands.reserve(1 + (slots.size() * kSlotOperands));
+  std::vector<std::pair<const Array*, const Array*>> stand_ins;
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const OptimizerSlot& stage = stages[i];
+    for (const auto part : kUpdated) {
+      if ((stage.*part).buffer() == (slots[i].*part).buffer()) continue;
+      assign(stage.*part, slots[i].*part);
+      stand_ins.emplace_back(&(slots[i].*part), &(stage.*part));
+    }
+    operands.push_back(updates(stage.parameter));
+    operands.push_back(reads(stage.gradient));
+    operands.push_back(updates(stage.first_moment));
+    operands.push_back(updates(stage.second_moment));
+    operands.push_back(updates(stage.steps));
   }
   launch(
       {.kernel = &kernel, .params = params, .operands = std::move(operands), .repeatable = false});
-  for (const auto& [original, stand_in] : stand_ins) write_back(*original, stand_in);
+  for (const auto& [original, stand_in] : stand_ins) assign(*original, *stand_in);
 }
 
 }  // namespace
@@ -68,14 +88,16 @@ void optim::launch_step(const Kernel& kernel, const Params& params,
   const DType dtype = float_dtype(kernel.name, {&rate});
   require_shape("the learning rate", rate, {});
   for (const OptimizerSlot& slot : slots) check(slot, dtype);
+  // Before any update, so that running out of memory for a copy changes nothing.
+  std::vector<OptimizerSlot> stages;
+  stages.reserve(slots.size());
+  std::ranges::transform(slots, std::back_inserter(stages), staged);
   // Tied parameters are views of one buffer, and would race in one kernel.
-  while (!slots.empty()) {
+  for (std::size_t first = 0, end = 0; first < slots.size(); first = end) {
     std::unordered_set<const Buffer*> buffers;
-    std::size_t count = 0;
-    while (count < slots.size() && buffers.insert(slots[count].parameter.buffer().get()).second)
-      ++count;
-    launch_together(kernel, params, slots.first(count), rate);
-    slots = slots.subspan(count);
+    while (end < slots.size() && buffers.insert(slots[end].parameter.buffer().get()).second) ++end;
+    launch_together(kernel, params, slots.subspan(first, end - first),
+                    std::span(stages).subspan(first), rate);
   }
 }
 

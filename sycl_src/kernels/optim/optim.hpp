@@ -1,7 +1,8 @@
 #pragma once
 
 // Fused optimiser steps over many tensors of one dtype on one device. They update in place. They
-// allocate only to copy a tensor whose layout differs from its parameter's, before any update.
+// allocate only to copy a tensor that is not dense in its parameter's order, or a gradient that
+// lies on its parameter. Gradients are copied before any update.
 
 #include <span>
 
@@ -33,6 +34,9 @@ struct OptimizerSlot {
   /// One int64: the steps that this parameter has taken.
   Array steps;
 };
+
+/// A record's operands are the rate, then each slot's arrays in the order of OptimizerSlot.
+inline constexpr int kSlotOperands = 5;
 
 /// `rate` is one value on the device, so that a recorded step follows a schedule.
 void adam_step(std::span<const OptimizerSlot> slots, const Array& rate, const AdamOptions& options);

@@ -1,12 +1,10 @@
 #pragma once
 
 #include "kernels/common/simd.hpp"
+#include "kernels/optim/optim.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle::optim {
-
-/// A record's operands are the rate, then each slot's arrays in the order of OptimizerSlot.
-inline constexpr int kSlotOperands = 5;
 
 /// How values lie in memory. Another storage type can stand in, with these four members.
 template <typename T>

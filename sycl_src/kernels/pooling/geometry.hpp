@@ -2,7 +2,7 @@
 
 #include "array/layout.hpp"
 #include "kernels/common/fast_divisor.hpp"
-#include "kernels/pooling.hpp"
+#include "kernels/pooling/pooling.hpp"
 
 namespace pyneedle::pooling {
 

@@ -1,7 +1,7 @@
 #include "kernels/sequence/attention.hpp"
 
 #include "kernels/common/rows.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "kernels/sequence/attention_tasks.hpp"
 
 namespace pyneedle {
@@ -75,16 +75,30 @@ void submit_backward(const Submission& submission) {
 const Kernel kAttention{"attention", submit_forward};
 const Kernel kAttentionBackward{"attention_backward", submit_backward};
 
-/// A record with the inputs, checked and broadcast, as its first operands.
-Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
-                  const AttentionOptions& options) {
+void check(const AttentionInputs& inputs, const AttentionOptions& options) {
   const auto& [q, k, v, random_key] = inputs;
   if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.extent(-1) != k.extent(-1) ||
       k.extent(-2) != v.extent(-2)) {
     fail("attention needs queries (..., Tq, D), keys (..., Tk, D) and values (..., Tk, Dv), but ",
          "got ", q.shape(), ", ", k.shape(), " and ", v.shape());
   }
+  // A broadcast view can be far wider than any memory, and the workspace's bytes would wrap.
+  if (larger(k.extent(-1), v.extent(-1)) > (int64_t{1} << 32)) {
+    fail("attention takes heads of at most 2**32 values, but got keys ", k.shape(), " and values ",
+         v.shape());
+  }
+  if (!(options.dropout >= 0) || options.dropout > 1) {
+    fail("attention's dropout must be between 0 and 1, but is ", options.dropout);
+  }
+  if (options.dropout > 0 && !random_key) fail("attention's dropout needs a random key");
   require_shape("attention's random key", random_key, {2});
+}
+
+/// A record with the inputs, checked and broadcast, as its first operands.
+Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
+                  const AttentionOptions& options) {
+  check(inputs, options);
+  const auto& [q, k, v, random_key] = inputs;
   const DType dtype = float_dtype("attention", {&q, &k, &v});
   const Dims batch = broadcast_shapes(broadcast_shapes(leading(q.shape()), leading(k.shape())),
                                       leading(v.shape()));
@@ -94,7 +108,10 @@ Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
     shape.push_back(array.extent(-1));
     return reads(as_dtype(array, dtype).broadcast_to(shape));
   };
-  const AttentionShape shape{checked_size(batch), q.extent(-2), k.extent(-2), k.extent(-1),
+  // First, since broadcasting checks the sizes that are multiplied below.
+  std::vector<Operand> operands{read(q), read(k), read(v),
+                                reads(contiguous(random_key, DType::int64))};
+  const AttentionShape shape{batch.product(), q.extent(-2), k.extent(-2), k.extent(-1),
                              v.extent(-1)};
   const DeviceInfo& device = q.device().info();
   const int64_t columns = sequence::panel_columns(device, dtype);
@@ -109,7 +126,7 @@ Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
   }
   return {.kernel = &kernel,
           .params = Params(AttentionSettings{shape, options, workspace}),
-          .operands = {read(q), read(k), read(v), reads(contiguous(random_key, DType::int64))},
+          .operands = std::move(operands),
           .scratch = scratch};
 }
 

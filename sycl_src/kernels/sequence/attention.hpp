@@ -16,7 +16,7 @@ struct AttentionInputs {
   Array queries;  ///< (..., Tq, D)
   Array keys;     ///< (..., Tk, D)
   Array values;   ///< (..., Tk, Dv)
-  /// From `draw_key`. Absent without dropout.
+  /// From `draw_key`. Needed only with dropout.
   Array random_key;
 };
 

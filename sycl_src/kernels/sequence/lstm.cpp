@@ -3,7 +3,7 @@
 
 #include "kernels/sequence/lstm.hpp"
 
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "kernels/sequence/lstm_cell.hpp"
 #include "kernels/sequence/panel.hpp"
 

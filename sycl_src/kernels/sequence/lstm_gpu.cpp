@@ -90,8 +90,9 @@ struct StepProduct {
             square + (IsBackward ? (first * row_stride) + depth : (depth * row_stride) + first);
         Quad weights[4];
 #pragma unroll
-        for (int k = 0; k < 4; ++k)
+        for (int k = 0; k < 4; ++k) {
           weights[k] = simd::load_aligned<T, 4>(corner + (k * row_stride));
+        }
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
           const Quad x = simd::load_aligned<T, 4>(inputs[i] + depth);

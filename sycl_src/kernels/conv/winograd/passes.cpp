@@ -1,8 +1,6 @@
 // Queues a plan's passes. The order of every sum follows from the plan, so a run repeats.
 
-#include <cstdlib>
-#include <string_view>
-
+#include "base/environment.hpp"
 #include "kernels/conv/winograd/products.hpp"
 
 namespace pyneedle::winograd {
@@ -85,17 +83,11 @@ const Kernel kKernels[] = {
     {"conv_input_gradient", submit_or_fall_back<Direction::input_gradient, kConvInputGradient>},
     {"conv_weight_gradient", submit_or_fall_back<Direction::weight_gradient, kConvWeightGradient>}};
 
-bool is_switched_off() {
-  const char* setting = std::getenv("PYNEEDLE_WINOGRAD");
-  const std::string_view value = setting == nullptr ? "" : setting;
-  if (value.empty() || value == "0" || value == "1") return value == "0";
-  fail("PYNEEDLE_WINOGRAD must be 0 or 1, not \"", value, "\"");
-}
-
 }  // namespace
 
 void adopt(Launch& record, Direction direction) {
-  if (is_switched_off() || record.operands.front().array.dtype() != DType::float32) return;
+  if (!environment_switch("PYNEEDLE_WINOGRAD", true)) return;
+  if (record.operands.front().array.dtype() != DType::float32) return;
   const auto plan =
       plan_for(record.device().info(), record.params.as<ConvParams>().geometry, direction);
   if (!plan) return;

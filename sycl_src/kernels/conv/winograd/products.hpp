@@ -77,8 +77,9 @@ struct TimesWeight {
       for (int x = 0; x < kSide; ++x) {
         const TapsToPoint across(x, panel_step);
 #pragma nounroll
-        for (int64_t i = 0; i < depth * width; i += kLine)
+        for (int64_t i = 0; i < depth * width; i += kLine) {
           simd::store(panel + i, across(workspace + i));
+        }
         const int64_t point = (y * kSide) + x;
         multiply<Lanes>({source.at(tile, point) + k, source.tile_step, 1, tiles, panel, depth},
                         width, {result.at(tile, point) + column, result.tile_step, k > 0});
@@ -98,8 +99,9 @@ struct TimesWeight {
 #pragma nounroll
     for (int64_t row = 0; row < block.rows; ++row, from += plan.tiled.channels) {
 #pragma nounroll
-      for (int64_t i = 0; i < block.columns; i += kLine, to += kLine)
+      for (int64_t i = 0; i < block.columns; i += kLine, to += kLine) {
         simd::store(to, down(from + i));
+      }
     }
   }
 

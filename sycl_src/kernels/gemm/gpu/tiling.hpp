@@ -30,7 +30,7 @@ struct Tile {
   }
 };
 
-/// float64 has the first alone.
+/// float64 uses only the first.
 inline constexpr Tile kTiles[] = {
     {64, 64, 16, 4, 4, 2, true, 0.5},
     {128, 64, 8, 8, 8, 3, false, 0.75},

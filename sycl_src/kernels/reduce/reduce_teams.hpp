@@ -2,7 +2,7 @@
 
 // The GPU schedule of reductions. Results are flat, in the row-major order of the kept axes.
 
-#include "kernels/reduce.hpp"
+#include "kernels/reduce/reduce.hpp"
 
 namespace pyneedle {
 

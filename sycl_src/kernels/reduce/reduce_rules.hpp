@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "kernels/common/simd.hpp"
-#include "kernels/reduce.hpp"
+#include "kernels/reduce/reduce.hpp"
 
 namespace pyneedle {
 

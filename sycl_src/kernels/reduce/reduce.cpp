@@ -1,9 +1,9 @@
-#include "kernels/reduce.hpp"
+#include "kernels/reduce/reduce.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
-#include "kernels/reduce_rules.hpp"
-#include "kernels/reduce_teams.hpp"
+#include "kernels/reduce/reduce_rules.hpp"
+#include "kernels/reduce/reduce_teams.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {

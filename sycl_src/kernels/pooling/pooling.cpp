@@ -1,7 +1,7 @@
-#include "kernels/pooling.hpp"
+#include "kernels/pooling/pooling.hpp"
 
 #include "kernels/common/dispatch.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "kernels/pooling/gpu_schedule.hpp"
 #include "kernels/pooling/pooler.hpp"
 
@@ -46,6 +46,14 @@ const Kernel kPoolBackward{"pool_backward", submit_pooling<true>};
 
 Dims channels_last() { return {0, 2, 3, 1}; }
 
+/// A winner is a place in its window, and is stored in at most 32 bits.
+void require_short_window(const PoolGeometry& g) {
+  if (g.height.size * g.width.size > (int64_t{1} << 31)) {
+    fail("max pooling takes windows of at most 2**31 pixels, but got ",
+         Dims{g.height.size, g.width.size});
+  }
+}
+
 Array launch_pooling(const Kernel& kernel, const PoolGeometry& geometry, const Array& from,
                      const Dims& result_shape, Operand winners) {
   const DType dtype = float_dtype("pooling", {&from});
@@ -61,6 +69,7 @@ Array launch_pooling(const Kernel& kernel, const PoolGeometry& geometry, const A
 
 MaxPoolResult max_pool(const Array& x, const PoolOptions& options) {
   const PoolGeometry g(x.shape(), options);
+  require_short_window(g);
   const Array winners =
       Array::empty_in_order(x.device(), g.output_shape(), g.winner_dtype(), channels_last());
   return {launch_pooling(kPool, g, x, g.output_shape(), writes(winners)), winners};
@@ -74,6 +83,7 @@ Array average_pool(const Array& x, const PoolOptions& options) {
 Array pool_backward(const Array& grad, const Array& winners, const Dims& input_shape,
                     const PoolOptions& options) {
   const PoolGeometry g(input_shape, options);
+  if (winners) require_short_window(g);
   require_shape("the gradient of pooling's output", grad, g.output_shape());
   require_shape("max pooling's winners", winners, g.output_shape());
   return launch_pooling(kPoolBackward, g, grad, input_shape,

@@ -3,7 +3,7 @@
 // What each opcode computes, for both schedules.
 
 #include "kernels/common/simd.hpp"
-#include "kernels/expression.hpp"
+#include "kernels/elementwise/expression.hpp"
 
 namespace pyneedle {
 

@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "array/array.hpp"
-#include "kernels/expression.hpp"
+#include "kernels/elementwise/expression.hpp"
 
 namespace pyneedle {
 
@@ -36,6 +36,9 @@ Array contiguous(const Array& array, DType dtype);
 
 /// `array` itself, whatever its strides, if it has `dtype`; else a converted copy.
 Array as_dtype(const Array& array, DType dtype);
+
+/// `input` itself, or a copy if an elementwise write to `out` could change it before it is read.
+Array unaffected_by(const Array& out, const Array& input);
 
 /// After a kernel has updated `stand_in`, which `dense` made of `original`: copies it back.
 void write_back(const Array& original, const Array& stand_in);

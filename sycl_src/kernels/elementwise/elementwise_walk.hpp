@@ -6,7 +6,7 @@
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/lanes.hpp"
 #include "kernels/common/strided.hpp"
-#include "kernels/expression.hpp"
+#include "kernels/elementwise/expression.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -37,10 +37,8 @@ struct ChunkedOperand {
     if (is_packed) return simd::store_aligned(reinterpret_cast<T*>(data) + offset, value);
     if (dtype == DType::boolean) value = value != 0 ? V(1) : V(0);
     with_stored_type<T>(data, dtype, [&]<typename Stored>(Stored* stored) {
-      // A float goes to a byte through an integer, so that it wraps as in NumPy.
-      using Via = std::conditional_t<sizeof(Stored) == 1, std::int32_t, Stored>;
       simd::store_lanes(stored + offset, lane_stride,
-                        simd::convert<Stored>(simd::convert<Via>(value)), lanes);
+                        simd::convert<Stored>(simd::convert<Via<Stored>>(value)), lanes);
     });
   }
 };

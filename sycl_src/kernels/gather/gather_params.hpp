@@ -4,6 +4,7 @@
 
 #include "array/dims.hpp"
 #include "base/compiler.hpp"
+#include "kernels/common/dispatch.hpp"
 
 namespace pyneedle::lookup {
 
@@ -30,6 +31,14 @@ struct Table {
   int64_t width;
   bool add;
 };
+
+/// Scatter changes a table where it lies, and so needs every width. A bool is its byte.
+template <typename Body>
+void dispatch_stored(DType dtype, const Body& body) {
+  if (item_size(dtype) == 1) return body.template operator()<std::uint8_t>();
+  if (dtype == DType::int32) return body.template operator()<std::int32_t>();
+  dispatch_number(dtype, body);
+}
 
 inline Dims after(const Dims& dims, int count) {
   Dims rest;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/expression.hpp"
+#include "kernels/elementwise/expression.hpp"
 #include "launch/launch.hpp"
 
 namespace pyneedle {

@@ -1,8 +1,8 @@
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 
 #include <utility>
 
-#include "kernels/elementwise_kernel.hpp"
+#include "kernels/elementwise/elementwise_kernel.hpp"
 
 namespace pyneedle {
 namespace {
@@ -94,7 +94,7 @@ Array evaluate(std::span<const Step> steps, std::span<const Argument> arguments,
     const auto* array = std::get_if<Array>(&argument);
     if (array == nullptr) continue;
     if (!out) shape = broadcast_shapes(shape, array->shape());
-    operands.push_back(reads(conflicts(*array, out) ? copy(*array, array->dtype()) : *array));
+    operands.push_back(reads(unaffected_by(out, *array)));
   }
   const std::span inputs = std::span(operands).subspan(1);
   if (!out && inputs.empty()) fail("an elementwise op needs at least one tensor");
@@ -158,6 +158,10 @@ Array contiguous(const Array& array, DType dtype) {
 
 Array as_dtype(const Array& array, DType dtype) {
   return !array || array.dtype() == dtype ? array : copy(array, dtype);
+}
+
+Array unaffected_by(const Array& out, const Array& input) {
+  return conflicts(input, out) ? copy(input, input.dtype()) : input;
 }
 
 void write_back(const Array& original, const Array& stand_in) {

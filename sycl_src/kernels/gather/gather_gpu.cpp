@@ -1,11 +1,11 @@
-#include "kernels/gather_gpu.hpp"
+#include "kernels/gather/gather_gpu.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/indices.hpp"
 #include "kernels/common/lanes.hpp"
 #include "kernels/common/team_scan.hpp"
-#include "kernels/gather_params.hpp"
+#include "kernels/gather/gather_params.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle::lookup {
@@ -36,8 +36,8 @@ struct Parts {
 
 /// Combines `value(i)` for each i in [begin, end), in any order. Every member gets the result.
 template <typename Combine, typename Value>
-PYNEEDLE_INLINE int64_t team_fold(const FullTeam& team, int64_t* local, int64_t begin, int64_t end,
-                                  int64_t identity, const Combine& combine, const Value& value) {
+PYNEEDLE_INLINE int64_t fold_range(const FullTeam& team, int64_t* local, int64_t begin, int64_t end,
+                                   int64_t identity, const Combine& combine, const Value& value) {
   int64_t own = identity;
   for (int64_t i = begin + team.member(); i < end; i += kTeamSize) own = combine(own, value(i));
   return team_scan(team, local, own, identity, combine).total;
@@ -233,7 +233,7 @@ void row_positions_on_gpu(const Submission& submission) {
     };
     submission.for_each_team<int64_t>(
         parts.count, kTeamSize, [=](const FullTeam& team, int64_t part, int64_t* local) {
-          const int64_t first_bad = team_fold(
+          const int64_t first_bad = fold_range(
               team, local, parts.begin(part), parts.end(part), parts.size, least, [&](int64_t i) {
                 const int64_t inner = range.position(indices[i]);
                 out[i] = range.row(outer == nullptr ? 0 : outer[i], inner);
@@ -247,8 +247,8 @@ void row_positions_on_gpu(const Submission& submission) {
     submission.for_each_team<int64_t>(
         1, kTeamSize, [=](const FullTeam& team, int64_t /*task*/, int64_t* local) {
           const int64_t first_bad =
-              team_fold(team, local, 0, parts.count, parts.size, least,
-                        [&](int64_t part) { return first_bad_of_part[part]; });
+              fold_range(team, local, 0, parts.count, parts.size, least,
+                         [&](int64_t part) { return first_bad_of_part[part]; });
           if (team.member() == 0) report(first_bad);
         });
   });
@@ -265,14 +265,14 @@ void true_positions_on_gpu(const Submission& submission) {
   submission.for_each_team<int64_t>(
       parts.count - 1, kTeamSize, [=](const FullTeam& team, int64_t part, int64_t* local) {
         const int64_t found =
-            team_fold(team, local, parts.begin(part), parts.end(part), 0, std::plus(),
-                      [&](int64_t i) { return mask[i] != 0 ? 1 : 0; });
+            fold_range(team, local, parts.begin(part), parts.end(part), 0, std::plus(),
+                       [&](int64_t i) { return mask[i] != 0 ? 1 : 0; });
         if (team.member() == 0) found_in_part[part] = found;
       });
   submission.for_each_team<int64_t>(
       parts.count, kTeamSize, [=](const FullTeam& team, int64_t part, int64_t* local) {
-        int64_t found = team_fold(team, local, 0, part, 0, std::plus(),
-                                  [&](int64_t earlier) { return found_in_part[earlier]; });
+        int64_t found = fold_range(team, local, 0, part, 0, std::plus(),
+                                   [&](int64_t earlier) { return found_in_part[earlier]; });
         for (int64_t tile = parts.begin(part); tile < parts.end(part); tile += kTile) {
           const int64_t first = tile + (team.member() * kShare);
           std::uint32_t trues = 0;
@@ -323,7 +323,7 @@ void scatter_on_gpu(const Submission& submission) {
   // Every team reads every position, so there are no more teams than can run at once.
   const int64_t bands = ceil_div(2 * submission.info().compute_units, column_tiles);
   const int band_bits = bits_for(std::min({bands, table.rows, count}));
-  dispatch_number(submission.array(0).dtype(), [&]<typename T>() {
+  dispatch_stored(submission.array(0).dtype(), [&]<typename T>() {
     submission.for_each_team<std::byte, kTeamSize, sizeof(T) == 4 ? 4 : 1>(
         column_tiles << band_bits, sizeof(typename BandScatterer<T>::Shared),
         BandScatterer<T>{submission.data<T>(0), submission.data<T>(2), submission.data<int64_t>(1),

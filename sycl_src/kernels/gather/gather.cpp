@@ -1,10 +1,10 @@
-#include "kernels/gather.hpp"
+#include "kernels/gather/gather.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/indices.hpp"
-#include "kernels/elementwise.hpp"
-#include "kernels/gather_gpu.hpp"
-#include "kernels/gather_params.hpp"
+#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/gather/gather_gpu.hpp"
+#include "kernels/gather/gather_params.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -125,7 +125,8 @@ void submit_scatter(const Submission& submission) {
   const int64_t bands =
       smaller(ceil_div(count * table.width, kTaskElements), submission.info().compute_units);
   const int64_t band_rows = ceil_div(table.rows, bands);
-  dispatch_number(submission.array(0).dtype(), [&]<typename T>() {
+  lookup::dispatch_stored(submission.array(0).dtype(), [&]<typename T>() {
+    constexpr int kLanes = std::min(simd::kLanes<T>, 16);  // SPIR-V has no longer vectors
     T* out = submission.data<T>(0);
     const T* values = submission.data<T>(2);
     submission.for_each_task(ceil_div(table.rows, band_rows), [=](int64_t band) {
@@ -138,9 +139,9 @@ void submit_scatter(const Submission& submission) {
         const T* from = values + (pick * table.width);
         int64_t i = 0;
 #pragma nounroll
-        for (; i + simd::kLanes<T> <= table.width; i += simd::kLanes<T>) {
-          const simd::Vec<T> value = simd::load(from + i);
-          simd::store(to + i, table.add ? simd::load(to + i) + value : value);
+        for (; i + kLanes <= table.width; i += kLanes) {
+          const auto value = simd::load<T, kLanes>(from + i);
+          simd::store(to + i, table.add ? simd::load<T, kLanes>(to + i) + value : value);
         }
 #pragma nounroll
         for (; i < table.width; ++i) to[i] = table.add ? to[i] + from[i] : from[i];
@@ -210,7 +211,7 @@ void scatter(const Array& table, int row_axes, const Array& positions, const Arr
   const Params params(table_of(table, row_axes, add));
   const Array spread =
       as_dtype(values, table.dtype()).broadcast_to(picked_shape(table, row_axes, positions));
-  const DType dtype = std::max(table.dtype(), DType::int64);
+  const DType dtype = add && table.dtype() == DType::boolean ? DType::int64 : table.dtype();
   const Array target = contiguous(table, dtype);
   launch({.kernel = &kScatter,
           .params = params,

@@ -1,0 +1,66 @@
+#pragma once
+
+// Calling Python from threads that may outlive it.
+
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+#include <functional>
+#include <memory>
+
+namespace pyneedle::bindings {
+
+[[noreturn]] inline void sleep_until_exit() {
+  for (;;) pause();
+}
+
+/// At exit, Python ends a daemon thread that asks for the GIL by unwinding it, and that aborts the
+/// process in a destructor or a noexcept frame. Inside `python_call`, it sleeps instead.
+template <typename Call>
+auto or_sleep_at_exit(const Call& python_call) noexcept {
+  try {
+    return python_call();
+  } catch (...) {
+    sleep_until_exit();
+  }
+}
+
+class WithGil {
+ public:
+  WithGil() : state_(or_sleep_at_exit(PyGILState_Ensure)) {}
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_;
+};
+
+/// A reference that any thread may drop.
+inline std::shared_ptr<PyObject> shared_reference(nanobind::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* held) {
+            if (!nanobind::is_alive()) return;
+            const WithGil gil;
+            or_sleep_at_exit([&] { Py_DECREF(held); });
+          }};
+}
+
+using Callback = nanobind::typed<nanobind::callable, void()>;
+
+/// The caller holds the GIL.
+inline void call(nanobind::handle callback) {
+  PyObject* result = or_sleep_at_exit([&] { return PyObject_CallNoArgs(callback.ptr()); });
+  if (result == nullptr) throw nanobind::python_error();
+  Py_DECREF(result);
+}
+
+/// For any thread to call, with or without the GIL.
+inline std::function<void()> as_function(const Callback& callback) {
+  return [held = shared_reference(callback)] {
+    if (!nanobind::is_alive()) sleep_until_exit();
+    const WithGil gil;
+    call(held.get());
+  };
+}
+
+}  // namespace pyneedle::bindings
