@@ -95,6 +95,17 @@ def _fresh_state():
     ndl.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _full_tests_return_their_memory(request):
+    """The next one may need the same gigabytes in another process."""
+    yield
+    if request.node.get_closest_marker("full"):
+        # PyTorch's first optimiser leaves its caller's frame in a cycle.
+        gc.collect()
+        ndl.memory.empty_cache()
+        assert ndl.memory.stats().reserved_bytes < 1 << 30
+
+
 @pytest.fixture
 def course_mode(_fresh_state):
     ndl.set_course_mode(True)

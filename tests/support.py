@@ -73,6 +73,11 @@ def assert_matches_torch(ours, theirs, *arrays, layout="contiguous", tolerance=N
             assert_close(tensor.grad, reference.grad, tolerance)
 
 
+def anonymous_bytes():
+    """Resident bytes, less those of files, which the system may drop and so hide a leak."""
+    return int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+
 def sycl_compiler():
     return re.search(r"CMAKE_CXX_COMPILER:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
 
@@ -86,7 +91,7 @@ def host_compiler():
 def run_command(*arguments, env=None, cwd=None, timeout=300):
     """Run Python with these arguments on this checkout. A None in `env` removes that variable."""
     variables = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
-    return subprocess.run(
+    result = subprocess.run(
         [sys.executable, *map(str, arguments)],
         env={name: str(value) for name, value in variables.items() if value is not None},
         cwd=cwd or ROOT,
@@ -95,6 +100,9 @@ def run_command(*arguments, env=None, cwd=None, timeout=300):
         timeout=timeout,
         check=False,
     )
+    # Intel's driver prints this on a processor that is newer than itself, whatever its settings.
+    result.stderr = result.stderr.replace("SYCL CPU RT Warning: Unknown host CPU.\n", "")
+    return result
 
 
 def run_script(source, **options):

@@ -19,15 +19,17 @@ from support import assert_close
 
 import pyneedle as ndl
 from pyneedle import cli, nn
-from pyneedle.capture.sizes import as_budget
+from pyneedle.memory.sizes import as_bytes
 
 
-def deep(width=32):
+def deep(width=32, blocks=6):
     def block():
         inner = nn.Linear(width, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()
         return nn.Residual(nn.Sequential(*inner, nn.Dropout(0.2), nn.Linear(width, width)))
 
-    return nn.Sequential(nn.Linear(6, width), *(block() for _ in range(6)), nn.Linear(width, 4))
+    return nn.Sequential(
+        nn.Linear(6, width), *(block() for _ in range(blocks)), nn.Linear(width, 4)
+    )
 
 
 def smallest_budget(fn, *arguments):
@@ -72,6 +74,20 @@ def test_tighter_budgets_cost_more_work_and_change_no_result(no_gc):
     assert 0 == plans[0].extra_work <= plans[1].extra_work < plans[3].extra_work
     assert {"batch_norm", "dropout", "matmul"} <= set(plans[3].recomputed)
     assert "Recomputed: " in str(plans[3])
+
+
+@pytest.mark.default_allocator
+def test_a_long_step_whose_changes_are_made_several_at_once_trains_the_same(no_gc):
+    model = functools.partial(deep, blocks=70)
+    slow = functools.partial(_SGD, lr=1e-4)
+    free, _, expected = train({}, model, _TALL, slow)
+    assert len(free.kernels) > 768  # three changes a pass
+    smallest = smallest_budget(Trainer(None, model, slow).step, *_TALL(0))
+    assert smallest < 0.15 * free.step_bytes
+    for budget in (0.6 * free.step_bytes, 0.3 * free.step_bytes, smallest):
+        plan, used, actual = train({"memory_budget": budget}, model, _TALL, slow)
+        assert 0.9 * budget < used <= budget and len(plan.kernels) < 3.1 * len(free.kernels)
+        assert_all_close(actual, expected)
 
 
 def test_norms_are_recomputed_before_convs():
@@ -206,7 +222,8 @@ def test_random_programs_keep_their_values_at_their_smallest_budget():
 
 def test_sizes():
     given = ["200MB", "1.5 GiB", "2kb", "77", "3B", 2e8, 0]
-    assert list(map(as_budget, given)) == [200_000_000, 3 << 29, 2000, 77, 3, 200_000_000, 0]
+    sizes = [as_bytes(size, "a budget") for size in given]
+    assert sizes == [200_000_000, 3 << 29, 2000, 77, 3, 200_000_000, 0]
 
 
 @pytest.mark.parametrize("bad", ["", "MB", "2 parsecs", "-1MB", -1, True, float("nan"), 2**63, []])

@@ -1,5 +1,7 @@
 """A plain value that the step's code reads is never replayed stale."""
 
+import collections
+import dataclasses
 import random
 import types
 
@@ -22,6 +24,34 @@ class Options:
 
     __call__ = apply
 
+    def delegate(self, x):
+        return self.apply(x)
+
+
+class Defaults:
+    scale = 1.0
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    scale: float = 1.0
+
+
+Fields = collections.namedtuple("Fields", "scale")
+
+
+class LayerWithDefaults(Defaults, nn.Module):
+    def forward(self, x):
+        return x * self.scale
+
+
+class LayerWithMethod(nn.Module):
+    def forward(self, x):
+        return self.scaled(x)
+
+    def scaled(self, x):
+        return x * SCALE
+
 
 class Layer(nn.Module):
     def __init__(self, options):
@@ -39,6 +69,12 @@ def forms():
 
     weights, layer = [0.0, 1.0], nn.Sequential(Layer(options))
 
+    slotted, fields, with_method = Slotted(), Fields(1.0), LayerWithMethod()
+
+    def replace_fields(value):
+        nonlocal fields
+        fields = Fields(value)
+
     def helper(x, depth=1):
         return helper(x, depth - 1) if depth else x * scale
 
@@ -50,7 +86,8 @@ def forms():
         options.scale = value
 
     def replace_options(value):
-        space.inner = types.SimpleNamespace(scale=value)
+        space.inner = Options()
+        space.inner.scale = value
 
     return {
         "global": (lambda x: x * SCALE, (), lambda value: globals().update(SCALE=value)),
@@ -60,10 +97,16 @@ def forms():
         "replaced owner": (lambda x: x * space.inner.scale, (), replace_options),
         "key": (lambda x: x * table["loss"]["scale"], (), lambda v: table["loss"].update(scale=v)),
         "argument": (lambda x, given: x * given.scale, (options,), set_option),
+        "default": (lambda x, given=options: x * given.scale, (), set_option),
         "index": (lambda x: x * weights[1], (), lambda value: weights.__setitem__(1, value)),
         "helper": (lambda x: helper(x), (), set_cell),
         "layer": (lambda x: layer(x), (), set_option),
         "method": (options.apply, (), set_option),
+        "slot": (lambda x: x * slotted.scale, (), lambda v: setattr(slotted, "scale", v)),
+        "named tuple": (lambda x: x * fields.scale, (), replace_fields),
+        "layer's method": (lambda x: with_method(x), (), lambda v: globals().update(SCALE=v)),
+        "another method": (options.delegate, (), set_option),
+        "an object's method": (lambda x: space.inner.delegate(x), (), replace_options),
         "callable": (options, (), set_option),
     }
 
@@ -80,6 +123,48 @@ def test_a_changed_number_takes_effect(name):
         return results
 
     assert_runs_as_eager(scenario)
+
+
+def test_an_inherited_constant_may_be_overridden_later():
+    def scenario(capture):
+        options, layer = Defaults(), LayerWithDefaults()
+        step = capture(lambda x: layer(x) + options.scale)
+        results = [step(tensor(3))]
+        for owner in (options, layer):
+            owner.scale = 2.0
+            results.append(step(tensor(3)))
+        return results
+
+    assert_runs_as_eager(scenario)
+
+
+def test_a_layer_may_gain_an_attribute_or_change_deep_in_a_list():
+    class Stages(nn.Module):
+        def __init__(self):
+            self.stages = [([nn.ReLU()],)]
+
+        def forward(self, x):
+            for (stage,) in self.stages:
+                for layer in stage:
+                    x = layer(x)
+            return x * getattr(self, "scale", 1.0)
+
+    def scenario(capture):
+        model = Stages()
+        step = capture(lambda x: model(x))
+        results = [step(tensor(3))]
+        model.stages[0][0][0] = nn.Tanh()
+        results.append(step(tensor(3)))
+        model.scale = 2.0
+        return [*results, step(tensor(3))]
+
+    assert_runs_as_eager(scenario)
+
+
+def test_a_layers_forward_may_be_its_own_attribute():
+    layer = nn.Module()
+    layer.forward = ndl.exp
+    assert_runs_as_eager(lambda capture: capture(lambda x: layer(x))(tensor(3)))
 
 
 def test_a_replaced_tensor_module_or_function_takes_effect():
@@ -102,7 +187,9 @@ def test_a_replaced_tensor_module_or_function_takes_effect():
 def test_a_layer_that_the_step_makes_is_not_kept():
     def fn(x):
         layer = Layer(types.SimpleNamespace(scale=x + 1))
-        return layer(x)
+        other = LayerWithDefaults()
+        other.kept = other(x)
+        return layer(other.kept)
 
     assert_runs_as_eager(lambda capture: capture(fn)(tensor(3)))
 
@@ -122,8 +209,67 @@ def test_counters_and_what_host_steps_read_cause_no_recording():
     assert (step.recordings, calls, seen) == (1, 1, [0, 1, 2])
 
 
+@pytest.mark.parametrize("base", [object, nn.Module])
+def test_what_a_named_host_step_changes_causes_no_recording(base):
+    class Meter(base):
+        total = 0.0
+
+        def add(self, x):
+            self.total = self.total + x.item()
+
+    meter, calls = Meter(), 0
+
+    def count(_):
+        nonlocal calls
+        calls += 1
+
+    @ndl.capture
+    def step(x):
+        ndl.host_step(meter.add, reads=[x])
+        ndl.host_step(count, reads=[x])
+
+    for _ in range(3):
+        step(ndl.ones(1))
+    assert (step.recordings, calls, meter.total) == (1, 3, 3)
+
+
 @pytest.mark.parametrize("draw", [np.random.rand, random.random])
 def test_a_draw_on_the_host_is_warned_of(draw):
     with pytest.warns(RuntimeWarning, match="same numbers") as caught:
         ndl.capture(lambda x: x * draw())(tensor(2))
     assert caught[0].filename == __file__
+
+
+def test_a_function_may_be_called_and_be_a_host_step_too():
+    def scenario(capture):
+        scale = 1.0
+
+        def scaled(x):
+            return x * scale
+
+        @capture
+        def step(x):
+            ndl.host_step(scaled, reads=[x])
+            return scaled(x)
+
+        first = step(tensor(3))
+        scale = 2.0
+        return [first, step(tensor(3))]
+
+    assert_runs_as_eager(scenario)
+
+
+def test_a_key_of_a_layers_dict_may_be_renamed():
+    class Signs(nn.Module):
+        def forward(self, x):
+            return sum(x if key == "plus" else -x for key in self.signs)
+
+    def scenario(capture):
+        model = Signs()
+        model.signs = {"plus": None}
+        step = capture(lambda x: model(x))
+        first = step(tensor(3))
+        model.signs["minus"] = model.signs.pop("plus")
+        return [first, step(tensor(3))]
+
+    assert_runs_as_eager(scenario)

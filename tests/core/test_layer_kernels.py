@@ -87,6 +87,18 @@ def test_max_pooling_with_a_window_too_large_for_a_byte():
     assert_matches_torch(nn.MaxPool2d(20, 7), torch.nn.MaxPool2d(20, 7), x)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_max_pooling_takes_every_window_whose_places_fit_32_bits(dtype):
+    def gradient(height, width):
+        x = exact(np.eye(300, 1, -3, dtype).reshape(1, 1, 300, 1))
+        ndl.max_pool2d(x, (height, width), padding=(height // 2, width // 2)).sum().backward()
+        return x.grad.numpy().ravel()
+
+    np.testing.assert_array_equal(gradient(2**16, 2**15), np.arange(300) == 3)
+    with pytest.raises(ValueError, match=r"at most 2\*\*31 pixels.*\(65536, 32769\)"):
+        gradient(2**16, 2**15 + 1)
+
+
 def test_max_pooling_of_nan_and_minus_infinity():
     x = np.full((1, 1, 4, 4), -np.inf, "float32")
     x[0, 0, 3, 2] = np.nan

@@ -128,10 +128,9 @@ def test_adam_on_16_bit_storage():
 
 
 @pytest.mark.full
-def test_adam_past_two_to_the_31_elements(no_gc):
+def test_adam_past_two_to_the_31_elements():
     size = 2**31 + 100_006
     check_adam_on_bfloat16(size, [0, 2**30 - 32, 2**31 - 32, size - 64])
-    ndl.memory.empty_cache()
 
 
 @pytest.mark.parametrize("view", [lambda a: a.transpose(), lambda a: a[:, :3]])
@@ -144,6 +143,46 @@ def test_parameters_that_share_memory_both_update_it(view):
     for _ in range(20):
         optimizer.step()
     assert_close(part, np.full(part.shape, -40), 0)
+
+
+def test_a_gradient_may_lie_on_its_parameter():
+    values = ndl.Tensor(np.arange(100_000, dtype="float32"))
+    parameter = ndl.Tensor(values[1:])
+    parameter.grad = values[:-1].detach()
+    ndl.optim.SGD([parameter], lr=1).step()
+    assert_close(parameter, np.ones(99_999), 0)
+
+
+def test_no_room_to_copy_a_gradient_leaves_tied_parameters_as_they_were():
+    whole = ndl.Tensor(ndl.zeros(4, 8))
+    part = ndl.Tensor(whole.transpose())
+    whole.grad, part.grad = ndl.ones(4, 8), ndl.ones(8, 4)
+    optimizer = ndl.optim.SGD([whole, part], lr=1)
+    optimizer.step()
+    _core.testing.refuse_allocations_after(0)
+    try:
+        with pytest.raises(ndl.OutOfMemoryError):
+            optimizer.step()
+    finally:
+        _core.testing.refuse_allocations_after(-1)
+    assert_close(whole, np.full((4, 8), -2), 0)
+
+
+@pytest.mark.parametrize("granted", [0, 1])
+def test_no_room_to_copy_a_slice_leaves_the_other_slices_as_they_were(granted):
+    whole = ndl.zeros(4, 8)
+    halves = [ndl.Tensor(half) for half in whole.chunk(2, 1)]
+    for half in halves:
+        half.grad = ndl.ones(4, 4)
+    optimizer = ndl.optim.SGD(halves, lr=1)
+    optimizer.step()
+    _core.testing.refuse_allocations_after(granted)
+    try:
+        with pytest.raises(ndl.OutOfMemoryError):
+            optimizer.step()
+    finally:
+        _core.testing.refuse_allocations_after(-1)
+    assert_close(whole, np.full((4, 8), -1), 0)
 
 
 def test_backward_leaves_gradients_in_the_layout_that_a_step_needs():

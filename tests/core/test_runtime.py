@@ -170,7 +170,7 @@ def test_a_host_step_runs_in_order_at_each_replay():
 
     def work():
         x._array.assign((x + 1)._array)
-        testing.host_step(x._array, lambda: seen.append(x.item()))
+        ndl._core.capture.host_step([], [x._array], lambda: seen.append(x.item()))
 
     records = testing.record(work)
     assert seen == []

@@ -88,6 +88,16 @@ def test_argmax_takes_the_first_largest_or_a_nan():
         assert_close(ndl.Tensor(values).argmax(axis), values.argmax(axis))
 
 
+@pytest.mark.parametrize("count", [1, 63, 64, 65, 2**16 - 1, 2**16, 2**16 + 1, 5 * 2**16 + 77])
+def test_host_copies_move_exactly_their_bytes_at_any_alignment(count):
+    source = np.random.default_rng(count).integers(1, 256, count + 3, "uint8")[3:]
+    x, target = ndl.zeros(count + 2, dtype="uint8"), np.zeros(count + 6, "uint8")
+    x[1:-1]._array.upload(source)
+    x[1:-1]._array.download(target[5:-1])
+    assert np.array_equal(x.numpy(), np.pad(source, 1))
+    assert np.array_equal(target, np.pad(source, (5, 1)))
+
+
 def test_offsets_are_64_bit():
     # Only the touched pages of this buffer become real memory.
     tensor = ndl.empty(4, 2**30, dtype="uint8")

@@ -230,6 +230,25 @@ def memory():
     return bucket, ndl.memory.stats().live_bytes - before
 
 
+class Unsavable:
+    def state_dict(self):
+        raise RuntimeError("no state", lambda: "which does not pickle")
+
+    def load_state_dict(self, state):
+        pass
+
+
+def unequal_checkpoints():
+    model, errors = Knobs(a="float32"), []
+    ndl.save_checkpoint(FOLDER / f"own{RANK}", model={"a": model.a * (RANK + 2)})
+    distributed.barrier()
+    for name in ("absent" if RANK == 1 else "own0", f"own{RANK}"):
+        errors.append(
+            error_of(lambda name=name: distributed.load_checkpoint(FOLDER / name, model=model))
+        )
+    return *errors, model.a.numpy()
+
+
 def refusals():
     def replaced_layer():
         model, a, _ = knobs("ab")
@@ -246,6 +265,12 @@ def refusals():
         "calls": lambda: distributed.gather(1) if RANK else distributed.barrier(),
         "captured": ndl.capture(distributed.barrier),
         "folder": lambda: distributed.save_checkpoint(FOLDER / "absent" / "run"),
+        "state": lambda: distributed.save_checkpoint(FOLDER / "run", part=Unsavable()),
+        "misfit": lambda: distributed.load_checkpoint(
+            FOLDER / "run", **({"absent": nn.ReLU()} if RANK == 1 else {})
+        ),
+        "broadcast": lambda: distributed.broadcast(item for item in ()),
+        "gather": lambda: distributed.gather((item for item in ()) if RANK == 1 else 0),
         "copy": lambda: copy.deepcopy(knobs()[0]),
     }
     return {name: error_of(call) for name, call in calls.items()}
@@ -270,8 +295,10 @@ seen = {
 for scenario in (
     *(unused_parameters, unused_in_a_replay, flipped_gradient, second_derivative, two_dtypes),
     *(captured_before_wrapping, unrelated_backward, shards, checkpoints, running_statistics),
-    *(memory, refusals),
+    *(memory, unequal_checkpoints, refusals),
 ):
     seen[scenario.__name__] = scenario()
 seen["values"] = distributed.broadcast({"from": RANK}), distributed.gather(RANK * 10)
+seen["arrays"] = distributed.gather(np.full(1 << 16, RANK))
+seen["arrays"][0] += 1
 (FOLDER / f"rank{RANK}").write_bytes(pickle.dumps(seen))

@@ -78,3 +78,34 @@ def test_a_rank_that_is_interrupted_while_it_waits():
 def test_a_rank_may_work_on_after_the_others_are_done():
     job = run_script_on_ranks(2, JOINED, "if rank == 0: time.sleep(0.3); print('done')")
     assert (job.returncode, job.stdout, job.stderr) == (0, "done\n", "")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sys.stdout = types.SimpleNamespace(write=len, flush=int)",
+        "sys.stdout = None",
+        "sys.excepthook = lambda *error: sys.__excepthook__(*error)",
+    ],
+)
+def test_an_exception_ends_the_job_whatever_the_script_has_set_up(change):
+    start = f"import sys, time, types, pyneedle as ndl; {change}"
+    errors = failure_of(start, "{}['lost'] if ndl.distributed.rank() else time.sleep(1000)")
+    assert "Rank 1 failed" in errors and "KeyError: 'lost'" in errors
+
+
+def test_a_forked_child_cannot_stand_in_for_its_rank():
+    forking = """
+        if rank == 1 and not os.fork():
+            try:
+                distributed.barrier()
+            except ndl.DistributedError as error:
+                print(error, flush=True)
+            os._exit(0)
+        if rank == 1:
+            os.wait()
+        distributed.barrier()
+    """
+    job = run_script_on_ranks(2, JOINED, forking)
+    assert job.returncode == 0, job.stderr
+    assert "this process is only a fork of it" in job.stdout

@@ -89,3 +89,14 @@ def test_local_ranks_take_the_gpus_in_turn(monkeypatch, size, local_rank):
     del found[2:]
     monkeypatch.setenv(local_rank, "1")
     assert backend.default_device.__wrapped__().number == 0
+
+
+@pytest.mark.workstation
+def test_a_gathered_array_is_a_copy():
+    result = run_script("""
+        import numpy as np, pyneedle as ndl
+        own = np.zeros(1 << 16)
+        ndl.distributed.gather(own)[0] += 1
+        print(own.sum())
+    """)
+    assert result.stdout == "0.0\n", result.stderr

@@ -78,3 +78,22 @@ def test_the_benchmark_runs():
     job = run_ranks(2, "-m", "benchmarks.distributed", "mlp", "--seconds", "0")
     assert job.returncode == 0, job.stderr
     assert re.search(r"^\| mlp \|.*% \|$", job.stdout, re.MULTILINE)
+
+
+def test_each_rank_writes_its_own_trace(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text("import pyneedle as ndl; x = ndl.empty(64 + ndl.distributed.rank())")
+    job = run_ranks(2, "-m", "pyneedle", "trace", "-o", tmp_path / "job.json", script)
+    assert job.returncode == 0, job.stderr
+    traces = [ndl.memory.load_trace(tmp_path / name) for name in ("job.json", "job.rank1.json")]
+    assert [trace.leaks()[0].shape for trace in traces] == [(64,), (65,)]
+
+
+def test_a_traced_rank_that_fails_writes_its_trace_and_ends_the_job(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import os, time; time.sleep(1000) if os.environ['PMI_RANK'] == '1' else 1 / 0"
+    )
+    job = run_ranks(2, "-m", "pyneedle", "trace", "-o", tmp_path / "job.json", script)
+    assert job.returncode != 0 and "ZeroDivisionError" in job.stderr
+    assert ndl.memory.load_trace(tmp_path / "job.json").events == 0

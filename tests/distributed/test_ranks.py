@@ -159,6 +159,12 @@ def test_rank_0_writes_the_checkpoint(ranks):
         np.testing.assert_equal(weights, WEIGHTS)
 
 
+def test_a_checkpoint_that_the_ranks_do_not_all_see_is_loaded_by_none(ranks):
+    for absent, different, weights in (rank["unequal_checkpoints"] for rank in ranks):
+        assert absent.startswith("FileNotFoundError") and "checkpoints differ" in different
+        assert (weights == 2).all()
+
+
 def test_running_statistics_are_local_until_broadcast(ranks):
     assert [rank["running_statistics"] for rank in ranks] == [(i + 1, 1) for i in range(len(ranks))]
 
@@ -171,6 +177,7 @@ def test_the_bucket_is_bounded_and_goes_with_the_model(ranks):
 def test_plain_values(ranks):
     for rank in ranks:
         assert rank["values"] == ({"from": 0}, [0, 10, 20][: len(ranks)])
+        assert [array.mean() for array in rank["arrays"]] == [1, 1, 2][: len(ranks)]
 
 
 @pytest.mark.parametrize(
@@ -185,6 +192,10 @@ def test_plain_values(ranks):
         ("calls", "rank 0 is calling barrier(), but rank 1 is calling gather()"),
         ("captured", "a replay would not repeat calling barrier()"),
         ("folder", "FileNotFoundError: cannot save"),
+        ("state", "RuntimeError: ('no state'"),
+        ("misfit", "has no state of 'absent'"),
+        ("broadcast", "TypeError: cannot pickle 'generator'"),
+        ("gather", "TypeError: cannot pickle 'generator'"),
         ("copy", "copy its .module"),
     ],
 )

@@ -4,7 +4,7 @@ import signal
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import randn, run_command, run_script
+from support import output_of, randn, run_command, run_script
 
 import pyneedle as ndl
 from pyneedle import cli, data, nn, optim
@@ -152,3 +152,16 @@ def test_train_takes_a_cifar_folder(tmp_path, capsys):
         records.tofile(tmp_path / f"{name}.bin")
     assert command("--model", "mlp", "--data", tmp_path, "--epochs", 1) == 0
     assert "Training mlp on 10 images" in capsys.readouterr().out
+
+
+def test_a_restored_generator_takes_no_device_until_it_draws(tmp_path):
+    ndl.dropout(ndl.ones(64), 0.5)
+    ndl.save_checkpoint(tmp_path / "first")
+    script = f"""
+        import pyneedle as ndl
+        ndl.load_checkpoint({str(tmp_path / "first")!r})
+        ndl.save_checkpoint({str(tmp_path / "second")!r})
+        ndl.load_checkpoint({str(tmp_path / "second")!r})
+        print(ndl.memory.stats().reserved_bytes, ndl.dropout(ndl.ones(64), 0.5).tolist())
+    """
+    assert output_of(script) == f"0 {ndl.dropout(ndl.ones(64), 0.5).tolist()}"

@@ -154,6 +154,21 @@ def test_a_failed_readback_or_write_keeps_the_old_file(path):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_file_reaches_the_disk_whole_before_it_takes_the_old_ones_place(path, monkeypatch):
+    ndl.save({"x": ndl.ones(2)}, path)
+    old, flushed, fsync = path.stat().st_ino, [], os.fsync
+
+    def watch(descriptor):
+        status = os.fstat(descriptor)
+        flushed.append((status.st_ino, status.st_size, path.stat().st_ino))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", watch)
+    ndl.save({"x": ndl.ones(300)}, path)
+    new, folder = path.stat(), path.parent.stat()
+    assert flushed == [(new.st_ino, new.st_size, old), (folder.st_ino, folder.st_size, new.st_ino)]
+
+
 def test_saving_keeps_links_and_permissions(path, tmp_path):
     (ordinary := tmp_path / "ordinary").touch()
     ndl.save({}, path)
@@ -168,3 +183,35 @@ def test_saving_keeps_links_and_permissions(path, tmp_path):
     for target, cause in {"pipe": "special file", ".": "a folder", "no/x": "no folder"}.items():
         with pytest.raises(OSError, match=cause):
             ndl.save({}, tmp_path / target)
+
+
+def nested(levels):
+    return {"inner": nested(levels - 1)} if levels else 1
+
+
+def holding_itself():
+    state = {}
+    state["again"] = state
+    return state
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (np.ones((1,) * 9), "'x' has 9 axes"),
+        (np.array([2**63], ">u8"), "too large for int64"),
+        (nested(100), "more than 100 levels"),
+        (holding_itself(), "holds itself"),
+    ],
+)
+def test_what_could_not_be_loaded_is_not_saved(path, value, cause):
+    ndl.save(nested(100), path)
+    with pytest.raises(ValueError, match=cause):
+        ndl.save({"x": value}, path)
+    assert ndl.load(path) == nested(100)
+
+
+def test_a_foreign_tensor_of_too_many_axes_is_named(path):
+    safetensors.numpy.save_file({"deep": np.ones((1,) * 9)}, path)
+    with pytest.raises(ValueError, match=r"weights\.safetensors.*'deep' has 9 axes"):
+        ndl.load(path)

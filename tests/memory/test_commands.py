@@ -89,8 +89,10 @@ def test_the_scripts_exit_status_is_kept(tmp_path):
     [
         ("trace", "name the script"),
         ("trace missing.py", "missing.py"),
+        ("trace -- -missing.py", "-missing.py"),
         ("trace -o nowhere/t.json job.py", "there is no folder"),
         ("trace -o job.py job.py", "would overwrite the script"),
+        ("train --data good.json --save ./good.json", "would overwrite the data"),
         ("report job.py", "job.py is not a pyneedle trace"),
         ("report good.json -o good.json", "is the trace itself"),
         ("report good.json -o nowhere/page.html", "nowhere"),

@@ -12,7 +12,7 @@ from memory_support import Net, batch, floats, line_of, loss_of, only_finding, t
 
 import pyneedle as ndl
 from pyneedle import nn
-from pyneedle.memory import recording
+from pyneedle.memory import heap
 
 in_both_modes = pytest.mark.parametrize("course", [False, True])
 
@@ -224,8 +224,8 @@ def test_a_look_does_not_name_a_half_built_model():
 
 
 def test_looks_are_few(monkeypatch):
-    scans, scan = [], recording._instances
-    monkeypatch.setattr(recording, "_instances", lambda *kinds: scans.append(0) or scan(*kinds))
+    scans, scan = [], heap.instances
+    monkeypatch.setattr(heap, "instances", lambda *kinds: scans.append(0) or scan(*kinds))
     x = floats(4)
     with ndl.memory.trace(watch=True):
         scans.clear()

@@ -9,10 +9,21 @@ import inspect
 from pathlib import Path
 
 from pyneedle import cli
+from pyneedle.autograd import Op
+from pyneedle.capture import PlanSummary
+from pyneedle.memory.recording import LiveTrace
+from pyneedle.ops import TensorOp, TensorTupleOp
+from pyneedle.profiling import Profile
 
 PINNED = Path(__file__).with_name("public_names.txt")
 PARTS = ("data", "distributed", "dpex", "init", "memory", "nn", "ops", "optim")
-MODULES = ["pyneedle", *(f"pyneedle.{name}" for name in PARTS), "needle"]
+MODULES = ["pyneedle", *(f"pyneedle.{name}" for name in PARTS), "needle", "needle.backend_ndarray"]
+# What calls return, though no module above offers the class.
+RESULTS = {"plan": PlanSummary, "profile()": Profile, "trace()": LiveTrace}
+ARITHMETIC = ("add", "sub", "mul", "truediv", "pow", "matmul", "and", "or", "xor")
+OTHERS = "neg abs invert lt le gt ge getitem setitem len iter call float int array dlpack enter"
+OPERATORS = {f"__{side}{name}__" for name in ARITHMETIC for side in ("", "r", "i")}
+OPERATORS |= {f"__{name}__" for name in OTHERS.split()}
 
 
 def parameters(function):
@@ -35,25 +46,39 @@ def is_ours(value):
     return (getattr(value, "__module__", None) or "").split(".")[0] in ("pyneedle", "needle")
 
 
+def members(kind):
+    """Its attributes, fields and operators, but for those of a base that has lines of its own."""
+    if kind is Op:
+        return ["gradient_as_tuple"]
+    if issubclass(kind, Op) and kind not in (TensorOp, TensorTupleOp):
+        return []  # a built-in op promises its constructor, its call and the method above
+    own = [
+        base
+        for base in filter(is_ours, kind.__mro__)
+        if base is kind or not any(base is vars(m).get(base.__name__) for m in modules())
+    ]
+    names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
+    names -= {"of"}  # the library's own way to construct it
+    return sorted(name for name in names if not name.startswith("_") or name in OPERATORS)
+
+
+def offered():
+    for path, module in zip(MODULES, modules(), strict=True):
+        names = vars(module)
+        for name in sorted(names.get("__all__", names)):
+            if not name.startswith("_") and ("__all__" in names or is_ours(names[name])):
+                yield f"{path}.{name}", names[name]
+    yield from RESULTS.items()
+
+
 def current():
     """An object that has several names is spelt out under the first."""
     found, first_names = {}, {}
-    for module in MODULES:
-        names = vars(importlib.import_module(module))
-        for name in sorted(names.get("__all__", names)):
-            if name.startswith("_") or not is_ours(value := names[name]):
-                continue
-            path = f"{module}.{name}"
-            is_new = first_names.setdefault(id(value), path) == path
-            found[path] = parameters(value) if is_new else []
-            if not (is_new and inspect.isclass(value)):
-                continue
-            for base in filter(is_ours, value.__mro__):
-                # A public base class has lines of its own.
-                if base is value or not any(base is vars(m).get(base.__name__) for m in modules()):
-                    for member in sorted(vars(base)):
-                        if not member.startswith("_"):
-                            found[f"{path}.{member}"] = parameters(getattr(value, member))
+    for path, value in offered():
+        is_new = first_names.setdefault(id(value), path) == path and is_ours(value)
+        found[path] = parameters(value) if is_new and path not in RESULTS else []
+        for member in members(value) if is_new and inspect.isclass(value) else ():
+            found[f"{path}.{member}"] = parameters(getattr(value, member, None))
     for name, command in cli._COMMANDS.items():
         command.configure(parser := argparse.ArgumentParser())
         for action in parser._actions:

@@ -16,6 +16,13 @@ from pyneedle._folders import cache_root
 
 pytestmark = pytest.mark.workstation
 
+# A package that is linked with fast math folds NaN away, and flushes the host's subnormals too.
+EXACT_ARITHMETIC = """
+import sys, pyneedle as ndl
+zero, small = ndl.zeros(1), ndl.init.constant(1, c=1e-38)
+print((zero / zero).item(), (small / 8).item() > 0, sys.float_info.min / 2 > 0)
+"""
+
 
 def build(kind, folder, *settings):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
@@ -43,6 +50,8 @@ def install_and_train(package, folder, cwd=None, **variables):
     trained = run("train", "--epochs", "2")
     assert trained["test_accuracy"] > 0.8 and trained["leaked_bytes"] == 0
     assert run("check")["passed"]
+    script = [venv / "bin/python", "-c", EXACT_ARITHMETIC]
+    assert subprocess.check_output(script, cwd=folder, env={}) == b"nan True True\n"
     for twin in cache_root().glob("drivers/*"):  # a path with a space makes one
         if (twin / "libsycl.so.8").resolve().is_relative_to(venv):
             shutil.rmtree(twin)

@@ -70,3 +70,10 @@ def test_a_trace_of_format_1_opens_whole(tmp_path):
     assert (exchange.direction, exchange.file, exchange.held_bytes) == ("exported", "train.py", 256)
     trace.report(tmp_path / "report.html")
     assert "losses" in (tmp_path / "report.html").read_text()
+
+
+def test_a_star_import_replaces_no_module_of_the_users():
+    names = {}
+    exec("import random; from pyneedle import *", names)
+    assert names["random"].__name__ == "random" and "tensor" not in names
+    assert (names["nn"], names["Tensor"]) == (ndl.nn, ndl.Tensor)

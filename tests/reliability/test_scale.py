@@ -10,10 +10,13 @@ from support import output_of
 import pyneedle as ndl
 from pyneedle import nn
 
+WITH_SUPPORT = {"PYTHONPATH": ":".join(sys.path)}
+
 SOAK = """
     import json, random
     import pyneedle as ndl
     from capture_support import Trainer, batch
+    from support import anonymous_bytes
 
     trainers, sizes, samples = (Trainer(None), Trainer({{"max_plans": 4}})), random.Random(0), []
     for step in range({steps}):
@@ -23,32 +26,54 @@ SOAK = """
         rows = sizes.choice((16, 100, 900)) if usual else sizes.randint(2, 1500)
         trainers[is_captured].step(*batch(step % 50, rows))
         if (step + 1) % ({steps} // 10) == 0:
-            pages = int(open("/proc/self/statm").read().split()[1])
-            samples.append((4096 * pages, ndl.memory.stats().peak_reserved_bytes))
+            samples.append((anonymous_bytes(), ndl.memory.stats().peak_reserved_bytes))
     print(json.dumps(samples))
 """
 
 
-@pytest.mark.parametrize("steps", [4000, pytest.param(200_000, marks=pytest.mark.full)])
-def test_resident_and_reserved_bytes_level_off(steps):
+@pytest.mark.parametrize(
+    ("steps", "slack"), [(4000, 4 << 20), pytest.param(200_000, 1 << 20, marks=pytest.mark.full)]
+)
+def test_resident_and_reserved_bytes_level_off(steps, slack):
     script = SOAK.format(steps=steps)
-    samples = json.loads(output_of(script, env={"PYTHONPATH": ":".join(sys.path)}, timeout=3000))
+    samples = json.loads(output_of(script, env=WITH_SUPPORT, timeout=3000))
     print(samples)
     (resident, reserved), (last_resident, last_reserved) = samples[4], samples[-1]
-    assert last_resident - resident < 4 << 20 and last_reserved - reserved <= 2 << 20
+    assert last_resident - resident < slack and last_reserved - reserved <= 2 << 20
 
 
 def test_a_hundred_thousand_launches_with_no_wait_hold_no_host_memory():
     script = """
-        import resource, pyneedle as ndl
+        import pyneedle as ndl
+        from support import anonymous_bytes
+
         x, peaks = ndl.zeros(1), []
         for count in (10_000, 90_000):
             for _ in range(count):
                 x += 1
-            peaks.append(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
+            peaks.append(anonymous_bytes())
         print(x.item(), peaks[1] - peaks[0] < 4 << 20)
     """
-    assert output_of(script) == "100000.0 True"
+    assert output_of(script, env=WITH_SUPPORT) == "100000.0 True"
+
+
+@pytest.mark.default_allocator
+def test_copies_at_ever_new_addresses_hold_no_host_memory():
+    script = """
+        import numpy as np, pyneedle as ndl
+        from support import anonymous_bytes
+
+        source = np.arange(30_000, dtype="float32")
+        x, target, peaks = ndl.zeros(30_000), -source, []
+        for places in (range(5_000), range(5_000, 30_000)):
+            for i in places:
+                x[i : i + 1]._array.upload(source[i : i + 1])
+                x[i : i + 1]._array.download(target[i : i + 1])
+            peaks.append(anonymous_bytes())
+        print(np.array_equal(source, target), peaks[1] - peaks[0])
+    """
+    is_copied, growth = output_of(script, env=WITH_SUPPORT).split()
+    assert is_copied == "True" and int(growth) < 4 << 20
 
 
 @pytest.mark.full

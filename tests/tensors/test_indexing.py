@@ -167,3 +167,16 @@ def test_gather_checks_its_index():
         x.gather(1, [[0], [0], [0]])
     with pytest.raises(IndexError, match="index 3 at position 0 is out of range for 3"):
         x.gather(dim=1, index=[[3], [0]]).numpy()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32"])
+@pytest.mark.parametrize("width", [1, 37, 300])
+def test_rows_of_narrow_numbers_are_assigned_with_no_copy_of_the_tensor(dtype, width, no_gc):
+    rng, rows = np.random.default_rng(width), [7, 9999, 8, 7]
+    expected, values = (rng.integers(-2, 3, (n, width)).astype(dtype) for n in (10_000, 4))
+    tensor = ndl.asarray(expected)
+    ndl.memory.reset_peak()
+    before = ndl.memory.stats().live_bytes
+    tensor[rows] = expected[rows] = values
+    assert ndl.memory.stats().peak_live_bytes - before < expected.nbytes
+    np.testing.assert_array_equal(tensor.numpy(), expected, strict=True)

@@ -171,3 +171,12 @@ def test_a_write_to_a_saved_result_names_the_op():
     y[:1] += 1
     with pytest.raises(RuntimeError, match="Exp needs its output"):
         y.backward()
+
+
+def test_a_write_reaches_the_live_views_among_many_that_came_and_went():
+    x, w = ndl.zeros(4), ndl.Tensor([3.0], dtype="float32")
+    kept = [view for at in range(1000) if (view := x[at % 4 :]) is not None and at % 333 == 0]
+    assert len(x._aliases._members) < 16
+    x[3:] = w
+    sum(view.sum() for view in kept).backward()
+    assert w.grad.tolist() == [4]

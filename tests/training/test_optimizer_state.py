@@ -96,3 +96,8 @@ def test_a_state_that_does_not_fit_changes_nothing():
     with pytest.raises(ValueError, match="this is Adam, but the state is of SGD"):
         optimizer.load_state_dict(optim.SGD([]).state_dict())
     assert (optimizer.lr, optimizer.t) == (0.01, 0)
+
+
+def test_parameter_groups_are_refused_by_name():
+    with pytest.raises(TypeError, match="no parameter groups"):
+        ndl.optim.Adam([{"params": [ndl.ones(1)], "lr": 0.1}])
