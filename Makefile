@@ -67,6 +67,7 @@ test-full: build browser test-dpex test-allocator-modes
 bench: build
 	"$(BIN)/python" -m benchmarks
 	"$(BIN)/python" -m benchmarks.tracing
+	"$(BIN)/python" -m benchmarks.scaling
 
 lint: build
 	ruff check .
