@@ -81,8 +81,8 @@ class _Region:
             tensor.requires_grad = requires_grad
         args, kwargs = trees.rebuild(self._form, inputs)
         serial, numpy_state = next_serial(), np.random.get_state()
-        np.random.set_state(self._numpy_state)
         try:
+            np.random.set_state(self._numpy_state)
             with modes.recording(True), repeats.repeating(self.keys):
                 nodes, _ = _graph_since(serial, self._fn(*args, **kwargs))
         finally:

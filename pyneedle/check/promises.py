@@ -103,8 +103,8 @@ _PROMISES = {
 def memory(probe: Probe) -> None:
     was_collecting = gc.isenabled()
     gc.collect()
-    gc.disable()
     try:
+        gc.disable()
         for name, check in _PROMISES.items():
             with probe.case(name):
                 empty_cache(probe.device)

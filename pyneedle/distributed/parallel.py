@@ -55,8 +55,8 @@ class DataParallel(Module):
         if averager is None or not averager.is_on:
             yield
             return
-        averager.switch(False)
         try:
+            averager.switch(False)
             yield
         finally:
             averager.switch(True)

@@ -21,8 +21,8 @@ def looking() -> Iterator[None]:
     """
     with _lock():
         was_enabled = gc.isenabled()
-        gc.disable()
         try:
+            gc.disable()
             yield
         finally:
             if was_enabled:

@@ -2,6 +2,9 @@
 
 The methods of modules, ops and optimisers are wrapped while a trace runs, and put back after the
 last one ends, so that a program that is not being traced runs none of this.
+
+A wrapper both enters and leaves its scope inside its `try`. Otherwise a Ctrl-C at either end would
+leave the thread in that scope, and mislabel every later trace.
 """
 
 from __future__ import annotations
@@ -34,7 +37,7 @@ _OPTIMISER_STATE = number_of(origins.OPTIMISER_STATE)
 # The wrappers run for every module, op and node, so they spare themselves the lookups.
 annotate, leave, current_module = tracing.annotate, tracing.leave, tracing.current_module
 enter_module, enter_op = tracing.enter_module, tracing.enter_op
-enter_gradient = tracing.enter_gradient
+enter_gradient, current_scope = tracing.enter_gradient, tracing.current_scope
 
 nodes_made: dict[int, int] = collections.defaultdict(int)
 """By stack."""
@@ -150,12 +153,15 @@ def _wrap_module_call(call: Method) -> Method:
             if id(self) in _called_this_step or not _called_this_step:
                 _end_step()
             _called_this_step.add(id(self))
-        known = _paths.get(id(self))
-        outer = enter_module(known[0] if known else _label_module(self, parent))
+        known, outer = _paths.get(id(self)), current_scope()
         try:
-            return call(self, *args, **kwargs)
-        finally:
+            enter_module(known[0] if known else _label_module(self, parent))
+            output = call(self, *args, **kwargs)
             leave(outer)
+        except BaseException:
+            leave(outer)
+            raise
+        return output
 
     return traced
 
@@ -166,11 +172,14 @@ def _wrap_op_call(call: Method) -> Method:
     def traced(self: Op, *inputs: Tensor) -> Any:
         name = type(self).__name__
         op = numbers.get(name) or numbers.setdefault(name, number_of(name))
-        outer = enter_op(op)
+        outer = current_scope()
         try:
+            enter_op(op)
             output = call(self, *inputs)
-        finally:
             origin = leave(outer)
+        except BaseException:
+            leave(outer)
+            raise
         node = getattr(output, "_node", None)
         if node is not None and node.op is self:
             node.origin = origin
@@ -191,11 +200,14 @@ def _wrap_source(make: Method) -> Method:
     """For a function that makes a tensor without an op."""
 
     def traced(*args: Any, **kwargs: Any) -> Any:
-        outer = enter_op(0)  # reads the stack, which the allocation then need not
+        outer = current_scope()
         try:
+            enter_op(0)  # reads the stack, which the allocation then need not
             made = make(*args, **kwargs)
-        finally:
             origin = leave(outer)
+        except BaseException:
+            leave(outer)
+            raise
         if not origin.module and not origin.op:
             for listener in _run_listeners:
                 listener(origin.stack)
@@ -212,11 +224,14 @@ def _wrap_visit(visit: Method) -> Method:
         op = numbers.get(name) or numbers.setdefault(name, number_of(f"{name}.backward"))
         if unvisited:
             unvisited.discard(node.serial)
-        outer = enter_gradient(op, getattr(node, "origin", None))
+        outer = current_scope()
         try:
+            enter_gradient(op, getattr(node, "origin", None))
             visit(self, node)
-        finally:
             leave(outer)
+        except BaseException:
+            leave(outer)
+            raise
 
     return traced
 
@@ -226,11 +241,14 @@ def _in_role(role: int, then: Callable[[Any], None], fix_stack: bool = False) ->
 
     def wrap(method: Method) -> Method:
         def traced(self: object, /, *args: Any, **kwargs: Any) -> Any:
-            outer = tracing.enter_role(role, fix_stack)
+            outer = current_scope()
             try:
+                tracing.enter_role(role, fix_stack)
                 result = method(self, *args, **kwargs)
-            finally:
                 leave(outer)
+            except BaseException:
+                leave(outer)
+                raise
             then(self)
             return result
 

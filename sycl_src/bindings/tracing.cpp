@@ -25,31 +25,28 @@ std::uint32_t current_stack() {
   return Py_IsInitialized() != 0 && PyGILState_Check() != 0 ? capture_stack() : 0;
 }
 
-Scope enter_module(std::uint32_t module) {
-  return std::exchange(scope, {.origin = {.module = module, .role = scope.origin.role}});
+void enter_module(std::uint32_t module) {
+  scope = {.origin = {.module = module, .role = scope.origin.role}};
 }
 
 /// The ops that another op or a gradient is made of count as that one.
-Scope enter_op(std::uint32_t op) {
-  const Scope outer = scope;
+void enter_op(std::uint32_t op) {
   if (scope.origin.op == 0) {
     scope.origin.op = op;
     scope.origin.stack = scope.caller = current_stack();
   }
-  return outer;
 }
 
-Scope enter_role(std::uint32_t role, bool fix_stack) {
+void enter_role(std::uint32_t role, bool fix_stack) {
   const std::uint32_t caller = fix_stack ? current_stack() : 0;
-  return std::exchange(scope, {.origin = {.role = role}, .caller = caller});
+  scope = {.origin = {.role = role}, .caller = caller};
 }
 
-Scope enter_gradient(std::uint32_t op, const std::optional<Origin>& forward) {
-  const Scope outer = scope;
+void enter_gradient(std::uint32_t op, const std::optional<Origin>& forward) {
+  const std::uint32_t role = scope.origin.role;
   scope.origin = forward.value_or(Origin());
   scope.origin.op = op;
-  scope.origin.role = outer.origin.role;
-  return outer;
+  scope.origin.role = role;
 }
 
 void bind_scopes(nb::class_<Tracing>& tracing) {
@@ -58,7 +55,8 @@ void bind_scopes(nb::class_<Tracing>& tracing) {
       .def_ro("module", &Origin::module)
       .def_ro("op", &Origin::op);
   const nb::class_<Scope> opaque(tracing, "Scope", "What `leave` needs to undo an `enter_`.");
-  tracing.def_static("enter_module", &enter_module, "module"_a)
+  tracing.def_static("current_scope", [] { return scope; })
+      .def_static("enter_module", &enter_module, "module"_a)
       .def_static("enter_op", &enter_op, "op"_a)
       .def_static("enter_role", &enter_role, "role"_a, "fix_stack"_a)
       .def_static("enter_gradient", &enter_gradient, "op"_a, "forward"_a.none())

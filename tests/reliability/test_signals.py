@@ -115,13 +115,13 @@ def test_an_interrupt_is_not_lost_while_tensors_are_freed():
         list(map(operator.call, calls))
 
 
-def interrupts_at_each_line(step):
-    """Runs `step` once for each line of pyneedle in it, and yields the interrupt raised there."""
+def interrupts_at_each_line(step, package="pyneedle"):
+    """Runs `step` once for each line of `package` in it, and yields the interrupt raised there."""
     done = set()
 
     def interrupt_at_a_new_line(frame, event, _):
         code = frame.f_code
-        if "pyneedle" not in frame.f_globals["__name__"]:
+        if package not in frame.f_globals["__name__"]:
             return None
         if event == "line" and (code, frame.f_lineno) not in done:
             done.add((code, frame.f_lineno))
@@ -149,3 +149,28 @@ def test_a_trace_ends_properly_after_an_interrupt_at_any_line_of_a_step():
         kept = ndl.ones(1000)
     assert len(interrupts) > 50
     assert any(leak.bytes >= 4 * kept.size for leak in trace.leaks())
+
+
+@pytest.mark.parametrize("part", ["module", "op", "source", "backward", "optimiser"])
+def test_an_interrupt_in_a_traced_call_does_not_mislabel_what_comes_later(part):
+    layer, x = nn.Linear(3, 2), ndl.Tensor(randn(4, 3))
+    optimiser = ndl.optim.SGD(layer.parameters(), lr=0.1)
+    step = {
+        "module": lambda: layer(x),
+        "op": x.tanh,
+        "source": lambda: ndl.init.empty(4),
+        "backward": lambda: layer(x).sum().backward(),
+        "optimiser": lambda: optimiser.step(),  # looked up once it is wrapped
+    }[part]
+
+    def origin_of_a_new_tensor():
+        with ndl.memory.trace() as later:
+            kept = ndl.ones(1000)
+        (leak,) = later.leaks()
+        assert leak.bytes >= 4 * kept.size
+        return leak.module, leak.op, leak.role, leak.stack[0]
+
+    expected = origin_of_a_new_tensor()
+    with ndl.memory.trace(watch=True):
+        assert len(list(interrupts_at_each_line(step, "pyneedle.memory.hooks"))) >= 5
+    assert origin_of_a_new_tensor() == expected
