@@ -4,6 +4,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BUILD_TYPE ?= Release
+WORKERS ?= 2
 
 BIN := $(abspath $(VENV))/bin
 BUILD := build/$(BUILD_TYPE)
@@ -11,6 +12,8 @@ CPP_FILES = $(shell find sycl_src examples/cpp tests -name '*.cpp' -o -name '*.h
 KERNEL_TESTS := tests/tensors tests/layers \
 	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views winograd)
 ANY_ALLOCATOR := not full and not workstation and not default_allocator
+# Much of a test's time goes to one core: compiling kernels, or the reference.
+PYTEST = "$(BIN)/python" -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-dpex \
@@ -29,16 +32,16 @@ demo: build
 	"$(BIN)/python" -m pyneedle train
 
 test: build browser
-	"$(BIN)/python" -m pytest
+	$(PYTEST)
 
 # The kernel and autograd tests on a second vendor's driver.
 test-pocl: build
 	OCL_ICD_FILENAMES="$$("$(BIN)/python" tools/pocl.py)" SYCL_CACHE_PERSISTENT=0 \
-		"$(BIN)/python" -m pytest --device cpu:0 $(KERNEL_TESTS)
+		$(PYTEST) --device cpu:0 $(KERNEL_TESTS)
 
 # The same tests on the GPU schedules, run on the CPU; then those that are only for them.
 test-gpu-schedule: build
-	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest -m "not full and not gpu_schedule" $(KERNEL_TESTS) \
+	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and not gpu_schedule" $(KERNEL_TESTS) \
 		$(patsubst %,tests/core/test_%.py,elementwise_paths item_kernel_paths reduction_sizes)
 	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest -m "not full and gpu_schedule"
 
