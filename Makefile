@@ -13,7 +13,7 @@ KERNEL_TESTS := tests/tensors tests/layers \
 	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views winograd)
 ANY_ALLOCATOR := not full and not workstation and not default_allocator
 # Much of a test's time goes to one core: compiling kernels, or the reference.
-PYTEST = "$(BIN)/python" -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+PYTEST = "$(BIN)/python" -m pytest -n $(WORKERS) --dist loadgroup
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-dpex \

@@ -72,7 +72,14 @@ def _only_the_expected_schedule_runs():
         assert largest.local_bytes <= 48 << 10 and largest.argument_bytes < 4096 - 64
 
 
+_file_numbers = {}
+
+
 def pytest_itemcollected(item):
+    # Workers take whole files in turn, not as they fall idle, so that a run repeats.
+    if worker := getattr(item.config, "workerinput", None):
+        number = _file_numbers.setdefault(item.path, len(_file_numbers))
+        item.add_marker(pytest.mark.xdist_group(str(number % worker["workercount"])))
     if "with_pocl" in item.fixturenames:
         item.add_marker("workstation")
 
