@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 
 include(cmake/FindSyclCompiler.cmake)
-project(pyneedle VERSION 0.1.0 LANGUAGES CXX)
+project(pyneedle VERSION 0.2.0 LANGUAGES CXX)
 option(PYNEEDLE_PYTHON "Build the Python extension, and not only the C++ package" ON)
 include(cmake/CompilerFlags.cmake)
 include(cmake/Nvidia.cmake)

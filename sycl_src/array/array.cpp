@@ -153,8 +153,4 @@ std::optional<Array> Array::view_as(const Dims& wanted) const {
   return as_strided(shape, strides, offset_);
 }
 
-DType widest_float(const Device& device) {
-  return device.info().has_float64 ? DType::float64 : DType::float32;
-}
-
 }  // namespace pyneedle

@@ -81,7 +81,4 @@ class Array {
   int64_t offset_ = 0;
 };
 
-/// float64 where the device has it, else float32.
-DType widest_float(const Device& device);
-
 }  // namespace pyneedle

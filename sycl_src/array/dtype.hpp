@@ -18,14 +18,6 @@ constexpr std::int64_t item_size(DType dtype) {
   return dtype == DType::int32 || dtype == DType::float32 ? 4 : 8;
 }
 
-/// As NumPy promotes two arrays.
-constexpr DType promote(DType a, DType b) {
-  const DType low = a < b ? a : b;
-  const DType high = a < b ? b : a;
-  const bool wide_integer = low == DType::int32 || low == DType::int64;
-  return high == DType::float32 && wide_integer ? DType::float64 : high;
-}
-
 inline const char* name_of(DType dtype) { return kDTypeNames.at(static_cast<std::size_t>(dtype)); }
 
 inline std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name_of(dtype); }

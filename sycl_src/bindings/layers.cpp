@@ -59,7 +59,8 @@ void bind_conv(nb::module_& module) {
 
 void bind_batch_norm(nb::module_& module) {
   nb::class_<BatchNormOptions>(module, "BatchNormOptions")
-      .def(nb::init<bool, double, double, bool>(), "training"_a, "momentum"_a, "eps"_a, "relu"_a);
+      .def(nb::init<bool, double, double, bool, bool>(), "training"_a, "momentum"_a, "eps"_a,
+           "relu"_a, "biased"_a = false);
   module.def(
       "batch_norm",
       [](const Array& x, const Array& weight, const Array& bias, const Array& running_mean,

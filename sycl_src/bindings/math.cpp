@@ -1,9 +1,11 @@
+#include "array/promotion.hpp"
 #include "bindings/bindings.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gather/gather.hpp"
 #include "kernels/gemm/matmul.hpp"
 #include "kernels/random.hpp"
 #include "kernels/reduce/reduce.hpp"
+#include "launch/launch.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -39,6 +41,10 @@ void bind_elementwise(nb::module_& module) {
 
 void bind_math(nb::module_& module) {
   bind_elementwise(module);
+  module.def("use_numpy_promotion", &use_numpy_promotion, "enabled"_a);
+  module.def("promote", &promote, "a"_a, "b"_a, "device"_a);
+  module.def("await_checks", &await_checks, "device"_a,
+             "Wait for the kernels that check labels and indices, and raise what they found.");
 
   nb::enum_<Reduction>(module, "Reduction")
       .value("sum", Reduction::sum)

@@ -98,6 +98,9 @@ void Plan::run(Bindings& bindings, std::byte* arena) const {
     record = instruction.record;
     for (const auto& [operand, view] : instruction.views) {
       record.operands[operand].array = resolve(view, bindings);
+      if (slots_[view.slot].role == Role::input && is_written(record.operands[operand])) {
+        await_checks(*instruction.device);
+      }
     }
     if (const auto offset = instruction.scratch_offset) {
       submit(record, {arena + *offset, record.scratch.most()});

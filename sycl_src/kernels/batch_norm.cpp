@@ -76,6 +76,7 @@ struct Forward {
   T* running_variance;
   T* out;
   T momentum;
+  T variance_intake;  ///< the momentum, times Bessel's correction
   T eps;
 
   template <typename Block>
@@ -126,7 +127,7 @@ struct Forward {
       const V variance = lanes.load(running_variance);
       lanes.store(running_mean, (mean * (1 - momentum)) + (sums.first * momentum));
       lanes.store(running_variance,
-                  (variance * (1 - momentum)) + (batch_variance(sums) * momentum));
+                  (variance * (1 - momentum)) + (batch_variance(sums) * variance_intake));
     }
     lanes.store(in.statistics, channels.mean);
     lanes.store(in.statistics + in.columns, channels.inverse_deviation);
@@ -217,11 +218,17 @@ struct Backward : AddsColumnSums {
 
 void submit_forward(const Submission& submission) {
   const auto& params = submission.params<BatchNormParams>();
+  const BatchNormOptions& options = params.options;
+  const auto rows = static_cast<double>(params.split.rows);
+  const double correction = options.biased || rows < 2 ? 1 : rows / (rows - 1);
   dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const Forward<T> body{{submission, params},  submission.data<T>(4),      submission.data<T>(5),
-                          submission.data<T>(6), T(params.options.momentum), T(params.options.eps)};
+    const auto operand = [&](int index) { return submission.data<T>(index); };
+    const Forward<T> body{{submission, params}, operand(4),
+                          operand(5),           operand(6),
+                          T(options.momentum),  T(options.momentum * correction),
+                          T(options.eps)};
     submit_columns<T>(submission, params.split, body,
-                      (params.options.training ? kSummarize : 0) | kFinish | kApply);
+                      (options.training ? kSummarize : 0) | kFinish | kApply);
   });
 }
 
@@ -261,6 +268,10 @@ BatchNormResult batch_norm(const Array& x, const Array& weight, const Array& bia
                            const Array& running_mean, const Array& running_variance,
                            const BatchNormOptions& options) {
   const ColumnSplit split = checked_split(x, {&weight, &bias, &running_mean, &running_variance});
+  if (options.training && !options.biased && split.rows == 1) {
+    fail("batch norm cannot train on one value a channel, and got shape ", x.shape(),
+         ": use a larger batch, drop_last=True for a short last one, or eval()");
+  }
   const DType dtype =
       float_dtype("batch norm", {&x, &weight, &bias, &running_mean, &running_variance});
   const Dims order = channels_last(x.rank());

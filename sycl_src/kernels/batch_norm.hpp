@@ -14,6 +14,8 @@ struct BatchNormOptions {
   double momentum = 0.1;
   double eps = 1e-5;
   bool relu = false;
+  /// The running variance is unbiased, as PyTorch's is, unless this asks for needle's.
+  bool biased = false;
 };
 
 struct BatchNormResult {
@@ -22,7 +24,6 @@ struct BatchNormResult {
   Array statistics;
 };
 
-/// The running variance is biased, as needle's is, so a batch of one stays finite.
 BatchNormResult batch_norm(const Array& x, const Array& weight, const Array& bias,
                            const Array& running_mean, const Array& running_variance,
                            const BatchNormOptions& options);

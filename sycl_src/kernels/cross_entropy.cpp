@@ -177,7 +177,7 @@ void submit_forward(const Submission& submission) {
   dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
     const Rows<T> rows(submission);
     T* loss = submission.data<T>(3);
-    IndexFault* fault = submission.queue().fault();
+    IndexFault* fault = submission.fault();
     if (submission.on_gpu_schedule()) return submit_team_forward(submission, rows, loss, fault);
     const auto run = [&](int64_t tasks, bool summarize, bool average) {
       submission.for_each_task(tasks, [=](int64_t task) {

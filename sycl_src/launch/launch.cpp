@@ -140,6 +140,10 @@ void submit(const Launch& record, std::span<std::byte> scratch) {
   run_kernel(record, scratch);
 }
 
+void await_checks(Device& device) {
+  if (innermost_recording == nullptr) device.queue().await_checks();
+}
+
 void launch_host_step(std::vector<Operand> operands, std::function<void()> step) {
   if (operands.empty() || !operands.front().array) fail("a host step needs an operand");
   launch({.kernel = &kHostStep,

@@ -87,6 +87,10 @@ void launch(Launch record);
 /// Backs the operands, finds scratch, queues the work, and bumps the written buffers' versions.
 void submit(const Launch& record);
 
+/// Throws if a kernel that has been queued finds a bad label or index. Call it before changing
+/// state that depends on one. A Recording passes it over: its replay does this by itself.
+void await_checks(Device& device);
+
 /// Declares work that the host does on `operands`, in order with the kernels around it.
 void launch_host_step(std::vector<Operand> operands, std::function<void()> step);
 

@@ -38,13 +38,19 @@ class Submission {
     return {reinterpret_cast<T*>(scratch_.data()), scratch_.size() / sizeof(T)};
   }
 
+  /// Where the kernels that are queued after this call report a bad index.
+  [[nodiscard]] IndexFault* fault() const {
+    checks_indices_ = true;
+    return queue().fault();
+  }
+
   /// Whether kernels take their GPU schedule: `for_each_item` and `for_each_team`.
   [[nodiscard]] bool on_gpu_schedule() const { return info().schedule == Schedule::gpu; }
 
   /// Queues `body()` on one work-item, under either schedule.
   template <typename Body>
   void once(const Body& body) const {
-    queue().submit([&](sycl::handler& handler) {
+    enqueue([&](sycl::handler& handler) {
       handler.parallel_for(sycl::nd_range<1>(1, 1), [body](sycl::nd_item<1>) { body(); });
     });
   }
@@ -54,7 +60,7 @@ class Submission {
   void for_each_task(int64_t tasks, const Body& body) const {
     if (tasks == 0) return;
     const sycl::nd_range<1> range = grid(Schedule::cpu, {tasks, 1, 0, sizeof(Body)});
-    queue().submit([&](sycl::handler& handler) {
+    enqueue([&](sycl::handler& handler) {
       handler.parallel_for(range, [body, tasks](sycl::nd_item<1> item) {
         if constexpr (!kCompilingForGpu) {
           for (int64_t task = first_task(item); task < tasks; task += task_step(item)) body(task);
@@ -69,7 +75,7 @@ class Submission {
     if (tasks == 0) return;
     const int64_t lines = lines_for<T>(elements);
     const sycl::nd_range<1> range = grid(Schedule::cpu, {tasks, 1, lines * 64, sizeof(Body)});
-    queue().submit([&](sycl::handler& handler) {
+    enqueue([&](sycl::handler& handler) {
       const sycl::local_accessor<CacheLine<T>> local(lines, handler);
       handler.parallel_for(range, [body, tasks, local](sycl::nd_item<1> item) {
         if constexpr (!kCompilingForGpu) {
@@ -90,7 +96,7 @@ class Submission {
     const sycl::nd_range<1> range =
         grid(Schedule::gpu, {ceil_div(count, kTeamSize), kTeamSize, 0, sizeof(Body)});
     const Items<Body> items{body, count};
-    queue().submit([&](sycl::handler& handler) {
+    enqueue([&](sycl::handler& handler) {
       handler.parallel_for(range, [items](sycl::nd_item<1> item) {
         const int64_t step = task_step(item) * kTeamSize;
 #pragma nounroll
@@ -110,7 +116,7 @@ class Submission {
     if (tasks == 0) return;
     const int64_t lines = lines_for<T>(elements);
     const sycl::nd_range<1> range = grid(Schedule::gpu, {tasks, Size, lines * 64, sizeof(Body)});
-    queue().submit([&](sycl::handler& handler) {
+    enqueue([&](sycl::handler& handler) {
       const sycl::local_accessor<CacheLine<T>> local(lines, handler);
       handler.parallel_for(range, [body, tasks, local] PYNEEDLE_LAUNCH_BOUNDS(Size, Resident)(
                                       sycl::nd_item<1> item) PYNEEDLE_INLINE_LAMBDA {
@@ -125,6 +131,11 @@ class Submission {
   }
 
  private:
+  template <typename CommandGroup>
+  void enqueue(const CommandGroup& commands) const {
+    queue().submit(commands, checks_indices_);
+  }
+
   /// A GPU kernel with no accessor must capture exactly one value. The host passes an argument for
   /// each capture, while NVIDIA code takes the whole closure as one.
   template <typename Body>
@@ -155,6 +166,7 @@ class Submission {
 
   const Launch& record_;
   std::span<std::byte> scratch_;
+  mutable bool checks_indices_ = false;
 };
 
 }  // namespace pyneedle

@@ -4,6 +4,9 @@
 
 namespace pyneedle {
 
+/// From here on, several integers round to one float32.
+inline constexpr float kFloat32Integers = 0x1p24F;
+
 /// Where a kernel leaves word of a bad index. The next synchronisation raises it.
 struct IndexFault {
   enum class Kind : std::uint8_t { none, label, index };

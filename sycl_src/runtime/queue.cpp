@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <cmath>
 #include <utility>
 
 #include "base/errors.hpp"
@@ -28,12 +29,17 @@ void prefer_huge_pages(void* memory, std::size_t bytes) {
 
 [[noreturn]] void raise_fault(const IndexFault& fault) {
   const bool is_label = fault.kind == IndexFault::Kind::label;
-  fail<IndexError>(is_label ? "label " : "index ",
-                   fault.is_whole ? concat(fault.value) : concat(fault.inexact_value),
+  const char* const what = is_label ? "label " : "index ";
+  const char* const when = " (found by a kernel queued before this call)";
+  if (!fault.is_whole && std::isfinite(fault.inexact_value) &&
+      std::abs(fault.inexact_value) >= kFloat32Integers) {
+    fail<IndexError>(what, fault.inexact_value, " at position ", fault.position,
+                     " is too large for a float to hold exactly: pass integers", when);
+  }
+  fail<IndexError>(what, fault.is_whole ? concat(fault.value) : concat(fault.inexact_value),
                    " at position ", fault.position,
                    fault.is_whole ? " is out of range for " : " is not a whole number below ",
-                   fault.bound, is_label ? " classes" : " entries",
-                   " (found by a kernel queued before this call)");
+                   fault.bound, is_label ? " classes" : " entries", when);
 }
 
 }  // namespace
@@ -85,6 +91,22 @@ void Queue::synchronize() {
   blocking([&] { queue_.wait_and_throw(); });
   finished_ = queued;
   raise_pending();
+}
+
+void Queue::note_check(const sycl::event& event) {
+  const std::scoped_lock lock(check_mutex_);
+  last_check_ = event;
+}
+
+void Queue::await_checks() {
+  std::unique_lock lock(check_mutex_);
+  std::optional<sycl::event> check = last_check_;
+  lock.unlock();
+  if (!check) return;
+  blocking([&] { check->wait(); });
+  if (fault_->kind != IndexFault::Kind::none) synchronize();
+  lock.lock();
+  if (last_check_ == check) last_check_.reset();
 }
 
 void Queue::follow(sycl::queue& other) {

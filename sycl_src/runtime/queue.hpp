@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <sycl/sycl.hpp>
 #include <vector>
 
@@ -30,17 +31,24 @@ class Queue final : public Upstream, public ByteAccess {
   void synchronize();
 
   /// Queues one command, and waits if the host has run too far ahead of the device.
+  /// A command that `checks_indices` may write to `fault()`.
   template <typename CommandGroup>
-  void submit(const CommandGroup& commands) {
-    if (++started_ % kCommandsPerMilestone == 0) {
-      const sycl::event event = queue_.submit(commands);
-      ++queued_;
-      pass_milestone(event);
-    } else {
+  void submit(const CommandGroup& commands, bool checks_indices = false) {
+    const bool is_milestone = ++started_ % kCommandsPerMilestone == 0;
+    if (!is_milestone && !checks_indices) {
       PYNEEDLE_SUBMIT_WITHOUT_EVENT(queue_, commands);
       ++queued_;
+      return;
     }
+    const sycl::event event = queue_.submit(commands);
+    ++queued_;
+    if (checks_indices) note_check(event);
+    if (is_milestone) pass_milestone(event);
   }
+
+  /// Waits for the last command that checks indices, and throws if one found a fault. The work
+  /// behind that command keeps the device busy meanwhile.
+  void await_checks();
 
   /// Makes later work wait for what `other` holds now. The host does not wait.
   void follow(sycl::queue& other);
@@ -71,6 +79,7 @@ class Queue final : public Upstream, public ByteAccess {
     void operator()(void* memory) const { sycl::free(memory, context); }
   };
 
+  void note_check(const sycl::event& event);
   void pass_milestone(const sycl::event& event);
   void raise_pending();
   std::vector<std::shared_ptr<void>> take_retired();
@@ -87,6 +96,8 @@ class Queue final : public Upstream, public ByteAccess {
   std::vector<std::shared_ptr<void>> retired_;
   std::mutex milestone_mutex_;
   sycl::event milestone_;
+  std::mutex check_mutex_;
+  std::optional<sycl::event> last_check_;
 };
 
 }  // namespace pyneedle

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <string_view>
 
@@ -36,7 +37,7 @@ inline DType float_dtype(std::string_view op, std::initializer_list<const Array*
       fail<DTypeError>(op, " needs float32 or float64, but got ", operand->dtype(),
                        ": convert it with .astype(\"float32\")");
     }
-    widest = promote(widest, operand->dtype());
+    widest = std::max(widest, operand->dtype());
   }
   return widest;
 }

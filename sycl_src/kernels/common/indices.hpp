@@ -9,7 +9,8 @@ namespace pyneedle {
 /// T is the kernel's float type; the array's dtype must not be wider.
 template <typename T>
 struct IndexList {
-  /// Stands for a float that is no whole number. No bound or ignored index matches it.
+  /// Stands for a float that is no whole number, or so large that it may have lost digits. No bound
+  /// or ignored index matches it.
   static constexpr int64_t kNotWhole = std::numeric_limits<int64_t>::min();
 
   std::byte* data;
@@ -20,7 +21,8 @@ struct IndexList {
     with_stored_type<T>(data, dtype, [&]<typename Stored>(const Stored* stored) {
       const Stored value = stored[position];
       if constexpr (std::is_floating_point_v<Stored>) {
-        if (value != sycl::floor(value) || sycl::fabs(value) > Stored(0x1p62F)) return;
+        constexpr Stored kInexact = sizeof(Stored) == 4 ? kFloat32Integers : 0x1p53F;
+        if (value != sycl::floor(value) || sycl::fabs(value) >= kInexact) return;
       }
       index = static_cast<int64_t>(value);
     });

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "array/promotion.hpp"
 #include "kernels/elementwise/elementwise_kernel.hpp"
 
 namespace pyneedle {
@@ -44,17 +45,21 @@ Expression compile(std::span<const Step> steps, std::span<const Argument> argume
   return expression;
 }
 
-/// The dtype of the arithmetic, by NumPy's rules. A number counts only by its kind.
+/// The dtype of the arithmetic. A number counts only by its kind.
 DType promoted_dtype(const Expression& expression, std::span<const Operand> inputs,
                      const Device& device) {
-  DType dtype = DType::boolean;
-  for (const Operand& input : inputs) dtype = promote(dtype, input.array.dtype());
-  if (dtype == DType::float32) return dtype;
+  Promotion promotion(device);
+  for (const Operand& input : inputs) promotion.add(input.array);
+  const DType dtype = promotion.dtype();
+  if (is_floating(dtype)) return dtype;
 
-  bool floats = is_floating(dtype);
+  bool floats = false;
   for (int i = 0; i < expression.step_count; ++i) floats |= needs_floats(expression.steps[i].op);
   for (int i = 0; i < expression.constant_count; ++i) floats |= !expression.constants[i].is_whole;
-  if (floats) return widest_float(device);
+  // A fill or a comparison gives no float, and in float32 it would lose an id's last digits.
+  const bool is_exact =
+      inputs.empty() || is_comparison(expression.steps[expression.step_count - 1].op);
+  if (floats) return is_exact ? widest_float(device) : float_for_integers(device);
   return dtype == DType::boolean && expression.constant_count > 0 ? DType::int64 : dtype;
 }
 
@@ -98,11 +103,15 @@ Array evaluate(std::span<const Step> steps, std::span<const Argument> arguments,
   }
   const std::span inputs = std::span(operands).subspan(1);
   if (!out && inputs.empty()) fail("an elementwise op needs at least one tensor");
-  for (Operand& input : inputs) input.array = input.array.broadcast_to(shape);
 
   Array& result = operands.front().array;
   Device& device = (out ? out : inputs.front().array).device();
   const DType promoted = promoted_dtype(params.expression, inputs, device);
+  for (Operand& input : inputs) {
+    // Only a float64 with no axes can be wider than the arithmetic, which could not load it.
+    if (input.array.dtype() == DType::float64) input.array = as_dtype(input.array, promoted);
+    input.array = input.array.broadcast_to(shape);
+  }
   if (!out) {
     const DType dtype = is_comparison(steps.back().op) ? DType::boolean : promoted;
     result = Array::empty_in_order(device, shape, dtype, result_order(inputs, shape.size()));

@@ -23,7 +23,7 @@ void submit_row_positions(const Submission& submission) {
   auto* out = submission.data<int64_t>(0);
   const auto* outer = submission.data<int64_t>(2);
   const int64_t count = submission.array(0).size();
-  IndexFault* fault = submission.queue().fault();
+  IndexFault* fault = submission.fault();
   dispatch_float(submission.array(1).dtype(), [&]<typename T>() {
     const IndexList<T> indices{submission.data<std::byte>(1), submission.array(1).dtype()};
     submission.for_each_task(ceil_div(count, kTaskElements), [=](int64_t task) {

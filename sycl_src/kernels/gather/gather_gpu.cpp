@@ -223,7 +223,7 @@ void row_positions_on_gpu(const Submission& submission) {
   const auto* outer = submission.data<int64_t>(2);
   const Parts parts(submission.array(0).size());
   int64_t* first_bad_of_part = submission.scratch<int64_t>().data();
-  IndexFault* fault = submission.queue().fault();
+  IndexFault* fault = submission.fault();
   const auto least = [](int64_t a, int64_t b) { return smaller(a, b); };
   dispatch_float(submission.array(1).dtype(), [&]<typename T>() {
     const IndexList<T> indices{submission.data<std::byte>(1), submission.array(1).dtype()};

@@ -1,5 +1,6 @@
 #include "kernels/gemm/matmul.hpp"
 
+#include "array/promotion.hpp"
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
 #include "kernels/gemm/gpu/schedule.hpp"
@@ -103,7 +104,10 @@ Array matmul(const Array& a, const Array& b, const Fused& fused) {
     fail("matmul cannot multiply shapes ", a.shape(), " and ", b.shape(),
          ": it needs (..., m, k) and (..., k, n)");
   }
-  const DType dtype = float_dtype("matmul", {&a, &b, &fused.bias, &fused.addend});
+  // Integers beside floats are promoted.
+  const Array* floats = is_floating(a.dtype()) ? &a : &b;
+  const DType dtype = std::max(float_dtype("matmul", {floats, &fused.bias, &fused.addend}),
+                               promote(a.dtype(), b.dtype(), a.device()));
   const int64_t depth = a.extent(-1);
   const int64_t columns = b.extent(-1);
   Dims batch = broadcast_shapes(batch_axes(a.shape()), batch_axes(b.shape()));

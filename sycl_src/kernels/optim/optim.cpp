@@ -92,6 +92,7 @@ void optim::launch_step(const Kernel& kernel, const Params& params,
   std::vector<OptimizerSlot> stages;
   stages.reserve(slots.size());
   std::ranges::transform(slots, std::back_inserter(stages), staged);
+  await_checks(rate.device());
   // Tied parameters are views of one buffer, and would race in one kernel.
   for (std::size_t first = 0, end = 0; first < slots.size(); first = end) {
     std::unordered_set<const Buffer*> buffers;
@@ -113,6 +114,9 @@ void adam_step(std::span<const OptimizerSlot> slots, const Array& rate,
 
 void sgd_step(std::span<const OptimizerSlot> slots, const Array& rate, const SgdOptions& options) {
   optim::launch_step(kSgd, Params(options), slots, rate);
+  for (const OptimizerSlot& slot : slots) {
+    if (slot.steps) assign(slot.steps, Scalar::of(int64_t{1}));
+  }
 }
 
 }  // namespace pyneedle

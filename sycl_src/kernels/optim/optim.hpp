@@ -25,7 +25,7 @@ struct SgdOptions {
   double weight_decay = 0;
 };
 
-/// One tensor of a step. SGD uses only `first_moment`, and that only with momentum.
+/// One tensor of a step. SGD uses `first_moment` only with momentum, and never `second_moment`.
 struct OptimizerSlot {
   Array parameter;
   Array gradient;
@@ -41,7 +41,8 @@ inline constexpr int kSlotOperands = 5;
 /// `rate` is one value on the device, so that a recorded step follows a schedule.
 void adam_step(std::span<const OptimizerSlot> slots, const Array& rate, const AdamOptions& options);
 
-/// u = momentum * u + (1 - dampening) * g; p -= rate * u.
+/// u = momentum * u + (1 - dampening) * g; p -= rate * u. A slot whose `steps` is zero is not
+/// dampened, as in PyTorch's first step, and `steps` then becomes one.
 void sgd_step(std::span<const OptimizerSlot> slots, const Array& rate, const SgdOptions& options);
 
 }  // namespace pyneedle

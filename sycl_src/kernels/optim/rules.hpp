@@ -71,7 +71,7 @@ struct SgdRule {
   static constexpr bool kCountsSteps = false;
 
   struct Factors {
-    T step_size;
+    T step_size, intake;
   };
 
   const T* rate;
@@ -83,7 +83,9 @@ struct SgdRule {
             T(options.weight_decay)};
   }
 
-  [[nodiscard]] PYNEEDLE_INLINE Factors factors(const Slot<T>& /*slot*/) const { return {*rate}; }
+  [[nodiscard]] PYNEEDLE_INLINE Factors factors(const Slot<T>& slot) const {
+    return {*rate, slot.steps != nullptr && *slot.steps == 0 ? T(1) : intake};
+  }
 
   template <typename Access>
   PYNEEDLE_INLINE void update(const Slot<T>& slot, const Factors& factors, Access access,
@@ -94,7 +96,7 @@ struct SgdRule {
     V u = access.load(slot.gradient + at, count);
     const V previous = has_momentum ? access.load(slot.first_moment + at, count) : V(0);
     if (decay != 0) u += decay * p;
-    u *= intake;
+    u *= factors.intake;
     if (has_momentum) {
       u += momentum * previous;
       access.store(slot.first_moment + at, u, count);

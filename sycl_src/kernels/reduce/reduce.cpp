@@ -1,5 +1,6 @@
 #include "kernels/reduce/reduce.hpp"
 
+#include "array/promotion.hpp"
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
 #include "kernels/reduce/reduce_rules.hpp"
@@ -233,7 +234,7 @@ Array reduce(Reduction op, const Array& array, const Dims& axes, bool keep_axes)
   if (op == Reduction::max || op == Reduction::min) {
     require_values(array, reduced);
   } else if (!is_floating(dtype)) {
-    dtype = op == Reduction::mean ? widest_float(array.device()) : DType::int64;
+    dtype = op == Reduction::mean ? float_for_integers(array.device()) : DType::int64;
   }
   const int64_t divisor = op == Reduction::mean ? array.shape().at(reduced).product() : 1;
   const Dims shape = reduced_shape(array.shape(), reduced, keep_axes);
