@@ -25,6 +25,17 @@ auto or_sleep_at_exit(const Call& python_call) noexcept {
   }
 }
 
+/// Not PyGILState_Check, which always says yes once the process has had a subinterpreter.
+inline bool holds_gil() {
+#if PY_VERSION_HEX >= 0x030D0000
+  const PyThreadState* running = PyThreadState_GetUnchecked();
+#else
+  const PyThreadState* running = _PyThreadState_UncheckedGet();
+#endif
+  // In Python 3.11 that is the state of whichever thread holds the GIL.
+  return running != nullptr && running == PyGILState_GetThisThreadState();
+}
+
 class WithGil {
  public:
   WithGil() : state_(or_sleep_at_exit(PyGILState_Ensure)) {}

@@ -17,7 +17,7 @@ void look_up_dtypes() {
 }
 
 void run_without_gil(const std::function<void()>& body) {
-  if (PyGILState_Check() == 0) return body();
+  if (!holds_gil()) return body();
   std::exception_ptr error;
   PyThreadState* state = PyEval_SaveThread();
   try {

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/shared_ptr.h>
 
+#include "bindings/gil.hpp"
 #include "bindings/stacks.hpp"
 #include "launch/profile.hpp"
 
@@ -22,7 +23,7 @@ thread_local Scope scope;
 
 std::uint32_t current_stack() {
   if (scope.caller != 0) return scope.caller;
-  return Py_IsInitialized() != 0 && PyGILState_Check() != 0 ? capture_stack() : 0;
+  return Py_IsInitialized() != 0 && holds_gil() ? capture_stack() : 0;
 }
 
 void enter_module(std::uint32_t module) {
