@@ -1,6 +1,7 @@
 #include <nanobind/ndarray.h>
 
 #include "bindings/bindings.hpp"
+#include "interop/aliasing.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/transfer.hpp"
 
@@ -22,7 +23,8 @@ void bind_array(nb::module_& module) {
       .def_prop_ro("is_contiguous", &Array::is_contiguous)
       .def_prop_ro("usm", [](const Array& self) { return self.buffer()->kind(); })
       .def_prop_ro("is_read_only", [](const Array& self) { return self.buffer()->is_read_only(); })
-      .def_prop_ro("version", [](const Array& self) { return self.buffer()->version(); })
+      .def_prop_ro("version",
+                   [](const Array& self) { return interop::version_with_aliases(*self.buffer()); })
       .def_prop_ro("buffer_bytes", [](const Array& self) { return self.buffer()->bytes(); })
       .def_prop_ro(
           "buffer_id",

@@ -1,7 +1,7 @@
 #include "interop/lending.hpp"
 
-#include "base/host_hooks.hpp"
 #include "runtime/queue.hpp"
+#include "runtime/waiting.hpp"
 
 namespace pyneedle::interop {
 namespace {
@@ -30,6 +30,19 @@ Span span_of(const Offer& offer) {
   return span;
 }
 
+struct Borrowed {
+  explicit Borrowed(Array elements) : array(std::move(elements)), shared(array) {}
+
+  Array array;
+  SharedBuffer shared;
+};
+
+/// The same view, whose buffer is a SharedBuffer until its last view is gone.
+Array as_shared(const Array& array) {
+  std::shared_ptr<Buffer> buffer(std::make_shared<Borrowed>(array), array.buffer().get());
+  return {std::move(buffer), array.dtype(), array.shape(), array.strides(), array.offset()};
+}
+
 }  // namespace
 
 ForeignQueue copy_queue(const void* queue) {
@@ -39,7 +52,7 @@ ForeignQueue copy_queue(const void* queue) {
 ForeignQueue queue_of(Device& device) { return copy_queue(&device.queue().native()); }
 
 void wait_for(const ForeignQueue& queue) {
-  blocking([&] { native(queue).wait(); });
+  wait_for_device([&] { native(queue).wait(); });
 }
 
 bool shares_context(Device& device, const ForeignQueue& queue) {
@@ -47,7 +60,7 @@ bool shares_context(Device& device, const ForeignQueue& queue) {
 }
 
 Loan::Loan(Array array, ForeignQueue consumer)
-    : array_(std::move(array)), consumer_(std::move(consumer)) {}
+    : array_(std::move(array)), shared_(*array_.buffer()), consumer_(std::move(consumer)) {}
 
 Loan::~Loan() {
   if (!consumer_ || is_forked_child()) return;
@@ -102,9 +115,9 @@ Array borrow(Device& device, const Offer& offer, DType dtype, std::shared_ptr<vo
   std::shared_ptr<std::byte> memory(base, [&queue, owner = std::move(owner)](std::byte*) mutable {
     if (!is_forked_child()) queue.retire(std::move(owner));
   });
-  return {std::make_shared<Buffer>(device, std::move(memory), span.end - span.begin, *kind,
-                                   offer.read_only),
-          dtype, shape, strides, -span.begin / item};
+  auto buffer = std::make_shared<Buffer>(device, std::move(memory), span.end - span.begin, *kind,
+                                         offer.read_only);
+  return as_shared({std::move(buffer), dtype, shape, strides, -span.begin / item});
 }
 
 }  // namespace pyneedle::interop

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "array/array.hpp"
+#include "interop/aliasing.hpp"
 
 namespace pyneedle::interop {
 
@@ -34,6 +35,7 @@ class Loan {
 
  private:
   Array array_;
+  SharedBuffer shared_;
   ForeignQueue consumer_;
 };
 

@@ -193,11 +193,17 @@ void refuse_if_forked() {
 void drain_devices() {
   const Registry* registry = Registry::discovered;
   if (registry == nullptr || Registry::forked) return;
+  std::exception_ptr failure;
   for (Device* device : registry->all) {
     if (!device->is_open_) continue;
     device->pool_->stop_poisoning();
-    device->queue_->wait();
+    try {
+      device->queue_->wait();
+    } catch (const DeviceError&) {
+      failure = std::current_exception();  // the other devices still need their wait
+    }
   }
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace pyneedle

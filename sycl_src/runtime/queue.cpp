@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
-#include "base/host_hooks.hpp"
+#include "runtime/waiting.hpp"
 
 namespace pyneedle {
 namespace {
@@ -68,27 +68,34 @@ std::byte* Queue::allocate(std::size_t bytes, UsmKind kind) {
   return static_cast<std::byte*>(memory);
 }
 
-void Queue::release(std::byte* memory) { sycl::free(memory, queue_); }
+void Queue::release(std::byte* memory) {
+  wait_for_device([&] { sycl::free(memory, queue_); });  // CUDA's waits for the device
+}
 
 void Queue::wait() {
   const std::size_t queued = queued_;
-  blocking([&] { queue_.wait(); });
+  wait_for_device([&] { queue_.wait(); });
   finished_ = queued;
 }
 
 void Queue::fill(std::span<std::byte> memory, std::byte value) {
-  // Not through `submit`, which may wait: destructors call this.
-  queue_.memset(memory.data(), static_cast<int>(value), memory.size());
+  // Destructors call this, so it must neither wait, as `submit` may, nor throw.
+  try {
+    queue_.memset(memory.data(), static_cast<int>(value), memory.size());
+  } catch (const sycl::exception&) {
+    const std::scoped_lock lock(errors_->mutex);
+    if (!errors_->first) errors_->first = std::current_exception();
+  }
 }
 
 void Queue::read(const std::byte* memory, std::span<std::byte> to) {
-  blocking([&] { queue_.memcpy(to.data(), memory, to.size()).wait(); });
+  wait_for_device([&] { queue_.memcpy(to.data(), memory, to.size()).wait(); });
 }
 
 void Queue::synchronize() {
   const auto owners = take_retired();
   const std::size_t queued = queued_;
-  blocking([&] { queue_.wait_and_throw(); });
+  wait_for_device([&] { queue_.wait_and_throw(); });
   finished_ = queued;
   raise_pending();
 }
@@ -103,7 +110,7 @@ void Queue::await_checks() {
   std::optional<sycl::event> check = last_check_;
   lock.unlock();
   if (!check) return;
-  blocking([&] { check->wait(); });
+  wait_for_device([&] { check->wait(); });
   if (fault_->kind != IndexFault::Kind::none) synchronize();
   lock.lock();
   if (last_check_ == check) last_check_.reset();
@@ -135,7 +142,7 @@ void Queue::raise_pending() {
     try {
       std::rethrow_exception(error);
     } catch (const std::exception& cause) {
-      fail<DeviceError>("queued work failed on the device: ", cause.what());
+      raise_failed_work(cause);
     }
   }
   if (fault_->kind != IndexFault::Kind::none) raise_fault(std::exchange(*fault_, {}));
@@ -145,7 +152,7 @@ void Queue::pass_milestone(const sycl::event& event) {
   std::unique_lock lock(milestone_mutex_);
   sycl::event previous = std::exchange(milestone_, event);
   lock.unlock();
-  blocking([&] { previous.wait(); });
+  wait_for_device([&] { previous.wait(); });
 }
 
 }  // namespace pyneedle

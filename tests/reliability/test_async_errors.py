@@ -1,7 +1,11 @@
 """An error of queued work is raised once, whatever comes between it and the next read."""
 
+import json
+import subprocess
+from pathlib import Path
+
 import pytest
-from support import output_of
+from support import host_compiler, output_of
 
 import pyneedle as ndl
 from pyneedle import nn
@@ -73,3 +77,42 @@ def test_an_error_that_is_still_queued_at_exit_does_not_abort():
         print("done")
     """
     assert output_of(script) == "done"
+
+
+@pytest.mark.workstation
+@pytest.mark.default_allocator
+def test_an_error_that_the_wait_itself_throws_is_a_device_error(tmp_path):
+    source, library = Path(__file__).with_name("faulting_waits.cpp"), tmp_path / "waits.so"
+    subprocess.run([host_compiler(), "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+    script = """
+        import ctypes, json, types, pyneedle as ndl
+        from pyneedle import _core
+        waits_fail = ctypes.c_int.in_dll(ctypes.CDLL(None), "waits_fail")
+        x, labels = ndl.ones(2, 3), ndl.zeros(2, dtype="int64")
+        offer = types.SimpleNamespace(__sycl_usm_array_interface__=x.__sycl_usm_array_interface__)
+        waits = {
+            "synchronize": x.device.synchronize,
+            "read": x.numpy,
+            "upload": lambda: ndl.Tensor([1.0]),
+            "empty_cache": lambda: (ndl.ones(2**24).shape, ndl.memory.empty_cache()),
+            "running_ahead": lambda: [(x + 1).shape for _ in range(1100)],
+            "checks": lambda: (ndl.nn.SoftmaxLoss()(x, labels), _core.await_checks(x.device)),
+            "guards": lambda: _core.testing.read_bytes(x.device, x._array.buffer_address, 4),
+            "export": x.__dlpack__,
+            "import": lambda: ndl.asarray(offer),
+            "exit": _core.drain_devices,
+        }
+        raised = dict.fromkeys(waits)
+        for name, wait in waits.items():
+            wait()
+            waits_fail.value = 1
+            try:
+                x + 1
+                wait()
+            except Exception as error:
+                raised[name] = type(error).__name__
+            waits_fail.value = 0
+        print(json.dumps(raised))
+    """
+    raised = json.loads(output_of(script, env={"LD_PRELOAD": library}))
+    assert raised == dict.fromkeys(raised, "DeviceError")
