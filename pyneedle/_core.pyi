@@ -317,6 +317,15 @@ class Step:
 
 def evaluate(steps: Sequence[Step], arguments: Sequence[Array | float], out: Array | None = None) -> Array: ...
 
+def use_numpy_promotion(enabled: bool) -> None: ...
+
+def promote(a: numpy.dtype[Any], b: numpy.dtype[Any], device: Device) -> numpy.dtype[Any]: ...
+
+def await_checks(device: Device) -> None:
+    """
+    Wait for the kernels that check labels and indices, and raise what they found.
+    """
+
 class Reduction(enum.Enum):
     sum = 0
 
@@ -362,7 +371,7 @@ def conv_input_gradient(grad: Array, weight: Array, input_shape: Sequence[int], 
 def conv_weight_gradient(x: Array, grad: Array, weight_shape: Sequence[int], options: ConvOptions, addend: Array | None = None) -> Array: ...
 
 class BatchNormOptions:
-    def __init__(self, training: bool, momentum: float, eps: float, relu: bool) -> None: ...
+    def __init__(self, training: bool, momentum: float, eps: float, relu: bool, biased: bool = False) -> None: ...
 
 def batch_norm(x: Array, weight: Array, bias: Array, running_mean: Array, running_variance: Array, options: BatchNormOptions) -> tuple[Array, Array]: ...
 
@@ -465,6 +474,9 @@ class interop:
 
     @staticmethod
     def pack(array: Array, consumer: interop.Queue | None, versioned: bool, is_copy: bool) -> tuple[object, interop.Watch]: ...
+
+    @staticmethod
+    def pack_host_copy(array: Array, versioned: bool) -> object: ...
 
     @staticmethod
     def is_usm_of(device: Device, address: int) -> bool: ...

@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 import weakref
+from types import SimpleNamespace
 from typing import Any
 
-from pyneedle import _core, arrays
+from pyneedle import _core
 from pyneedle._core import Array, Device, interop
 from pyneedle.autograd import Value
 from pyneedle.interop import ledger, protocols
 
-# The interface has no deleter: its consumer keeps the tensor. That may be given other memory
-# meanwhile, so it also holds every buffer that it has lent.
-_loans: weakref.WeakKeyDictionary[Value, dict[int, interop.Hold]] = weakref.WeakKeyDictionary()
+
+class _Loans:
+    """What one tensor has lent through the USM array interface. It goes when the tensor does."""
+
+    def __init__(self, tensor: Value) -> None:
+        # The callback runs no Python code, in which a Ctrl-C would be lost.
+        self._tensor = weakref.ref(tensor, functools.partial(_loans.pop, id(tensor)))
+        self.latest: tuple[int, interop.Hold] | None = None
+        """With the id of its buffer. It is used again, so that a trace counts it once."""
+        self.kept: dict[int, interop.Hold] = {}
+        """The interface has no deleter: its consumer keeps the tensor, which may be rebound."""
+
+
+# By the tensor's id. A WeakKeyDictionary would compare tensors with ==, which is elementwise.
+_loans: dict[int, _Loans] = {}
+
+
+def _loans_of(tensor: Value) -> _Loans:
+    return _loans.get(id(tensor)) or _loans.setdefault(id(tensor), _Loans(tensor))
 
 
 class _SyclObject:
@@ -38,13 +57,16 @@ def _make_ready(array: Array) -> Array:
     )
 
 
-def usm_interface(tensor: Value) -> dict[str, Any]:
+def _lend(tensor: Value) -> tuple[interop.Hold, dict[str, Any]]:
+    """A loan of the tensor's memory, and the fields of the USM array interface for it."""
     array = _make_ready(tensor._array)
-    loans, key = _loans.setdefault(tensor, {}), tensor._array.buffer_id if array.size else 0
-    if key not in loans or not array.size:
-        loans[key] = loan = interop.lend(array)
+    loans = _loans_of(tensor)
+    buffer_id, loan = loans.latest or (0, None)
+    if loan is None or buffer_id != array.buffer_id:
+        loan = interop.lend(array)
+        loans.latest = array.buffer_id, loan
         ledger.note(ledger.EXPORTED, protocols.USM_INTERFACE, array, loan.watch())
-    return {
+    return loan, {
         "version": 1,
         "data": (array.buffer_address, array.is_read_only),
         "offset": array.offset,
@@ -53,6 +75,21 @@ def usm_interface(tensor: Value) -> dict[str, Any]:
         "typestr": array.dtype.str,
         "syclobj": _SyclObject(array.device),
     }
+
+
+def usm_interface(tensor: Value) -> dict[str, Any]:
+    loan, fields = _lend(tensor)
+    _loans_of(tensor).kept[tensor._array.buffer_id if tensor._array.size else 0] = loan
+    return fields
+
+
+def usm_ndarray(tensor: Value) -> Any:
+    """For `__usm_ndarray__`, which dpctl and dpnp try first. The array itself holds the loan."""
+    dpctl_tensor = sys.modules.get("dpctl.tensor")
+    if dpctl_tensor is None:
+        raise AttributeError("__usm_ndarray__ is for dpctl.tensor, which has not been imported")
+    loan, fields = _lend(tensor)
+    return dpctl_tensor.asarray(SimpleNamespace(__sycl_usm_array_interface__=fields, loan=loan))
 
 
 def dlpack_device(array: Array) -> tuple[int, int]:
@@ -80,19 +117,18 @@ def dlpack(
     dl_device: tuple[int, int] | None,
     copy: bool | None,
 ) -> object:
+    is_versioned = max_version is not None and tuple(max_version) >= protocols.DLPACK_VERSION
     wanted = dlpack_device(array) if dl_device is None else tuple(dl_device)
     if wanted == (protocols.HOST, 0):
         if copy is False:
             raise BufferError("a Tensor lies in device memory, so the host can only have a copy")
-        # NumPy 1 takes no arguments, and every consumer takes the capsule that this gives.
-        return arrays.to_numpy(array).__dlpack__()
+        return interop.pack_host_copy(array, is_versioned)
     if wanted != dlpack_device(array):
         raise BufferError(
             f"a tensor on {array.device.id}, which DLPack calls {dlpack_device(array)}, cannot go "
             f"to {wanted}: move it with .to(device), or ask for the host's {(protocols.HOST, 0)}"
         )
     consumer = _consumer(stream, array.device)
-    is_versioned = max_version is not None and tuple(max_version) >= protocols.DLPACK_VERSION
     if copy:
         array = array.copy(array.dtype)
     if array.is_read_only and not is_versioned:

@@ -13,20 +13,19 @@ from pyneedle._core import Array, interop
 from pyneedle.arrays import DType
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.backend import DeviceLike
-from pyneedle.interop import ledger, offers, protocols
+from pyneedle.interop import capsules, ledger, offers, protocols
 from pyneedle.interop.offers import Offer
+from pyneedle.interop.protocols import is_sycl_array as is_sycl_array
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-_ADVICE = "Pass copy=True for a copy."
+_FOREIGN_CONTEXT = "its memory is not USM of a device's default SYCL context"
 
 
-def is_sycl_array(value: object) -> bool:
-    # Reading the attribute would wait for the producer's queue.
-    return hasattr(type(value), protocols.USM_INTERFACE) or protocols.USM_INTERFACE in getattr(
-        value, "__dict__", ()
-    )
+def _unshareable(producer: object, obstacle: str) -> BufferError:
+    name = type(producer).__name__
+    return BufferError(f"{name} cannot be shared: {obstacle}. Pass copy=True for a copy.")
 
 
 def _borrow(offer: Offer, dtype: DType) -> Array:
@@ -41,9 +40,10 @@ def _borrow(offer: Offer, dtype: DType) -> Array:
 def _obstacle(offer: Offer) -> str:
     """Why no tensor can lie on the offer's memory, or ""."""
     if offer.device is None:
-        return "its memory is not USM of a device's default SYCL context"
+        return _FOREIGN_CONTEXT
     if not arrays.is_supported(offer.dtype):
-        return f"tensors cannot have its dtype, {offer.dtype}"
+        name = "bfloat16" if offer.dtype == capsules.BFLOAT16 else offer.dtype
+        return f"tensors cannot have its dtype, {name}"
     if offer.address % offer.dtype.itemsize:
         return f"its address is no multiple of the {offer.dtype.itemsize} bytes of an element"
     return ""
@@ -52,19 +52,11 @@ def _obstacle(offer: Offer) -> str:
 def _on_host(offer: Offer, producer: Any) -> NDArray[Any]:
     if offer.device is not None:
         raw = arrays.to_numpy(_borrow(offer, arrays.as_dtype("uint8")))
-        return raw.reshape(-1).view(offer.dtype).reshape(offer.shape)
+        return capsules.widened(raw.reshape(-1).view(offer.dtype).reshape(offer.shape))
     if offer.protocol == protocols.DLPACK:
-        return _host_copy(producer)
+        return capsules.host_copy(producer)
     dpnp = extras.require("dpnp", "dpctl")  # it can reach the producer's own context
     return np.asarray(dpnp.asnumpy(dpnp.asarray(producer)))
-
-
-def _host_copy(producer: Any) -> NDArray[Any]:
-    try:
-        return np.from_dlpack(producer, device="cpu", copy=True)
-    except (TypeError, RuntimeError) as error:
-        name = type(producer).__name__
-        raise BufferError(f"{name} could not copy its memory to the host: {error}") from None
 
 
 def _converted(
@@ -89,12 +81,13 @@ def _accept(
 ) -> Array:
     if min(offer.shape, default=0) >= 0 and math.prod(offer.shape) == 0:
         target = backend.device(device or offer.device)
+        own = capsules.widened(np.empty(0, offer.dtype)).dtype
         return _core.empty(
-            target, offer.shape, arrays.as_dtype(dtype or arrays.natural_dtype(offer.dtype, target))
+            target, offer.shape, arrays.as_dtype(dtype or arrays.natural_dtype(own, target))
         )
     if obstacle := _obstacle(offer):
         if not copy:
-            raise BufferError(f"{type(producer).__name__} cannot be shared: {obstacle}. {_ADVICE}")
+            raise _unshareable(producer, obstacle)
         target = backend.device(device or offer.device)
         return arrays.from_numpy(_on_host(offer, producer), target, dtype)
     shared = _borrow(offer, arrays.as_dtype(offer.dtype))
@@ -116,17 +109,17 @@ def _through_dlpack(
     producer: Any, device: DeviceLike, dtype: DTypeLike | None, copy: bool | None
 ) -> Array:
     kind, number = map(int, producer.__dlpack_device__())
-    if kind == protocols.ONEAPI:
-        return _accept(offers.from_capsule(producer), producer, device, dtype, copy)
-    if kind == protocols.HOST:
-        values = producer if isinstance(producer, np.ndarray) else np.from_dlpack(producer)
-        return _upload(values, device, dtype, copy)
+    if kind in protocols.HOST_KINDS:
+        return _upload(capsules.host_values(producer), device, dtype, copy)
+    if kind != protocols.ONEAPI:
+        obstacle = f"DLPack's device {(kind, number)} is no SYCL device"
+    elif offer := offers.from_capsule(producer, number):
+        return _accept(offer, producer, device, dtype, copy)
+    else:
+        obstacle = _FOREIGN_CONTEXT
     if not copy:
-        raise BufferError(
-            f"{type(producer).__name__} cannot be shared: DLPack's device {(kind, number)} is no "
-            f"SYCL device. {_ADVICE}"
-        )
-    return _upload(_host_copy(producer), device, dtype, copy)
+        raise _unshareable(producer, obstacle)
+    return _upload(capsules.host_copy(producer), device, dtype, copy)
 
 
 def from_dlpack(x: object, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
@@ -136,7 +129,7 @@ def from_dlpack(x: object, /, *, device: DeviceLike = None, copy: bool | None = 
     """
     if isinstance(x, Value):
         return wrap(_converted(x._array, device, None, copy))
-    if not hasattr(x, "__dlpack__") or not hasattr(x, "__dlpack_device__"):
+    if not protocols.speaks_dlpack(x):
         raise TypeError(f"{type(x).__name__} has no __dlpack__: try asarray")
     protocols.refuse_in_recording("import an array")
     return wrap(_through_dlpack(x, device, None, copy))
@@ -156,6 +149,6 @@ def asarray(
     protocols.refuse_in_recording("import an array")
     if is_sycl_array(x):
         return wrap(_accept(offers.from_usm_interface(x), x, device, dtype, copy))
-    if hasattr(x, "__dlpack__") and hasattr(x, "__dlpack_device__"):
+    if protocols.speaks_dlpack(x):
         return wrap(_through_dlpack(x, device, dtype, copy))
     return wrap(_upload(x, device, dtype, copy))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,9 +12,7 @@ import numpy as np
 from pyneedle import backend
 from pyneedle._core import Device, interop
 from pyneedle.arrays import DType, Shape
-from pyneedle.interop import protocols
-
-_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+from pyneedle.interop import capsules, protocols
 
 
 class Offer(NamedTuple):
@@ -40,16 +39,27 @@ def _strides(given: Sequence[int] | None, shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
+def _usable_devices() -> list[Device]:
+    return [device for device in backend.devices() if not device.missing_code]
+
+
 def _device_with(address: int, is_likely: Callable[[Device], bool]) -> Device | None:
     """Host USM serves every device of its context, so the producer's own comes first."""
-    usable = [device for device in backend.devices() if not device.missing_code]
-    usable.sort(key=lambda device: not is_likely(device))
+    usable = sorted(_usable_devices(), key=lambda device: not is_likely(device))
     return next((device for device in usable if interop.is_usm_of(device, address)), None)
 
 
 def _finish_pending_work(*holders: object) -> None:
     for queue in filter(None, map(protocols.as_queue, holders)):
         queue.wait()
+
+
+def _is_dpctl_memory(producer: object) -> bool:
+    """These can always be written, and say so with True in the place of the read-only flag."""
+    memory = sys.modules.get("dpctl.memory")
+    return memory is not None and isinstance(
+        producer, memory.MemoryUSMDevice | memory.MemoryUSMShared | memory.MemoryUSMHost
+    )
 
 
 def from_usm_interface(producer: Any) -> Offer:
@@ -72,37 +82,28 @@ def from_usm_interface(producer: Any) -> Offer:
     _finish_pending_work(sycl_object)
     their_device = getattr(sycl_object, "sycl_device", None)
     device = _device_with(address, lambda ours: ours.name == getattr(their_device, "name", ""))
-    layout = address, dtype, shape, strides, bool(read_only)
+    layout = address, dtype, shape, strides, bool(read_only) and not _is_dpctl_memory(producer)
     return Offer(protocols.USM_INTERFACE, *layout, interop.Hold.of(producer), device)
 
 
-def _dlpack_dtype(code: int, bits: int, lanes: int) -> DType:
+def from_capsule(producer: Any, ordinal: int) -> Offer | None:
+    """`producer` is on that oneAPI device. None if it cannot describe its memory."""
+    named = next((device for device in _usable_devices() if device.ordinal == ordinal), None)
     try:
-        if lanes == 1 and bits % 8 == 0:
-            return np.dtype(f"{_DLPACK_KINDS[code]}{bits // 8}")
-    except (KeyError, TypeError):
-        pass
-    raise BufferError(f"DLPack's type {code} with {lanes} x {bits} bits is not supported")
-
-
-def from_capsule(producer: Any) -> Offer:
-    """`producer` is on a oneAPI device."""
-    try:
-        capsule = producer.__dlpack__(max_version=protocols.DLPACK_VERSION)
-    except TypeError:  # it is older than that argument
-        capsule = producer.__dlpack__()
+        contents = capsules.on_device(producer, named)
     except Exception as error:
         # dpctl's answer for memory of a private context. The other protocol can describe that.
         if type(error).__name__ != "DLPackCreationError":
             raise
-        return from_usm_interface(producer)
-    contents = interop.unpack(capsule)
-    # Given no stream, a producer need not wait, and dpctl does not.
+        return from_usm_interface(producer) if protocols.is_sycl_array(producer) else None
+    # It may have taken no stream, and then it need not have waited.
     _finish_pending_work(getattr(producer, "sycl_queue", None))
     kind, ordinal = contents.device
     if kind != protocols.ONEAPI:
         raise BufferError(f"{type(producer).__name__} gave memory of another device than it named")
     device = _device_with(contents.address, lambda device: device.ordinal == ordinal)
-    dtype, shape = _dlpack_dtype(*contents.dtype), contents.shape
+    if named is not None and device is not named:
+        interop.Queue.of(named).wait()  # only this queue follows the producer's
+    dtype, shape = capsules.dtype_of(contents), contents.shape
     layout = contents.address, dtype, shape, _strides(contents.strides, shape), contents.read_only
     return Offer(protocols.DLPACK, *layout, contents.owner, device)

@@ -1,6 +1,7 @@
 #include "bindings/dlpack.hpp"
 
 #include "bindings/gil.hpp"
+#include "kernels/transfer.hpp"
 
 namespace pyneedle::bindings::dlpack {
 namespace {
@@ -37,13 +38,21 @@ nb::dlpack::dtype describe(DType dtype) {
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(item_size(dtype) * 8), 1};
 }
 
+/// Where the elements of an exported array lie, and what keeps them there.
+struct Memory {
+  std::shared_ptr<void> owner;
+  void* base = nullptr;
+  nb::dlpack::device device;
+  Dims strides;
+  int64_t offset = 0;
+};
+
 /// It touches no Python object, so any thread may delete it, with or without the GIL.
 template <typename Managed>
 struct Export {
   Managed managed;
   Dims shape;
-  Dims strides;
-  std::shared_ptr<interop::Loan> loan;
+  Memory memory;
 };
 
 template <typename Managed>
@@ -54,18 +63,16 @@ void delete_if_unused(PyObject* capsule) {
 }
 
 template <typename Managed>
-nb::object pack_as(Managed managed, std::shared_ptr<interop::Loan> loan) {
-  const Array& array = loan->array();
-  auto parcel = std::make_unique<Export<Managed>>(
-      Export<Managed>{managed, array.shape(), array.strides(), std::move(loan)});
+nb::object pack_as(Managed managed, const Array& array, const Memory& memory) {
+  auto parcel = std::make_unique<Export<Managed>>(Export<Managed>{managed, array.shape(), memory});
   parcel->managed.tensor = {
-      .data = array.buffer()->data(),
-      .device = {nb::device::oneapi::value, array.device().info().ordinal},
+      .data = memory.base,
+      .device = memory.device,
       .ndim = array.rank(),
       .dtype = describe(array.dtype()),
       .shape = parcel->shape.begin(),
-      .strides = parcel->strides.begin(),
-      .byte_offset = static_cast<std::uint64_t>(array.offset() * item_size(array.dtype()))};
+      .strides = parcel->memory.strides.begin(),
+      .byte_offset = static_cast<std::uint64_t>(memory.offset * item_size(array.dtype()))};
   parcel->managed.deleter = [](Managed* self) {
     const std::unique_ptr<Export<Managed>> owned(static_cast<Export<Managed>*>(self->context));
   };
@@ -90,11 +97,30 @@ Contents take(const nb::capsule& capsule, Managed* managed, bool read_only) {
 
 }  // namespace
 
-nb::object pack(std::shared_ptr<interop::Loan> loan, bool versioned, bool is_copy) {
-  if (!versioned) return pack_as(Plain(), std::move(loan));
-  const bool read_only = loan->array().buffer()->is_read_only();
-  return pack_as(Versioned{.flags = (read_only ? kReadOnly : 0) | (is_copy ? kIsCopy : 0)},
-                 std::move(loan));
+nb::object pack(const std::shared_ptr<interop::Loan>& loan, bool versioned, bool is_copy) {
+  const Array& array = loan->array();
+  const Memory memory{.owner = loan,
+                      .base = array.buffer()->data(),
+                      .device = {nb::device::oneapi::value, array.device().info().ordinal},
+                      .strides = array.strides(),
+                      .offset = array.offset()};
+  if (!versioned) return pack_as(Plain(), array, memory);
+  const bool read_only = array.buffer()->is_read_only();
+  return pack_as(Versioned{.flags = (read_only ? kReadOnly : 0) | (is_copy ? kIsCopy : 0)}, array,
+                 memory);
+}
+
+nb::object pack_host_copy(const Array& array, bool versioned) {
+  const std::size_t bytes = array.size() * item_size(array.dtype());
+  // Consumers insist on an address, even for no elements.
+  const auto copy = std::make_shared<std::vector<std::byte>>(std::max<std::size_t>(bytes, 1));
+  download(array, std::span(*copy).first(bytes));
+  const Memory memory{.owner = copy,
+                      .base = copy->data(),
+                      .device = {nb::device::cpu::value, 0},
+                      .strides = dense_strides(array.shape())};
+  return versioned ? pack_as(Versioned{.flags = kIsCopy}, array, memory)
+                   : pack_as(Plain(), array, memory);
 }
 
 Contents unpack(const nb::capsule& capsule) {

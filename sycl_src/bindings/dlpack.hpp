@@ -11,7 +11,10 @@
 namespace pyneedle::bindings::dlpack {
 
 /// A capsule whose consumer holds `loan` until it calls the deleter.
-nb::object pack(std::shared_ptr<interop::Loan> loan, bool versioned, bool is_copy);
+nb::object pack(const std::shared_ptr<interop::Loan>& loan, bool versioned, bool is_copy);
+
+/// A capsule that owns a row-major copy in host memory.
+nb::object pack_host_copy(const Array& array, bool versioned);
 
 /// What a capsule held. The producer's deleter runs when the last copy of `owner` goes.
 struct Contents {

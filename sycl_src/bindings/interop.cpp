@@ -114,6 +114,7 @@ void bind_interop(nb::module_& module) {
             return std::pair(dlpack::pack(loan, versioned, is_copy), Watch{loan});
           },
           "array"_a, "consumer"_a.none(), "versioned"_a, "is_copy"_a)
+      .def_static("pack_host_copy", &dlpack::pack_host_copy, "array"_a, "versioned"_a)
       .def_static(
           "is_usm_of",
           [](Device& device, std::uintptr_t address) {

@@ -90,7 +90,8 @@ def test_foreign_layouts_are_read_and_deleted_once(layout, expected):
 @pytest.mark.parametrize(
     ("fault", "complaint"),
     [
-        ({"code": 4, "bits": 16}, "not supported"),
+        ({"code": 4, "bits": 16}, "bfloat16.*copy=True"),
+        ({"code": 3, "bits": 64}, "not supported"),
         ({"lanes": 4}, "not supported"),
         ({"byte_offset": 2, "shape": (2,)}, "no multiple"),
         ({"shape": (-1,)}, "negative"),
@@ -106,6 +107,14 @@ def test_a_bad_offer_is_refused_and_deleted_once(fault, complaint):
     with pytest.raises(BufferError, match=complaint):
         ndl.from_dlpack(producer)
     assert producer.deletions == 1
+
+
+def test_bfloat16_in_usm_is_widened_by_a_copy():
+    upper_halves = Producer(code=4, bits=16, strides=(2,), byte_offset=2)
+    tensor = ndl.from_dlpack(upper_halves, copy=True)
+    assert tensor.dtype == "float32" and tensor.tolist() == [0, 1, 2, 3, 4, 5]
+    assert upper_halves.deletions == 1
+    assert ndl.from_dlpack(Producer(shape=(0,), code=4, bits=16)).dtype == "float32"
 
 
 def test_the_deleter_waits_for_queued_kernels():

@@ -1,10 +1,13 @@
 """Sharing memory with the real dpctl and dpnp, through both protocols."""
 
 import contextlib
+import itertools
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from support import output_of
 
 import pyneedle as ndl
@@ -102,7 +105,7 @@ def test_an_import_shares_the_pointer_in_every_layout(take, view):
 def test_every_dtype_and_kind_of_usm_goes_there_and_back(export, take):
     for dtype in DTYPES:
         for usm in ("device", "shared", "host"):
-            theirs = export(ndl.Tensor(values(dtype), usm=usm))
+            theirs = export(ndl.Tensor(values(dtype), dtype=dtype, usm=usm))
             assert (theirs.dtype, theirs.usm_type) == (dtype, usm)
             back = take(theirs)
             assert back.usm == usm
@@ -137,6 +140,62 @@ def test_our_queued_work_comes_before_the_consumers(export):
 @imports
 def test_the_producers_queued_work_comes_before_ours(take):
     assert (take(slow_sevens()).numpy() == 7).all()
+
+
+def wrapped(array, export=None):
+    """With DLPack's two methods, and nothing else."""
+    export = export or array.__dlpack__
+    return SimpleNamespace(__dlpack__=export, __dlpack_device__=array.__dlpack_device__)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_producer_that_shows_no_queue_is_given_ours(is_old):
+    warm = ndl.from_dlpack(slow_sevens()).numpy()
+    theirs, streams = slow_sevens(), []
+
+    def export(stream=None, **options):
+        if is_old and options:
+            raise TypeError("max_version")
+        streams.append(stream)
+        return theirs.__dlpack__(stream=stream, **options)
+
+    np.testing.assert_array_equal(ndl.from_dlpack(wrapped(theirs, export)).numpy(), warm)
+    assert streams == [ndl.device().sycl_queue]
+
+
+def test_pytorch_on_an_intel_gpu_takes_no_queue_and_is_waited_for(monkeypatch):
+    theirs = slow_sevens()
+
+    class OnXpu(torch.Tensor):
+        is_xpu, __dlpack_device__ = True, staticmethod(theirs.__dlpack_device__)
+
+        def __dlpack__(self, *, stream=None, **options):
+            if stream is not None:
+                raise TypeError("stream must be ``int`` or ``none``")
+            return theirs.__dlpack__(**options)
+
+    waits = []
+    stream = SimpleNamespace(synchronize=lambda: waits.append(theirs.sycl_queue.wait()))
+    monkeypatch.setattr(torch.xpu, "current_stream", lambda device: stream)
+    assert (ndl.from_dlpack(OnXpu()).numpy() == 7).all() and waits
+
+
+@pytest.mark.parametrize("kind", ["Device", "Shared", "Host"])
+def test_dpctls_memory_objects_can_be_written(kind):
+    memory = getattr(dpctl.memory, f"MemoryUSM{kind}")(4)
+    tensor = ndl.asarray(memory)
+    tensor.fill_(7)
+    tensor.device.synchronize()
+    assert list(memory.copy_to_host()) == [7] * 4
+
+
+@imports
+def test_float64_is_kept_by_a_copy_too(take):
+    for theirs in (dpnp.full(2, 0.1, dtype="float64"), dpnp.zeros(0, dtype="float64")):
+        for copy in (None, True):
+            np.testing.assert_array_equal(
+                take(theirs, copy=copy).numpy(), dpnp.asnumpy(theirs), strict=True
+            )
 
 
 def test_a_dropped_export_is_not_reused_under_the_consumers_kernels():
@@ -177,6 +236,59 @@ def test_two_imports_of_one_memory_may_meet_in_one_op():
     assert (forward.numpy() == 99_999).all()
 
 
+def loss_that_saves(x):
+    weight = ndl.Tensor(np.ones(x.shape, "float32"))
+    return weight, (weight * x).sum()
+
+
+PARTS = [
+    *(np.s_[:], np.s_[::-1], np.s_[:2], np.s_[1:3], np.s_[2:], np.s_[1, 4:], np.s_[::2]),
+    *(np.s_[1::2], np.s_[:, 0], np.s_[:, 4], np.s_[:, 1:4], np.s_[::-1, 3:]),
+]
+
+
+@imports
+def test_a_write_through_one_import_is_noticed_by_those_on_the_same_elements(take):
+    theirs, numbers = dpnp.asarray(values()), values()
+    for saved, written in itertools.product(PARTS, repeat=2):
+        weight, loss = loss_that_saves(take(theirs[saved]))
+        take(theirs[written]).fill_(-1)
+        if np.shares_memory(numbers[saved], numbers[written]):
+            with pytest.raises(RuntimeError, match="changed in place"):
+                loss.backward()
+        else:
+            loss.backward()
+            assert weight.grad.shape == numbers[saved].shape
+
+
+@exports
+@imports
+@pytest.mark.parametrize("writes_to_own", [False, True])
+def test_a_write_is_noticed_between_a_tensor_and_its_round_trip(export, take, writes_to_own):
+    own = ndl.asarray(values())
+    back = take(export(own))
+    saved, written = (back, own) if writes_to_own else (own, back)
+    _, loss = loss_that_saves(saved)
+    written += 1
+    del back, saved, written
+    own.device.synchronize()
+    with pytest.raises(RuntimeError, match="changed in place"):
+        loss.backward()
+
+
+def test_imports_that_come_go_or_write_elsewhere_leave_a_saved_value_valid():
+    theirs = dpnp.asarray(values())
+    earlier, whole, x = ndl.asarray(theirs), ndl.asarray(theirs), ndl.asarray(theirs[:2])
+    earlier += 1
+    weight, loss = loss_that_saves(x)
+    ndl.asarray(theirs[2:]).fill_(0)
+    loss_that_saves(whole)
+    del earlier, whole
+    ndl.asarray(theirs)
+    loss.backward()
+    np.testing.assert_array_equal(weight.grad.numpy(), values()[:2] + 1)
+
+
 @imports
 def test_read_only_memory_is_never_written_and_stays_so_when_passed_on(take):
     theirs = dpt.asarray(values())
@@ -210,6 +322,9 @@ def test_memory_of_another_context_is_refused_or_copied():
         ndl.asarray(theirs)
     np.testing.assert_array_equal(ndl.asarray(theirs, copy=True).numpy(), values())
     np.testing.assert_array_equal(ndl.Tensor(theirs).numpy(), values())
+    with pytest.raises(BufferError, match=r"default SYCL context.*copy=True"):
+        ndl.from_dlpack(wrapped(theirs))
+    np.testing.assert_array_equal(ndl.from_dlpack(wrapped(theirs), copy=True).numpy(), values())
     with pytest.raises(BufferError, match="context of its own"):
         ndl.ones(3).__dlpack__(stream=private)
 
