@@ -9,10 +9,10 @@ from pathlib import Path
 from support import ROOT
 
 
-def run_ranks(count, *arguments, env=None, timeout=120):
+def run_ranks(count, *arguments, env=None, timeout=120, options=()):
     """Python with these arguments, under mpiexec. A job that hangs raises TimeoutExpired."""
     mpiexec = Path(sys.executable).with_name("mpiexec")
-    command = list(map(str, [mpiexec, "-n", count, sys.executable, *arguments]))
+    command = list(map(str, [mpiexec, *options, "-n", count, sys.executable, *arguments]))
     variables = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=variables, cwd=ROOT, text=True, **pipes) as job:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import TypeVar, cast
 
@@ -71,4 +72,11 @@ class Ranks(Alone):
 
 
 def team_of_this_process() -> Alone:
-    return Ranks() if launcher.started_several() else Alone()
+    if launcher.started_several():
+        return Ranks()
+    if launcher.may_have_started_several():
+        # Without MPI there is no job to join, and any other rank says so.
+        with contextlib.suppress(ImportError):
+            if distributed.size() > 1:
+                return Ranks()
+    return Alone()

@@ -2,69 +2,76 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import math
-import os
-import subprocess
 import sys
-from collections.abc import Iterator
 from types import ModuleType
+from typing import Any
 
 from pyneedle import extras, launcher
+from pyneedle.distributed import deadlines
 from pyneedle.errors import DistributedError
 
-_TIMEOUT, _DEFAULT_SECONDS = "PYNEEDLE_JOIN_TIMEOUT", "600"
 
-# A process and not a thread, since MPI_Init holds the GIL.
-_WATCHDOG = """
-import os, select, signal, sys, time
-if not select.select([sys.stdin], [], [], float(sys.argv[1]))[0]:
-    print(sys.argv[2], file=sys.stderr, flush=True)
-    time.sleep(0.2)  # for mpiexec to pass it on
-    os.kill(os.getppid(), signal.SIGKILL)
-"""
+def _finalize(mpi: ModuleType) -> None:
+    if not mpi.Is_finalized():
+        mpi.Finalize()
 
 
-def _timeout() -> float:
-    text = os.environ.get(_TIMEOUT) or _DEFAULT_SECONDS
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise ValueError(f"{_TIMEOUT} must be a number of seconds above 0, not {text!r}")
+def _initialize() -> ModuleType:
+    try:
+        mpi = extras.require("mpi4py.MPI", "mpi")
+    except RuntimeError as error:  # mpi4py's, when it finds no libmpi
+        raise ImportError(
+            'the extra "mpi" is installed, but needs an MPI library too: load your '
+            f"cluster's, or run `pip install mpich`. mpi4py says: {error}"
+        ) from error
+    if not mpi.Is_initialized():
+        # MPI_Init would promise that the process has one thread, and SYCL's runtime has more.
+        mpi.Init_thread(mpi.THREAD_MULTIPLE)
+        if sys.modules["mpi4py"].rc.finalize is None:  # mpi4py ends only what it has started
+            atexit.register(_finalize, mpi)
+    return mpi
 
 
-@contextlib.contextmanager
-def _deadline() -> Iterator[None]:
-    """MPI_Init waits for ever for a rank that has left without calling it."""
-    seconds = _timeout()
-    message = (
-        f"Not every rank has reached its first call of pyneedle.distributed after {seconds:g} s, "
-        f"so the job ends. One may have exited early; if it is only slow, raise {_TIMEOUT}."
+def _require_joined(mpi: ModuleType) -> None:
+    """Under a launcher that it does not know, MPI makes each process a job of its own."""
+    told = launcher.announced()
+    if told is None or not told.is_among_several or mpi.COMM_WORLD.Get_size() > 1:
+        return
+    raise DistributedError(
+        f"the launcher started {told.size or 'several'} processes, but MPI sees 1: use the mpiexec "
+        f"of the library that mpi4py loads, which is {mpi.get_vendor()[0]}, or give srun an --mpi "
+        "that suits it. For tasks of srun that are separate runs, unset SLURM_STEP_NUM_TASKS "
+        "in each."
     )
-    command = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(seconds), message]
-    with subprocess.Popen(command, stdin=subprocess.PIPE) as watchdog:
-        try:
-            yield
-        finally:
-            watchdog.kill()
 
 
 def start_mpi() -> ModuleType:
     """mpi4py's MPI module, initialised."""
-    with _deadline() if launcher.started_several() else contextlib.nullcontext():
-        try:
-            mpi = extras.require("mpi4py.MPI", "mpi")
-        except RuntimeError as error:  # mpi4py's, when it finds no libmpi
-            raise ImportError(
-                'the extra "mpi" is installed, but needs an MPI library too: load your '
-                f"cluster's, or run `pip install mpich`. mpi4py says: {error}"
-            ) from error
-        if not mpi.Is_initialized():
-            mpi.Init()
-    started, found = launcher.size(), mpi.COMM_WORLD.Get_size()
-    if started not in (None, found):
-        raise DistributedError(
-            f"the launcher started {started} processes, but MPI sees {found}: use the mpiexec "
-            f"of the library that mpi4py loads, which is {mpi.get_vendor()[0]}"
-        )
+    with deadlines.to_join() if launcher.may_have_started_several() else contextlib.nullcontext():
+        mpi = _initialize()
+    _require_joined(mpi)
     return mpi
+
+
+def require_able_thread(mpi: ModuleType) -> None:
+    if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
+        raise DistributedError(
+            "MPI was started for one thread, and this is another: start it with "
+            "MPI.Init_thread(MPI.THREAD_SERIALIZED) or above, or leave that to pyneedle"
+        )
+
+
+def join(mpi: ModuleType) -> Any:
+    """A communicator of all ranks, which keeps our messages apart from the user's."""
+    require_able_thread(mpi)
+    if mpi.COMM_WORLD.Get_size() == 1:
+        return mpi.COMM_WORLD.Dup()
+    # If the user has started MPI, this is the first wait for the others.
+    with deadlines.to_join():
+        ours = mpi.COMM_WORLD.Dup()
+        machine = ours.Split_type(mpi.COMM_TYPE_SHARED)
+        launcher.settle_local_rank(machine.Get_rank())
+        machine.Free()
+    return ours

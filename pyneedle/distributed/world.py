@@ -6,6 +6,7 @@ import atexit
 import functools
 import importlib
 import itertools
+import math
 import os
 import pickle
 import struct
@@ -16,7 +17,7 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from pyneedle import _core, launcher, random
-from pyneedle.distributed.startup import start_mpi
+from pyneedle.distributed import deadlines, startup
 from pyneedle.errors import CaptureError, DistributedError
 
 _Value = TypeVar("_Value")
@@ -26,6 +27,7 @@ _CARD = struct.Struct("120sQ")
 _EXITING = "exiting"
 _SPIN_SECONDS = 0.002
 _LONGEST_NAP_SECONDS = 0.01
+_ROLL_CALL_TAG, _ROLL_CALL_SECONDS = 1, 0.5
 
 
 def _describe(activities: Sequence[str]) -> str:
@@ -55,15 +57,18 @@ def _copy_to_send(error: Exception, rank: int) -> Exception:
 
 class World:
     def __init__(self) -> None:
-        self._mpi = mpi = start_mpi()
-        # Its own communicator keeps these messages apart from the user's. pkl5 passes 2 GiB.
-        self._comm = importlib.import_module("mpi4py.util.pkl5").Intracomm(mpi.COMM_WORLD.Dup())
+        self._timeout = deadlines.rank_timeout()
+        self._mpi = mpi = startup.start_mpi()
+        # pkl5 passes 2 GiB.
+        self._comm = importlib.import_module("mpi4py.util.pkl5").Intracomm(startup.join(mpi))
         self.rank: int = self._comm.Get_rank()
         self.size: int = self._comm.Get_size()
         self._owner, self._has_left = os.getpid(), False
         self._unfinished: tuple[object, ...] = ()
         """The request and the buffers of a meeting that this rank has entered but not left."""
+        self._watchdog = deadlines.TransferWatchdog(self.rank, self._timeout)
         if self.size > 1:
+            self._watchdog.start()
             launcher.end_job_on_error()
             random.set_stream(self.rank)
             atexit.register(self._leave)
@@ -71,17 +76,42 @@ class World:
             key = mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
             mpi.COMM_SELF.Set_attr(key, True)
 
-    def _exchange_cards(self, activity: str, note: int) -> list[tuple[str, int]]:
-        mine, cards = _CARD.pack(activity.encode(), note), bytearray(_CARD.size * self.size)
-        request, start = self._comm.Iallgather(mine, cards), time.perf_counter()
-        self._unfinished = request, mine, cards
-        # MPI's own wait spins, which takes a core from the very rank that is being waited for.
+    def _is_called(self, source: int) -> bool:
+        return bool(self._comm.Iprobe(source, _ROLL_CALL_TAG))
+
+    def _call_the_roll(self) -> str:
+        """Names the ranks that are not waiting. Each one that is answers with a call of its own."""
+        absent = [rank for rank in range(self.size) if rank != self.rank]
+        self._unfinished += tuple(self._comm.Isend(b"", rank, _ROLL_CALL_TAG) for rank in absent)
+        deadline = time.perf_counter() + _ROLL_CALL_SECONDS
+        while absent and time.perf_counter() < deadline:
+            time.sleep(_LONGEST_NAP_SECONDS)
+            absent = [rank for rank in absent if not self._is_called(rank)]
+        return " and ".join(f"rank {rank}" for rank in absent) or "a rank that came too late"
+
+    def _wait(self, request: Any, activity: str) -> None:
+        """MPI's own wait spins, which takes a core from the very rank that is being waited for."""
+        # A rank may work on for any time after the others have finished.
+        timeout = math.inf if activity == _EXITING else self._timeout
+        waited, then = 0.0, time.perf_counter()
         while not request.Test():
-            waited = time.perf_counter() - start
+            now = time.perf_counter()
+            waited, then = waited + min(now - then, deadlines.LONGEST_TICK_SECONDS), now
             if waited < _SPIN_SECONDS:
                 os.sched_yield()
-            else:
+            elif waited < timeout and not self._is_called(self._mpi.ANY_SOURCE):
                 time.sleep(min(waited / 50, _LONGEST_NAP_SECONDS))
+            else:
+                whom = self._call_the_roll()
+                raise DistributedError(
+                    deadlines.overdue(self.rank, activity, round(waited, 1), whom)
+                )
+
+    def _exchange_cards(self, activity: str, note: int) -> list[tuple[str, int]]:
+        mine, cards = _CARD.pack(activity.encode(), note), bytearray(_CARD.size * self.size)
+        request = self._comm.Iallgather(mine, cards)
+        self._unfinished = request, mine, cards
+        self._wait(request, activity)
         self._unfinished = ()
         return [(text.rstrip(b"\0").decode(), told) for text, told in _CARD.iter_unpack(cards)]
 
@@ -97,7 +127,8 @@ class World:
                 pass
         finally:
             if self._unfinished:
-                os.write(2, f"Rank {self.rank} was interrupted, so the job ends.\n".encode())
+                news = f"Rank {self.rank} was interrupted while it waited, so the job ends.\n"
+                os.write(2, news.encode())
                 launcher.end_job()
 
     def _require_able(self, activity: str) -> None:
@@ -113,8 +144,13 @@ class World:
         elif self._unfinished:
             cause = "an earlier exchange is unfinished"
         else:
+            startup.require_able_thread(self._mpi)
             return
         raise DistributedError(f"rank {self.rank} cannot start {activity}: {cause}")
+
+    def _allgather(self, activity: str, value: object) -> list[Any]:
+        with self._watchdog.during(activity):
+            return list(self._comm.allgather(value))
 
     def meet(self, activity: str, note: int = 0) -> list[int]:
         """Wait for all, and return their notes. Raises on all unless the activity is the same."""
@@ -134,25 +170,27 @@ class World:
             result = work()
         except Exception as error:
             self.meet(activity, note=1)
-            self._comm.allgather(_copy_to_send(error, self.rank))
+            self._allgather(activity, _copy_to_send(error, self.rank))
             raise
         if any(self.meet(activity)):
-            raise next(error for error in self._comm.allgather(None) if error is not None)
+            raise next(error for error in self._allgather(activity, None) if error is not None)
         return result
 
     def broadcast(self, activity: str, value: _Value) -> _Value:
         packed = self.attempt(activity, lambda: _pack(value if self.rank == 0 else None))
-        packed = self._comm.bcast(packed, root=0)
+        with self._watchdog.during(activity):
+            packed = self._comm.bcast(packed, root=0)
         return value if self.rank == 0 else _unpack(packed)
 
     def gather(self, activity: str, value: _Value) -> list[_Value]:
         packed = self.attempt(activity, lambda: _pack(value))
-        return [_unpack(each) for each in self._comm.allgather(packed)]
+        return [_unpack(each) for each in self._allgather(activity, packed)]
 
     def add_up(self, activity: str, values: NDArray[Any]) -> None:
         """Replace `values` with their sum over the ranks."""
         self.meet(activity)
-        self._comm.Allreduce(self._mpi.IN_PLACE, values)
+        with self._watchdog.during(activity):
+            self._comm.Allreduce(self._mpi.IN_PLACE, values)
 
     def require_same(self, what: str, facts: Sequence[str]) -> None:
         """Raises on every rank, and names the first fact that differs."""
