@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from pyneedle import Device, course_mode
+from pyneedle import Device
+from pyneedle.habits import habits
 from pyneedle.ndarray import BackendDevice
 
 _plain_repr = Device.__repr__
 
 
 def _repr(device: Device) -> str:
-    return repr(BackendDevice.of(device)) if course_mode() else _plain_repr(device)
+    return repr(BackendDevice.of(device)) if habits.needle_devices else _plain_repr(device)
 
 
 def _getattr(device: Device, name: str) -> Any:
     # Python looks for its protocols by these names, and needle's answers are not the device's.
     is_protocol = name.startswith("__") and name != "__tile_size__"
-    if is_protocol or not course_mode():
+    if is_protocol or not habits.needle_devices:
         raise AttributeError(f"a Device has no attribute {name!r}")
     return getattr(BackendDevice.of(device), name)
 

@@ -61,7 +61,7 @@ from pyneedle.random import manual_seed as manual_seed
 from pyneedle.serialization import *
 from pyneedle.tensor import Tensor as Tensor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if not _typing.TYPE_CHECKING:
     # Without the inner modules: a star import must not replace the user's `random` or `tensor`.

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from pyneedle import _core
 from pyneedle._core import Array, Device, UsmKind
+from pyneedle.habits import habits
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
@@ -53,30 +54,64 @@ def as_usm(usm: str) -> UsmKind:
 
 
 def natural_dtype(dtype: DType, device: Device) -> DType:
-    """What data of `dtype` becomes on `device` when the caller names no dtype."""
+    """The dtype that holds data of `dtype` on `device`, as exactly as the device can."""
     result = _DTYPES.get(dtype) or as_dtype(_WIDENED.get(dtype.name, dtype))
-    keeps_float64 = device.kind == "cpu" and device.has_float64
-    return as_dtype("float32") if result == np.float64 and not keeps_float64 else result
+    return as_dtype("float32") if result == np.float64 and not device.has_float64 else result
+
+
+def default_dtype(dtype: DType, device: Device) -> DType:
+    """What data of `dtype` becomes in a new Tensor, unless the caller names a dtype."""
+    if dtype.kind == "f" and not (habits.numpy_dtypes and device.kind == "cpu"):
+        return as_dtype("float32")
+    return natural_dtype(dtype, device)
+
+
+def check_fits(number: float, dtype: DType) -> None:
+    """Refuse to store a number that an integer dtype would wrap around."""
+    if dtype.kind in "iu" and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        raise OverflowError(f"{number} does not fit a tensor of {dtype}")
+
+
+def _real(values: object) -> NDArray[Any]:
+    host = np.asarray(values)
+    if host.dtype.kind not in "biuf":
+        raise TypeError(f"a tensor holds real numbers, but this data has dtype {host.dtype}")
+    return host
 
 
 def from_numpy(
     values: object, device: Device, dtype: DTypeLike | None = None, usm: UsmKind = UsmKind.device
 ) -> Array:
     """A copy of `values` on `device`. They have been read when this returns."""
-    host = np.asarray(values)
-    if host.dtype.kind not in "biuf":
-        raise TypeError(f"a tensor holds real numbers, but this data has dtype {host.dtype}")
+    host = _real(values)
     target = natural_dtype(host.dtype, device) if dtype is None else as_dtype(dtype)
     array = _core.empty(device, host.shape, target, usm)
     array.upload(np.require(host, target, ("C", "A")))
     return array
 
 
+def from_data(
+    values: object, device: Device, dtype: DTypeLike | None = None, usm: UsmKind = UsmKind.device
+) -> Array:
+    """The same for a user's data, whose floats become float32 unless `dtype` is given."""
+    host = _real(values)
+    target = default_dtype(host.dtype, device) if dtype is None else as_dtype(dtype)
+    if target != host.dtype and host.size and isinstance(values, int | float | list | tuple):
+        for extreme in (host.min(), host.max()):
+            check_fits(extreme.item(), target)
+    return from_numpy(host, device, target, usm)
+
+
 def to_meet(values: object, other: Array) -> Array:
     """A copy of `values` beside `other`. If that is float64, they keep their precision too."""
     host = np.asarray(values)
     keeps_float64 = host.dtype == other.dtype == np.float64
-    return from_numpy(host, other.device, host.dtype if keeps_float64 else None)
+    return from_data(host, other.device, host.dtype if keeps_float64 else None)
+
+
+def names_dtype(value: object) -> bool:
+    """Whether the argument of a `to` is a dtype, and not a device."""
+    return isinstance(value, np.dtype | type) or (isinstance(value, str) and value in np.sctypeDict)
 
 
 def to_numpy(array: Array) -> NDArray[Any]:

@@ -17,6 +17,7 @@ from pyneedle.autograd import modes, repeats
 from pyneedle.autograd.node import Node, next_serial
 from pyneedle.autograd.value import wrap
 from pyneedle.capture import trees
+from pyneedle.habits import habits
 from pyneedle.tensor import Tensor
 
 _Parameters = ParamSpec("_Parameters")
@@ -117,7 +118,7 @@ def checkpoint(
     Gradients are those of a plain call, for the parameters that `fn` uses too. The second call
     draws the same dropout and NumPy numbers, and leaves batch norm's running statistics alone.
     """
-    if modes.course or not modes.thread.recording:
+    if habits.kept_graphs or not modes.thread.recording:
         return fn(*args, **kwargs)
     region, serial = _Region(fn, *trees.flatten((args, kwargs))), next_serial()
     with repeats.noting_keys(region.keys):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
-from typing import Any, TypedDict, Unpack
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -38,6 +41,27 @@ class Options(TypedDict, total=False):
     device: DeviceLike
     dtype: DTypeLike | None
     requires_grad: bool
+    usm: str
+
+
+_Parameters = ParamSpec("_Parameters")
+
+
+def _named_in_errors(function: Callable[_Parameters, Tensor]) -> Callable[_Parameters, Tensor]:
+    """Without this, an unknown keyword would be blamed on whichever function got the options."""
+    own = inspect.signature(function).parameters.values()
+    known = [p.name for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    known += Options.__annotations__
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **given: _Parameters.kwargs) -> Tensor:
+        for name in given:
+            if name not in known:
+                takes = ", ".join(known)
+                raise TypeError(f"{function.__name__}() has no argument {name!r}; it takes {takes}")
+        return function(*args, **given)
+
+    return call
 
 
 def _shape(extents: tuple[Any, ...]) -> tuple[int, ...]:
@@ -49,8 +73,9 @@ def _upload(
     device: DeviceLike = None,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    usm: str = "device",
 ) -> Tensor:
-    return Tensor(values, device, arrays.dtype_or_float32(dtype), requires_grad)
+    return Tensor(values, device, arrays.dtype_or_float32(dtype), requires_grad, usm)
 
 
 def empty(
@@ -67,16 +92,20 @@ def empty(
     return tensor
 
 
+@_named_in_errors
 def constant(*shape: Ints, c: float = 1.0, **options: Unpack[Options]) -> Tensor:
     tensor = empty(*shape, **options)
-    tensor._array.assign(as_number(c))
+    arrays.check_fits(number := as_number(c), tensor.dtype)
+    tensor._array.assign(number)
     return tensor
 
 
+@_named_in_errors
 def ones(*shape: Ints, **options: Unpack[Options]) -> Tensor:
     return constant(*shape, c=1, **options)
 
 
+@_named_in_errors
 def zeros(*shape: Ints, **options: Unpack[Options]) -> Tensor:
     return constant(*shape, c=0, **options)
 
@@ -91,28 +120,34 @@ def zeros_like(array: Tensor, *, device: DeviceLike = None, requires_grad: bool 
     return zeros(array.shape, device=device, dtype=array.dtype, requires_grad=requires_grad)
 
 
+@_named_in_errors
 def rand(*shape: Ints, low: float = 0.0, high: float = 1.0, **options: Unpack[Options]) -> Tensor:
     return _upload(np.random.rand(*_shape(shape)) * (high - low) + low, **options)
 
 
+@_named_in_errors
 def randn(*shape: Ints, mean: float = 0.0, std: float = 1.0, **options: Unpack[Options]) -> Tensor:
     return _upload(np.random.randn(*_shape(shape)) * std + mean, **options)
 
 
+@_named_in_errors
 def randb(*shape: Ints, p: float = 0.5, **options: Unpack[Options]) -> Tensor:
     """True with probability `p`. The dtype defaults to bool."""
     options.setdefault("dtype", "bool")
     return _upload(np.random.rand(*_shape(shape)) <= p, **options)
 
 
+@_named_in_errors
 def one_hot(n: int, i: Tensor, **options: Unpack[Options]) -> Tensor:
     """`i` with a last axis of `n` added. It reads `i` on the host, to refuse a bad class."""
     device = backend.device(options.get("device") or i.device)
     result = wrap(arrays.one_hot(n, i.numpy(), device, options.get("dtype")))
+    result = result.to(usm=options.get("usm"))
     result.requires_grad = options.get("requires_grad", False)
     return result
 
 
+@_named_in_errors
 def xavier_uniform(
     fan_in: int, fan_out: int, gain: float = 1.0, **options: Unpack[Options]
 ) -> Tensor:
@@ -120,6 +155,7 @@ def xavier_uniform(
     return rand(fan_in, fan_out, low=-bound, high=bound, **options)
 
 
+@_named_in_errors
 def xavier_normal(
     fan_in: int, fan_out: int, gain: float = 1.0, **options: Unpack[Options]
 ) -> Tensor:
@@ -134,6 +170,7 @@ def _kaiming_std(fan_in: int, nonlinearity: str) -> float:
     return math.sqrt(2 / fan_in)
 
 
+@_named_in_errors
 def kaiming_uniform(
     fan_in: int,
     fan_out: int,
@@ -148,6 +185,7 @@ def kaiming_uniform(
     return rand((fan_in, fan_out) if shape is None else shape, low=-bound, high=bound, **options)
 
 
+@_named_in_errors
 def kaiming_normal(
     fan_in: int, fan_out: int, nonlinearity: str = "relu", **options: Unpack[Options]
 ) -> Tensor:

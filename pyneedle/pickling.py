@@ -6,7 +6,7 @@ import copyreg
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from pyneedle import _core, arrays, backend
+from pyneedle import _core, arrays, backend, ties
 from pyneedle._core import Array
 from pyneedle.arrays import Shape
 from pyneedle.autograd.value import Value
@@ -48,15 +48,22 @@ def _load_tensor(
 ) -> Tensor:
     tensor = Value.__new__(kind)
     tensor._array = storage.flat.as_strided(shape, strides, offset)
-    tensor._node = None
+    tensor._node = tensor._grad = tensor._grad_version = None
     return tensor
 
 
 def reduce(tensor: Tensor) -> tuple[Any, ...]:
-    """The recipe for a leaf of the same class, with the same values, gradient and attributes."""
+    """The recipe for a leaf of the same class, with the same values, gradient and attributes.
+
+    A view of a parameter becomes the same view of the parameter's copy.
+    """
+    if (tie := ties.tie_of(tensor)) is not None:
+        return ties.Tie.view, (tie,)
     array = tensor._array
     storage = _storages.setdefault(array.buffer_id, _Storage(arrays.whole_buffer(array)))
     grad = None if tensor.grad is None else tensor.grad.detach()
-    slots = {"requires_grad": tensor.requires_grad, "grad": grad}
+    slots: dict[str, object] = {"requires_grad": tensor.requires_grad, "grad": grad}
+    if not tensor._has_pending_grad:
+        slots["_grad_version"] = None
     recipe = (type(tensor), storage, array.shape, array.strides, array.offset)
-    return _load_tensor, recipe, (getattr(tensor, "__dict__", None), slots)
+    return _load_tensor, recipe, (vars(tensor) or None, slots)

@@ -77,9 +77,10 @@ def draw_key(device: Device) -> Array:
     return repeats.key_from(lambda: _core.draw_key(device_state(device)))
 
 
-def _plain(value: Any) -> Any:
+def as_lists(value: Any) -> Any:
+    """A generator's state with lists for arrays, since no tensor holds every uint64."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: as_lists(item) for key, item in value.items()}
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
@@ -90,7 +91,7 @@ def get_state() -> dict[str, Any]:
             device.id: _toggle_stream(arrays.to_numpy(state)).tolist()
             for device, state in _states.items()
         }
-    return {"numpy": _plain(np.random.get_state(legacy=False)), "seed": _seed, "devices": devices}
+    return {"numpy": as_lists(np.random.get_state(legacy=False)), "seed": _seed, "devices": devices}
 
 
 def set_state(state: Mapping[str, Any]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,11 +13,12 @@ from pyneedle import _core, aliases, arrays, backend, ops, pickling
 from pyneedle._core import Array, Device
 from pyneedle.arrays import DType, Shape
 from pyneedle.autograd import Op, Value, engine
-from pyneedle.autograd.value import wrap
+from pyneedle.autograd.value import describe, wrap
 from pyneedle.backend import DeviceLike
-from pyneedle.interop import exporting, importing
+from pyneedle.habits import habits
+from pyneedle.interop import exporting, importing, protocols
 from pyneedle.ndarray import NDArray
-from pyneedle.ops import advanced_indexing, custom, inplace, operators, reductions
+from pyneedle.ops import advanced_indexing, custom, extremes, inplace, operators, reductions
 from pyneedle.ops.arguments import Ints, any_spelling, as_ints
 from pyneedle.ops.copying import Cast, Compact, Transfer
 from pyneedle.ops.operands import Operand
@@ -29,16 +29,25 @@ def _gathered(first: Ints, rest: tuple[int, ...]) -> Ints:
     return (*as_ints(first), *rest) if rest else first
 
 
+class _Answer(int):
+    """A truth value that may be called: `is_leaf` is needle's method and PyTorch's property."""
+
+    def __call__(self) -> bool:
+        return bool(self)
+
+    def __repr__(self) -> str:
+        return repr(self())
+
+
 class Tensor(Value):
     """An array on a device. Its memory is released when its last tensor or view is dropped.
 
-    `array` is anything that NumPy takes, or another library's SYCL array, which is copied; or a
-    Tensor or an NDArray, whose memory is shared if the device, the dtype and `usm` allow. As in
-    needle, `==`, hashing and truth go by identity, and other keyword arguments are passed over,
-    with a warning.
+    `array` is anything that NumPy takes, or another library's SYCL array, which is copied, with
+    floats as float32 unless `dtype` is given; or a Tensor or an NDArray, whose memory is shared if
+    the device, the dtype and `usm` allow. `==` compares elements, and hashing goes by identity.
     """
 
-    __slots__ = ("_aliases",)
+    __slots__ = ("__dict__", "_aliases")
     _aliases: aliases.Family
 
     # Makes NumPy's operators defer to ours.
@@ -53,17 +62,24 @@ class Tensor(Value):
         usm: str = "device",
         **kwargs: object,
     ) -> None:
-        if kwargs:
-            warnings.warn(f"Tensor() ignores the arguments {list(kwargs)}", stacklevel=2)
+        if kwargs and not habits.needle_arguments:
+            raise TypeError(
+                f"Tensor() has no argument {next(iter(kwargs))!r}; it takes device, dtype, "
+                "requires_grad and usm"
+            )
         kind = arrays.as_usm(usm)
-        if not isinstance(array, Tensor | NDArray | np.ndarray) and importing.is_sycl_array(array):
-            array = importing.asarray(array, dtype, device=device, copy=True)
+        if not isinstance(array, Tensor | NDArray | np.ndarray) and (
+            protocols.speaks_dlpack(array) or importing.is_sycl_array(array)
+        ):
+            array = copied = importing.asarray(array, dtype, device=device, copy=True)
+            dtype = arrays.default_dtype(copied.dtype, copied.device) if dtype is None else dtype
         if isinstance(array, Tensor | NDArray):
             source = wrap(array._array)
-            source = source if dtype is None else source.astype(dtype)
-            self._array = source.to(device or source.device, usm)._array
+            self._array = source.to(
+                source.device if device is None else device, usm, dtype=dtype
+            )._array
         else:
-            self._array = arrays.from_numpy(array, backend.device(device), dtype, kind)
+            self._array = arrays.from_data(array, backend.device(device), dtype, kind)
         self._node = None
         self.grad = None
         self.requires_grad = bool(requires_grad)
@@ -130,11 +146,14 @@ class Tensor(Value):
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        """Always true: needle programs write `if self.bias:`."""
-        if self.dtype.kind == "b" or self.ndim == 0:
-            advice = "a Tensor is always true: test .item(), .any().item() or .all().item()"
-            warnings.warn(advice, RuntimeWarning, stacklevel=2)
-        return True
+        if habits.always_true:
+            return True
+        if self.size != 1:
+            raise ValueError(
+                f"a tensor of shape {self.shape} is neither true nor false: test .any(), .all() or "
+                "`is not None`"
+            )
+        return bool(self.item())
 
     # Reading and moving
 
@@ -168,6 +187,11 @@ class Tensor(Value):
         """It waits for the device. The memory stays out of the pool while this tensor lives."""
         return exporting.usm_interface(self)
 
+    @property
+    def __usm_ndarray__(self) -> Any:
+        """dpctl prefers this, and its array then holds the memory, and not the tensor."""
+        return exporting.usm_ndarray(self)
+
     def __dlpack__(
         self,
         *,
@@ -184,13 +208,28 @@ class Tensor(Value):
 
     __reduce__ = pickling.reduce
 
-    def to(self, device: DeviceLike, usm: str | None = None) -> Tensor:
-        """This tensor if it is there already; else a copy, through which gradients flow."""
-        target = backend.device(device)
+    def to(
+        self,
+        device: DeviceLike | DTypeLike = None,
+        usm: str | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        """This tensor if nothing would change; else a copy, through which gradients flow.
+
+        A dtype may stand in the place of the device, or after it.
+        """
+        place: Any = device
+        if arrays.names_dtype(place):
+            place, dtype = None, place
+        elif arrays.names_dtype(usm):
+            usm, dtype = None, usm
+        target = self.device if place is None else backend.device(place)
         kind = self._array.usm if usm is None else arrays.as_usm(usm)
-        if target is self.device and kind is self._array.usm:
-            return self
-        return Transfer(self.device, target, kind)(self)
+        source = self if dtype is None else self.astype(dtype)
+        if target is source.device and kind is source._array.usm:
+            return source
+        return Transfer(source.device, target, kind)(source)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """This tensor if it has `dtype`; else a copy. Only floats carry a gradient."""
@@ -217,8 +256,9 @@ class Tensor(Value):
         """The op's arguments. Only course mode and user-defined ops keep them."""
         return [] if self._node is None else custom.shown_inputs(self._node)
 
-    def is_leaf(self) -> bool:
-        return self.op is None
+    @property
+    def is_leaf(self) -> _Answer:
+        return _Answer(self.op is None)
 
     def detach(self) -> Tensor:
         """A tensor on the same memory, outside any graph."""
@@ -252,20 +292,23 @@ class Tensor(Value):
     def _rebind(self, array: Array) -> None:
         if array.shape != self.shape or array.dtype is not self.dtype:
             self._node = None
-        self._array = array
+        self._array, self._grad_version = array, None
 
     def backward(
         self,
         out_grad: Tensor | None = None,
         create_graph: bool = False,
-        accumulate: bool = False,
         *,
+        accumulate: bool | None = None,
         retain_graph: bool = False,
     ) -> None:
         """Set `.grad` on every leaf that this tensor depends on, and free the graph on the way.
 
         `out_grad` defaults to ones. `create_graph` makes the gradients differentiable, and keeps
-        the graph; `retain_graph` only keeps it. `accumulate` adds to `.grad`.
+        the graph; `retain_graph` only keeps it.
+
+        A gradient is added to `.grad`, unless the leaf has been written or rebound since that was
+        set, as by an optimiser's step. `accumulate` forces adding, or replacing.
         """
         if not self.requires_grad:
             raise RuntimeError(
@@ -275,7 +318,7 @@ class Tensor(Value):
         if out_grad is None:
             out_grad = wrap(_core.full(self.device, (), self.dtype, 1).broadcast_to(self.shape))
         elif not isinstance(out_grad, Tensor):
-            raise TypeError(f"out_grad must be a Tensor, not {type(out_grad).__name__}")
+            raise TypeError(f"out_grad must be a Tensor, not {describe(out_grad)}")
         elif out_grad.shape != self.shape:
             raise ValueError(f"out_grad has shape {out_grad.shape}, but the tensor {self.shape}")
         engine.backward(
@@ -307,11 +350,17 @@ class Tensor(Value):
     __imul__ = inplace.multiply
     __itruediv__ = inplace.divide
     __ipow__ = inplace.power
+    __iand__ = inplace.both
+    __ior__ = inplace.either
+    __ixor__ = inplace.one_of
     __getitem__ = advanced_indexing.get_item
     __setitem__ = inplace.set_item
     copy_ = fill_ = inplace.copy_into
     zero_ = inplace.zero
 
+    __eq__ = operators.equal
+    __ne__ = operators.not_equal
+    __hash__ = object.__hash__
     eq = ops.eq
     ne = ops.ne
     __lt__ = lt = ops.lt
@@ -345,8 +394,10 @@ class Tensor(Value):
     mean = ops.mean
     var = ops.var
     std = ops.std
-    max = ops.amax
-    min = ops.amin
+    max = extremes.largest
+    min = extremes.smallest
+    amax = ops.amax
+    amin = ops.amin
     argmax = ops.argmax
     argmin = ops.argmin
     logsumexp = ops.logsumexp
@@ -360,7 +411,7 @@ class Tensor(Value):
     squeeze = ops.squeeze
     unsqueeze = ops.unsqueeze
     chunk = ops.chunk
-    unbind = ops.split
+    unbind = ops.unbind
     gather = ops.gather
 
     def sum_to(self, shape: Ints) -> Tensor:

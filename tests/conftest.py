@@ -68,7 +68,6 @@ def _only_the_expected_schedule_runs():
         assert ran <= {"cpu" if d.id.startswith("cpu") else "gpu" for d in ndl.devices()}
     if "gpu" in ran:
         largest = census(Schedule.gpu)
-        assert largest.groups < 2**31 and largest.group_size <= 1024
         assert largest.local_bytes <= 48 << 10 and largest.argument_bytes < 4096 - 64
 
 

@@ -45,12 +45,12 @@ def tensor_in_layout(values, layout, requires_grad=True):
 
 
 def assert_close(actual, expected, tolerance=None):
-    """Equal shapes, and errors within `tolerance` of the largest expected value (or of 1)."""
+    """Equal shapes, and errors within `tolerance` of the largest expected value, unless it is 0."""
     actual = actual.numpy() if isinstance(actual, ndl.Tensor) else np.asarray(actual)
     expected = expected.detach().numpy() if torch.is_tensor(expected) else np.asarray(expected)
     assert actual.shape == expected.shape
     tolerance = TOLERANCE.get(actual.dtype.name, 0) if tolerance is None else tolerance
-    scale = np.abs(expected[np.isfinite(expected)].astype("float64")).max(initial=1)
+    scale = np.abs(expected[np.isfinite(expected)].astype("float64")).max(initial=0) or 1
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
 
 

@@ -1,9 +1,10 @@
 """The tape: values, the nodes that link them, ops, and the backward sweep."""
 
-from pyneedle.autograd.modes import course_mode, is_grad_enabled, no_grad, set_course_mode
+from pyneedle.autograd.modes import is_grad_enabled, no_grad
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import OUTPUT, Op
 from pyneedle.autograd.value import Value
+from pyneedle.habits import course_mode, set_course_mode
 
 __all__ = [
     "OUTPUT",

@@ -6,23 +6,30 @@ import heapq
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from pyneedle import _core
 from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node, node_of
 from pyneedle.autograd.op import AccumulatingOp, Gradients
 from pyneedle.autograd.value import wrap
+from pyneedle.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-gradient_hooks: tuple[Callable[[dict[Tensor, Tensor], bool, bool], None], ...] = ()
+gradient_hooks: tuple[Callable[[dict[Tensor, Tensor], bool | None, bool], None], ...] = ()
 """Each is given the new gradients by leaf, `accumulate` and `create_graph`, before any `.grad` is
 set. It may change the dict and, without `create_graph`, write to the gradients."""
+
+
+def earlier_gradient(leaf: Tensor, accumulate: bool | None) -> Tensor | None:
+    """What a backward pass adds to. By default, a gradient that no update has used up."""
+    return leaf.grad if (leaf._has_pending_grad if accumulate is None else accumulate) else None
 
 
 class Sweep:
     """Visits nodes from the youngest to the oldest, without recursion."""
 
-    def __init__(self, keep_graph: bool, accumulate: bool) -> None:
+    def __init__(self, keep_graph: bool, accumulate: bool | None) -> None:
         self.keep_graph = keep_graph
         self.accumulate = accumulate
         self.pending: dict[Node, Tensor | None] = {}
@@ -36,8 +43,8 @@ class Sweep:
             heapq.heappush(self.waiting, (-node.serial, node))
             so_far = None
         else:
-            leaf = node.owner() if self.accumulate and node.owner else None
-            so_far = None if leaf is None else leaf.grad
+            leaf = node.owner() if node.owner else None
+            so_far = None if leaf is None else earlier_gradient(leaf, self.accumulate)
         self.pending[node] = None
         return so_far
 
@@ -67,7 +74,7 @@ class Sweep:
         if grad is None:
             return
         if node.owner is not None and (tensor := node.owner()) is not None:
-            tensor.grad = grad
+            tensor._grad = grad
         parents, gradients = node.parents, self.gradients(node, grad)
         del grad
         # A node that holds no memory may serve again: a reshape made once, outside the loop.
@@ -78,7 +85,7 @@ class Sweep:
                 self.add(parent, gradient)
 
     def run(self, root: Node, seed: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """The leaves that are still alive, with their gradients."""
+        """The leaves that are still alive and have not been frozen, with their gradients."""
         self.add(root, seed)
         while self.waiting:
             self.visit(heapq.heappop(self.waiting)[1])
@@ -86,6 +93,7 @@ class Sweep:
             (leaf, grad)
             for node, grad in self.pending.items()
             if grad is not None and node.owner and (leaf := node.owner()) is not None
+            if leaf.requires_grad
         ]
 
 
@@ -110,14 +118,19 @@ def _unshare(results: list[tuple[Tensor, Tensor]], seed: Tensor) -> list[tuple[T
 
 
 def backward(
-    root: Tensor, seed: Tensor, *, create_graph: bool, retain_graph: bool, accumulate: bool
+    root: Tensor, seed: Tensor, *, create_graph: bool, retain_graph: bool, accumulate: bool | None
 ) -> None:
     """Set `.grad` on the leaves below `root`: on all of them, or on none if something fails."""
-    create_graph = create_graph or modes.course
+    create_graph = create_graph or habits.kept_graphs
+    if accumulate is None and habits.overwritten_gradients:
+        accumulate = False
     with modes.recording(create_graph):
         results = Sweep(create_graph or retain_graph, accumulate).run(node_of(root), seed)
         if not create_graph:
             results = _unshare(results, seed)
+        # A bad label must raise before any optimiser, a hand-written one too, sees its gradient.
+        for device in {root.device, *(grad.device for _, grad in results)}:
+            _core.await_checks(device)
         for hook in gradient_hooks:
             gradients = dict(results)
             hook(gradients, accumulate, create_graph)

@@ -1,4 +1,4 @@
-"""The switches that change what the tape records."""
+"""Whether this thread's ops are recorded on the tape."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ class _ThreadState(threading.local):
 
 
 thread = _ThreadState()
-course = False
 
 
 def is_grad_enabled() -> bool:
@@ -64,17 +63,3 @@ class no_grad:
                     sent = yield item
 
         return cast("_Function", resume_without_grad)
-
-
-def course_mode() -> bool:
-    return course
-
-
-def set_course_mode(enabled: bool) -> None:
-    """Turn on, for the whole process, the habits of needle that cost memory and speed.
-
-    `backward` keeps the graph and gives every tensor in it a differentiable gradient, dropout
-    draws from NumPy's global generator, and optimisers rebind storage rather than write into it.
-    """
-    global course
-    course = bool(enabled)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from pyneedle._core import Array
 from pyneedle.autograd import modes
 from pyneedle.autograd.node import OUTPUT, Node, node_of
-from pyneedle.autograd.value import Value, wrap
+from pyneedle.autograd.value import require_tensors, wrap
+from pyneedle.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -49,9 +50,8 @@ class Op:
         try:
             arrays = [tensor._array for tensor in inputs]
         except AttributeError:
-            stray = next(value for value in inputs if not isinstance(value, Value))
-            name = type(self).__name__
-            raise TypeError(f"{name} takes Tensors, not {type(stray).__name__}") from None
+            require_tensors(type(self).__name__, *inputs)
+            raise
         result = self.compute(*arrays)
         extra = None
         if isinstance(result, tuple):
@@ -72,7 +72,7 @@ class Op:
             if parent is not None:
                 for position in positions:
                     saved[position] = (arrays[position], arrays[position].version)
-        if modes.course:
+        if habits.kept_graphs:
             saved.update((i, (array, array.version)) for i, array in enumerate(arrays[:OUTPUT]))
             node.constants = {i: t for i, t in enumerate(inputs) if not t.requires_grad}
             node.owner = weakref.ref(output)

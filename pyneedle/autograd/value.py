@@ -25,7 +25,15 @@ def live_values() -> int:
 class Value:
     """An array, and its place in a graph. Tensor adds the operators, which need the ops."""
 
-    __slots__ = ("__weakref__", "_array", "_counted", "_node", "grad", "requires_grad")
+    __slots__ = (
+        "__weakref__",
+        "_array",
+        "_counted",
+        "_grad",
+        "_grad_version",
+        "_node",
+        "requires_grad",
+    )
 
     # Set by pyneedle.tensor, so that ops can make Tensors without importing them.
     tensor_type: ClassVar[type[Tensor]]
@@ -33,13 +41,51 @@ class Value:
     _array: Array
     _counted: object
     _node: Node | None
-    grad: Tensor | None
+    _grad: Tensor | None
+    _grad_version: int | None
+    """The version of this tensor's memory when `.grad` was set; None once that is outdated."""
     requires_grad: bool
 
     def __new__(cls, *_args: object, **_kwargs: object) -> Self:
         value = object.__new__(cls)
         value._counted = _COUNTED
         return value
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is not None and not isinstance(value, Value):
+            raise TypeError(f".grad must be a Tensor or None, not {describe(value)}")
+        self._grad, self._grad_version = value, self._array.version
+
+    @property
+    def _has_pending_grad(self) -> bool:
+        """Whether `.grad` is of the values that the tensor has now, so that backward adds to it."""
+        return self._grad is not None and self._grad_version == self._array.version
+
+    def _set_grad(self, grad: Tensor | None, is_pending: bool) -> None:
+        self.grad = grad
+        if not is_pending:
+            self._grad_version = None
+
+
+def describe(value: object) -> str:
+    """The type of something that is no Tensor, with the way to make it one."""
+    kind = type(value)
+    if any(base.__module__ == "torch" and base.__name__ == "Tensor" for base in kind.__mro__):
+        return "a torch.Tensor: convert it with pyneedle.asarray(x.detach())"
+    if hasattr(kind, "__array__") or kind is list:
+        return f"{kind.__name__}: convert it with pyneedle.asarray(x)"
+    return kind.__name__
+
+
+def require_tensors(taker: str, *values: object) -> None:
+    for value in values:
+        if not isinstance(value, Value):
+            raise TypeError(f"{taker} takes Tensors, not {describe(value)}") from None
 
 
 def wrap(array: Array, node: Node | None = None) -> Tensor:
@@ -48,6 +94,6 @@ def wrap(array: Array, node: Node | None = None) -> Tensor:
     tensor._counted = _COUNTED
     tensor._array = array
     tensor._node = node
-    tensor.grad = None
+    tensor._grad = tensor._grad_version = None
     tensor.requires_grad = node is not None
     return tensor

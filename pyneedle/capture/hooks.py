@@ -43,7 +43,7 @@ def _reporting(note: Callable[..., None], then: Callable[..., Any]) -> Callable[
 
 
 _HOOKS = [
-    (kind, name, _reporting(note, getattr(object, name)))
+    (kind, name, _reporting(note, getattr(kind, name)), vars(kind).get(name))
     for kind, name, note in (
         (Value, "__getattribute__", Journal.read_tensor),
         (Value, "__setattr__", Journal.write_tensor),
@@ -67,7 +67,7 @@ def reporting_to(journal: Journal) -> Iterator[None]:
     with _lock():
         _recorders += 1
         if _recorders == 1:
-            for kind, name, hook in _HOOKS:
+            for kind, name, hook, _ in _HOOKS:
                 setattr(kind, name, hook)
     outer, _thread.journal = _thread.journal, journal
     try:
@@ -77,5 +77,8 @@ def reporting_to(journal: Journal) -> Iterator[None]:
         with _lock():
             _recorders -= 1
             if _recorders == 0:
-                for kind, name, _ in _HOOKS:
-                    delattr(kind, name)
+                for kind, name, _, own in _HOOKS:
+                    if own is None:
+                        delattr(kind, name)
+                    else:
+                        setattr(kind, name, own)

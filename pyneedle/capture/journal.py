@@ -12,12 +12,13 @@ from pyneedle.capture.attribution import Attribution
 from pyneedle.capture.guards import MISSING, Reading
 from pyneedle.capture.settings import Settings
 from pyneedle.errors import CaptureError
+from pyneedle.identity_map import WeakIdentityMap
 from pyneedle.nn.module import Module
 from pyneedle.optim.optimizer import FusedOptimizer, Optimizer
 from pyneedle.tensor import Tensor
 from pyneedle.unrecorded import unrecorded
 
-_TENSOR_FIELDS = frozenset(("_array", "_node", "grad", "requires_grad"))
+_TENSOR_FIELDS = frozenset(("_array", "_node", "grad", "_has_pending_grad", "requires_grad"))
 
 
 class TensorNotes:
@@ -25,6 +26,7 @@ class TensorNotes:
 
     def __init__(self, tensor: Tensor) -> None:
         self.before = tensor._node, tensor.grad, tensor.requires_grad
+        self.had_pending_grad = tensor._has_pending_grad
         self.written: set[str] = set()
         self.read: set[str] = set()
         """The fields whose values from before the step it has seen."""
@@ -50,7 +52,7 @@ class ModuleWrite(NamedTuple):
 class Journal:
     def __init__(self) -> None:
         self.stand_ins: set[Tensor] = set()
-        self.made: weakref.WeakKeyDictionary[Tensor, int] = weakref.WeakKeyDictionary()
+        self.made: WeakIdentityMap[Tensor, int] = WeakIdentityMap()
         """Each tensor that the step made, with the stack that made it."""
         self.tensors: dict[Tensor, TensorNotes] = {}
         self.readings: dict[tuple[int, str], Reading] = {}
@@ -81,12 +83,12 @@ class Journal:
         if name not in _TENSOR_FIELDS or tensor in self.made or not hasattr(tensor, "_array"):
             return
         notes = self.notes(tensor)
-        if name in notes.written or name in notes.read:
+        if name in notes.read or ("grad" if name == "_has_pending_grad" else name) in notes.written:
             return
         notes.read.add(name)
         if name == "grad" and tensor.grad is not None:
             # A replay must find the gradient through its owner, and not as one certain tensor.
-            tensor.grad = lent = wrap(tensor.grad._array)
+            tensor._grad = lent = wrap(tensor.grad._array)
             notes.lent_grad = lent, lent._array
             self.made[lent] = blame.here()
 
@@ -111,9 +113,7 @@ class Journal:
                 "a captured step cannot tie a tensor that outlives it to its graph: write "
                 "a detach()ed value, or write inside no_grad()"
             )
-        if name == "grad" and not isinstance(value, Tensor | None):
-            raise TypeError(f".grad must be a Tensor or None, not {type(value).__name__}")
-        if name == "grad" and value is not None:
+        if name == "grad" and isinstance(value, Tensor):
             self.attribution.note_gradient(tensor, value._array)
         self.notes(tensor).written.add(name)
 
@@ -185,7 +185,9 @@ class Journal:
 
     def restore_tensors(self) -> None:
         for tensor, notes in self.tensors.items():
-            tensor._node, tensor.grad, tensor.requires_grad = notes.before
+            tensor._node, grad, tensor.requires_grad = notes.before
+            # The recording has counted its writes, though none has happened.
+            tensor._set_grad(grad, notes.had_pending_grad)
             notes.lent_grad = None
 
     def restore_modules(self, only: str | None = None) -> None:

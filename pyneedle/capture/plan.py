@@ -74,6 +74,8 @@ class Effects:
     returned: trees.Form
     returned_tensors: list[int]
     grads: list[tuple[int, int | None]]
+    pending: set[int]
+    """Those of `grads` whose tensor the step has not written since."""
     requires_grad: list[tuple[int, bool]]
     modes: list[tuple[Module, bool]]
 
@@ -92,6 +94,8 @@ class Plan:
     with_grad: list[int]
     without_grad: list[int]
     """The tensors whose `.grad` the step reads, by whether they had one."""
+    had_pending_grad: dict[int, bool]
+    """For each leaf that backward reached, whether there was a gradient to add to."""
     effects: Effects
     layout: arenas.Layout
 
@@ -118,6 +122,9 @@ class Plan:
             return None
         tensors = arguments + self.state
         arrays = [tensor._array for tensor in tensors]
+        for position, was_pending in self.had_pending_grad.items():
+            if tensors[position]._has_pending_grad != was_pending:
+                return None
         for position in self.with_grad:
             grad = tensors[position].grad
             if grad is None:
@@ -148,8 +155,10 @@ class Plan:
         for position, requires_grad in effects.requires_grad:
             tensors[position].requires_grad = requires_grad
         for position, grad in effects.grads:
-            tensors[position].grad = None if grad is None else tensors[grad]
+            gradient = None if grad is None else tensors[grad]
+            tensors[position]._set_grad(gradient, position in effects.pending)
         if derived:
-            accumulate = derived[0] in self.without_grad
+            is_default = derived[0] in self.had_pending_grad
+            accumulate = None if is_default else derived[0] in self.without_grad
             upstream.pass_on([tensors[position] for position in derived], accumulate)
         return (trees.rebuild(effects.returned, [tensors[i] for i in effects.returned_tensors]),)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import pickle
 import random
 import warnings
@@ -47,7 +48,8 @@ def _stand_in(tensor: Tensor) -> Tensor:
     reaches = [max(n - 1, 0) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
     buffer = _core.empty(array.device, (sum(map(abs, reaches)) + 1,), array.dtype, array.usm)
     result = wrap(buffer.as_strided(array.shape, array.strides, -sum(min(r, 0) for r in reaches)))
-    result.requires_grad, result.grad = tensor.requires_grad, tensor.grad
+    result.requires_grad = tensor.requires_grad
+    result._set_grad(tensor.grad, tensor._has_pending_grad)
     return result
 
 
@@ -72,7 +74,8 @@ class _Attempt:
         args, kwargs = trees.rebuild(call.form, self.given)
         with hooks.reporting_to(journal):
             self.returned = call.fn(*args, **kwargs)
-        if trees.flatten((args, kwargs)) != (call.form, self.given):
+        form, tensors = trees.flatten((args, kwargs))
+        if form != call.form or not all(map(operator.is_, tensors, self.given)):
             raise CaptureError(
                 "a captured step cannot change a list, dict or record that it was given: return "
                 "the new values, or write to its tensors in place"
@@ -88,11 +91,13 @@ class _Attempt:
             return numbers[tensor]
 
         form, returned = trees.flatten(self.returned)
-        effects = Effects(form, list(map(number, returned)), [], [], [])
+        effects = Effects(form, list(map(number, returned)), [], set(), [], [])
         for position, tensor in enumerate(tensors):
             notes, grad = self.journal.notes(tensor), tensor.grad
             if notes.changes_grad(grad):
                 effects.grads.append((position, None if grad is None else number(grad)))
+                if tensor._has_pending_grad:
+                    effects.pending.add(position)
             if "requires_grad" in notes.written and tensor.is_leaf():
                 effects.requires_grad.append((position, tensor.requires_grad))
         for module, write in self.journal.live_module_writes():
@@ -134,6 +139,11 @@ class _Attempt:
 
         readers = [i for i, tensor in enumerate(tensors) if "grad" in journal.notes(tensor).read]
         grads = {i: grad._array for i in readers if (grad := tensors[i].grad) is not None}
+        had_pending_grad = {
+            i: notes.had_pending_grad
+            for i, notes in enumerate(journal.tensors.values())
+            if "_has_pending_grad" in notes.read
+        }
         inputs = [*(tensor._array for tensor in tensors), *grads.values()]
         native = _core.capture.Plan(records, inputs, results, *self.options)
         journal.forget_stand_ins()
@@ -147,6 +157,7 @@ class _Attempt:
             guards=self._guards(state),
             with_grad=list(grads),
             without_grad=[i for i in readers if i not in grads],
+            had_pending_grad=had_pending_grad,
             effects=effects,
             layout=journal.attribution.layout(native.at_peak),
         )

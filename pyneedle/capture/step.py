@@ -14,6 +14,7 @@ from pyneedle.autograd import modes
 from pyneedle.capture import recorder, trees
 from pyneedle.capture.plan import Plan, PlanSummary
 from pyneedle.errors import CaptureError
+from pyneedle.habits import habits
 from pyneedle.memory.sizes import as_bytes
 
 _Parameters = ParamSpec("_Parameters")
@@ -24,7 +25,7 @@ REWRITES = tuple(_core.capture.rewrite_names())
 
 
 def _refuse_course_mode() -> None:
-    if modes.course:
+    if habits.rebound_storage or habits.numpy_dropout or habits.kept_graphs:
         raise CaptureError(
             "capture does not work in course mode, which rebinds parameters and draws dropout on "
             "the host. `import needle` turns it on; pyneedle.set_course_mode(False) turns it off."

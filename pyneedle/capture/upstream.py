@@ -14,10 +14,10 @@ from pyneedle.tensor import Tensor
 def refuse_shared_leaves(derived: list[Tensor], used: list[Tensor]) -> None:
     """A tensor that the step uses would get this part of its gradient too late."""
     waiting = [node_of(tensor) for tensor in derived]
-    seen = set(waiting)
+    seen, known = set(waiting), set(used)
     while waiting:
         node = waiting.pop()
-        if node.owner is not None and node.owner() in used:
+        if node.owner is not None and node.owner() in known:
             raise blame.error_at(
                 blame.here(),
                 "an argument was computed from a tensor that the captured step also uses, and "
@@ -29,7 +29,7 @@ def refuse_shared_leaves(derived: list[Tensor], used: list[Tensor]) -> None:
         waiting += parents
 
 
-def pass_on(derived: list[Tensor], accumulate: bool) -> None:
+def pass_on(derived: list[Tensor], accumulate: bool | None) -> None:
     """Take each tensor's `.grad` back through its graph."""
     pairs = [(tensor, tensor.grad) for tensor in derived if tensor.grad is not None]
     for tensor in derived:

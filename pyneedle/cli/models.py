@@ -21,7 +21,10 @@ def mlp(height: int, width: int, classes: int, device: Device, channels: int = 1
 
 def convnet(height: int, width: int, classes: int, device: Device, channels: int = 1) -> nn.Module:
     if min(height, width) < 4:
-        raise ValueError(f"the conv net needs images of at least 4 x 4, not {height} x {width}")
+        raise ValueError(
+            f"the conv net needs images of at least 4 x 4, not {height} x {width}: save them with "
+            "their height and width, or use --model mlp"
+        )
 
     def stage(inputs: int, filters: int) -> nn.Module:
         return nn.Sequential(

@@ -6,13 +6,16 @@ import contextlib
 from collections.abc import Sequence
 from typing import TypeVar, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pyneedle import distributed, launcher, serialization
 from pyneedle.data import DataLoader
 from pyneedle.distributed import DataParallel, ShardedLoader, world
 from pyneedle.nn import Module
 from pyneedle.tensor import Tensor
 
-_Number = TypeVar("_Number", int, float)
+_Number = TypeVar("_Number", int, float, NDArray[np.int64])
 
 
 class Alone:
@@ -68,7 +71,8 @@ class Ranks(Alone):
         return cast("ShardedLoader", loader).own_items
 
     def total(self, value: _Number) -> _Number:
-        return sum(distributed.gather(value))
+        first, *others = distributed.gather(value)
+        return sum(others, first)
 
 
 def team_of_this_process() -> Alone:

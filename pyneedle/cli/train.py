@@ -5,13 +5,18 @@ from __future__ import annotations
 import argparse
 import functools
 import json
+import math
 import os
 import time
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pyneedle import backend, memory, nn, optim
 from pyneedle.autograd import no_grad
 from pyneedle.capture import capture
+from pyneedle.cli import sanity
 from pyneedle.cli.image_sets import load_image_sets
 from pyneedle.cli.models import MODELS
 from pyneedle.cli.teams import Alone, team_of_this_process
@@ -54,6 +59,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _rate(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return float(text)
+
+
 def _size(text: str) -> int:
     try:
         return as_bytes(text, "--memory-budget")
@@ -69,7 +80,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--device", help="cpu, gpu:1 and so on")
     add("--epochs", type=_positive, default=5, help="default: %(default)s")
     add("--batch-size", type=_positive, default=64, help="default: %(default)s")
-    add("--lr", type=float, default=0.002, help="Adam's first rate; default: %(default)s")
+    add("--lr", type=_rate, default=0.002, help="Adam's first rate; default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
@@ -143,6 +154,14 @@ def _progress_bar(is_shown: bool) -> Progress:
     )
 
 
+def _diverged(what: str, epoch: int, arguments: argparse.Namespace) -> ValueError:
+    has_file = arguments.save is not None and os.path.exists(arguments.save)
+    kept = f"; {arguments.save} is kept as it was" if has_file else ""
+    return ValueError(
+        f"{what} NaN or infinite in epoch {epoch}: lower --lr, or scale the pixels{kept}"
+    )
+
+
 def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, team: Alone) -> float:
     """Train with a cosine schedule. Returns images a second, not counting the first step."""
     epochs, done = arguments.epochs, 0
@@ -157,6 +176,7 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, te
     options = {name: getattr(arguments, name) for name in _SAVED_OPTIONS}
     if arguments.resume is not None:
         done = team.load_checkpoint(arguments.resume, **parts)["epoch"]
+        optimizer.lr = schedule.rate(schedule.steps)  # --epochs may have stretched the cosine
         team.say(f"Resuming {arguments.resume} after epoch {done} of {epochs}")
     if done == epochs and arguments.save is not None:
         team.save_checkpoint(arguments.save, **parts, epoch=done, options=options)
@@ -175,44 +195,56 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, te
     with _progress_bar(team.leads) as bar:
         task = bar.add_task("compiling kernels", total=schedule.T_max, completed=schedule.steps)
         for epoch in range(done + 1, epochs + 1):
-            total = 0.0
+            total, seen = 0.0, 0
             for x, y in loader:
                 loss = step(x, y)
                 schedule.step()
-                total += loss.item() * team.own_items(loader, x)
+                if not math.isfinite(value := loss.item()):
+                    raise _diverged("the loss became", epoch, arguments)
+                total += value * team.own_items(loader, x)
+                seen += team.own_items(loader, x)
                 images += team.own_items(loader, x)
                 if schedule.steps == first_step < schedule.T_max:
                     images, start = 0, time.perf_counter()
                 bar.update(task, advance=1, description=f"epoch {epoch}/{epochs}")
+            if team.total(int(not sanity.has_finite_state(model))):
+                raise _diverged("the weights became", epoch, arguments)
             if arguments.save is not None:
                 team.save_checkpoint(arguments.save, **parts, epoch=epoch, options=options)
-            bar.console.print(f"epoch {epoch}: loss {team.total(total) / len(loader.dataset):.4f}")
+            bar.console.print(f"epoch {epoch}: loss {team.total(total) / team.total(seen):.4f}")
     return team.total(images) / (time.perf_counter() - start)
 
 
-def _accuracy(model: nn.Module, loader: DataLoader, team: Alone) -> float:
+def _test(model: nn.Module, loader: DataLoader, classes: int, team: Alone) -> NDArray[np.int64]:
+    """For each class: its images, its predictions, and those that are right."""
     team.settle(model)
     model.eval()
-    right = 0
+    counts = np.zeros((3, classes), np.int64)
     with no_grad():
         for x, y in loader:
             if team.own_items(loader, x):
-                right += int((model(x).argmax(1).numpy() == y.numpy()).sum())
-    return team.total(right) / len(loader.dataset)
+                labels, predicted = y.numpy(), model(x).argmax(1).numpy()
+                rows = labels, predicted, labels[labels == predicted]
+                counts += [np.bincount(row, minlength=classes) for row in rows]
+    return team.total(counts)
 
 
 def _train_and_test(
     arguments: argparse.Namespace, device: backend.Device, team: Alone
-) -> tuple[float, float]:
+) -> tuple[NDArray[np.int64], int, float]:
+    """The test's counts, the number of steps, and the images a second."""
     train, test, classes = load_image_sets(arguments.data or str(FASHION_MNIST_SAMPLE))
+    sizes = arguments.batch_size, len(train), team.size
+    sanity.check_batch(*sizes)
     channels, height, width = train[0][0].shape
     where = f"{device.id} ({device.name})" + (f", as {team.size} ranks" if team.size > 1 else "")
     team.say(f"Training {arguments.model} on {len(train):,} images, on {where}")
     manual_seed(arguments.seed)
     model = team.share(MODELS[arguments.model](height, width, classes, device, channels))
-    batches = team.loader(train, arguments.batch_size, shuffle=True, device=device)
+    batches = team.loader(train, arguments.batch_size, True, device, sanity.drops_last(*sizes))
     speed = _fit(model, batches, arguments, team)
-    return _accuracy(model, team.loader(test, arguments.batch_size, device=device), team), speed
+    counts = _test(model, team.loader(test, arguments.batch_size, device=device), classes, team)
+    return counts, arguments.epochs * len(batches), speed
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -221,7 +253,8 @@ def run(arguments: argparse.Namespace) -> int:
     device = backend.device(arguments.device)
     memory.reset_peak(device)
     before = memory.stats(device).live_bytes
-    accuracy, speed = _train_and_test(arguments, device, team)
+    counts, steps, speed = _train_and_test(arguments, device, team)
+    accuracy = float(counts[2].sum() / counts[0].sum())
     after = memory.stats(device)
     result = {
         "device": device.id,
@@ -243,4 +276,5 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"Leaked         {result['leaked_bytes']} bytes")
     if arguments.json:
         print(json.dumps(result))
+    sanity.check_better_than_chance(counts, steps)
     return 0

@@ -17,6 +17,7 @@ from pyneedle.data.reading import FilePath, opened
 _SHAPE = (3, 32, 32)
 _PIXELS = math.prod(_SHAPE)
 _CLASSES = 10
+_BATCH_IMAGES = 10_000
 # The official archives unpack into the last two.
 _SUBFOLDERS = (".", "cifar-10-batches-bin", "cifar-10-batches-py")
 _PICKLE_STARTS = (b"\x80", b"(", b"}")
@@ -96,6 +97,14 @@ class CIFAR10Dataset(ImageDataset):
                 raise FileNotFoundError(f"{base_folder} has no CIFAR-10 file {name} or {name}.bin")
             paths.append(path)
         images, labels = zip(*map(read_cifar10_batch, paths), strict=True)
+        # The binary version has no header, so only its neighbours show that a file was cut.
+        first = find_cifar10_batch(base_folder, "data_batch_1")
+        is_official = first is not None and first.stat().st_size == _BATCH_IMAGES * (1 + _PIXELS)
+        for path, batch in zip(paths, images, strict=True):
+            if len(batch) < _BATCH_IMAGES and (is_official or _BATCH_IMAGES in map(len, images)):
+                raise ValueError(
+                    f"{path} is cut short: it has {len(batch)} of {_BATCH_IMAGES} images"
+                )
         super().__init__(np.concatenate(images), np.concatenate(labels), transforms)
 
     @property

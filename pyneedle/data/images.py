@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pyneedle.data.dataset import Dataset, Item, Transforms
-from pyneedle.data.idx import read_idx
+from pyneedle.data.idx import is_idx, read_idx
 from pyneedle.data.reading import FilePath
 
 FASHION_MNIST_SAMPLE = Path(__file__).parent / "fashion_mnist_sample"
@@ -20,9 +20,13 @@ FASHION_MNIST_SAMPLE = Path(__file__).parent / "fashion_mnist_sample"
 
 def _find(folder: Path, split: str, content: str) -> Path:
     pattern = re.compile(rf"(.*[-_])?({split})[-_]{content}\b.*", re.IGNORECASE)
-    found = sorted(p for p in folder.iterdir() if p.is_file() and pattern.fullmatch(p.name))
-    # A file beside its own unpacked copy is no ambiguity.
-    if len({path.name.removesuffix(".gz") for path in found}) > 1:
+    files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
+    found = [path for path in files if pattern.fullmatch(path.name)]
+    # Checksums, macOS's ._ files and Windows's zone marks are named after the file beside them.
+    found = [path for path in found if is_idx(path)] or found[:1]
+    if len(found) > 1 and not all(
+        np.array_equal(read_idx(found[0]), read_idx(p)) for p in found[1:]
+    ):
         names = ", ".join(path.name for path in found)
         raise ValueError(f"{folder} has several files that could be the {content}: {names}")
     if not found:

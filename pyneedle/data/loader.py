@@ -2,29 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from pyneedle.autograd import course_mode
 from pyneedle.backend import DeviceLike
 from pyneedle.data.dataset import Dataset
+from pyneedle.habits import habits
 from pyneedle.tensor import Tensor
 
+Positions = NDArray[np.int64]
 
-def _fetch(dataset: Dataset, positions: NDArray[np.int64]) -> Sequence[Any]:
+
+def _fetch(dataset: Dataset, positions: Positions) -> Any:
+    """A sequence of columns; or one array, if an item is no tuple."""
     indexer = next(cls for cls in type(dataset).__mro__ if "__getitem__" in vars(cls))
     if vars(indexer).get("indexes_batches"):
         return dataset[positions]
-    items = [dataset[position] for position in positions.tolist()]
-    rows = [item if isinstance(item, tuple | list) else (item,) for item in items]
-    return [np.stack(column) for column in zip(*rows, strict=True)]
+    items: list[Any] = [dataset[position] for position in positions.tolist()]
+    if not isinstance(items[0], tuple | list):
+        return np.stack(items)
+    return [np.stack(column) for column in zip(*items, strict=True)]
+
+
+@dataclass(eq=False)
+class _Pass:
+    """Where one loop over a loader stands."""
+
+    number: int
+    batches: list[Positions]
+    done: int = 0
+    iterator: weakref.ref[_Iterator] | None = None
+
+    @property
+    def is_held(self) -> bool:
+        return self.iterator is not None and self.iterator() is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "iterator": None}
+
+    def left(self) -> Positions:
+        return np.concatenate([np.empty(0, np.int64), *self.batches[self.done :]])
+
+
+class _Iterator(Iterator[Any]):
+    def __init__(self, loader: DataLoader) -> None:
+        self._loader, self._loads = loader, loader._loads
+        self.follow(loader._start())
+
+    def follow(self, current: _Pass) -> None:
+        self._pass, self._loads, current.iterator = current, self._loader._loads, weakref.ref(self)
+
+    def __next__(self) -> Any:
+        loader = self._loader
+        if self._loads != loader._loads:  # it was made before a state was loaded
+            self.follow(loader._resume() or _Pass(-1, []))
+        return loader._advance(self._pass)
 
 
 class DataLoader:
-    """Yields a tuple of Tensors for each batch. `iter()` starts it over, and shuffles anew."""
+    """Yields a tuple of Tensors for each batch. Each `iter()` is a pass of its own, shuffled anew.
+
+    Floats become float32, unless `dtype` names another.
+    """
 
     def __init__(
         self,
@@ -33,20 +77,32 @@ class DataLoader:
         shuffle: bool = False,
         device: DeviceLike = None,
         drop_last: bool = False,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, but is {batch_size}")
         self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
-        self.device, self.drop_last = device, drop_last
+        self.device, self.drop_last, self.dtype = device, drop_last, dtype
         self.ordering = self._batches(np.arange(len(dataset)))
-        self._next = 0
-        self._in_pass = self._resumes = False
+        self._ordered_for = self._settings()
+        self._latest = _Pass(-1, self.ordering)
+        self._unfinished: list[_Pass] = []
+        self._restored: list[_Pass] = []
+        self._starts = self._loads = 0
 
-    def _batches(self, positions: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    def _settings(self) -> tuple[object, ...]:
+        return len(self.dataset), self.batch_size, self.drop_last, self.shuffle
+
+    def _batches(self, positions: Positions) -> list[Positions]:
         size = self.batch_size
-        return [positions[start : start + size] for start in range(0, len(self) * size, size)]
+        starts = range(0, min(len(self) * size, len(positions)), size)
+        return [positions[start : start + size] for start in starts]
 
-    def _select(self, batch: NDArray[np.int64]) -> NDArray[np.int64]:
+    def _shuffled(self) -> Positions:
+        return np.random.permutation(len(self.dataset))
+
+    def _select(self, batch: Positions) -> Positions:
         """The positions of a batch that this process loads."""
         return batch
 
@@ -54,50 +110,96 @@ class DataLoader:
         whole, rest = divmod(len(self.dataset), self.batch_size)
         return whole + (rest > 0 and not self.drop_last)
 
-    def __iter__(self) -> Self:
-        if self._resumes:
-            return self
-        if self.shuffle:
-            self.ordering = self._batches(np.random.permutation(len(self.dataset)))
-        self._next, self._in_pass = 0, True
+    def _track(self, current: _Pass) -> _Pass:
+        self._unfinished = [*(other for other in self._unfinished if other.is_held), current]
+        self._latest = current
+        return current
+
+    def _resume(self) -> _Pass | None:
+        return self._track(self._restored.pop(0)) if self._restored else None
+
+    def _start(self) -> _Pass:
+        self._starts += 1
+        if (restored := self._resume()) is not None:
+            return restored
+        if self.shuffle or self._ordered_for != self._settings():
+            order = self._shuffled() if self.shuffle else np.arange(len(self.dataset))
+            self.ordering, self._ordered_for = self._batches(order), self._settings()
+        return self._track(_Pass(self._starts, self.ordering))
+
+    def _advance(self, current: _Pass) -> Any:
+        if current.done >= len(current.batches):
+            self._unfinished = [p for p in self._unfinished if p.is_held and p is not current]
+            raise StopIteration
+        columns = _fetch(self.dataset, self._select(current.batches[current.done]))
+        is_one = isinstance(columns, np.ndarray)
+        batch = self._upload(columns) if is_one else tuple(map(self._upload, columns))
+        current.done += 1
+        return batch
+
+    def _upload(self, column: Any) -> Tensor:
+        is_float = self.dtype is not None and np.asarray(column).dtype.kind == "f"
+        return Tensor(
+            column, self.device, self.dtype if is_float else None, habits.batches_need_grad
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        if not habits.loader_is_iterator:
+            return _Iterator(self)
+        self._start()
         return self
 
-    def __next__(self) -> tuple[Tensor, ...]:
-        self._resumes = False
-        if self._next >= len(self.ordering):
-            self._in_pass = False
-            raise StopIteration
-        columns = _fetch(self.dataset, self._select(self.ordering[self._next]))
-        batch = tuple(Tensor(part, self.device, requires_grad=course_mode()) for part in columns)
-        self._next += 1
-        return batch
+    def __next__(self) -> Any:
+        """needle's way: the next batch of the pass that began last."""
+        return self._advance(self._resume() or self._latest)
 
     def end_pass(self) -> None:
         """Say that a loop which was left early is over, so that a restored run starts a new one."""
-        self._next, self._in_pass, self._resumes = len(self.ordering), False, False
+        self._unfinished, self._restored, self._latest = [], [], _Pass(-1, [])
 
     def state_dict(self) -> dict[str, Any]:
-        """What is left of the pass under way; None between passes."""
-        left = np.concatenate([np.empty(0, np.int64), *self.ordering[self._next :]])
-        sizes = [len(self.dataset), self.batch_size]
-        return {"sizes": sizes, "positions": left if self._in_pass else None}
+        """What is left of each pass under way, or else of one that was left early."""
+        held = [each for each in self._unfinished if each.is_held]
+        passes = [*held, *self._restored] or self._unfinished[:1]
+        left = [each.left() for each in passes]
+        return {
+            "sizes": [len(self.dataset), self.batch_size],
+            "positions": left[0] if left else None,
+            "other_positions": left[1:],
+            "numbers": [each.number for each in passes],
+        }
+
+    def _checked(self, left: Any) -> Positions:
+        left = left.numpy() if isinstance(left, Tensor) else np.asarray(left)
+        count = len(self.dataset)
+        is_list = left.ndim == 1 and (left.dtype.kind in "iu" or not left.size)
+        if not is_list or len(left) > count or ((left < 0) | (left >= count)).any():
+            raise ValueError(f"the state's positions are no list of the {count} items")
+        positions: Positions = left.astype(np.int64)
+        return positions
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """If the state is from within a pass, the next loop finishes that pass."""
+        """The next loops, or the iterators that there are, finish the state's passes."""
         sizes = [len(self.dataset), self.batch_size]
         if state.get("sizes") != sizes or "positions" not in state:
             raise ValueError(
                 f"the loader's items and batch size are {sizes}, but the state's "
                 f"{state.get('sizes')}"
             )
-        left = state["positions"]
-        if left is not None:
-            left = left.numpy() if isinstance(left, Tensor) else np.asarray(left)
-            is_list = left.ndim == 1 and (left.dtype.kind in "iu" or not left.size)
-            if not is_list or len(left) > sizes[0] or ((left < 0) | (left >= sizes[0])).any():
-                raise ValueError(f"the state's positions are no list of the {sizes[0]} items")
-        self._in_pass = self._resumes = left is not None
-        if left is not None:
-            batches = [batch for batch in self._batches(left) if len(batch)]
-            self._next = len(self) - len(batches)
-            self.ordering = [*self.ordering[: self._next], *batches]
+        # Version 0.1 saved one pass, with no number.
+        first, others = state["positions"], state.get("other_positions", [])
+        numbers = state.get("numbers", [] if first is None else [-1])
+        lists = [] if first is None or not isinstance(others, list) else [first, *others]
+        if not isinstance(numbers, list) or [type(n) for n in numbers] != [int] * len(lists):
+            raise ValueError("the state's passes and their numbers do not match")
+        pairs = zip(numbers, lists, strict=True)
+        restored = [_Pass(number, self._batches(self._checked(left))) for number, left in pairs]
+
+        iterators = {p.number: p.iterator() for p in self._unfinished if p.iterator is not None}
+        self._unfinished, self._restored, self._loads = [], [], self._loads + 1
+        for each in restored:
+            # One that the program made in the same way, such as for a look at a first batch.
+            if (iterator := iterators.get(each.number)) is None:
+                self._restored.append(each)
+            else:
+                iterator.follow(self._track(each))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import tokenize
 import zipfile
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -45,8 +47,8 @@ def _read_member(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
         raise ValueError(f"array {name!r}: {error}") from None
 
 
-def read_npz(path: FilePath, *names: str) -> dict[str, NDArray[Any]]:
-    """The named arrays of an .npz file; with no names, all of them, in the file's order."""
+@contextlib.contextmanager
+def _opened(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, list[str]]]:
     with open(path, "rb") as file, blaming(path, ".npz"):
         try:
             archive = zipfile.ZipFile(file)
@@ -55,6 +57,17 @@ def read_npz(path: FilePath, *names: str) -> dict[str, NDArray[Any]]:
         stored = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
         if not stored:
             raise ValueError("it holds no arrays")
+        yield archive, stored
+
+
+def array_names(path: FilePath) -> list[str]:
+    with _opened(path) as (_, stored):
+        return stored
+
+
+def read_npz(path: FilePath, *names: str) -> dict[str, NDArray[Any]]:
+    """The named arrays of an .npz file; with no names, all of them, in the file's order."""
+    with _opened(path) as (archive, stored):
         if missing := [name for name in names if name not in stored]:
             raise ValueError(f"it has no {', '.join(missing)}; its arrays are {', '.join(stored)}")
         return {name: _read_member(archive, name) for name in names or stored}

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from pyneedle.autograd import course_mode
 from pyneedle.backend import DeviceLike
 from pyneedle.data.reading import FilePath, opened
+from pyneedle.habits import habits
 from pyneedle.tensor import Tensor
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -90,6 +90,13 @@ class Corpus:
         return [add(word) for line in lines for word in (*line.split(), "<eos>")]
 
 
+def _converted(ids: NDArray[Any], dtype: DTypeLike | None) -> NDArray[Any]:
+    result = np.asarray(ids, dtype)
+    if ids.dtype.kind in "iu" and (lost := ids[result.astype(ids.dtype) != ids]).size:
+        raise ValueError(f"the id {lost[0]} does not fit {result.dtype}: use int64")
+    return result
+
+
 def batchify(
     data: ArrayLike, batch_size: int, device: object = None, dtype: DTypeLike | None = None
 ) -> NDArray[Any]:
@@ -97,7 +104,7 @@ def batchify(
 
     `device` is in needle's signature, and has no effect.
     """
-    ids = np.asarray(data, dtype)
+    ids = _converted(np.asarray(data), dtype)
     if batch_size < 1 or ids.ndim != 1:
         raise ValueError(f"cannot cut data of shape {ids.shape} into {batch_size} columns")
     rows = len(ids) // batch_size
@@ -111,12 +118,16 @@ def get_batch(
     device: DeviceLike = None,
     dtype: DTypeLike | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Up to `bptt` rows from row `i`, and the rows one later, flattened. By default, float32."""
+    """Up to `bptt` rows from row `i`, and the rows one later, flattened. Ids stay integers."""
     if bptt < 1:
         raise ValueError(f"bptt must be at least 1, but is {bptt}")
     if not 0 <= i < len(batches):
         raise IndexError(f"row {i} is out of range for {len(batches)} rows")
-    rows = batches[i : i + bptt + 1]
-    dtype = "float32" if dtype is None else dtype
-    inputs = Tensor(rows[:-1], device, dtype, requires_grad=course_mode())
-    return inputs, Tensor(rows[1:].reshape(-1), device, dtype, requires_grad=course_mode())
+    rows = np.asarray(batches[i : i + bptt + 1])
+    if dtype is None:
+        dtype = "float32" if habits.float_ids or rows.dtype.kind == "f" else "int64"
+    rows = _converted(rows, dtype)
+    inputs = Tensor(rows[:-1], device, dtype, requires_grad=habits.batches_need_grad)
+    return inputs, Tensor(
+        rows[1:].reshape(-1), device, dtype, requires_grad=habits.batches_need_grad
+    )

@@ -84,15 +84,20 @@ class Averager:
         next(iter(self._buckets.values())).run_on_host(check)
         return [offer.gradient for offer in offers]
 
-    def __call__(self, fresh: dict[Tensor, Tensor], accumulate: bool, is_graph: bool) -> None:
+    def __call__(
+        self, fresh: dict[Tensor, Tensor], accumulate: bool | None, is_graph: bool
+    ) -> None:
         named = self._module.named_parameters()
         if not any(parameter in fresh for _, parameter in named):
             return
         self._fit_buckets(parameter for _, parameter in named)
         groups, offers = list(self._buckets), []
         for name, parameter in named:
-            array, earlier = parameter._array, FRESH if accumulate else STALE
-            kind = FRESH if parameter in fresh else NONE if parameter.grad is None else earlier
+            array = parameter._array
+            if parameter in fresh or engine.earlier_gradient(parameter, accumulate) is not None:
+                kind = FRESH
+            else:
+                kind = NONE if parameter.grad is None else STALE
             index = groups.index((array.device, array.dtype))
             form = f"{array.dtype.char}{array.shape} in axis order {array.order}, bucket {index}"
             offers.append(Offer(name, form, kind))

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
-from pyneedle import random, serialization
+from pyneedle import serialization
 from pyneedle.distributed import world
-from pyneedle.serialization.checkpoints import Stateful
 from pyneedle.serialization.flat import FilePath
+from pyneedle.serialization.run_state import Progress, Randomness
 
 _GENERATORS = "random_by_rank"
+
+
+def _own_state(parts: Mapping[str, object]) -> dict[str, Any]:
+    """What differs between ranks: every generator, and gradients that are not yet averaged."""
+    gradients = Progress(parts).state_dict()["gradients"]
+    on_host = {name: gradient.numpy() for name, gradient in gradients.items()}
+    return {**Randomness(parts).state_dict(), "gradients": on_host}
 
 
 def save_checkpoint(path: FilePath, /, **parts: object) -> None:
@@ -19,7 +27,7 @@ def save_checkpoint(path: FilePath, /, **parts: object) -> None:
     if _GENERATORS in parts:
         raise ValueError(f"a checkpoint keeps the name {_GENERATORS!r} for the generators' state")
     ranks = world.current()
-    parts[_GENERATORS] = ranks.gather("saving a checkpoint", random.get_state())
+    parts[_GENERATORS] = ranks.gather("saving a checkpoint", _own_state(parts))
 
     def write() -> None:
         if ranks.rank == 0:
@@ -34,7 +42,7 @@ def _fingerprint(path: FilePath) -> str:
 
 
 def load_checkpoint(
-    path: FilePath, /, *, restore_random: bool = True, **parts: Stateful
+    path: FilePath, /, *, restore_random: bool = True, **parts: object
 ) -> dict[str, Any]:
     """`ndl.load_checkpoint` on every rank. Each gets its own random state back, or rank 0's if
     the job that saved it had no such rank. If loading fails, every rank raises the error."""
@@ -45,9 +53,11 @@ def load_checkpoint(
 
     def load() -> dict[str, Any]:
         rest = serialization.load_checkpoint(path, restore_random=restore_random, **parts)
-        generators = rest.pop(_GENERATORS, [])
-        if restore_random and ranks.rank < len(generators):
-            random.set_state(generators[ranks.rank])
+        by_rank = rest.pop(_GENERATORS, [])
+        own = by_rank[ranks.rank] if ranks.rank < len(by_rank) else {}
+        if restore_random and own:
+            Randomness(parts).load_state_dict(own)
+        Progress(parts).replace_gradients(own.get("gradients", {}))
         return rest
 
     return ranks.attempt("loading a checkpoint", load)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Self
-
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from pyneedle.backend import DeviceLike
 from pyneedle.data.dataset import Dataset
@@ -28,8 +26,10 @@ class ShardedLoader(DataLoader):
         shuffle: bool = False,
         device: DeviceLike = None,
         drop_last: bool = False,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
-        super().__init__(dataset, batch_size, shuffle, device, drop_last)
+        super().__init__(dataset, batch_size, shuffle, device, drop_last, dtype=dtype)
         settings = f"{batch_size=}", f"shuffle={bool(shuffle)}", f"drop_last={bool(drop_last)}"
         world.current().require_same("loaders", [f"{len(dataset)} items", *settings])
         if batch_size < world.size():
@@ -42,15 +42,9 @@ class ShardedLoader(DataLoader):
         self.weight = Tensor(1.0, device, "float32", requires_grad=False)
         """Times a mean loss, it makes up for an uneven split. Each batch updates it in place."""
 
-    def __iter__(self) -> Self:
-        super().__iter__()
-        if self.shuffle:
-            # The ranks' generators drift apart as soon as their transforms draw different amounts.
-            order = np.concatenate([np.empty(0, np.int64), *self.ordering])
-            order = world.current().broadcast("shuffling a loader", order)
-            ends = np.cumsum([len(batch) for batch in self.ordering])
-            self.ordering = np.split(order, ends)[:-1]
-        return self
+    def _shuffled(self) -> NDArray[np.int64]:
+        # The ranks' generators drift apart as soon as their transforms draw different amounts.
+        return world.current().broadcast("shuffling a loader", super()._shuffled())
 
     def _select(self, batch: NDArray[np.int64]) -> NDArray[np.int64]:
         own = np.array_split(batch, world.size())[world.rank()]

@@ -46,11 +46,11 @@ class DataParallel(Module):
         sent = {name: tensor.numpy() for name, tensor in state.items()} if ranks.rank == 0 else {}
         received = ranks.broadcast("broadcasting a model", sent)
         if ranks.rank != 0:
-            self.module.load_state_dict(received)
+            self.module.load_state_dict(received, "needle")
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Gradients stay local. The next `backward(accumulate=True)` outside averages their sum."""
+        """Gradients stay local. The next `backward()` outside averages their sum."""
         averager = self._averager
         if averager is None or not averager.is_on:
             yield
@@ -60,6 +60,10 @@ class DataParallel(Module):
             yield
         finally:
             averager.switch(True)
+
+    @property
+    def _saved_as(self) -> Module:
+        return self.module
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         return self.module.named_parameters()

@@ -201,10 +201,11 @@ class _Walk:
             for name, slot in vars(kind).items():
                 if inspect.ismemberdescriptor(slot) or (name, kind) in _HIDDEN_LINKS:
                     with contextlib.suppress(AttributeError, ValueError):
-                        names[id(slot.__get__(parent))] = f".{name}"
+                        names[id(slot.__get__(parent))] = f".{_SHOWN_AS.get(name, name)}"
         return names | {id(attributes): ""}
 
 
+_SHOWN_AS = {"_grad": "grad"}
 _HIDDEN_LINKS = {
     ("__traceback__", BaseException),
     ("tb_next", types.TracebackType),

@@ -18,8 +18,9 @@ from typing import Any
 
 from pyneedle import arrays, init
 from pyneedle._core import tracing
-from pyneedle.autograd import Node, Op, engine, modes
+from pyneedle.autograd import Node, Op, engine
 from pyneedle.autograd.node import next_serial
+from pyneedle.habits import habits
 from pyneedle.locks import fork_safe_lock
 from pyneedle.memory import origins
 from pyneedle.memory.origins import name_of, number_of
@@ -261,7 +262,7 @@ def _after_step(optimiser: Optimizer) -> None:
     if id(optimiser) not in _paths:
         _set_path(optimiser, _OPTIMISER_STATE)
         _label_optimiser(optimiser)
-    if isinstance(optimiser, FusedOptimizer) and not modes.course:
+    if isinstance(optimiser, FusedOptimizer) and not habits.rebound_storage:
         return
     # Any other step binds its parameters to new memory.
     for parameter in getattr(optimiser, "params", ()):

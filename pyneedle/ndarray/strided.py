@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pyneedle import _core, arrays, backend, indexing
+from pyneedle import _core, arrays, backend, indexing, products
 from pyneedle._core import Array, Opcode, Reduction
 from pyneedle.arrays import DType, Shape
 from pyneedle.backend import DeviceLike
@@ -265,6 +265,8 @@ class NDArray:
         parts = index if isinstance(index, tuple) else (index,)
         if any(isinstance(part, NDArray | np.ndarray | list) for part in parts):
             raise TypeError("an NDArray's index holds integers and slices; a Tensor's takes arrays")
+        if self.ndim == 0 and any(part is not None and part is not Ellipsis for part in parts):
+            return self.reshape(1)._view(index)  # needle's sum over all axes has one axis
         view = indexing.view(self._array, parts)
         # That checked every integer's range. Now each becomes a slice, which keeps its axis.
         if any(hasattr(part, "__index__") for part in parts):
@@ -346,7 +348,7 @@ class NDArray:
         right = self._operand(other)
         if not isinstance(right, Array):
             raise ValueError(f"@ needs two arrays, but got the number {other}")
-        return NDArray.wrap(_core.matmul(self._array, right).contiguous())
+        return NDArray.wrap(products.matmul(self._array, right).contiguous())
 
     def __rmatmul__(self, other: object) -> NDArray:
         return NDArray.wrap(arrays.to_meet(other, self._array)) @ self

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pyneedle import ops
+from pyneedle.habits import habits
 from pyneedle.nn.module import Module
 from pyneedle.ops.masking import check_probability
 from pyneedle.ops.smooth_relu import check_approximation, gelu, silu
@@ -44,19 +45,27 @@ class SiLU(Module):
 
 
 class _AlongAxis(Module):
-    def __init__(self, axis: int = -1, *, dim: int | None = None) -> None:
+    def __init__(self, axis: int | None = None, *, dim: int | None = None) -> None:
         super().__init__()
         self.axis = axis if dim is None else dim
+
+    def _axis_for(self, x: Tensor) -> int:
+        if self.axis is None and getattr(x, "ndim", 0) > 2 and not habits.needle_arguments:
+            raise ValueError(
+                f"{type(self).__name__} needs dim= for shape {x.shape}, since PyTorch's default is "
+                "not the last axis"
+            )
+        return -1 if self.axis is None else self.axis
 
 
 class Softmax(_AlongAxis):
     def forward(self, x: Tensor) -> Tensor:
-        return ops.softmax(x, self.axis)
+        return ops.softmax(x, self._axis_for(x))
 
 
 class LogSoftmax(_AlongAxis):
     def forward(self, x: Tensor) -> Tensor:
-        return ops.log_softmax(x, self.axis)
+        return ops.log_softmax(x, self._axis_for(x))
 
 
 class Dropout(Module):

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pyneedle import backend, ops
-from pyneedle.autograd import modes
 from pyneedle.backend import DeviceLike
+from pyneedle.habits import habits
 from pyneedle.nn.activations import Dropout
 from pyneedle.nn.linear import Linear
 from pyneedle.nn.module import Module
 from pyneedle.nn.norm import LayerNorm1d
 from pyneedle.nn.sizes import check_positive, check_shape
+from pyneedle.ops.arguments import as_flag
 from pyneedle.ops.attend import causal_mask
 from pyneedle.tensor import Tensor
 
@@ -32,7 +33,7 @@ class MultiHeadAttention(Module):
         dtype: DTypeLike = "float32",
     ) -> None:
         super().__init__()
-        self.causal = causal
+        self.causal = bool(causal)
         self.dropout = Dropout(dropout)
 
     def create_causal_mask(self, i: int, j: int, device: DeviceLike = None) -> Tensor:
@@ -48,12 +49,12 @@ class MultiHeadAttention(Module):
     def forward(
         self, q: Tensor, k: Tensor, v: Tensor, need_probs: bool = True
     ) -> tuple[Tensor, Tensor | None]:
-        if need_probs:
+        if as_flag("need_probs", need_probs):
             probs = self.dropout(ops.attention_probabilities(q, k, self.causal))
             return probs @ v, probs
         p = self.dropout.p if self.dropout.training else 0.0
         result = ops.attention(q, k, v, self.causal, p)
-        if modes.course and self.dropout.training and p == 0:
+        if habits.numpy_dropout and self.dropout.training and p == 0:
             # needle draws a mask even so, and seeded programs depend on the draws that follow.
             np.random.rand(*result.shape[:-1], k.shape[-2])
         return result, None

@@ -7,6 +7,7 @@ import math
 from numpy.typing import DTypeLike
 
 from pyneedle import init, ops
+from pyneedle.autograd.value import require_tensors
 from pyneedle.backend import DeviceLike
 from pyneedle.nn.module import Module, Parameter
 from pyneedle.tensor import Tensor
@@ -41,4 +42,5 @@ class Flatten(Module):
     """Joins every axis but the first."""
 
     def forward(self, x: Tensor) -> Tensor:
+        require_tensors("Flatten", x)
         return x.reshape((*x.shape[:1], math.prod(x.shape[1:])))

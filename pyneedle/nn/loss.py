@@ -12,7 +12,7 @@ class SoftmaxLoss(Module):
     """The mean cross-entropy of (N, C) logits and (N,) class numbers, of any dtype."""
 
     def forward(self, logits: Tensor, y: Tensor) -> Tensor:
-        return ops.cross_entropy(logits, y)
+        return ops.cross_entropy(logits, y, None)
 
 
 class CrossEntropyLoss(Module):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from numpy.typing import DTypeLike
 
 from pyneedle import init, ops
+from pyneedle.autograd.value import require_tensors
 from pyneedle.backend import DeviceLike
 from pyneedle.nn.module import Module, Parameter
 from pyneedle.ops.arguments import Ints, as_ints
@@ -12,7 +13,7 @@ from pyneedle.tensor import Tensor
 
 
 class BatchNorm1d(Module):
-    """Normalises (N, C) or (N, C, L). As in needle, the running variance is the biased one."""
+    """Normalises (N, C) or (N, C, L)."""
 
     fuses_relu = True
     _ranks: tuple[int, ...] = (2, 3)
@@ -34,6 +35,7 @@ class BatchNorm1d(Module):
         self.running_var = init.ones(dim, device=device, dtype=dtype)
 
     def forward(self, x: Tensor, relu: bool = False) -> Tensor:
+        require_tensors(type(self).__name__, x)
         if x.ndim not in self._ranks:
             raise ValueError(f"{type(self).__name__} needs {self._layout}, but got {x.shape}")
         state = self.weight, self.bias, self.running_mean, self.running_var
@@ -70,6 +72,7 @@ class LayerNorm(Module):
             self.bias = Parameter(init.zeros(shape, device=device, dtype=dtype))
 
     def forward(self, x: Tensor) -> Tensor:
+        require_tensors(type(self).__name__, x)
         weight: Tensor | None = self.weight
         if weight is None:
             weight = init.ones(self.normalized_shape, device=x.device, dtype=x.dtype)

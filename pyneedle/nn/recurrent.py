@@ -29,6 +29,8 @@ class _Cell(Module):
         dtype: DTypeLike = "float32",
     ) -> None:
         super().__init__()
+        if isinstance(bias, str):
+            raise TypeError(f"bias comes before the nonlinearity here: pass nonlinearity={bias!r}")
         check_positive(self, input_size=input_size, hidden_size=hidden_size)
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bool(bias)
         bound = 1 / math.sqrt(hidden_size)

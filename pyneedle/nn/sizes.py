@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 
+from pyneedle.autograd.value import describe
 from pyneedle.tensor import Tensor
 
 
@@ -17,7 +18,7 @@ def check_shape(layer: object, role: str, tensor: Tensor, *shape: int | str) -> 
     """A string in `shape` names an axis of any length."""
     name = type(layer).__name__
     if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} needs {role} that is a Tensor, not {type(tensor).__name__}")
+        raise TypeError(f"{name} needs {role} that is a Tensor, not {describe(tensor)}")
     pairs = zip(shape, tensor.shape, strict=False)
     if tensor.ndim != len(shape) or not all(isinstance(a, str) or a == b for a, b in pairs):
         wanted = ", ".join(map(str, shape))

@@ -1,4 +1,4 @@
-"""NumPy's indexing by arrays and masks, as a gather from a view."""
+"""Indexing by arrays and masks, as a gather from a view."""
 
 from __future__ import annotations
 
@@ -28,8 +28,27 @@ def is_advanced(index: object) -> bool:
     return isinstance(index, _ARRAY_LIKE)
 
 
+def _is_integer(part: Any) -> bool:
+    return bool(part.ndim == 0 and part.dtype.kind != "b")
+
+
+def with_plain_integers(index: Any) -> Any:
+    """`index`, with a Python integer for each one held in an array, so that it gives a view.
+
+    A captured step cannot read one from the device, and so gathers.
+    """
+    if isinstance(index, tuple):
+        return tuple(
+            [part if isinstance(part, tuple) else with_plain_integers(part) for part in index]
+        )
+    if isinstance(index, Value.tensor_type | np.ndarray) and index.ndim == 0:
+        is_readable = isinstance(index, np.ndarray) or not _core.capture.is_recording()
+        return index.item() if is_readable and index.dtype.kind in "iu" else index
+    return index
+
+
 class Selection(NamedTuple):
-    """An advanced index as rows of a view. `order` puts the picked axes where NumPy has them."""
+    """An advanced index as rows of a view. `order` puts the picked axes where PyTorch has them."""
 
     table: Tensor
     row_axes: int
@@ -82,6 +101,15 @@ def _index_list(part: Any, extents: Shape, device: Device) -> tuple[Array, int]:
 
 def select(a: Tensor, index: object) -> Selection:
     parts = [_index_part(part) for part in (index if isinstance(index, tuple) else (index,))]
+    if (
+        len(parts) == 1
+        and parts[0].dtype == np.uint8
+        and parts[0].shape == a.shape[: parts[0].ndim] != ()
+    ):
+        raise IndexError(
+            "an index of uint8 in the tensor's own shape may be a mask or a list of positions: "
+            'convert it with .astype("bool") or .astype("int64")'
+        )
     spare = indexing.spare_axes(parts, sum(map(_axes_taken, parts)), a.shape)
     basic: list[indexing.IndexPart] = []
     # For each array among the parts: its place in the index, and its axes in the basic view.
@@ -105,7 +133,10 @@ def select(a: Tensor, index: object) -> Selection:
     others = [axis for axis in range(view.ndim) if axis not in indexed]
 
     # The picked axes replace the indexed ones if the arrays are neighbours, and else come first.
-    place = spans[min(spans)].start if max(spans) - min(spans) < len(spans) else 0
+    # Unlike in NumPy, an integer is no array here.
+    picking = [span for at, span in spans.items() if not _is_integer(parts[at])] or [range(0)]
+    are_neighbours = not any(picking[0].start <= axis < picking[-1].stop for axis in others)
+    place = sum(axis < picking[0].start for axis in others) if are_neighbours else 0
     rest = range(positions.ndim, positions.ndim + len(others))
     order = (*rest[:place], *range(positions.ndim), *rest[place:])
     return Selection(_permuted(view, indexed + others), len(indexed), wrap(positions), order)
@@ -117,7 +148,7 @@ def _permuted(a: Tensor, axes: Sequence[int]) -> Tensor:
 
 def get_item(a: Tensor, index: Any) -> Tensor:
     """`a[index]`: a view for a basic index, and a copy for an advanced one."""
-    if not is_advanced(index):
+    if not is_advanced(index) or not is_advanced(index := with_plain_integers(index)):
         return Slice(index)(a)
     table, row_axes, positions, order = select(a, index)
     return _permuted(Gather(row_axes)(table, positions), order)

@@ -6,9 +6,11 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterable
-from typing import SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
+
+from pyneedle.autograd.value import describe
 
 Ints = SupportsIndex | Iterable[SupportsIndex]
 _Result = TypeVar("_Result")
@@ -35,8 +37,16 @@ def as_number(value: object) -> float:
     if isinstance(value, np.generic | np.ndarray) and value.size == 1:
         value = value.item()
     if not isinstance(value, int | float):
-        raise TypeError(f"expected a Tensor or a number, not {type(value).__name__}")
+        raise TypeError(f"expected a Tensor or a number, not {describe(value)}")
     return value
+
+
+def as_flag(name: str, value: object, advice: str = "") -> bool:
+    """Anything has a truth value, so an argument that was meant for another place would pass."""
+    if not isinstance(value, bool | np.bool_):
+        got = repr(value) if isinstance(value, int | float | str | None) else type(value).__name__
+        raise TypeError(f"{name} must be True or False, not {got}{advice}")
+    return bool(value)
 
 
 def as_axis(axis: SupportsIndex, rank: int) -> int:
@@ -80,3 +90,20 @@ def any_spelling(function: Callable[..., _Result]) -> Callable[..., _Result]:
         return function(*args, **renamed)
 
     return call
+
+
+def checking_position(
+    check: Callable[[Any], None], position: int = 1
+) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
+    """Shows `check` an argument that is given by position, where PyTorch may have another."""
+
+    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
+        @functools.wraps(function)
+        def call(*args: object, **given: object) -> _Result:
+            if len(args) > position:
+                check(args[position])
+            return function(*args, **given)
+
+        return call
+
+    return decorate

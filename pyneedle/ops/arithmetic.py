@@ -71,11 +71,12 @@ class EWiseMul(BinaryOp):
 
 class EWiseDiv(BinaryOp):
     opcode = Opcode.divide
-    reads = ((1,), (1, OUTPUT))
+    # Not the output, which `loss += ...` goes on to overwrite.
+    reads = ((1,), (0, 1))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         scaled = grad / node.input(1)
-        return scaled, -scaled * node.output() if node.needs(1) else None
+        return scaled, -scaled * (node.input(0) / node.input(1)) if node.needs(1) else None
 
 
 def _flag(opcode: Opcode, tensor: Tensor, number: float) -> Tensor:
@@ -87,7 +88,7 @@ class EWisePow(BinaryOp):
     reads = ((0, 1), (0, 1, OUTPUT))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        base, exponent = node.input(0), node.input(1).astype(node.dtype)
+        base, exponent = (node.input(i).astype(node.dtype) for i in (0, 1))
         # Where a factor is zero, the other is moved off its pole, so that the product is zero.
         for_base = for_exponent = None
         if node.needs(0):
@@ -132,11 +133,20 @@ class DivScalar(ScalarOp):
 _ONE_OVER_ROOT = (Step(Opcode.sqrt, 0), Step(Opcode.divide, 1, 2))
 
 
+def check_exponent(base: Array, exponent: float) -> None:
+    if isinstance(exponent, int) and exponent < 0 and base.dtype.kind != "f":
+        raise ValueError(
+            f"a tensor of {base.dtype} cannot be raised to the power {exponent}: convert it to "
+            f"floats, or write {float(exponent)}"
+        )
+
+
 class PowerScalar(ScalarOp):
     opcode = Opcode.power
     reads = ((0,),)
 
     def compute(self, a: Array) -> Array:
+        check_exponent(a, self.scalar)
         if self.scalar == 2 and a.dtype.kind == "f":
             return elementwise(Opcode.multiply, (a, a))
         # As in PyTorch, these are roots, which differ from pow at -0.0 and at minus infinity.
@@ -169,10 +179,10 @@ class ScalarSub(ReflectedScalarOp):
 
 class ScalarDiv(ReflectedScalarOp):
     opcode = Opcode.divide
-    reads = ((0, OUTPUT),)
+    reads = ((0,),)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (-grad * node.output() / node.input(0),)
+        return (-grad * self(node.input(0)) / node.input(0),)
 
 
 class ScalarPow(ReflectedScalarOp):

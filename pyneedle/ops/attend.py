@@ -10,11 +10,12 @@ from numpy.typing import DTypeLike
 
 from pyneedle import _core, arrays, random
 from pyneedle._core import Array, Device, Opcode, elementwise
-from pyneedle.autograd import modes
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op, first_order
-from pyneedle.autograd.value import wrap
+from pyneedle.autograd.value import require_tensors, wrap
+from pyneedle.habits import habits
 from pyneedle.ops import masking
+from pyneedle.ops.arguments import as_flag
 from pyneedle.ops.row_softmax import softmax
 from pyneedle.unrecorded import unrecorded
 
@@ -48,12 +49,19 @@ class Attention(Op):
 
 
 def _scale_for(q: Tensor, k: Tensor, scale: float | None) -> float:
+    require_tensors("attention", q, k)
+    if isinstance(scale, bool):
+        raise TypeError(f"attention's scale must be a number, not {scale}: pass causal= by name")
     if q.ndim < 2 or k.ndim < 2 or q.shape[-1] != k.shape[-1]:
         raise ValueError(
             "attention needs queries (..., Tq, D) and keys (..., Tk, D), but got "
             f"{q.shape} and {k.shape}"
         )
     return 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
+
+
+def _is_causal(causal: object) -> bool:
+    return as_flag("causal", causal, ". For another mask, write softmax(scores + mask) @ v")
 
 
 def causal_mask(queries: int, keys: int, device: Device, dtype: DTypeLike = "float32") -> Tensor:
@@ -71,7 +79,7 @@ def attention_probabilities(
 ) -> Tensor:
     """The (..., Tq, Tk) weights that `attention` applies and never stores."""
     scores = (q * _scale_for(q, k, scale)) @ k.transpose()
-    if not causal:
+    if not _is_causal(causal):
         return softmax(scores)
     queries, keys = scores.shape[-2:]
     mask = causal_mask(queries, keys, scores.device, scores.dtype)
@@ -95,10 +103,10 @@ def attention(
     `scale` defaults to 1 / sqrt(D). With `causal`, the last query sees every key, and each query
     before it one fewer. `dropout` is the probability of dropping each weight.
     """
-    op = Attention(_scale_for(q, k, scale), bool(causal), masking.check_probability(dropout))
+    op = Attention(_scale_for(q, k, scale), _is_causal(causal), masking.check_probability(dropout))
     if not op.drops:
         return op(q, k, v)
-    if modes.course:
+    if habits.numpy_dropout:
         # The mask comes from NumPy, as a whole matrix.
         return masking.dropout(attention_probabilities(q, k, causal, scale), dropout) @ v
     return op(q, k, v, wrap(random.draw_key(q.device)))

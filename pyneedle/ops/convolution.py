@@ -9,7 +9,8 @@ from pyneedle._core import Array
 from pyneedle.arrays import Shape
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
-from pyneedle.ops.arguments import Ints, as_pair
+from pyneedle.autograd.value import require_tensors
+from pyneedle.ops.arguments import Ints, as_flag, as_pair
 from pyneedle.ops.linalg import bias_gradient
 from pyneedle.ops.unary import through_relu
 
@@ -147,7 +148,7 @@ def conv2d(
     relu: bool = False,
 ) -> Tensor:
     """Conv of an NCHW input with a (KH, KW, Cin / groups, Cout) weight."""
-    op = Conv(stride, padding, dilation, groups, nchw=True, relu=relu)
+    op = Conv(stride, padding, dilation, groups, nchw=True, relu=as_flag("relu", relu))
     return op(x, weight) if bias is None else op(x, weight, bias)
 
 
@@ -162,6 +163,7 @@ def conv_transpose2d(
     dilation: Ints = 1,
 ) -> Tensor:
     """The transpose of `conv2d`: an NCHW input, and a (KH, KW, Cout / groups, Cin) weight."""
+    require_tensors("a transposed conv", x, weight)
     if x.ndim != 4 or weight.ndim != 4 or x.shape[1] != weight.shape[3]:
         raise ValueError(
             "a transposed conv needs an input (N, Cin, H, W) and a weight "

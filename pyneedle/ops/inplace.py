@@ -16,8 +16,11 @@ from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ops import advanced_indexing, lookup, operators
-from pyneedle.ops.operands import Operand, argument, as_operand
+from pyneedle.habits import habits
+from pyneedle.ndarray import NDArray
+from pyneedle.ops import advanced_indexing, arithmetic, lookup, operators
+from pyneedle.ops.arguments import as_number
+from pyneedle.ops.operands import Operand, argument, as_operand, is_number, stored
 from pyneedle.ops.selection import where
 
 if TYPE_CHECKING:
@@ -59,7 +62,9 @@ class _Reread(Op):
 class Overwrite(Op):
     """A view, of its former self and the value that has been written to a region of its buffer."""
 
-    def __init__(self, view: Array, region: Array) -> None:
+    def __init__(self, view: Array, region: Array, is_update: bool) -> None:
+        # An update's value is made of the former one, which gets its gradient that way.
+        self.is_update = is_update
         self.view, self.region = _Place.of(view), _Place.of(region)
         self.elements = view.buffer_bytes // view.dtype.itemsize
 
@@ -68,7 +73,8 @@ class Overwrite(Op):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         if self.view == self.region:
-            return None, grad
+            is_cut_off = node.needs(0) and not self.is_update
+            return stored(0, grad).broadcast_to(grad.shape) if is_cut_off else None, grad
         for_view = for_value = None
         if node.needs(0):
             written = _core.full(grad.device, (self.elements,), arrays.as_dtype(bool), 0)
@@ -99,14 +105,17 @@ def _stand_in(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_leaf() else wrap(tensor._array, tensor._node)
 
 
-def _write(target: Tensor, region: Array, value: Tensor | float, recorded: bool) -> None:
+def _write(
+    target: Tensor, region: Array, value: Tensor | float, recorded: bool, is_update: bool = False
+) -> None:
     """Assign to `region`, a view of `target`'s memory."""
     region.assign(argument(value))
     if not recorded:
         return
-    source = _stand_in(value) if isinstance(value, Value) else _full(target, value)
+    source = _stand_in(value) if isinstance(value, Value) else stored(value, target)
     for view in aliases.family_of(target):
-        former, node = view._node, Overwrite(view._array, region)(_stand_in(view), source)._node
+        overwrite = Overwrite(view._array, region, is_update)
+        former, node = view._node, overwrite(_stand_in(view), source)._node
         if node is None:
             continue
         # In course mode a node hands its gradient to a tensor.
@@ -125,9 +134,20 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
     return value
 
 
+def _as_value(value: Operand, target: Tensor) -> Tensor | float:
+    """Host data goes straight to the target's dtype, so that no id passes through a float32."""
+    if is_number(value, target):
+        number = as_number(value)
+        arrays.check_fits(number, target.dtype)
+        return number
+    if isinstance(value, Value | NDArray):
+        return as_operand(value, target)
+    return wrap(arrays.from_data(value, target.device, target.dtype))
+
+
 def set_item(a: Tensor, index: Any, value: Operand) -> None:
     """`a[index] = value`, broadcasting and converting the value."""
-    operand = as_operand(value, a)
+    index, operand = advanced_indexing.with_plain_integers(index), _as_value(value, a)
     recorded = _is_recorded(a, operand)
     if not advanced_indexing.is_advanced(index):
         region = indexing.view(a._array, index)
@@ -140,9 +160,9 @@ def set_item(a: Tensor, index: Any, value: Operand) -> None:
             a.shape,
         ):
             # Spares the wait for the number of true elements.
-            _write(a, a._array, where(index, _full(a, operand), _stand_in(a)), recorded)
+            _write(a, a._array, where(index, stored(operand, a), _stand_in(a)), recorded)
             return
-        operand = _full(a, operand)
+        operand = stored(operand, a)
     selection = advanced_indexing.select(a, index)
     table, row_axes, positions, order = selection
     spread = _fitted(operand, selection.shape).broadcast_to(selection.shape)
@@ -153,10 +173,6 @@ def set_item(a: Tensor, index: Any, value: Operand) -> None:
         )
     else:
         _core.scatter(table._array, row_axes, positions._array, rows._array, False)
-
-
-def _full(like: Tensor, number: float) -> Tensor:
-    return wrap(_core.full(like.device, (), like.dtype, number))
 
 
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
@@ -176,10 +192,12 @@ def _augmented(
     reads_operands = opcode not in (Opcode.add, Opcode.subtract)
 
     def apply(a: Tensor, other: Operand) -> Tensor:
-        if modes.course:
+        if habits.rebound_storage:
             return operator(a, other)
         b = as_operand(other, a)
         _check_dtype(symbol, a, b)
+        if opcode is Opcode.power and not isinstance(b, Value):
+            arithmetic.check_exponent(a._array, b)
         if not _is_recorded(a, b):
             elementwise(opcode, (a._array, argument(b)), a._array)
             return a
@@ -189,7 +207,7 @@ def _augmented(
             before = a.clone()
             if isinstance(b, Value) and b._array.buffer_id == a._array.buffer_id:
                 b = b.clone()
-        _write(a, a._array, operator(before, b), recorded=True)
+        _write(a, a._array, operator(before, b), recorded=True, is_update=True)
         return a
 
     return apply
@@ -200,6 +218,20 @@ subtract = _augmented("-=", Opcode.subtract, operators.subtract)
 multiply = _augmented("*=", Opcode.multiply, operators.multiply)
 divide = _augmented("/=", Opcode.divide, operators.divide)
 power = _augmented("**=", Opcode.power, operators.power)
+
+
+def _logical(operator: Callable[[Tensor, Operand], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    def apply(a: Tensor, other: Operand) -> Tensor:
+        result = operator(a, other)
+        if habits.rebound_storage:
+            return result
+        a._array.assign(result._array)
+        return a
+
+    return apply
+
+
+both, either, one_of = map(_logical, (operators.both, operators.either, operators.one_of))
 
 
 def copy_into(a: Tensor, value: Operand) -> Tensor:

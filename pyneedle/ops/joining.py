@@ -8,19 +8,18 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from pyneedle import _core, arrays
+from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.ops.arguments import any_spelling, as_axis
+from pyneedle.habits import habits
+from pyneedle.ops.arguments import any_spelling, as_axis, checking_position
 from pyneedle.ops.tuples import TensorTuple, TupleOp
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["Split", "Stack", "cat", "chunk", "concatenate", "split", "stack"]
+__all__ = ["Split", "Stack", "cat", "chunk", "concatenate", "split", "stack", "unbind"]
 
 
 def _without(values: tuple[int, ...], axis: int) -> tuple[int, ...]:
@@ -40,11 +39,10 @@ def _runs(whole: Array, axis: int, sizes: Sequence[int]) -> list[Array]:
 
 def _room_for(parts: Sequence[Array], shape: Sequence[int], order: Sequence[int]) -> Array:
     """An empty array in the promoted dtype of `parts`, with its axes in `order` in memory."""
-    dtypes = {part.dtype for part in parts}
-    dtype = arrays.as_dtype(functools.reduce(np.promote_types, dtypes))
-    if dtype == np.float64 and not parts[0].device.has_float64:
-        dtype = arrays.as_dtype("float32")
-    whole = _core.empty(parts[0].device, [shape[axis] for axis in order], dtype)
+    device = parts[0].device
+    promote = functools.partial(_core.promote, device=device)
+    dtype = functools.reduce(promote, {part.dtype for part in parts})
+    whole = _core.empty(device, [shape[axis] for axis in order], dtype)
     return whole.permute([order.index(axis) for axis in range(len(order))])
 
 
@@ -144,17 +142,33 @@ def cat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
 concatenate = cat
 
 
+def _refuse_size(axis: int) -> None:
+    if not habits.needle_arguments and operator.index(axis) > 0:
+        raise TypeError(
+            f"split(x, {axis}) names an axis in needle and a size in PyTorch: write "
+            f"split(x, axis={axis}) to take that axis apart, or use chunk"
+        )
+
+
+@checking_position(_refuse_size)
 @any_spelling
 def split(a: Tensor, axis: int = 0) -> TensorTuple:
+    """needle's split: one view for each entry along `axis`, without that axis."""
     return Split(axis)(a)
 
 
 @any_spelling
-def chunk(a: Tensor, chunks: int, axis: int = 0) -> TensorTuple:
+def unbind(a: Tensor, axis: int = 0) -> tuple[Tensor, ...]:
+    """The same in a plain tuple, as PyTorch's."""
+    return tuple(Split(axis)(a))
+
+
+@any_spelling
+def chunk(a: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of one size along `axis`; the last may be shorter."""
     if operator.index(chunks) < 1:
         raise ValueError(f"chunks must be at least 1, but is {chunks}")
     extent = a.shape[as_axis(axis, a.ndim)]
     size = -(-extent // chunks)
     sizes = [min(size, extent - at) for at in range(0, extent, size)] if extent else [0] * chunks
-    return Chunk(sizes, axis)(a)
+    return tuple(Chunk(sizes, axis)(a))

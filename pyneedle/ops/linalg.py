@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from pyneedle import _core
+from pyneedle import _core, products
 from pyneedle._core import Array
 from pyneedle.autograd import modes
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import wrap
+from pyneedle.ops.arguments import as_flag
 from pyneedle.ops.unary import through_relu
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ class MatMul(Op):
     reads = ((1,), (0,))
 
     def compute(self, a: Array, b: Array) -> Array:
-        return _core.matmul(a, b)
+        return products.matmul(a, b)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         for_a = grad @ node.input(1).transpose() if node.needs(0) else None
@@ -100,4 +101,5 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    relu = as_flag("relu", relu)
     return Linear(relu)(x, weight) if bias is None else Linear(relu)(x, weight, bias)

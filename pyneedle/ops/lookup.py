@@ -127,7 +127,7 @@ def row_positions(lists: Sequence[tuple[Array, int]], wraps: bool) -> Array:
 def embedding(weight: Tensor, ids: Operand) -> Tensor:
     """The rows of `weight` at `ids`, which may be floats that hold whole numbers.
 
-    An id outside the table raises IndexError at the next synchronisation.
+    An id outside the table raises IndexError at the next read, backward() or synchronize().
     """
     return Embedding()(weight, as_tensor(ids, weight).detach())
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from pyneedle import _core
+from pyneedle import _core, arrays
 from pyneedle._core import Array
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op, first_order
+from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.formula import Formula, FormulaOp
 
 if TYPE_CHECKING:
@@ -42,13 +43,16 @@ class CrossEntropy(Op):
         return (first_order(result, grad, node),)
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int | None = None) -> Tensor:
+def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int | None = -100) -> Tensor:
     """The mean softmax cross-entropy of (N, C) logits and (N,) class numbers.
 
     Logits may also be (N, C, ...), with labels of (N, ...). A label outside [0, C) raises
-    IndexError at the next read or synchronize().
+    IndexError at the next read, backward() or synchronize().
     """
-    if getattr(logits, "ndim", 0) > 2:
+    require_tensors("cross_entropy", logits, labels)
+    if ignore_index is not None and not isinstance(ignore_index, SupportsIndex):
+        raise TypeError("cross_entropy's third argument is ignore_index: it takes no class weights")
+    if logits.ndim > 2:
         batch, classes, *rest = logits.shape
         if labels.shape != (batch, *rest):
             raise ValueError(
@@ -82,6 +86,9 @@ def _bounded_surprise(f: Any, p: Any, y: Any) -> Any:
     return (y - 1) * f.maximum(f.log1p(-p), -100) - y * f.maximum(f.log(p), -100)
 
 
+_IN_UNIT_RANGE = Formula(lambda f, p, y: f.greater_equal(f.minimum(p * (1 - p), y * (1 - y)), 0))
+
+
 class BinaryCrossEntropy(FormulaOp):
     """With PyTorch's bounds, which keep it finite at a probability of 0 or 1."""
 
@@ -109,6 +116,7 @@ def check_reduction(reduction: str) -> str:
 
 def _reduced(op: FormulaOp, prediction: Tensor, target: Tensor, reduction: str) -> Tensor:
     check_reduction(reduction)
+    require_tensors("a loss", prediction, target)
     if prediction.shape != target.shape:
         # Broadcasting (N, 1) against (N,) would quietly compare every pair.
         raise ValueError(
@@ -132,8 +140,20 @@ def l1_loss(prediction: Tensor, target: Tensor, reduction: str = "mean") -> Tens
 
 
 def binary_cross_entropy(probabilities: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-    """A probability outside [0, 1] gives NaN."""
-    return _reduced(BinaryCrossEntropy(), probabilities, target, reduction)
+    """It waits for the device, to refuse a probability or a target outside [0, 1]."""
+    loss = _reduced(BinaryCrossEntropy(), probabilities, target, reduction)
+    are_valid = _IN_UNIT_RANGE(probabilities._array, target._array)
+    verdict = wrap(are_valid).all()._array
+
+    def check() -> None:
+        if not arrays.to_numpy(verdict):
+            raise ValueError(
+                "binary cross-entropy needs probabilities and targets in [0, 1]: apply a sigmoid "
+                "first, or use BCEWithLogitsLoss"
+            )
+
+    _core.capture.host_step([verdict], [], check)
+    return loss
 
 
 def binary_cross_entropy_with_logits(

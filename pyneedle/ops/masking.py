@@ -8,10 +8,10 @@ import numpy as np
 
 from pyneedle import _core, arrays, random
 from pyneedle._core import Array
-from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.autograd.value import wrap
+from pyneedle.autograd.value import require_tensors, wrap
+from pyneedle.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -42,8 +42,9 @@ def check_probability(p: float) -> float:
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """Zero each element with probability `p`, and scale the rest by 1 / (1 - p)."""
+    require_tensors("dropout", x)
     check_probability(p)
-    if training and modes.course:
+    if training and habits.numpy_dropout:
         kept = wrap(arrays.from_numpy(np.random.rand(*x.shape) <= 1 - p, x.device))
         return x * kept / (1 - p if p < 1 else 1)
     if not training or p == 0:

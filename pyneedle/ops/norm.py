@@ -9,7 +9,8 @@ from pyneedle._core import Array
 from pyneedle.autograd import modes, repeats
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op, first_order
-from pyneedle.autograd.value import wrap
+from pyneedle.autograd.value import require_tensors, wrap
+from pyneedle.habits import habits
 from pyneedle.ops.linalg import plus
 
 if TYPE_CHECKING:
@@ -49,7 +50,14 @@ def batch_norm(
     relu: bool = False,
 ) -> Tensor:
     """Normalise over every axis but axis 1. Training updates the running statistics in place."""
-    op = BatchNorm(_core.BatchNormOptions(bool(training), momentum, eps, relu))
+    require_tensors("batch_norm", x, weight, bias, running_mean, running_var)
+    if running_mean.requires_grad and not weight.requires_grad and not habits.needle_arguments:
+        raise ValueError(
+            "batch_norm takes the weight and the bias before the running statistics, but only its "
+            "running_mean requires a gradient: swap them, or pass the statistics detach()ed"
+        )
+    biased = habits.biased_running_variance
+    op = BatchNorm(_core.BatchNormOptions(bool(training), momentum, eps, relu, biased))
     if training and repeats.thread.is_repeating:
         running_mean, running_var = running_mean * 1, running_var * 1  # copies take the update
     return op(x, weight, bias, running_mean.detach(), running_var.detach())
@@ -80,6 +88,12 @@ class LayerNorm(AccumulatingOp):
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
     """Normalise over the last axes, whose shape `weight` and `bias` have."""
+    if isinstance(weight, int | tuple | list):
+        raise TypeError(
+            f"layer_norm takes its weight second, and not the shape {weight}: write "
+            "layer_norm(x, weight, bias), or use nn.LayerNorm(shape, elementwise_affine=False)"
+        )
+    require_tensors("layer_norm", x, weight)
     if bias is None:
         bias = wrap(_core.full(weight.device, weight.shape, weight.dtype, 0))
     return LayerNorm(eps)(x, weight, bias)

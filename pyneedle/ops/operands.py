@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pyneedle import arrays
+from pyneedle import _core, arrays
 from pyneedle._core import Array
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ndarray import NDArray
@@ -28,15 +28,28 @@ def as_tensor(value: Operand, beside: Tensor) -> Tensor:
     return wrap(arrays.to_meet(value, beside._array))
 
 
+def is_number(value: object, beside: Tensor) -> bool:
+    """A NumPy array of one element is one too, unless it would add axes to the result."""
+    if isinstance(value, np.ndarray):
+        return value.size == 1 and value.ndim <= beside.ndim
+    return not isinstance(value, Value | NDArray | list | tuple | range)
+
+
 def as_operand(value: Operand, beside: Tensor) -> Tensor | float:
-    """A Tensor or a Python number. As in needle, a NumPy array of one element is a number."""
+    """A Tensor or a Python number."""
     if isinstance(value, Value.tensor_type) or type(value) in (int, float):
         return value  # type: ignore[return-value]
-    if isinstance(value, NDArray | list | tuple) or (
-        isinstance(value, np.ndarray) and value.size != 1
-    ):
+    if not is_number(value, beside):
         return as_tensor(value, beside)
-    return as_number(value)
+    number = as_number(value)
+    # The kernel takes True for 1, which would turn a mask into integers.
+    return stored(number, beside) if type(number) is bool and beside.dtype.kind == "b" else number
+
+
+def stored(number: float, like: Tensor) -> Tensor:
+    """A constant with no axes, in the dtype of `like`."""
+    arrays.check_fits(number, like.dtype)
+    return wrap(_core.full(like.device, (), like.dtype, number))
 
 
 def argument(operand: Tensor | float) -> Array | float:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyneedle._core import Opcode, elementwise
-from pyneedle.autograd import modes
 from pyneedle.autograd.op import Op
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ops import arithmetic, linalg
+from pyneedle.habits import habits
+from pyneedle.ops import arithmetic, linalg, selection
 from pyneedle.ops.operands import Operand, as_operand, as_tensor
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def _operator(
 
 def _difference(a: Tensor, b: Tensor) -> Tensor:
     # needle's graph has a node for the negation. Unsigned values would wrap in it.
-    if modes.course and b.dtype.kind in "if":
+    if habits.kept_graphs and b.dtype.kind in "if":
         return a + -b
     return arithmetic.subtract(a, b)
 
@@ -45,6 +45,21 @@ power = _operator(arithmetic.power, arithmetic.PowerScalar)
 subtract_from = _operator(lambda a, b: _difference(b, a), arithmetic.ScalarSub)
 divide_into = _operator(lambda a, b: arithmetic.divide(b, a), arithmetic.ScalarDiv)
 power_of = _operator(lambda a, b: arithmetic.power(b, a), arithmetic.ScalarPow)
+
+
+def _equality(compare: Operator) -> Callable[[Tensor, object], Any]:
+    def apply(a: Tensor, other: Any) -> Any:
+        is_data = isinstance(other, int | float | list | tuple | range) or hasattr(
+            other, "__array__"
+        )
+        # Python then answers by identity, as it should for None, a string and the like.
+        return compare(a, other) if is_data and not habits.identity_equality else NotImplemented
+
+    return apply
+
+
+equal = _equality(selection.eq)
+not_equal = _equality(selection.ne)
 
 
 def matmul(a: Tensor, other: Operand) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pyneedle import _core
@@ -11,7 +13,8 @@ from pyneedle.arrays import Shape
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
-from pyneedle.ops.arguments import Ints, any_spelling, as_ints
+from pyneedle.habits import habits
+from pyneedle.ops.arguments import Ints, any_spelling, as_flag, as_ints, checking_position
 from pyneedle.ops.selection import eq, ne, where
 from pyneedle.ops.shape import ViewOp
 from pyneedle.ops.unary import exp, sqrt
@@ -38,8 +41,10 @@ class ReduceOp(Op):
     reduction: Reduction
 
     def __init__(self, axes: Ints | None = None, keepdims: bool = False) -> None:
+        if isinstance(axes, bool):
+            raise TypeError(f"{axes} is no axis: pass keepdims= or unbiased= by name")
         self.axes = None if axes is None else as_ints(axes)
-        self.keepdims = bool(keepdims)
+        self.keepdims = as_flag("keepdims", keepdims, ": several axes go in one tuple")
 
     def axes_of(self, rank: int) -> tuple[int, ...]:
         return tuple(range(rank)) if self.axes is None else self.axes
@@ -118,7 +123,7 @@ class Max(ReduceOp):
         values = node.array(0)
         extreme = node.array(OUTPUT).reshape(self.kept_shape(values.shape))
         winners = wrap(elementwise(Opcode.equal, (values, extreme)).copy(grad.dtype))
-        return (self.spread(grad / summation(winners, self.axes, self.keepdims), node) * winners,)
+        return (self.spread(grad / Summation(self.axes, self.keepdims)(winners), node) * winners,)
 
 
 class Min(Max):
@@ -162,32 +167,57 @@ class SumTo(ViewOp):
         return (grad.broadcast_to(node.input_shape(0)),)
 
 
-@any_spelling
+def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`any_spelling`, which also refuses the one list of axes on which the spellings disagree."""
+    spelt = any_spelling(function)
+
+    @functools.wraps(function)
+    def call(*args: object, **given: object) -> Tensor:
+        axes = args[1] if len(args) > 1 else given.get("dim")
+        if isinstance(axes, tuple | list) and not axes and not habits.needle_arguments:
+            raise ValueError(
+                "an empty list of axes means all in PyTorch, and none in NumPy: pass None for all, "
+                "or axes=() for none"
+            )
+        return spelt(*args, **given)
+
+    return call
+
+
+def _refuse_unbiased(flag: object) -> None:
+    if not habits.needle_arguments:
+        raise TypeError(
+            f"PyTorch takes the {flag} after the axes for `unbiased`: write unbiased= or keepdims="
+        )
+
+
+@_reduction
 def summation(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Summation(axes, keepdims)(a)
 
 
-@any_spelling
+@_reduction
 def mean(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Mean(axes, keepdims)(a)
 
 
-@any_spelling
+@_reduction
 def amax(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Max(axes, keepdims)(a)
 
 
-@any_spelling
+@_reduction
 def amin(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Min(axes, keepdims)(a)
 
 
-@any_spelling
+@_reduction
 def logsumexp(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return LogSumExp(axes, keepdims)(a)
 
 
-@any_spelling
+@checking_position(_refuse_unbiased, 2)
+@_reduction
 def var(
     a: Tensor, axes: Ints | None = None, keepdims: bool = False, *, correction: float = 1
 ) -> Tensor:
@@ -195,7 +225,8 @@ def var(
     return Var(axes, keepdims, correction)(a)
 
 
-@any_spelling
+@checking_position(_refuse_unbiased, 2)
+@_reduction
 def std(
     a: Tensor, axes: Ints | None = None, keepdims: bool = False, *, correction: float = 1
 ) -> Tensor:
@@ -216,9 +247,10 @@ def all_of(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tenso
 
 
 def _arg_extreme(a: Tensor, axis: int | None, keepdims: bool, largest: bool) -> Tensor:
+    kept = ReduceOp(axis, keepdims)
     array = a._array.reshape((a.size,)) if axis is None else a._array
     positions = _core.arg_extreme(array, axis or 0, largest)
-    return wrap(positions.reshape(ReduceOp(axis).kept_shape(a.shape)) if keepdims else positions)
+    return wrap(positions.reshape(kept.kept_shape(a.shape)) if keepdims else positions)
 
 
 @any_spelling

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from pyneedle._core import Array, Opcode, Step, elementwise, evaluate
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.autograd.value import Value, wrap
-from pyneedle.ops.operands import Operand, argument, as_operand, as_tensor
+from pyneedle.autograd.value import Value, require_tensors, wrap
+from pyneedle.ops.operands import Operand, argument, as_operand, as_tensor, stored
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -157,7 +157,14 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
 
 
 def masked_fill(a: Tensor, mask: Operand, value: Operand) -> Tensor:
-    return where(mask, value, a)
+    """`value` where `mask` is set, in the dtype of `a`."""
+    require_tensors("masked_fill", a)
+    filler = as_operand(value, a)
+    if isinstance(filler, Value):
+        filler = filler.astype(a.dtype)
+    elif a.dtype.kind != "f":
+        filler = stored(filler, a)
+    return where(mask, filler, a)
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:

@@ -126,12 +126,14 @@ def _stepped(a: Array, axes: Ints | None, step: int) -> Array:
     return indexing.view(a, tuple(slice(None, None, step) for step in steps))
 
 
-class Flip(ViewOp):
+class Flip(Op):
+    """A copy, as in PyTorch. `x[::-1]` is the view."""
+
     def __init__(self, axes: Ints | None = None) -> None:
         self.axes = None if axes is None else as_ints(axes)
 
     def compute(self, a: Array) -> Array:
-        return _stepped(a, self.axes, -1)
+        return _stepped(a, self.axes, -1).copy(a.dtype)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (self(grad),)

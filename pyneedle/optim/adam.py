@@ -13,7 +13,7 @@ from pyneedle.tensor import Tensor
 
 
 class Adam(FusedOptimizer):
-    """PyTorch's formula, with needle's defaults. Each parameter counts its own steps."""
+    """PyTorch's formula and defaults. Each parameter counts its own steps."""
 
     _decoupled = False
     _settings: ClassVar = {**FusedOptimizer._settings, "beta1": 1, "beta2": 1, "eps": math.inf}
@@ -21,7 +21,7 @@ class Adam(FusedOptimizer):
     def __init__(
         self,
         params: Iterable[Tensor],
-        lr: float = 0.01,
+        lr: float | None = None,
         beta1: float = 0.9,
         beta2: float = 0.999,
         eps: float = 1e-8,
@@ -67,10 +67,7 @@ class Adam(FusedOptimizer):
 
 
 class AdamW(Adam):
-    """Adam that decays each parameter itself, rather than through its gradient.
-
-    needle has none, so the defaults are PyTorch's.
-    """
+    """Adam that decays each parameter itself, rather than through its gradient."""
 
     _decoupled = True
 

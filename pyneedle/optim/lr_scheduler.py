@@ -1,4 +1,4 @@
-"""Learning-rate schedules, with PyTorch's names. Each is a function of the step count alone."""
+"""Learning-rate schedules, with PyTorch's names and results."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from pyneedle.optim.optimizer import check_range
+from pyneedle.serialization import attributes
 
 
 class _HasRate(Protocol):
@@ -22,40 +23,65 @@ def _check_steps(name: str, steps: int, least: int = 1) -> int:
 class LRScheduler:
     """Sets the optimiser's rate to `rate(0)` at once, and to `rate(n)` at the nth `step()`.
 
-    A subclass defines `rate`, and calls this constructor last.
+    Where something else has changed the rate too, such as another schedule, a step multiplies it by
+    `rate(n) / rate(n - 1)`. A subclass defines `rate`, and calls this constructor last.
     """
 
+    _saved_lr: float | None = None
+    """The rate in a state that was just loaded. It lies on the curve that the saver had."""
+
     def __init__(self, optimizer: _HasRate) -> None:
-        self.optimizer, self.base_lr = optimizer, optimizer.lr
-        self._go_to(0)
+        self.optimizer, self.steps = optimizer, 0
+        # As in PyTorch, the rate that the optimiser had before its first schedule.
+        self._first_lr: float = getattr(optimizer, "__dict__", {}).setdefault(
+            "initial_lr", optimizer.lr
+        )
+        self.base_lr = self._base()
+        optimizer.lr = self.rate(0)
+        attributes.note_start(self)
 
     def rate(self, step: int) -> float:
         raise NotImplementedError
 
-    def _go_to(self, step: int) -> None:
-        self.optimizer.lr = self.rate(step)
-        self.steps = step
+    def _base(self) -> float:
+        return self.optimizer.lr
+
+    def _moved(self, lr: float, step: int) -> float:
+        """The rate at `step`, from an `lr` that is off this schedule's own curve."""
+        self.base_lr = self.base_lr or lr  # a curve from zero has no ratios
+        before, after = self.rate(step - 1), self.rate(step)
+        return lr * after / before if before else after or lr
 
     def step(self) -> None:
-        self._go_to(self.steps + 1)
+        lr, step = self.optimizer.lr, self.steps + 1
+        is_on_curve = lr == self._saved_lr or lr == self.rate(self.steps)
+        self.optimizer.lr = self.rate(step) if is_on_curve else self._moved(lr, step)
+        self.steps, self._saved_lr = step, None
 
     def get_last_lr(self) -> list[float]:
         return [self.optimizer.lr]
 
     def state_dict(self) -> dict[str, Any]:
-        """The position and the base rate. The curve's shape stays with the constructor."""
-        return {"steps": self.steps, "base_lr": self.base_lr}
+        """The position and the rates. The curve's shape stays with the constructor."""
+        lr = self.optimizer.lr
+        is_on_curve = bool(lr == self.rate(self.steps))
+        return {"steps": self.steps, "base_lr": self.base_lr, "lr": lr, "on_curve": is_on_curve}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if set(state) != {"steps", "base_lr"}:
+        if not {"steps", "base_lr"} <= set(state) <= {"steps", "base_lr", "lr", "on_curve"}:
             raise ValueError(f"a schedule's state has steps and base_lr, not {list(state)}")
         steps = _check_steps("steps", state["steps"], least=0)
-        self.base_lr = check_range("base_lr", state["base_lr"])
-        self._go_to(steps)
+        # In version 0.1, a schedule was always on its curve, and saved no rate.
+        lr = check_range("lr", state["lr"]) if "lr" in state else None
+        self.base_lr, self.steps = check_range("base_lr", state["base_lr"]), steps
+        if lr is None or state.get("on_curve"):
+            self.optimizer.lr, self._saved_lr = self.rate(steps), lr
+        else:
+            self.optimizer.lr, self._saved_lr = lr, None
 
 
 class LambdaLR(LRScheduler):
-    """The base rate times `lr_lambda(step)`."""
+    """The optimiser's first rate times `lr_lambda(step)`, whatever else has set the rate."""
 
     def __init__(self, optimizer: _HasRate, lr_lambda: Callable[[int], float]) -> None:
         self.lr_lambda = lr_lambda
@@ -63,6 +89,14 @@ class LambdaLR(LRScheduler):
 
     def rate(self, step: int) -> float:
         return self.base_lr * self.lr_lambda(step)
+
+    def _base(self) -> float:
+        return self._first_lr
+
+    def step(self) -> None:
+        # One call of the function a step, as in PyTorch: it may keep state of its own.
+        self.optimizer.lr = self.rate(self.steps + 1)
+        self.steps += 1
 
 
 class StepLR(LRScheduler):
@@ -116,9 +150,9 @@ class LinearLR(LRScheduler):
 
 
 class CosineAnnealingLR(LRScheduler):
-    """Falls along half a cosine to `eta_min` at step `T_max`, and stays there.
+    """Falls along half a cosine to `eta_min` at step `T_max`, and then rises again, as PyTorch's.
 
-    The first `warmup_steps` of the `T_max` rise evenly to the base rate.
+    With `warmup_steps`, those first of the `T_max` rise evenly to the base rate, and it stays down.
     """
 
     def __init__(
@@ -133,5 +167,17 @@ class CosineAnnealingLR(LRScheduler):
         warmup = self.warmup_steps
         if step < warmup:
             return self.base_lr * (step + 1) / warmup
-        angle = math.pi * (min(step, self.T_max) - warmup) / (self.T_max - warmup)
-        return self.eta_min + (self.base_lr - self.eta_min) * (1 + math.cos(angle)) / 2
+        return self.eta_min + (self.base_lr - self.eta_min) * self._height(step)
+
+    def _height(self, step: int) -> float:
+        warmup = self.warmup_steps
+        done = min(step, self.T_max) - warmup if warmup else step
+        return (1 + math.cos(math.pi * done / (self.T_max - warmup))) / 2
+
+    def _moved(self, lr: float, step: int) -> float:
+        if step <= self.warmup_steps:
+            return super()._moved(lr, step)
+        before, after = self._height(step - 1), self._height(step)
+        if before == 0:
+            return lr + (self._first_lr - self.eta_min) * after
+        return self.eta_min + (lr - self.eta_min) * after / before

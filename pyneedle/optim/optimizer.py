@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 from pyneedle import _core
 from pyneedle._core import Array, Device
 from pyneedle.arrays import DType, Shape
-from pyneedle.autograd import modes
 from pyneedle.autograd.value import wrap
+from pyneedle.habits import habits
+from pyneedle.optim import checks
 from pyneedle.optim.clipping import clip_grad_norm
 from pyneedle.serialization.restoring import restore
 from pyneedle.tensor import Tensor
@@ -23,12 +24,7 @@ class Optimizer:
     """The base for hand-written optimisers, too."""
 
     def __init__(self, params: Iterable[Tensor]) -> None:
-        if isinstance(params, Tensor):
-            raise TypeError("an optimiser takes a list of tensors, not one tensor")
-        params = list(params)
-        if any(isinstance(item, Mapping) for item in params):
-            raise TypeError("there are no parameter groups: make an optimiser for each group")
-        self.params = list(dict.fromkeys(params))
+        self.params = checks.listed(params)
 
     def step(self) -> None:
         raise NotImplementedError
@@ -75,16 +71,17 @@ class FusedOptimizer(Optimizer):
     _optional_settings: ClassVar[tuple[str, ...]] = ()
     """Those that may be None."""
 
-    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
+    def __init__(self, params: Iterable[Tensor], lr: float | None) -> None:
         super().__init__(params)
+        self._buffers: list[int] = []
         self._rates: dict[tuple[Device, DType], Array] = {}
         self._fitted: dict[Tensor, tuple[Device, DType, Shape]] = {}
-        self.lr = lr
+        self.lr = (0.01 if habits.high_default_rate else 0.001) if lr is None else lr
         self._follow_parameters()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own rates on the device, at its first step."""
-        return {**vars(self), "_rates": {}, "_fitted": {}}
+        return {**vars(self), "_rates": {}, "_fitted": {}, "_buffers": []}
 
     @property
     def lr(self) -> float:
@@ -111,12 +108,13 @@ class FusedOptimizer(Optimizer):
         raise NotImplementedError
 
     def _follow_parameters(self) -> None:
-        moved = False
+        moved, buffers = False, []
         for position, parameter in enumerate(self.params):
             if not isinstance(parameter, Tensor) or parameter.dtype.kind != "f":
                 got = getattr(parameter, "dtype", type(parameter).__name__)
                 raise TypeError(f"parameter {position} must be a Tensor of floats, not {got}")
             array = parameter._array
+            buffers.append(array.buffer_id)
             device, dtype, _ = form = array.device, array.dtype, array.shape
             if self._fitted.get(parameter) != form:
                 if (device, dtype) not in self._rates:
@@ -124,6 +122,9 @@ class FusedOptimizer(Optimizer):
                 self._fit_state(parameter)
                 self._fitted[parameter] = form
                 moved = True
+        if buffers != self._buffers and not habits.unchecked_parameters:
+            checks.refuse_overlaps(self.params)
+            self._buffers[:] = buffers
         if moved:
             groups = {form[:2] for form in self._fitted.values()}
             self._rates = {group: self._rates[group] for group in self._rates if group in groups}
@@ -136,10 +137,11 @@ class FusedOptimizer(Optimizer):
             if parameter.grad is None:
                 continue
             array = parameter._array
-            if modes.course:
+            gradient = parameter.grad
+            if habits.rebound_storage:
                 parameter._array = array.copy(array.dtype)
-                parameter.grad = parameter.grad.detach()
-            groups[array.device, array.dtype].append(self._slot(parameter, parameter.grad._array))
+                parameter._set_grad(gradient.detach(), is_pending=False)
+            groups[array.device, array.dtype].append(self._slot(parameter, gradient._array))
         for group, slots in groups.items():
             if slots:
                 self._launch(slots, self._rates[group])

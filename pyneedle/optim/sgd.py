@@ -6,55 +6,92 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
-from pyneedle import _core
+from pyneedle import _core, init
 from pyneedle._core import Array
+from pyneedle.habits import habits
+from pyneedle.ops.arguments import checking_position
 from pyneedle.optim.optimizer import FusedOptimizer, Slot, check_range, fitted_moment
 from pyneedle.tensor import Tensor
 
 
-class SGD(FusedOptimizer):
-    """u = momentum * u + (1 - dampening) * g; p -= lr * u.
+def _refuse_position(weight_decay: float) -> None:
+    if weight_decay and not habits.needle_arguments:
+        raise TypeError(
+            f"SGD's fourth argument is weight_decay in needle and dampening in PyTorch: pass "
+            f"{weight_decay} by name"
+        )
 
-    `dampening` defaults to the momentum, as in needle. With 0 it is PyTorch's SGD.
+
+class SGD(FusedOptimizer):
+    """u = momentum * u + (1 - dampening) * g; p -= lr * u. As in PyTorch, `dampening` defaults
+    to 0, and spares a parameter's first step.
+
+    In course mode it defaults to None: needle's rule, which dampens every step by the momentum.
     """
 
     _settings: ClassVar = {**FusedOptimizer._settings, "momentum": math.inf, "dampening": math.inf}
     _optional_settings = ("dampening",)
 
+    @checking_position(_refuse_position, 4)
     def __init__(
         self,
         params: Iterable[Tensor],
-        lr: float = 0.01,
+        lr: float | None = None,
         momentum: float = 0.0,
         weight_decay: float = 0.0,
         dampening: float | None = None,
     ) -> None:
         self.momentum = check_range("momentum", momentum)
         self.weight_decay = check_range("weight_decay", weight_decay)
-        self.dampening = None if dampening is None else check_range("dampening", dampening)
+        self.dampening: float | None = check_range("dampening", dampening or 0)
+        if dampening is None and habits.dampened_momentum:
+            self.dampening = None
         self.u: dict[Tensor, Tensor] = {}
+        self._started: dict[Tensor, Tensor] = {}
         super().__init__(params, lr)
 
     def _fit_state(self, parameter: Tensor) -> None:
-        if self.momentum or parameter in self.u:
-            self.u[parameter] = fitted_moment(parameter, self.u.get(parameter))
+        if parameter in self.u:
+            self.u[parameter] = fitted_moment(parameter, self.u[parameter])
+        elif self.momentum:
+            self._velocity(parameter)
+        if parameter in self._started:
+            self._started[parameter] = self._started[parameter].to(parameter.device)
 
     def _velocity(self, parameter: Tensor) -> Tensor:
-        if parameter not in self.u:  # momentum was switched on later
+        if parameter not in self.u:
+            if self.dampening:
+                self._started[parameter] = init.zeros(device=parameter.device, dtype="int64")
             self.u[parameter] = fitted_moment(parameter, None)
         return self.u[parameter]
 
+    def _has_started(self, parameter: Tensor) -> Tensor:
+        if parameter not in self._started:  # dampening was switched on later
+            self._started[parameter] = init.ones(device=parameter.device, dtype="int64")
+        return self._started[parameter]
+
     def _tables(self, settings: Mapping[str, Any]) -> dict[str, dict[Tensor, Tensor]]:
-        return (
-            {"u": {p: self._velocity(p) for p in self.params}} if settings.get("momentum") else {}
-        )
+        if not settings.get("momentum"):
+            return {}
+        tables = {"u": {p: self._velocity(p) for p in self.params}}
+        if settings.get("dampening"):
+            tables["started"] = {p: self._has_started(p) for p in self.params}
+        return tables
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state.get("momentum") and state.get("dampening"):
+            # Version 0.1 had no such entries, and dampened the first step too.
+            state = {**{f"started.{i}": 1 for i in range(len(self.params))}, **state}
+        super().load_state_dict(state)
 
     def _slot(self, parameter: Tensor, gradient: Array) -> Slot:
         if not self.momentum:
             self.u.pop(parameter, None)
             return parameter._array, gradient, None, None, None
-        return parameter._array, gradient, self._velocity(parameter)._array, None, None
+        velocity = self._velocity(parameter)._array
+        started = self._has_started(parameter)._array if self.dampening else None
+        return parameter._array, gradient, velocity, None, started
 
     def _launch(self, slots: list[Slot], rate: Array) -> None:
-        dampening = self.momentum if self.dampening is None else self.dampening
+        dampening = self.momentum if self.dampening is None or not self.momentum else self.dampening
         _core.sgd_step(slots, rate, self.momentum, dampening, self.weight_decay)

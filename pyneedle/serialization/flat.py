@@ -46,11 +46,6 @@ def _read_header(path: FilePath) -> tuple[dict[str, Any], int, int]:
         size, start = os.fstat(file.fileno()).st_size, file.read(8)
         length = int.from_bytes(start, "little")
         if size < 8 or length > min(size - 8, _MAX_HEADER_BYTES):
-            if start.startswith((b"PK\3\4", b"\x80")):
-                raise ValueError(
-                    "it is a zip archive or a pickle, as torch.save writes. Save the weights "
-                    "with safetensors.torch.save_file"
-                )
             raise ValueError(
                 f"it is cut short or in another format: it has {size} bytes, but its header "
                 f"needs {8 + length}"

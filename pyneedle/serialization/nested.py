@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from collections.abc import Callable, Hashable, Mapping
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle import backend
-from pyneedle.arrays import MAX_RANK
+from pyneedle.arrays import MAX_RANK, from_numpy
+from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
+from pyneedle.serialization import shards
 from pyneedle.serialization.flat import METADATA_KEY, Arrays, FilePath, read_arrays, write_arrays
+from pyneedle.serialization.marks import Mark, mark_of, marked
+from pyneedle.serialization.torch_files import is_torch_file, read_torch_file
 from pyneedle.tensor import Tensor
 
 FORMAT_VERSION = 1
 _VERSION_KEY, _STRUCTURE_KEY = "pyneedle.format_version", "pyneedle.structure"
+_NOTES_KEY = "pyneedle.tensors"
 # Well within what reading can recurse through.
 _MAX_NESTING = 100
 
@@ -30,9 +38,15 @@ def identity(value: object) -> Hashable:
     return array.buffer_id, array.offset, array.shape, array.strides
 
 
+def _checksum(array: NDArray[Any]) -> int:
+    """Of the bytes as the file has them: row-major and little-endian."""
+    return zlib.crc32(np.require(array, array.dtype.newbyteorder("<"), "C"))  # type: ignore[arg-type]
+
+
 class _Flattener:
     def __init__(self) -> None:
         self.arrays: Arrays = {}
+        self.marks: dict[str, Mark | None] = {}
         # The value is kept, so that its identity cannot pass to another.
         self._first: dict[Hashable, tuple[str, object]] = {}
 
@@ -43,6 +57,7 @@ class _Flattener:
             raise TypeError(f"cannot save {name!r}: its dtype is {value.dtype}")
         if isinstance(value, np.ndarray):
             _as_loadable(name, value)  # raises now, and not when the file is needed
+        self.marks[name] = mark_of(value)
         first, _ = self._first.setdefault(identity(value), (name, value))
         if first != name:
             # Written under both names, so that every other reader finds every key.
@@ -87,7 +102,16 @@ def save(state: Mapping[str, Any], path: FilePath) -> None:
         )
     flattener = _Flattener()
     structure = json.dumps(flattener.describe(state), separators=(",", ":"))
-    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _STRUCTURE_KEY: structure}
+    notes = {
+        name: [_checksum(array), *(flattener.marks[name] or ())]
+        for name, array in flattener.arrays.items()
+    }
+    metadata = {
+        "format": "pt",  # transformers opens no file without it
+        _VERSION_KEY: str(FORMAT_VERSION),
+        _STRUCTURE_KEY: structure,
+        _NOTES_KEY: json.dumps(notes, separators=(",", ":")),
+    }
     write_arrays(flattener.arrays, metadata, path)
 
 
@@ -134,15 +158,55 @@ def _as_loadable(name: str, array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.int64)
 
 
+def _checked_marks(arrays: Arrays, metadata: dict[str, str]) -> dict[str, Mark]:
+    if _VERSION_KEY not in metadata:
+        return {}
+    if _NOTES_KEY not in metadata:  # version 0.1 wrote none
+        return dict.fromkeys(arrays, Mark("needle"))
+    try:
+        notes = json.loads(metadata[_NOTES_KEY])
+        damaged = [name for name, array in arrays.items() if notes[name][0] != _checksum(array)]
+        marks = {name: Mark(*notes[name][1:]) for name in arrays if notes[name][1:]}
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise ValueError(f"its metadata is damaged, or does not fit its tensors: {error}") from None
+    if damaged:
+        raise ValueError(f"tensor {damaged[0]!r} is damaged: it has changed since it was saved")
+    return marks
+
+
+def _read_safetensors(path: FilePath) -> dict[str, Any]:
+    arrays, metadata = read_arrays(path)
+    structure, marks = _structure(arrays, metadata), _checked_marks(arrays, metadata)
+    arrays = {name: marked(_as_loadable(name, arrays[name]), marks.get(name)) for name in arrays}
+    state: dict[str, Any] = _build(structure, arrays.__getitem__)
+    return state
+
+
+@contextlib.contextmanager
+def _blaming(path: FilePath, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"cannot read {os.fspath(path)} as {kind}: {error}") from error.__cause__
+
+
+def _read_file(path: FilePath) -> dict[str, Any]:
+    if is_torch_file(path):
+        with _blaming(path, "PyTorch's weights"):
+            return read_torch_file(path)
+    with _blaming(path, "safetensors"):
+        return _read_safetensors(path)
+
+
 def load_on_host(path: FilePath) -> dict[str, Any]:
     """`load`, with NumPy arrays for tensors."""
-    try:
-        arrays, metadata = read_arrays(path)
-        arrays = {name: _as_loadable(name, array) for name, array in arrays.items()}
-        state: dict[str, Any] = _build(_structure(arrays, metadata), arrays.__getitem__)
-    except ValueError as error:
-        raise ValueError(f"cannot read {os.fspath(path)} as safetensors: {error}") from None
-    return state
+    if os.path.isdir(path):
+        with _blaming(path, "a model's folder"):
+            path = shards.weights_in(Path(path))
+    if not os.fspath(path).endswith(".index.json"):
+        return _read_file(path)
+    with _blaming(path, "an index of shards"):
+        return shards.read_shards(Path(path), _read_file)
 
 
 def map_tensors(state: Any, convert: Callable[[Any], object]) -> Any:
@@ -168,13 +232,13 @@ def map_tensors(state: Any, convert: Callable[[Any], object]) -> Any:
 
 def to_device(state: Any, device: DeviceLike) -> Any:
     def upload(array: NDArray[Any]) -> Tensor:
-        keeps_float64 = array.dtype == np.float64 and backend.device(device).has_float64
-        return Tensor(array, device, "float64" if keeps_float64 else None, requires_grad=False)
+        return marked(wrap(from_numpy(array, backend.device(device))), mark_of(array))
 
     return map_tensors(state, upload)
 
 
 def load(path: FilePath, device: DeviceLike = None) -> dict[str, Any]:
-    """What `save` wrote, or the tensors of any safetensors file. Narrow dtypes are widened."""
+    """What `save` wrote, or the tensors of a safetensors or PyTorch file, of an index of shards, or
+    of a model's folder. Narrow dtypes are widened."""
     state: dict[str, Any] = to_device(load_on_host(path), device)
     return state

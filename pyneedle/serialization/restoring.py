@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pyneedle import arrays
 from pyneedle._core import Array
 from pyneedle.serialization.nested import identity
+from pyneedle.serialization.torch_files import to_numpy
 from pyneedle.tensor import Tensor
 
 Source = Tensor | NDArray[Any]
@@ -23,13 +24,11 @@ class Mismatch(NamedTuple):
     unexpected_keys: list[str]
 
 
-def _as_source(value: Any) -> Source:
+def as_source(value: Any) -> Source:
     if isinstance(value, Tensor):
         return value
     if type(value).__module__.startswith("torch"):
-        value = value.detach().cpu()
-        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
-        value = value.numpy()
+        return to_numpy(value)
     return np.asarray(value)
 
 
@@ -40,16 +39,18 @@ def _differ(*sources: Source) -> bool:
     return not np.array_equal(a, b, equal_nan=True)
 
 
+def is_broadcast(tensor: Tensor) -> bool:
+    pairs = zip(tensor.shape, tensor.strides, strict=True)
+    return tensor.size > 0 and any(n > 1 and stride == 0 for n, stride in pairs)
+
+
 def _misfit(source: Source, target: Tensor) -> str | None:
     kinds = "biuf" if target.dtype.kind == "f" else "biu"
     if source.dtype.kind not in kinds:
         return f"holds {source.dtype}, but must be {target.dtype}"
     if source.shape != target.shape:
         return f"has shape {source.shape}, but must have {target.shape}"
-    array = target._array
-    if any(n > 1 and stride == 0 for n, stride in zip(array.shape, array.strides, strict=True)):
-        return None if array.size == 0 else "would be written to a broadcast view"
-    return None
+    return "would be written to a broadcast view" if is_broadcast(target) else None
 
 
 def _staged(source: Source, target: Tensor, written: set[int]) -> Array:
@@ -78,7 +79,7 @@ def restore(
     for name, target in targets.items():
         if name not in state:
             continue
-        source = _as_source(state[name])
+        source = as_source(state[name])
         first, first_source = chosen.setdefault(identity(target), (name, source))
         if misfit := _misfit(source, target):
             faults.append(f"{name} {misfit}")

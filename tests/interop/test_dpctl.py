@@ -429,3 +429,13 @@ def test_a_captured_step_exchanges_only_inside_a_host_step(export):
         return y + 1
 
     assert [step(ndl.ones(3) * n).tolist() for n in (1, 2)] == [[5] * 3, [7] * 3]
+
+
+def test_a_tensor_that_is_rebound_and_lent_at_each_step_holds_no_old_memory(no_gc):
+    tensor, sizes = ndl.zeros(1000), []
+    first = dpt.asarray(tensor)
+    for _ in range(4):
+        tensor.data = tensor + 1
+        dpt.asarray(tensor), dpnp.asarray(tensor).sycl_queue.wait()
+        sizes.append(live())
+    assert sizes[1:] == sizes[:-1] and not dpt.any(first)

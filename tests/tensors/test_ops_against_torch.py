@@ -125,11 +125,13 @@ TABLE = {
             ("var", "var", "abc"),
             ("std", "std", "abc"),
             ("logsumexp", "logsumexp", "abc"),
-            ("max", "amax", "ABC"),
-            ("min", "amin", "ABC"),
+            ("amax", "amax", "ABC"),
+            ("amin", "amin", "ABC"),
         )
         for which, axes in AXES.items()
     },
+    "max_along": Row("aBc", lambda a: a.max(dim=1).values),
+    "min_along": Row("aB", lambda a: a.min(-1, True)[0]),
     "sum_everything": Row("~ab", lambda a: a.sum()),
     "var_biased": Row("ab", lambda a: a.var(1, correction=0)),
     "argmax": Row("aBc", lambda a: a.argmax(1)),
@@ -318,12 +320,12 @@ def test_value_and_derivatives(name, kind, data):
     if kind == "special" or not expected.isfinite().all():
         return
 
-    result.backward(seed, create_graph=True)
+    result.backward(seed, create_graph=True, accumulate=False)
     assert_gradients_close(inputs, first)
     reached = [at for at, gradient in enumerate(first) if gradient is not None]
     weights = {at: rng.standard_normal(inputs[at].shape) for at in reached}
     total = sum((inputs[at].grad * exact(weights[at])).sum() for at in reached)
-    for tensor in inputs:
+    for tensor in (*inputs, seed):
         tensor.grad = None
     try:
         total.backward()
