@@ -3,6 +3,7 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/exponential.hpp"
 #include "kernels/common/indices.hpp"
+#include "kernels/common/long_sum.hpp"
 #include "kernels/common/rows.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "launch/submission.hpp"
@@ -11,7 +12,6 @@ namespace pyneedle {
 namespace {
 
 constexpr int64_t kTaskElements = 16384;
-constexpr int64_t kSumBlock = 256;
 
 struct Ignored {
   bool any;
@@ -31,6 +31,24 @@ struct Tally {
     return {loss + other.loss, counted + other.counted,
             smaller(first_bad_row, other.first_bad_row)};
   }
+};
+
+/// A Tally of any number of rows, taken one after another.
+template <typename T>
+class RunningTally {
+ public:
+  PYNEEDLE_INLINE void add(Tally<T> row) {
+    loss_.add(row.loss);
+    rest_ = rest_ + row;
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE Tally<T> value() const {
+    return {loss_.value(), rest_.counted, rest_.first_bad_row};
+  }
+
+ private:
+  LongSum<T> loss_;
+  Tally<T> rest_;
 };
 
 /// Operands 0 to 2 of both directions.
@@ -82,16 +100,10 @@ struct Rows {
   }
 
   [[nodiscard]] PYNEEDLE_INLINE Tally<T> tally_all() const {
-    Tally<T> total;
-    for (int64_t start = 0; start < count; start += kSumBlock) {
-      Tally<T> block;
+    RunningTally<T> total;
 #pragma nounroll
-      for (int64_t row = start; row < smaller(start + kSumBlock, count); ++row) {
-        block = block + tally(row);
-      }
-      total = total + block;
-    }
-    return total;
+    for (int64_t row = 0; row < count; ++row) total.add(tally(row));
+    return total.value();
   }
 
   PYNEEDLE_INLINE void average(Tally<T> total, T* loss, IndexFault* fault) const {
@@ -150,13 +162,14 @@ void submit_team_forward(const Submission& submission, const Rows<T>& rows, T* l
   dispatch_team_lanes<T>(submission, rows.classes, [&]<typename Lanes>() {
     const auto run = [&](int64_t tasks, int64_t rounds, int64_t partial_count) {
       const auto body = [=](const Team<kTeamSize>& team, int64_t task, T* local) {
-        Tally<T> total;
+        RunningTally<T> own;
 #pragma nounroll
         for (int64_t round = 0; round < rounds; ++round) {
           const TeamRow<T, Lanes> row(team, split.rows, (task * rounds) + round, local);
           rows.summarize(row);
-          if (row.leads()) total = total + rows.tally(row.index());
+          if (row.leads()) own.add(rows.tally(row.index()));
         }
+        Tally<T> total = own.value();
 #pragma unroll 4
         for (int64_t i = team.member(); i < partial_count; i += kTeamSize) {
           total = total + partials[i];

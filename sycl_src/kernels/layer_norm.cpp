@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kStatistics = 3;
 // Each task of backward keeps two rows of sums, which should be small beside its share.
 constexpr int64_t kLeastBackwardRows = 16;
+// It adds its rows one after another, which drifts if they are many.
+constexpr int64_t kMostBackwardRows = 256;
 
 struct Settings {
   RowSplit split;
@@ -187,7 +189,7 @@ LayerNormResult layer_norm(const Array& x, const Array& weight, const Array& bia
 LayerGradients layer_norm_backward(const Array& grad, const Array& x, const Array& weight,
                                    const Array& statistics, const Array& addend) {
   const DType dtype = float_dtype("LayerNorm", {&grad, &x, &weight, &statistics, &addend});
-  const RowSplit split(count_rows(x, weight), weight.size(), kLeastBackwardRows);
+  const RowSplit split(count_rows(x, weight), weight.size(), kLeastBackwardRows, kMostBackwardRows);
   require_shape("the gradient of LayerNorm's output", grad, x.shape());
   require_shape("the gradient of LayerNorm's input", addend, x.shape());
   require_shape("LayerNorm's statistics", statistics, {split.rows, kStatistics});

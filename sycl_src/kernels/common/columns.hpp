@@ -15,7 +15,9 @@ inline constexpr int64_t kSummaryRows = 16;
 struct ColumnSplit {
   static constexpr int64_t kSpan = 256;
   static constexpr int64_t kChunkElements = 32768;
-  static constexpr int64_t kMaxChunks = 256;
+  static constexpr int64_t kWantedChunks = 256;
+  /// A task merges its blocks one after another, which drifts if they are many.
+  static constexpr int64_t kMaxChunkRows = 256 * kSummaryRows;
 
   int64_t rows;
   int64_t columns;
@@ -27,7 +29,7 @@ struct ColumnSplit {
       : rows(row_count),
         columns(column_count),
         chunk_rows(round_up(larger(kChunkElements / std::clamp<int64_t>(columns, 16, kSpan),
-                                   ceil_div(rows, kMaxChunks)),
+                                   smaller(ceil_div(rows, kWantedChunks), kMaxChunkRows)),
                             kSummaryRows)),
         chunks(larger(ceil_div(rows, chunk_rows), 1)),
         spans(ceil_div(columns, kSpan)) {}
@@ -105,8 +107,7 @@ struct ColumnTask {
         if (has_sums && split.chunks > 1) total = merge_chunks(column);
         body.finish(TaskLanes<T>{column, right - column}, total);
       } else if ((phases & kSummarize) != 0) {
-        simd::store(partial(chunk, column), total.first);
-        simd::store(partial(chunk, column) + kLanes, total.second);
+        store_partial(chunk, column, total);
       }
     }
     if constexpr (AppliesColumnSums<Body>) {
@@ -121,15 +122,27 @@ struct ColumnTask {
     return partials + (2 * ((column * split.chunks) + (chunk * kLanes)));
   }
 
+  [[nodiscard]] PYNEEDLE_INLINE Sums load_partial(int64_t chunk, int64_t column) const {
+    return {simd::load(partial(chunk, column)), simd::load(partial(chunk, column) + kLanes)};
+  }
+
+  PYNEEDLE_INLINE void store_partial(int64_t chunk, int64_t column, const Sums& sums) const {
+    simd::store(partial(chunk, column), sums.first);
+    simd::store(partial(chunk, column) + kLanes, sums.second);
+  }
+
+  /// Merges pairwise, in place.
   [[nodiscard]] PYNEEDLE_INLINE Sums merge_chunks(int64_t column) const {
-    Sums total;
-    for (int64_t chunk = 0; chunk < split.chunks; ++chunk) {
-      const T* stored = partial(chunk, column);
-      const int64_t top = chunk * split.chunk_rows;
-      total = Body::merge(total, top, Sums{simd::load(stored), simd::load(stored + kLanes)},
-                          smaller(split.chunk_rows, split.rows - top));
+    for (int64_t step = 1; step < split.chunks; step *= 2) {
+      const int64_t rows = step * split.chunk_rows;
+      for (int64_t later = step; later < split.chunks; later += 2 * step) {
+        store_partial(
+            later - step, column,
+            Body::merge(load_partial(later - step, column), rows, load_partial(later, column),
+                        smaller(rows, split.rows - (later * split.chunk_rows))));
+      }
     }
-    return total;
+    return load_partial(0, column);
   }
 };
 

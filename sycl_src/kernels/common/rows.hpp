@@ -4,6 +4,7 @@
 // cross-entropy. Each is written once, for a TaskRow or a TeamRow. Under the CPU schedule, which is
 // here, a row belongs to one task, and stays in its cache between the passes.
 
+#include "kernels/common/long_sum.hpp"
 #include "kernels/common/row_lanes.hpp"
 #include "kernels/common/team_rows.hpp"
 #include "launch/submission.hpp"
@@ -26,11 +27,12 @@ struct RowSplit {
   int64_t columns;
   int64_t task_rows;
 
-  RowSplit(int64_t row_count, int64_t column_count, int64_t least_rows = 1)
+  RowSplit(int64_t row_count, int64_t column_count, int64_t least_rows = 1,
+           int64_t most_rows = std::numeric_limits<int64_t>::max())
       : rows(row_count),
         columns(column_count),
-        task_rows(larger(larger(kTaskElements / (columns + 16), least_rows),
-                         ceil_div(rows, kMaxTasks))) {}
+        task_rows(std::clamp(larger(kTaskElements / (columns + 16), ceil_div(rows, kMaxTasks)),
+                             least_rows, most_rows)) {}
 
   [[nodiscard]] int64_t tasks() const { return ceil_div(rows, task_rows); }
 };
@@ -48,15 +50,15 @@ PYNEEDLE_INLINE void for_each_vector(int64_t first, int64_t end, const Visit& vi
 template <typename T, typename Term>
 PYNEEDLE_INLINE T row_sum(int64_t columns, const Term& term) {
   constexpr int64_t kBlock = 4096;
-  simd::Vec<T> total = 0;
+  LongSum<simd::Vec<T>> total;
   for (int64_t start = 0; start < columns; start += kBlock) {
     simd::Vec<T> block = 0;
     for_each_vector<T>(start, smaller(start + kBlock, columns), [&](int64_t i, int64_t lanes) {
       block += padded<T>(term(i, lanes), lanes, 0);
     });
-    total += block;
+    total.add(block);
   }
-  return simd::sum(total);
+  return simd::sum(total.value());
 }
 
 /// A row, as the task that owns it sees it. Terms take the lanes to load, and give a vector.

@@ -14,7 +14,9 @@ struct TeamColumnSplit {
   /// Up to here, one kernel over narrow strips beats two over wide ones.
   static constexpr int64_t kShortRows = 2048;
   static constexpr int64_t kLeastMemberRows = 4;
-  static constexpr int64_t kMostMemberChunks = 4;
+  /// A member merges its blocks one after another, which drifts if they are many.
+  static constexpr int64_t kMostMemberRows = 512;
+  static constexpr int64_t kWantedMemberChunks = 4;
 
   int64_t rows;
   int64_t columns;
@@ -35,8 +37,9 @@ struct TeamColumnSplit {
     down = kTeamSize / across;
     strips = ceil_div(vectors, across);
     if (is_short || strips == 0) return;
-    const int64_t most = std::clamp<int64_t>(kBusyTeams / strips, 1, kMostMemberChunks * down);
-    chunk_rows = round_up(ceil_div(rows, most), kLeastMemberRows * down);
+    const int64_t parts = std::clamp<int64_t>(kBusyTeams / strips, 1, kWantedMemberChunks * down);
+    chunk_rows =
+        smaller(round_up(ceil_div(rows, parts), kLeastMemberRows * down), kMostMemberRows * down);
     chunks = ceil_div(rows, chunk_rows);
   }
 

@@ -3,6 +3,7 @@
 // The GPU schedule of row kernels: a row belongs to as many members as it can keep busy, so short
 // rows share a team. Passes after the first find the row in the cache.
 
+#include "kernels/common/long_sum.hpp"
 #include "kernels/common/row_lanes.hpp"
 #include "kernels/common/team_fold.hpp"
 
@@ -61,20 +62,16 @@ class TeamRow {
   template <typename Combine, typename Term>
   [[nodiscard]] PYNEEDLE_INLINE T fold(T identity, const Combine& combine, const Term& term) const {
     V total = identity;
-#pragma nounroll
-    for (int64_t left = 0; left < columns_; left += kRowBatch * span()) {
-      const Lanes first = lanes(left, 0);
-      const Lanes second = lanes(left, span());
-      total = combine(total, combine(first.padded(term(first), identity),
-                                     second.padded(term(second), identity)));
-    }
+    for_each_batch(identity, term, [&](V a, V b) { total = combine(total, combine(a, b)); });
     return team_fold(team_, local_, simd::fold<T, Lanes::kCount>(total, combine), members_, 1,
                      combine);
   }
 
   template <typename Term>
   [[nodiscard]] PYNEEDLE_INLINE T sum(const Term& term) const {
-    return fold(0, [](auto a, auto b) { return a + b; }, term);
+    LongSum<T> total;
+    for_each_batch(0, term, [&](V a, V b) { total.add(simd::sum<T, Lanes::kCount>(a + b)); });
+    return team_fold(team_, local_, total.value(), members_, 1, [](T a, T b) { return a + b; });
   }
 
   template <typename Compute>
@@ -91,6 +88,17 @@ class TeamRow {
   }
 
  private:
+  /// Calls `visit` with the terms of each batch, in which absent lanes hold `fill`.
+  template <typename Term, typename Visit>
+  PYNEEDLE_INLINE void for_each_batch(T fill, const Term& term, const Visit& visit) const {
+#pragma nounroll
+    for (int64_t left = 0; left < columns_; left += kRowBatch * span()) {
+      const Lanes first = lanes(left, 0);
+      const Lanes second = lanes(left, span());
+      visit(first.padded(term(first), fill), second.padded(term(second), fill));
+    }
+  }
+
   [[nodiscard]] PYNEEDLE_INLINE int span() const { return members_ * Lanes::kCount; }
   [[nodiscard]] PYNEEDLE_INLINE Lanes lanes(int64_t left, int skip) const {
     return {left, skip, member_, members_, columns_};

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/common/lanes.hpp"
+#include "kernels/common/long_sum.hpp"
 #include "kernels/pooling/geometry.hpp"
 #include "launch/submission.hpp"
 
@@ -19,6 +20,8 @@ struct Site {
 template <typename T, typename Access>
 struct Pooler {
   static constexpr int kLanes = Access::kLanes;
+  /// The pixels of a row that are summed plainly.
+  static constexpr int64_t kRun = 64;
   using V = simd::Vec<T, kLanes>;
   using Index = std::conditional_t<sizeof(T) == 4, std::int32_t, int64_t>;
   using Indices = simd::Vec<Index, kLanes>;
@@ -55,19 +58,24 @@ struct Pooler {
                                             Range some_columns) const {
     const Range rows = g.height.window(site.y);
     const Range columns = g.width.window(site.x);
-    Pooled pooled{winners != nullptr ? -std::numeric_limits<T>::infinity() : T(0),
+    Pooled pooled{-std::numeric_limits<T>::infinity(),
                   place(rows, columns, larger(rows.begin, 0), larger(columns.begin, 0))};
+    LongSum<V> sum;
     for (int64_t i = some_rows.begin; i < some_rows.end; ++i) {
-      V row_sum = 0;
 #pragma nounroll
-      for (int64_t j = some_columns.begin; j < some_columns.end; ++j) {
-        const V value = access.load(from + input_offset(site.image, i, j) + site.channel,
-                                    g.channels - site.channel);
-        row_sum += value;
-        if (winners != nullptr) keep_larger(pooled, {value, place(rows, columns, i, j)});
+      for (int64_t left = some_columns.begin; left < some_columns.end; left += kRun) {
+        V run_sum = 0;
+#pragma nounroll
+        for (int64_t j = left; j < smaller(left + kRun, some_columns.end); ++j) {
+          const V value = access.load(from + input_offset(site.image, i, j) + site.channel,
+                                      g.channels - site.channel);
+          run_sum += value;
+          if (winners != nullptr) keep_larger(pooled, {value, place(rows, columns, i, j)});
+        }
+        if (winners == nullptr) sum.add(run_sum);
       }
-      if (winners == nullptr) pooled.value += row_sum;
     }
+    if (winners == nullptr) pooled.value = sum.value();
     return pooled;
   }
 
@@ -98,7 +106,7 @@ struct Pooler {
     const int64_t lanes = g.channels - channel;
     const Range readers_down = g.height.readers(y);
     const Range readers_across = g.width.readers(x);
-    V sum = 0;
+    LongSum<V> sum;
     for (int64_t i = readers_down.begin; i < readers_down.end; ++i) {
       const Range rows = g.height.window(i);
 #pragma nounroll
@@ -107,16 +115,16 @@ struct Pooler {
         const int64_t at = output_offset(image, i, j) + channel;
         const V grad = access.load(from + at, lanes);
         if (winners == nullptr) {
-          sum += grad / simd::from_count<T>(rows.length() * columns.length());
+          sum.add(grad / simd::from_count<T>(rows.length() * columns.length()));
           continue;
         }
         const Indices winner = byte_winners
                                    ? simd::convert<Index>(access.load(winners + at, lanes))
                                    : simd::convert<Index>(access.load(wide_winners() + at, lanes));
-        sum += winner == place(rows, columns, y, x) ? grad : V(0);
+        sum.add(winner == place(rows, columns, y, x) ? grad : V(0));
       }
     }
-    access.store(to + input_offset(image, y, x) + channel, sum, lanes);
+    access.store(to + input_offset(image, y, x) + channel, sum.value(), lanes);
   }
 
   [[nodiscard]] std::int32_t* wide_winners() const {
