@@ -2,7 +2,9 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/indices.hpp"
+#include "kernels/common/long_sum.hpp"
 #include "kernels/elementwise/elementwise.hpp"
+#include "kernels/gather/carries.hpp"
 #include "kernels/gather/gather_gpu.hpp"
 #include "kernels/gather/gather_params.hpp"
 #include "launch/submission.hpp"
@@ -115,6 +117,38 @@ void submit_gather(const Submission& submission) {
   submission.for_each_task(ceil_div(kernel.size, kTaskElements), kernel);
 }
 
+/// Adds a row to `to`, and keeps the rounding errors for the next one in `errors`.
+template <typename T>
+PYNEEDLE_INLINE void add_carrying(T* to, T* errors, const T* from, int64_t width) {
+  int64_t i = 0;
+#pragma nounroll
+  for (; i + simd::kLanes<T> <= width; i += simd::kLanes<T>) {
+    simd::Vec<T> total = simd::load(to + i);
+    simd::Vec<T> recent = simd::load(errors + i) + simd::load(from + i);
+    settle(total, recent);
+    simd::store(to + i, total);
+    simd::store(errors + i, recent);
+  }
+#pragma nounroll
+  for (; i < width; ++i) {
+    errors[i] += from[i];
+    settle(to[i], errors[i]);
+  }
+}
+
+template <typename T>
+PYNEEDLE_INLINE void apply_row(T* to, const T* from, const Table& table) {
+  constexpr int kLanes = std::min(simd::kLanes<T>, 16);  // SPIR-V has no longer vectors
+  int64_t i = 0;
+#pragma nounroll
+  for (; i + kLanes <= table.width; i += kLanes) {
+    const auto value = simd::load<T, kLanes>(from + i);
+    simd::store(to + i, table.add ? simd::load<T, kLanes>(to + i) + value : value);
+  }
+#pragma nounroll
+  for (; i < table.width; ++i) to[i] = table.add ? to[i] + from[i] : from[i];
+}
+
 /// Each task owns a band of rows and reads every position, so no two tasks write to one place.
 void submit_scatter(const Submission& submission) {
   if (submission.on_gpu_schedule()) return lookup::scatter_on_gpu(submission);
@@ -125,27 +159,33 @@ void submit_scatter(const Submission& submission) {
   const int64_t bands =
       smaller(ceil_div(count * table.width, kTaskElements), submission.info().compute_units);
   const int64_t band_rows = ceil_div(table.rows, bands);
+  const lookup::CarryLayout layout(table, count, submission.array(0).dtype());
+  lookup::submit_pick_counts(submission, layout);
   lookup::dispatch_stored(submission.array(0).dtype(), [&]<typename T>() {
-    constexpr int kLanes = std::min(simd::kLanes<T>, 16);  // SPIR-V has no longer vectors
     T* out = submission.data<T>(0);
     const T* values = submission.data<T>(2);
+    const lookup::Carries<T> carries(layout, submission.scratch<std::byte>());
     submission.for_each_task(ceil_div(table.rows, band_rows), [=](int64_t band) {
       const int64_t end = smaller((band + 1) * band_rows, table.rows);
+      const auto for_each_pick = [&](const auto& visit) PYNEEDLE_INLINE_LAMBDA {
 #pragma nounroll
-      for (int64_t pick = 0; pick < count; ++pick) {
-        const int64_t row = positions[pick];
-        if (row < band * band_rows || row >= end) continue;
-        T* to = out + (row * table.width);
-        const T* from = values + (pick * table.width);
-        int64_t i = 0;
-#pragma nounroll
-        for (; i + kLanes <= table.width; i += kLanes) {
-          const auto value = simd::load<T, kLanes>(from + i);
-          simd::store(to + i, table.add ? simd::load<T, kLanes>(to + i) + value : value);
+        for (int64_t pick = 0; pick < count; ++pick) {
+          const int64_t row = positions[pick];
+          if (row < band * band_rows || row >= end) continue;
+          visit(row, out + (row * table.width), values + (pick * table.width));
         }
-#pragma nounroll
-        for (; i < table.width; ++i) to[i] = table.add ? to[i] + from[i] : from[i];
+      };
+      // A loop of its own, so that a scatter with few repeats does not pay for it.
+      if constexpr (std::is_floating_point_v<T>) {
+        if (carries.any()) {
+          return for_each_pick([&](int64_t row, T* to, const T* from) {
+            const int64_t carried = carries.find(row);
+            if (carried == kNoRow) return apply_row(to, from, table);
+            add_carrying(to, carries.errors + (carried * table.width), from, table.width);
+          });
+        }
       }
+      for_each_pick([&](int64_t /*row*/, T* to, const T* from) { apply_row(to, from, table); });
     });
   });
 }
@@ -208,15 +248,16 @@ Array gather(const Array& table, int row_axes, const Array& positions) {
 
 void scatter(const Array& table, int row_axes, const Array& positions, const Array& values,
              bool add) {
-  const Params params(table_of(table, row_axes, add));
+  const Table shape = table_of(table, row_axes, add);
   const Array spread =
       as_dtype(values, table.dtype()).broadcast_to(picked_shape(table, row_axes, positions));
   const DType dtype = add && table.dtype() == DType::boolean ? DType::int64 : table.dtype();
   const Array target = contiguous(table, dtype);
   launch({.kernel = &kScatter,
-          .params = params,
+          .params = Params(shape),
           .operands = {updates(target), reads(apart_from(target, positions, DType::int64)),
                        reads(apart_from(target, spread, dtype))},
+          .scratch = lookup::CarryLayout(shape, positions.size(), dtype).scratch(),
           .repeatable = false});
   write_back(table, target);
 }

@@ -4,7 +4,9 @@
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/indices.hpp"
 #include "kernels/common/lanes.hpp"
+#include "kernels/common/long_sum.hpp"
 #include "kernels/common/team_scan.hpp"
+#include "kernels/gather/carries.hpp"
 #include "kernels/gather/gather_params.hpp"
 #include "launch/submission.hpp"
 
@@ -115,6 +117,9 @@ struct BandScatterer {
     int64_t column;
     int64_t row = kNoRow;
     T value = 0;
+    /// The rounding error of `value`, if the row is picked often.
+    T error = 0;
+    bool has_error = false;
   };
 
   T* out;
@@ -124,6 +129,7 @@ struct BandScatterer {
   Table table;
   int band_bits;
   int column_bits;
+  Carries<T> carries;
 
   PYNEEDLE_INLINE void operator()(const FullTeam& team, int64_t task, std::byte* local) const {
     Shared& shared = *reinterpret_cast<Shared*>(local);
@@ -188,18 +194,40 @@ struct BandScatterer {
         if (rows[i] != cursor.row) {
           flush(cursor);
           cursor.row = rows[i];
-          if (table.add) cursor.value = element(cursor);
+          if (table.add) load(cursor);
         }
-        cursor.value = table.add ? cursor.value + batch[i] : batch[i];
+        apply(cursor, batch[i]);
       }
     }
+  }
+
+  PYNEEDLE_INLINE void load(Cursor& cursor) const {
+    cursor.value = element(cursor);
+    if constexpr (std::is_floating_point_v<T>) {
+      cursor.has_error = carries.any() && carries.find(cursor.row) != kNoRow;
+      if (cursor.has_error) cursor.error = carried(cursor);
+    }
+  }
+
+  PYNEEDLE_INLINE void apply(Cursor& cursor, T value) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (cursor.has_error) {
+        cursor.error += value;
+        return settle(cursor.value, cursor.error);
+      }
+    }
+    cursor.value = table.add ? cursor.value + value : value;
   }
 
   [[nodiscard]] PYNEEDLE_INLINE T& element(const Cursor& cursor) const {
     return out[(cursor.row * table.width) + cursor.column];
   }
+  [[nodiscard]] PYNEEDLE_INLINE T& carried(const Cursor& cursor) const {
+    return carries.errors[(carries.find(cursor.row) * table.width) + cursor.column];
+  }
   PYNEEDLE_INLINE void flush(const Cursor& cursor) const {
     if (cursor.row != kNoRow) element(cursor) = cursor.value;
+    if (cursor.has_error) carried(cursor) = cursor.error;
   }
 };
 
@@ -323,11 +351,19 @@ void scatter_on_gpu(const Submission& submission) {
   // Every team reads every position, so there are no more teams than can run at once.
   const int64_t bands = ceil_div(2 * submission.info().compute_units, column_tiles);
   const int band_bits = bits_for(std::min({bands, table.rows, count}));
+  const CarryLayout layout(table, count, submission.array(0).dtype());
+  submit_pick_counts(submission, layout);
   dispatch_stored(submission.array(0).dtype(), [&]<typename T>() {
     submission.for_each_team<std::byte, kTeamSize, sizeof(T) == 4 ? 4 : 1>(
         column_tiles << band_bits, sizeof(typename BandScatterer<T>::Shared),
-        BandScatterer<T>{submission.data<T>(0), submission.data<T>(2), submission.data<int64_t>(1),
-                         count, table, band_bits, column_bits});
+        BandScatterer<T>{submission.data<T>(0),
+                         submission.data<T>(2),
+                         submission.data<int64_t>(1),
+                         count,
+                         table,
+                         band_bits,
+                         column_bits,
+                         {layout, submission.scratch<std::byte>()}});
   });
 }
 
