@@ -20,6 +20,11 @@ struct Output {
             submission.data<T>(epilogue.addend), epilogue.relu};
   }
 
+  /// For one of `parts` products that add up to the result, and are stored in order.
+  [[nodiscard]] Output for_part(int64_t part, int64_t parts) const {
+    return {data, part == 0 ? bias : nullptr, part == 0 ? addend : data, relu && part + 1 == parts};
+  }
+
   template <int Lanes>
   PYNEEDLE_INLINE void store_row(const T* sums, int64_t offset, int64_t bias_offset,
                                  int64_t columns) const {

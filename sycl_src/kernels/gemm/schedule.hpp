@@ -13,7 +13,7 @@
 //   bias_offset        the bias of the batch's first column
 
 #include "kernels/gemm/matrix.hpp"
-#include "kernels/gemm/output.hpp"
+#include "kernels/gemm/passes.hpp"
 #include "kernels/gemm/tiling.hpp"
 
 namespace pyneedle::gemm {
@@ -70,6 +70,7 @@ struct Task {
   Output<T> output;
   /// The results of every split but the first, each laid out as the output is.
   T* partials;
+  int64_t pass;
 
   PYNEEDLE_INLINE void operator()(int64_t task, T* workspace) const {
     const int64_t column = task % tiling.column_tasks * tiling.task_columns;
@@ -86,9 +87,11 @@ struct Task {
     if (split > 0) {
       target = {partials + ((split - 1) * shape.batches * shape.rows * shape.columns)};
     }
-    const int64_t end = smaller((split + 1) * tiling.task_depth, batch.depth);
-    // An empty depth still makes one pass, which stores zeros and the epilogue.
-    for (int64_t k = split * tiling.task_depth;; k += tiling.block_depth) {
+    const int64_t first =
+        smaller(((pass * tiling.splits) + split) * tiling.task_depth, batch.depth);
+    const int64_t end = smaller(first + tiling.task_depth, batch.depth);
+    // An empty depth still makes one block, which stores zeros and the epilogue.
+    for (int64_t k = first;; k += tiling.block_depth) {
       const bool last = k + tiling.block_depth >= end;
       target.relu = last && output.relu;
       multiply_block(batch, tile, k, smaller(tiling.block_depth, end - k), target, workspace);
@@ -168,28 +171,30 @@ void submit(const Submission& submission, const Shape& shape, const Problem& pro
   const int64_t size = shape.batches * shape.rows * shape.columns;
   if (size == 0) return;
   const DType dtype = submission.array(0).dtype();
-  const auto output = Output<T>::of(submission);
-  const std::span<T> partials = submission.scratch<T>();
-  const bool may_split = output.bias == nullptr && !output.relu;
+  const Epilogue& epilogue = submission.record().epilogue;
+  const std::span<T> partials = scratch_after_totals<T>(submission);
+  const bool may_split = epilogue.bias == Epilogue::kNone && !epilogue.relu;
   const Tiling tiling(submission.info(), dtype, shape,
                       may_split ? 1 + (std::ssize(partials) / size) : 1);
 
-  const auto run = [&]<int Lanes>() {
-    submission.for_each_task_with_workspace<T>(
-        shape.batches * tiling.splits * tiling.row_tasks * tiling.column_tasks,
-        tiling.workspace_elements,
-        Task<T, Lanes, Problem>{problem, shape, tiling, output, partials.data()});
-  };
-  if constexpr (std::is_same_v<T, double>) {
-    run.template operator()<4>();
-  } else if (lanes_for(submission.info(), dtype) == 16) {
-    run.template operator()<16>();
-  } else {
-    run.template operator()<8>();
-  }
-  if (tiling.splits > 1) {
-    submit_partial_sums(submission, output.data, partials.data(), tiling.splits - 1, size);
-  }
+  submit_passes<T>(submission, tiling.passes, [&](int64_t pass, const Output<T>& output) {
+    const auto run = [&]<int Lanes>() {
+      submission.for_each_task_with_workspace<T>(
+          shape.batches * tiling.splits * tiling.row_tasks * tiling.column_tasks,
+          tiling.workspace_elements,
+          Task<T, Lanes, Problem>{problem, shape, tiling, output, partials.data(), pass});
+    };
+    if constexpr (std::is_same_v<T, double>) {
+      run.template operator()<4>();
+    } else if (lanes_for(submission.info(), dtype) == 16) {
+      run.template operator()<16>();
+    } else {
+      run.template operator()<8>();
+    }
+    if (tiling.splits > 1) {
+      submit_partial_sums(submission, output.data, partials.data(), tiling.splits - 1, size);
+    }
+  });
 }
 
 }  // namespace pyneedle::gemm

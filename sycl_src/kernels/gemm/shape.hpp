@@ -22,6 +22,11 @@ struct Shape {
   [[nodiscard]] int64_t result_bytes(DType dtype) const {
     return larger(batches * rows * columns * item_size(dtype), 1);
   }
+
+  /// The least scratch of a product that takes several passes over its depth: see passes.hpp.
+  [[nodiscard]] int64_t totals_bytes(DType dtype) const {
+    return round_up<int64_t>(result_bytes(dtype), 64);
+  }
 };
 
 }  // namespace pyneedle::gemm

@@ -12,6 +12,9 @@ constexpr int64_t kMaxTaskRows = 1056;
 constexpr int64_t kMaxTaskColumns = 256;
 constexpr int64_t kMaxBlockDepth = 576;
 constexpr int64_t kMinSplitDepth = 512;
+// A task adds its blocks one after another. Beyond this depth that would drift, so it takes passes.
+constexpr int64_t kLongDepth = int64_t{1} << 17;
+constexpr int64_t kPassBlocks = 64;
 // Multiply-adds below which waking another core costs more than it saves.
 constexpr double kMinTaskWork = 3e5;
 // Multiply-adds above which a core gets several tasks, so that a delayed one holds up little.
@@ -95,6 +98,10 @@ Tiling::Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_
   const int64_t a_line = shape.a_transposed ? pitch(block_rows) : block_rows;
   const int64_t deepest = (budget - (block_rows * 48)) / (packed_columns + a_line);
   block_depth = balanced(task_depth, smaller(deepest, kMaxBlockDepth), 16);
+  if (depth > kLongDepth) {
+    passes = ceil_div(task_depth, kPassBlocks * block_depth);
+    task_depth = ceil_div(task_depth, passes);
+  }
   a_pitch = pitch(shape.a_transposed ? block_rows : block_depth);
   workspace_elements =
       (block_depth * packed_columns) + (a_pitch * (shape.a_transposed ? block_depth : block_rows));
@@ -102,10 +109,12 @@ Tiling::Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_
 
 Scratch scratch_for(const DeviceInfo& device, DType dtype, const Shape& shape) {
   if (device.schedule == Schedule::gpu) return gpu::scratch_for(device, dtype, shape);
-  if (!shape.may_split) return {};
+  const auto totals =
+      static_cast<std::size_t>(shape.depth > kLongDepth ? shape.totals_bytes(dtype) : 0);
+  if (!shape.may_split) return {totals, 0};
   const int64_t bytes = shape.result_bytes(dtype);
   const Tiling tiling(device, dtype, shape, 1 + (kMaxScratchBytes / bytes));
-  return {0, static_cast<std::size_t>((tiling.splits - 1) * bytes)};
+  return {totals, tiling.splits == 1 ? 0 : totals + ((tiling.splits - 1) * bytes)};
 }
 
 }  // namespace pyneedle::gemm

@@ -22,6 +22,8 @@ struct Tiling {
   int64_t row_tasks;
   int64_t column_tasks;
   int64_t splits;
+  /// Each takes `task_depth` for every split.
+  int64_t passes = 1;
 
   int64_t block_rows;
   int64_t block_depth;
@@ -32,7 +34,7 @@ struct Tiling {
   Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_t max_splits);
 };
 
-/// The scratch that splitting the depth would like, under the device's schedule. It can do without.
+/// Under the device's schedule. A product can do without the scratch for splitting its depth.
 Scratch scratch_for(const DeviceInfo& device, DType dtype, const Shape& shape);
 
 }  // namespace pyneedle::gemm

@@ -7,6 +7,7 @@ namespace pyneedle::winograd {
 namespace {
 
 constexpr int64_t kTilesPerTask = 4;
+constexpr int64_t kPassChunks = 32;
 
 template <typename Body>
 void for_each_tile(const Submission& submission, int64_t tiles, const Body& body) {
@@ -36,42 +37,55 @@ Points points_in(float* data, int64_t tiles, int64_t channels) {
   return {data, tile_step, (tiles * tile_step) | kLine};
 }
 
-void submit_passes(const Submission& submission, const Plan& plan, Direction direction) {
-  float* const scratch = submission.scratch<float>().data();
+void submit_chunk(const Submission& submission, const Plan& plan, Direction direction,
+                  int64_t number, const gemm::Output<float>& output) {
+  float* const scratch = gemm::scratch_after_totals<float>(submission).data();
   float* const tiled_scratch = scratch + plan.source_elements;
   const float* const second = submission.data<float>(2);
-  const auto output = gemm::Output<float>::of(submission);
   const Points source = points_in(scratch, plan.chunk_tiles, plan.source.channels);
+  const int64_t tile = number * plan.chunk_tiles;
 
-  for (int64_t tile = 0; tile < plan.tiles; tile += plan.chunk_tiles) {
-    Chunk chunk{tile, smaller(plan.chunk_tiles, plan.tiles - tile), 0, 0};
-    for_each_tile(submission, chunk.tiles,
-                  SourceToPoints{plan, chunk, submission.data<float>(1), source});
-    for (; chunk.column < plan.tiled.channels; chunk.column += plan.chunk_columns) {
-      chunk.columns = smaller(plan.chunk_columns, plan.tiled.channels - chunk.column);
-      if (direction == Direction::weight_gradient) {
-        // Each chunk adds to those before it.
-        gemm::Output<float> sum = output;
-        if (tile > 0) sum = {output.data, nullptr, output.data, output.relu};
-        sum.relu &= tile + chunk.tiles == plan.tiles;
-        const PackedPoints grad{tiled_scratch, chunk, plan.panel};
-        for_each_tile(submission, chunk.tiles, GradientToPoints{plan, second, grad});
-        submit_product<TimesGradient>(submission, plan, source, grad, sum);
-      } else {
-        const Points result = points_in(tiled_scratch, chunk.tiles, chunk.columns);
-        submit_product<TimesWeight>(submission, plan, chunk, source, second,
-                                    direction == Direction::input_gradient, result);
-        for_each_tile(submission, chunk.tiles, PointsToResult{plan, chunk, result, output});
-      }
+  Chunk chunk{tile, smaller(plan.chunk_tiles, plan.tiles - tile), 0, 0};
+  for_each_tile(submission, chunk.tiles,
+                SourceToPoints{plan, chunk, submission.data<float>(1), source});
+  for (; chunk.column < plan.tiled.channels; chunk.column += plan.chunk_columns) {
+    chunk.columns = smaller(plan.chunk_columns, plan.tiled.channels - chunk.column);
+    if (direction == Direction::weight_gradient) {
+      const PackedPoints grad{tiled_scratch, chunk, plan.panel};
+      for_each_tile(submission, chunk.tiles, GradientToPoints{plan, second, grad});
+      submit_product<TimesGradient>(submission, plan, source, grad, output);
+    } else {
+      const Points result = points_in(tiled_scratch, chunk.tiles, chunk.columns);
+      submit_product<TimesWeight>(submission, plan, chunk, source, second,
+                                  direction == Direction::input_gradient, result);
+      for_each_tile(submission, chunk.tiles, PointsToResult{plan, chunk, result, output});
     }
   }
+}
+
+void submit_chunks(const Submission& submission, const Plan& plan, Direction direction) {
+  const int64_t chunks = ceil_div(plan.tiles, plan.chunk_tiles);
+  if (direction != Direction::weight_gradient) {
+    const auto output = gemm::Output<float>::of(submission);
+    for (int64_t i = 0; i < chunks; ++i) submit_chunk(submission, plan, direction, i, output);
+    return;
+  }
+  // Each chunk adds to those before it.
+  const int64_t share = gemm::has_totals(submission) ? kPassChunks : chunks;
+  gemm::submit_passes<float>(
+      submission, ceil_div(chunks, share), [&](int64_t pass, const auto& output) {
+        const int64_t count = smaller(share, chunks - (pass * share));
+        for (int64_t i = 0; i < count; ++i) {
+          submit_chunk(submission, plan, direction, (pass * share) + i, output.for_part(i, count));
+        }
+      });
 }
 
 template <Direction Which, const Kernel& Direct>
 void submit_or_fall_back(const Submission& submission) {
   const auto plan = plan_for(submission.info(), submission.params<ConvParams>().geometry, Which);
-  if (plan && std::ssize(submission.scratch<float>()) >= plan->scratch_elements) {
-    submit_passes(submission, *plan, Which);
+  if (plan && std::ssize(gemm::scratch_after_totals<float>(submission)) >= plan->scratch_elements) {
+    submit_chunks(submission, *plan, Which);
   } else {
     Direct.submit(submission);
   }
@@ -92,7 +106,7 @@ void adopt(Launch& record, Direction direction) {
       plan_for(record.device().info(), record.params.as<ConvParams>().geometry, direction);
   if (!plan) return;
   record.kernel = &kKernels[static_cast<int>(direction)];
-  record.scratch = {0, plan->scratch_elements * sizeof(float)};
+  record.scratch.preferred = record.scratch.least + (plan->scratch_elements * sizeof(float));
 }
 
 bool is_adopted(const Launch& record) {

@@ -141,6 +141,9 @@ struct TimesGradient {
   PackedPoints grad;
   gemm::Output<float> output;
 
+  /// The most tiles that are added up in registers. A longer run would drift.
+  static constexpr int64_t kRunTiles = 256;
+
   [[nodiscard]] int64_t tasks() const {
     return ceil_div(plan.source.channels, plan.task_rows) *
            ceil_div(grad.chunk.columns, plan.panel);
@@ -156,9 +159,12 @@ struct TimesGradient {
     const int64_t point_step = plan.workspace_elements / kPoints;
 #pragma nounroll
     for (int point = 0; point < kPoints; ++point) {
-      multiply<Lanes>({source.at(0, point) + channel, 1, source.tile_step, channels,
-                       panel.at(0, point), grad.chunk.tiles},
-                      width, {workspace + (point * point_step), width, false});
+#pragma nounroll
+      for (int64_t tile = 0; tile < grad.chunk.tiles; tile += kRunTiles) {
+        multiply<Lanes>({source.at(tile, point) + channel, 1, source.tile_step, channels,
+                         panel.at(tile, point), smaller(kRunTiles, grad.chunk.tiles - tile)},
+                        width, {workspace + (point * point_step), width, tile > 0});
+      }
     }
     const int64_t tap_step = plan.source.channels * plan.tiled.channels;
 #pragma nounroll

@@ -3,10 +3,10 @@
 namespace pyneedle::gemm::gpu {
 
 template <typename T>
-void submit_finish(const Submission& submission, const T* partials, int64_t count) {
+void submit_finish(const Submission& submission, const Output<T>& output, const T* partials,
+                   int64_t count) {
   // Loads in flight for each work-item. A small result with many splits has few work-items.
   constexpr int kAhead = 8;
-  const Output<T> output = Output<T>::of(submission);
   const int64_t size = submission.array(0).size();
   const int64_t features = submission.array(0).extent(-1);
   submission.for_each_item(size, [=](int64_t i) {
@@ -27,7 +27,7 @@ void submit_finish(const Submission& submission, const T* partials, int64_t coun
   });
 }
 
-template void submit_finish(const Submission&, const float*, int64_t);
-template void submit_finish(const Submission&, const double*, int64_t);
+template void submit_finish(const Submission&, const Output<float>&, const float*, int64_t);
+template void submit_finish(const Submission&, const Output<double>&, const double*, int64_t);
 
 }  // namespace pyneedle::gemm::gpu

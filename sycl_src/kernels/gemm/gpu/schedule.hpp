@@ -8,7 +8,7 @@
 // ReadA and a ReadB load slices as MatrixReader does.
 
 #include "kernels/gemm/gpu/slice.hpp"
-#include "kernels/gemm/output.hpp"
+#include "kernels/gemm/passes.hpp"
 
 namespace pyneedle::gemm::gpu {
 
@@ -91,6 +91,8 @@ struct Task {
   int64_t split_step;
   /// Whether the output's rows, and the epilogue's, are made of aligned runs.
   bool aligned;
+  /// How many parts of the depth earlier kernels took.
+  int64_t earlier_splits;
 
   using Batch = decltype(problem.batch(0));
 
@@ -108,7 +110,7 @@ struct Task {
     const int64_t row = task % tiling.row_tasks * kTile.rows;
     task /= tiling.row_tasks;
     const int64_t split = task % tiling.splits;
-    const int64_t first = split * tiling.task_depth;
+    const int64_t first = (earlier_splits + split) * tiling.task_depth;
     const Batch batch = problem.batch(task / tiling.splits);
     return {batch,
             {row, first, at_most(batch.rows - row, kTile.rows)},
@@ -128,11 +130,11 @@ struct Task {
              smaller(tiling.task_depth, before.batch.depth - before.a.depth), sums, local);
 
     const Part part = part_of(kept_task->value[0]);
-    T* const data = output.data + (part.split * split_step);
+    const int64_t origin = part.split * split_step;
     if (sizeof(T) == 4 && aligned) {
-      store<true>(part.batch, part.a, part.b, sums, data);
+      store<true>(part.batch, part.a, part.b, sums, origin);
     } else {
-      store<false>(part.batch, part.a, part.b, sums, data);
+      store<false>(part.batch, part.a, part.b, sums, origin);
     }
   }
 
@@ -179,7 +181,7 @@ struct Task {
 
   template <bool Aligned>
   PYNEEDLE_INLINE void store(const Batch& batch, const SliceOrigin& a, const SliceOrigin& b,
-                             const Sums& sums, T* data) const {
+                             const Sums& sums, int64_t origin) const {
     const auto load = [](const T* from, int count) PYNEEDLE_INLINE_LAMBDA {
       return Aligned ? load_run(from) : gather_run(from, 1, count);
     };
@@ -197,7 +199,7 @@ struct Task {
     for (int i = 0; i < kTile.member_rows; ++i) {
       const int row = sums.row + (i / kRun * Sums::kRowGap) + (i % kRun);
       if (row >= a.room) continue;
-      const int64_t start = batch.row_offset(a.side + row) + column;
+      const int64_t start = origin + batch.row_offset(a.side + row) + column;
 #pragma unroll
       for (int j = 0; j < Sums::kColumnRuns; ++j) {
         const int count = room - (j * Sums::kColumnGap);
@@ -208,11 +210,11 @@ struct Task {
         value += bias[j];
         if (output.relu) value = simd::relu(value);
         if constexpr (Aligned) {
-          simd::store_aligned<T, kRun>(data + at, value);
+          simd::store_aligned<T, kRun>(output.data + at, value);
         } else {
 #pragma unroll
           for (int lane = 0; lane < kRun; ++lane) {
-            if (lane < count) data[at + lane] = value[lane];
+            if (lane < count) output.data[at + lane] = value[lane];
           }
         }
       }
@@ -220,35 +222,56 @@ struct Task {
   }
 };
 
-/// Adds `count` partial results, always in the same order, and stores the sum with its epilogue.
+/// Adds `count` partial results, always in the same order, and stores the sum to `output`.
 template <typename T>
-void submit_finish(const Submission& submission, const T* partials, int64_t count);
+void submit_finish(const Submission& submission, const Output<T>& output, const T* partials,
+                   int64_t count);
 
-/// Queues `problem`. The result is operand 0, and the epilogue is the record's.
+/// Queues the kernel of run `number`, which takes `task_depth` of the depth for each split.
 template <typename T, template <typename> class ReadA, template <typename> class ReadB,
           typename Problem>
-void submit(const Submission& submission, const Shape& shape, const Problem& problem) {
+void submit_run(const Submission& submission, const Shape& shape, const Problem& problem,
+                const Tiling& tiling, int64_t number, const Output<T>& output) {
   const int64_t size = submission.array(0).size();
-  if (size == 0) return;
-  const std::span<T> partials = submission.scratch<T>();
-  const Tiling tiling = choose_tiling(submission.info(), submission.array(0).dtype(), shape,
-                                      std::ssize(partials) / size);
-  const Output<T> output =
-      tiling.splits > 1 ? Output<T>{partials.data()} : Output<T>::of(submission);
   const bool aligned = holds_aligned_runs(output.data, shape.columns) &&
                        simd::is_aligned(output.bias) && simd::is_aligned(output.addend);
-
   const auto run = [&]<int Index>() {
     using Body = Task<T, Index, ReadA, ReadB, Problem>;
     if (tiling.tile != Index) return;
     submission.for_each_team<T, Body::kMembers, sizeof(T) == 4 ? Body::kTile.resident : 1>(
         shape.batches * tiling.splits * tiling.row_tasks * tiling.column_tasks,
-        (2 * Body::kStage) + 2, Body{problem, shape.columns, tiling, output, size, aligned});
+        (2 * Body::kStage) + 2,
+        Body{problem, shape.columns, tiling, output, size, aligned, number * tiling.splits});
   };
   [&]<int... Index>(std::integer_sequence<int, Index...>) {
     (run.template operator()<Index>(), ...);
   }(std::make_integer_sequence<int, sizeof(T) == 4 ? kTileCount : 1>());
-  if (tiling.splits > 1) submit_finish(submission, partials.data(), tiling.splits);
+}
+
+/// Queues `problem`. The result is operand 0, and the epilogue is the record's.
+template <typename T, template <typename> class ReadA, template <typename> class ReadB,
+          typename Problem>
+void submit(const Submission& submission, const Shape& shape, const Problem& problem) {
+  constexpr int64_t kPassRuns = 32;
+  const int64_t size = submission.array(0).size();
+  if (size == 0) return;
+  const std::span<T> partials = scratch_after_totals<T>(submission);
+  Tiling tiling = choose_tiling(submission.info(), submission.array(0).dtype(), shape,
+                                std::ssize(partials) / size);
+  const int64_t runs = ceil_div(tiling.task_depth, longest_run(shape));
+  tiling.task_depth = round_up(ceil_div(tiling.task_depth, runs), kTiles[tiling.tile].depth);
+  const int64_t pass_runs = has_totals(submission) ? kPassRuns : runs;
+
+  const auto queue_pass = [&](int64_t pass, const Output<T>& output) {
+    const Output<T> target = tiling.splits > 1 ? Output<T>{partials.data()} : output;
+    const int64_t count = smaller(pass_runs, runs - (pass * pass_runs));
+    for (int64_t run = 0; run < count; ++run) {
+      submit_run<T, ReadA, ReadB>(submission, shape, problem, tiling, (pass * pass_runs) + run,
+                                  target.for_part(run, count));
+    }
+    if (tiling.splits > 1) submit_finish(submission, output, partials.data(), tiling.splits);
+  };
+  submit_passes<T>(submission, ceil_div(runs, pass_runs), queue_pass);
 }
 
 }  // namespace pyneedle::gemm::gpu

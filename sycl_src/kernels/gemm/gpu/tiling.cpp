@@ -9,6 +9,11 @@ namespace {
 constexpr int64_t kMaxScratchBytes = int64_t{32} << 20;
 constexpr int64_t kMinSplitDepth = 64;
 
+// Every run ends in a store, so runs are short only where the depth is longer than is usual.
+constexpr int64_t kLongDepth = int64_t{1} << 19;
+constexpr int64_t kUsualRun = 4096;
+constexpr int64_t kShortRun = 512;
+
 // Costs are in cycles of one compute unit.
 constexpr double kMultiplyAddsPerCycle = 128;
 constexpr double kLaunchCycles = 7000;
@@ -81,10 +86,14 @@ Tiling choose_tiling(const DeviceInfo& device, DType dtype, const Shape& shape,
   return best;
 }
 
+int64_t longest_run(const Shape& shape) { return shape.depth > kLongDepth ? kShortRun : kUsualRun; }
+
 Scratch scratch_for(const DeviceInfo& device, DType dtype, const Shape& shape) {
   const int64_t bytes = shape.result_bytes(dtype);
   const int64_t splits = choose_tiling(device, dtype, shape, kMaxScratchBytes / bytes).splits;
-  return {0, static_cast<std::size_t>(splits > 1 ? splits * bytes : 0)};
+  const auto totals =
+      static_cast<std::size_t>(shape.depth > kLongDepth ? shape.totals_bytes(dtype) : 0);
+  return {totals, splits == 1 ? 0 : totals + (splits * bytes)};
 }
 
 void force_tiling(std::optional<ForcedTiling> forced) {

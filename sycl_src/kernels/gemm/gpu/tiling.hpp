@@ -50,7 +50,10 @@ struct Tiling {
 /// The tiling that is estimated to be the fastest, with at most `max_splits` parts of the depth.
 Tiling choose_tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_t max_splits);
 
-/// The scratch that splitting the depth would like. It can do without.
+/// The most depth that a member adds up in its registers. A task with more takes several kernels.
+int64_t longest_run(const Shape& shape);
+
+/// A product can do without the scratch for splitting its depth.
 Scratch scratch_for(const DeviceInfo& device, DType dtype, const Shape& shape);
 
 /// Overrides the choice for every product that allows the tile, so that tests reach each one.
