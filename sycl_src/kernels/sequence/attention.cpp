@@ -115,13 +115,15 @@ Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
                              v.extent(-1)};
   const DeviceInfo& device = q.device().info();
   const int64_t columns = sequence::panel_columns(device, dtype);
-  const int64_t workspace = sequence::attention_workspace(shape, columns);
+  const bool is_backward = &kernel == &kAttentionBackward;
+  const int64_t totals = is_backward && shape.heads > 0 ? sequence::gradient_totals(shape) : 0;
+  const int64_t workspace = sequence::attention_workspace(shape, columns) + totals;
   const auto bytes = static_cast<std::size_t>(workspace * item_size(dtype));
-  const int64_t workers = std::clamp<int64_t>(shape.heads * ceil_div(shape.queries, columns), 1,
-                                              kWorkersPerCore * device.compute_units);
+  const int64_t tasks = shape.heads * (is_backward ? 1 : ceil_div(shape.queries, columns));
+  const int64_t workers = std::clamp<int64_t>(tasks, 1, kWorkersPerCore * device.compute_units);
   Scratch scratch{bytes, bytes * workers};
   if (device.schedule == Schedule::gpu) {
-    const int64_t levels = &kernel == &kAttentionBackward ? shape.heads * shape.queries : 0;
+    const int64_t levels = is_backward ? shape.heads * shape.queries : 0;
     scratch.least = scratch.preferred = levels * item_size(dtype);
   }
   return {.kernel = &kernel,

@@ -22,6 +22,13 @@ enum Place : std::uint8_t {
   kPlaces
 };
 
+/// Sums over more keys or queries than this would drift, so they are settled as they go.
+inline constexpr int64_t kLongSequence = 4096;
+
+/// How far a long sequence's softmax overshoots a new maximum. Each rise rescales the earlier sums
+/// and rounds them, so scores that creep upwards must not cause one in every block.
+inline constexpr int kHeadroom = 1;
+
 struct AttentionShape {
   int64_t heads;  ///< the product of the leading axes
   int64_t queries;

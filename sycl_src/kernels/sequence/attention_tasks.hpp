@@ -6,6 +6,7 @@
 // block of weights is already a panel for the next product, and keys and values are never packed.
 
 #include "kernels/common/exponential.hpp"
+#include "kernels/common/long_sum.hpp"
 #include "kernels/common/strided.hpp"
 #include "kernels/sequence/attention_record.hpp"
 #include "kernels/sequence/panel.hpp"
@@ -14,6 +15,58 @@
 namespace pyneedle::sequence {
 
 inline constexpr int64_t kKeyBlock = 48;
+/// The keys or queries of a long sequence between two settlements.
+inline constexpr int64_t kRunLength = 32 * kKeyBlock;
+/// The same as kLongSequence for the queries of backward, whose totals are as large as the keys.
+inline constexpr int64_t kManyQueries = 4 * kLongSequence;
+
+/// Rows of sums that are settled into dense `totals` after each run.
+template <typename T, int Lanes>
+struct SettledRows {
+  using V = simd::Vec<T, Lanes>;
+
+  T* sums;
+  int64_t pitch;
+  T* totals;
+  int64_t rows;
+  int64_t columns;
+
+  /// After the last run, the sums are whole again.
+  PYNEEDLE_INLINE void end_run(bool is_first, bool is_last) const {
+#pragma nounroll
+    for (int64_t row = 0; row < rows; ++row) {
+#pragma nounroll
+      for (int64_t i = 0; i < columns; i += Lanes) {
+        T* const sum = sums + (row * pitch) + i;
+        T* const kept = totals + (row * columns) + i;
+        V recent = simd::load<T, Lanes>(sum, columns - i);
+        V total = is_first ? V(0) : simd::load<T, Lanes>(kept, columns - i);
+        settle(total, recent);
+        simd::store(kept, total, columns - i);
+        simd::store(sum, is_last ? total : recent, columns - i);
+      }
+    }
+  }
+};
+
+/// Whether a run ends with the block of `size` from `first`, in a walk up to `end`.
+PYNEEDLE_INLINE bool ends_run(int64_t first, int64_t size, int64_t end) {
+  return first + size >= end || (first + size) % kRunLength == 0;
+}
+
+/// Elements of workspace that a task needs for its panels, in either direction.
+inline int64_t attention_workspace(const AttentionShape& shape, int64_t columns) {
+  const auto panel = [&](int64_t rows) { return round_up(rows, columns) * columns; };
+  const int64_t key_panels = shape.keys > kLongSequence ? 4 : 3;
+  return (key_panels * panel(shape.key_size)) + (2 * panel(shape.value_size)) +
+         (2 * panel(kKeyBlock));
+}
+
+/// Elements that follow those in backward, for the totals of the keys' and values' gradients.
+inline int64_t gradient_totals(const AttentionShape& shape) {
+  if (shape.queries <= kManyQueries) return 0;
+  return round_up(shape.keys * (shape.key_size + shape.value_size), 16);
+}
 
 /// A matrix for each head.
 template <typename T>
@@ -104,6 +157,13 @@ struct Attention {
     return shape.visible_keys(query, causal);
   }
 
+  /// Ends a run of a long walk over the keys, if the block at `key` is its last.
+  static PYNEEDLE_INLINE void settle_panel(const Tile& sums, T* totals, int64_t key, int64_t end) {
+    if (!ends_run(key, kKeyBlock, end)) return;
+    SettledRows<T, Lanes>{sums.data, sums.pitch(), totals, sums.rows, sums.pitch()}.end_run(
+        key < kRunLength, key + kKeyBlock >= end);
+  }
+
   /// Fills `scores` for the keys from `first_key`, with minus infinity where one is hidden.
   PYNEEDLE_INLINE void score(const Queries& taken, int64_t first_key, const Tile& scores) const {
     multiply(keys.matrix(taken.head, first_key), taken.packed, scores, false);
@@ -131,6 +191,8 @@ struct AttentionForward : Attention<T, Lanes> {
   struct Running {
     V largest = -simd::kInfinity<T>;
     V total = 0;
+    /// The rounding error of `total`.
+    V error = 0;
   };
 
   PYNEEDLE_INLINE void operator()(int64_t task, T* workspace) const {
@@ -142,13 +204,20 @@ struct AttentionForward : Attention<T, Lanes> {
 
     Running running[2];
     const int64_t end = this->visible_keys(taken.first + count - 1);
+    const bool is_long = end > kLongSequence;
+    const Tile totals{sums.data + ((sums.rows + kKeyBlock) * kColumns), sums.rows, count};
     for (int64_t key = 0; key < end; key += kKeyBlock) {
       const Tile weights{sums.data + (sums.rows * kColumns), smaller(kKeyBlock, end - key), count};
       this->score(taken, key, weights);
       for (int64_t i = 0; i < count; i += Lanes) {
-        sums.scale(i, exponentiate(weights, i, key, taken.masks[i / Lanes], running[i / Lanes]));
+        const V factor =
+            exponentiate(weights, i, key, taken.masks[i / Lanes], is_long, running[i / Lanes]);
+        sums.scale(i, factor);
+        if (is_long && key >= kRunLength && simd::sum<T, Lanes>(factor - T(1)) != 0)
+          totals.scale(i, factor);
       }
       multiply(transposed(this->values.matrix(taken.head, key)), weights, sums, true);
+      if (is_long) this->settle_panel(sums, totals.data, key, end);
     }
 
     for (int64_t i = 0; i < count; i += Lanes) {
@@ -164,13 +233,15 @@ struct AttentionForward : Attention<T, Lanes> {
 
   /// Turns a vector of columns from scores into weights. Returns the factor for earlier sums.
   PYNEEDLE_INLINE V exponentiate(const Tile& scores, int64_t column, int64_t first_key,
-                                 const DropoutMask<T, Lanes>& mask, Running& running) const {
+                                 const DropoutMask<T, Lanes>& mask, bool is_long,
+                                 Running& running) const {
     V largest = running.largest;
 #pragma nounroll
     for (int64_t key = 0; key < scores.rows; ++key) {
       const V value = scores.load(key, column);
       largest = value > largest ? value : largest;
     }
+    if (is_long) largest = largest > running.largest ? largest + T(kHeadroom) : largest;
     const V shift = largest == V(-simd::kInfinity<T>) ? V(0) : largest;
     V total = 0;
 #pragma nounroll
@@ -181,7 +252,8 @@ struct AttentionForward : Attention<T, Lanes> {
       simd::store(scores.at(key, column), weight);
     }
     const V factor = simd::bounded_exp(running.largest - shift);
-    running = {largest, (running.total * factor) + total};
+    running = {largest, running.total * factor, (running.error * factor) + total};
+    settle(running.total, running.error);
     return factor;
   }
 };
@@ -207,7 +279,19 @@ struct AttentionBackward : Attention<T, Lanes> {
     for (int64_t first = 0; first < shape.queries; first += kColumns) {
       add_panel(this->take_queries(head, first, workspace),
                 workspace + (shape.key_size * kColumns));
+      if (shape.queries > kManyQueries && ends_run(first, kColumns, shape.queries)) {
+        settle_gradients(head, first, workspace + attention_workspace(shape, kColumns));
+      }
     }
+  }
+
+  PYNEEDLE_INLINE void settle_gradients(int64_t head, int64_t query, T* totals) const {
+    const auto end_run = [&](const Heads<T>& sums, T* kept, int64_t columns) {
+      SettledRows<T, Lanes>{sums.row(head, 0), sums.row_stride, kept, shape.keys, columns}.end_run(
+          query < kRunLength, query + kColumns >= shape.queries);
+    };
+    end_run(for_keys, totals, shape.key_size);
+    end_run(for_values, totals + (shape.keys * shape.key_size), shape.value_size);
   }
 
   static PYNEEDLE_INLINE void clear(T* to, int64_t pitch, int64_t rows, int64_t columns) {
@@ -234,6 +318,7 @@ struct AttentionBackward : Attention<T, Lanes> {
     const Tile spare = carve(shape.value_size);
     Tile weights = carve(kKeyBlock);
     Tile slopes = carve(kKeyBlock);
+    T* const totals = workspace;  // exists only for a long sequence
 
     // Softmax's gradient subtracts, for each query, the product of its output and its gradient.
     grad_columns.pack(transposed(grad.matrix(head, taken.first)));
@@ -259,6 +344,7 @@ struct AttentionBackward : Attention<T, Lanes> {
         through_softmax(taken, key, i, levels[i / Lanes], weights, slopes);
       }
       multiply(transposed(this->keys.matrix(head, key)), slopes, sums, true);
+      if (end > kLongSequence) this->settle_panel(sums, totals, key, end);
       add_product(weights, grad_rows, shape.value_size, for_values.row(head, key),
                   for_values.row_stride);
       add_product(slopes, query_rows, shape.key_size, for_keys.row(head, key), for_keys.row_stride);
@@ -300,11 +386,5 @@ struct AttentionBackward : Attention<T, Lanes> {
     }
   }
 };
-
-/// Elements of workspace that a task needs, in either direction.
-inline int64_t attention_workspace(const AttentionShape& shape, int64_t columns) {
-  const auto panel = [&](int64_t rows) { return round_up(rows, columns) * columns; };
-  return (3 * panel(shape.key_size)) + (2 * panel(shape.value_size)) + (2 * panel(kKeyBlock));
-}
 
 }  // namespace pyneedle::sequence

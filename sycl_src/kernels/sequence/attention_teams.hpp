@@ -3,6 +3,7 @@
 // Attention's GPU schedule. A team owns a block of queries or of keys, walks over the blocks of
 // the other kind, and keeps its results in registers. So nothing is added up between teams.
 // A result wider than `Width` is cut into slices, each of which works the scores out again.
+// A long walk takes a variant of its kernel, which settles the registers into the result.
 
 #include "kernels/common/exponential.hpp"
 #include "kernels/sequence/attention_record.hpp"
@@ -16,6 +17,8 @@ struct TeamAttention {
   static constexpr int kAxes = kMaxRank - 2;
   /// How far apart a member's queries are, and its keys.
   static constexpr int kStep = kTeamSide<T>;
+  /// The keys or queries of a long sequence that are added up in registers.
+  static constexpr int kRunLength = 512;
 
   AttentionShape shape;
   /// The first head of each operand that has a matrix for each.
@@ -127,6 +130,18 @@ struct TeamAttention {
     return shape.visible_keys(smaller(first_query + block, shape.queries) - 1, causal);
   }
 
+  /// Four values for each member of a long walk, which has no registers left for them.
+  template <typename Tiles>
+  static PYNEEDLE_INLINE T* spare_values(const Team<Tiles::kMembers>& team, T* local) {
+    return local + kTaskElements + Tiles::kLocalElements + (4 * team.member());
+  }
+
+  /// Whether a run ends with the block at `first`, in a long walk up to `end`.
+  static PYNEEDLE_INLINE bool ends_run(int64_t first, int64_t end) {
+    constexpr int kBlock = 4 * kStep;
+    return first + kBlock >= end || ((first + kBlock) & (kRunLength - 1)) < kBlock;
+  }
+
   /// Calls `visit(i, position)` for each of a member's queries that exists, with its place in the
   /// statistics and the levels.
   template <typename Visit>
@@ -149,7 +164,7 @@ struct TeamAttention {
 };
 
 /// The output of a block of queries. Its softmax is rescaled as each block raises the maximum.
-template <typename T, int Width>
+template <typename T, int Width, bool IsLong>
 struct OutputTeam : TeamAttention<T> {
   using Tiles = TeamTiles<T, Width>;
   static constexpr int kResident = 2;
@@ -165,6 +180,11 @@ struct OutputTeam : TeamAttention<T> {
     T largest[4] = {kHidden, kHidden, kHidden, kHidden};
     T totals[4] = {};
     T factors[4];
+    T* const settled = this->template spare_values<Tiles>(team, local);  // the rest of `totals`
+    if (IsLong) {
+      tiles.store(sums, task.matrices[kOutput], top, task.left);
+      simd::store_aligned<T, 4>(settled, Quad<T>(0));
+    }
 #pragma nounroll
     for (int64_t key = 0; key < end; key += Tiles::kBlock) {
       typename Tiles::Scores scores;
@@ -181,6 +201,7 @@ struct OutputTeam : TeamAttention<T> {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const T before = largest[i];
+        if (IsLong && shifts[i] > before) shifts[i] += kHeadroom;
         largest[i] = shifts[i];
         if (shifts[i] == kHidden) shifts[i] = 0;
         factors[i] = sycl::exp(before - shifts[i]);
@@ -193,6 +214,17 @@ struct OutputTeam : TeamAttention<T> {
       });
       Tiles::scale_rows(sums, factors);
       tiles.add_product(scores, values, sums);
+      const bool is_rescaled = factors[0] * factors[1] * factors[2] * factors[3] != 1;
+      if (IsLong && (is_rescaled || this->ends_run(key, end))) {
+        const bool is_last = key + Tiles::kBlock >= end;
+        tiles.end_run(sums, task.matrices[kOutput], top, task.left, is_last, factors);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          settled[i] *= factors[i];
+          settle(settled[i], totals[i]);
+          if (is_last) totals[i] = settled[i];
+        }
+      }
     }
 
     tiles.fold_rows(totals, [](T a, T b) { return a + b; });
@@ -209,7 +241,7 @@ struct OutputTeam : TeamAttention<T> {
 };
 
 /// The gradient of a block of queries. It also leaves their levels for `KeyGradientTeam`.
-template <typename T, int Width>
+template <typename T, int Width, bool IsLong>
 struct QueryGradientTeam : TeamAttention<T> {
   using Tiles = TeamTiles<T, Width>;
   static constexpr int kResident = Width <= 64 ? 2 : 1;
@@ -237,6 +269,11 @@ struct QueryGradientTeam : TeamAttention<T> {
     }
 
     typename Tiles::Sums sums = {};
+    T* const spare_levels = this->template spare_values<Tiles>(team, local);
+    if (IsLong) {
+      tiles.store(sums, task.matrices[kForQueries], top, task.left);
+      simd::store_aligned<T, 4>(spare_levels, Quad<T>{levels[0], levels[1], levels[2], levels[3]});
+    }
     const int64_t end = this->keys_seen_by(top, Tiles::kBlock);
 #pragma nounroll
     for (int64_t key = 0; key < end; key += Tiles::kBlock) {
@@ -251,16 +288,20 @@ struct QueryGradientTeam : TeamAttention<T> {
       const auto masks =
           this->template masks<false>(task.head, top + tiles.row(), key + tiles.column());
       Tiles::for_each_score([&](int i, int j) {
-        this->through_softmax(masks, i, j, shifts[i], levels[i], scores[i][j], slopes[i][j]);
+        const T level = IsLong ? spare_levels[i] : levels[i];
+        this->through_softmax(masks, i, j, shifts[i], level, scores[i][j], slopes[i][j]);
       });
       tiles.add_product(slopes, keys, sums);
+      if (IsLong && this->ends_run(key, end)) {
+        tiles.end_run(sums, task.matrices[kForQueries], top, task.left, key + Tiles::kBlock >= end);
+      }
     }
     tiles.store(sums, task.matrices[kForQueries], top, task.left);
   }
 };
 
 /// The gradients of a block of keys and of their values. Scores are transposed here.
-template <typename T, int Width>
+template <typename T, int Width, bool IsLong>
 struct KeyGradientTeam : TeamAttention<T> {
   using Tiles = TeamTiles<T, Width>;
   static constexpr int kResident = Width <= 32 ? 2 : 1;
@@ -273,6 +314,10 @@ struct KeyGradientTeam : TeamAttention<T> {
     const int64_t& top = task.top;
     typename Tiles::Sums for_keys = {};
     typename Tiles::Sums for_values = {};
+    if (IsLong) {
+      tiles.store(for_keys, task.matrices[kForKeys], top, task.left);
+      tiles.store(for_values, task.matrices[kForValues], top, task.left);
+    }
     const int64_t first = larger(top + 1 - shape.visible_keys(0, this->causal), 0);
 #pragma nounroll
     for (int64_t query = first; query < shape.queries; query += Tiles::kBlock) {
@@ -296,6 +341,11 @@ struct KeyGradientTeam : TeamAttention<T> {
       tiles.add_product(scores, grad, for_values);
       auto queries = tiles.request(task.matrices[kQueries], query, task.left);
       tiles.add_product(slopes, queries, for_keys);
+      if (IsLong && this->ends_run(query, shape.queries)) {
+        const bool is_last = query + Tiles::kBlock >= shape.queries;
+        tiles.end_run(for_keys, task.matrices[kForKeys], top, task.left, is_last);
+        tiles.end_run(for_values, task.matrices[kForValues], top, task.left, is_last);
+      }
     }
     tiles.store(for_keys, task.matrices[kForKeys], top, task.left);
     tiles.store(for_values, task.matrices[kForValues], top, task.left);

@@ -113,8 +113,8 @@ struct Forward : Recurrence<T, Lanes> {
 #pragma nounroll
     for (int64_t gate = 0; gate < kGates; ++gate) {
       T* const to = this->gates + offset(step, part.row, kSaved) + (gate * size) + part.unit;
-      multiply(hidden, panel(part, gate),
-               Target<T>{to, kSaved * size, part.rows, part.units, false});
+      multiply_deep(hidden, panel(part, gate),
+                    Target<T>{to, kSaved * size, part.rows, part.units, false});
     }
     Base::for_each_vector(part, [&](int64_t row, const auto& load, const auto& store) {
       T* const saved = this->gates + offset(step, row, kSaved);
@@ -155,9 +155,10 @@ struct Backward : Recurrence<T, Lanes> {
     const bool is_last = done == shape.steps;
     const Tile panel{this->panels(part), kGates * size, part.units};
     if (!is_last) {
-      multiply(Matrix<T>{for_projected + offset(done, part.row, kGates), kGates * size, 1}, panel,
-               Target<T>{for_hidden + offset(0, part.row) + part.unit, size, part.rows, part.units,
-                         false});
+      multiply_deep(Matrix<T>{for_projected + offset(done, part.row, kGates), kGates * size, 1},
+                    panel,
+                    Target<T>{for_hidden + offset(0, part.row) + part.unit, size, part.rows,
+                              part.units, false});
     } else if (part.row == 0) {
       panel.pack(sequence::from(sequence::transposed(this->weight), 0, part.unit));
     }

@@ -141,7 +141,19 @@ PYNEEDLE_INLINE void multiply(const Matrix<T>& a, const Panel<T, Lanes>& panel,
   }
 }
 
-/// The same into a panel, its padding included.
+/// The same for a panel of any depth, in runs that are too short to drift.
+template <typename T, int Lanes>
+PYNEEDLE_INLINE void multiply_deep(const Matrix<T>& a, const Panel<T, Lanes>& panel,
+                                   Target<T> target) {
+  constexpr int64_t kRun = 512;
+#pragma nounroll
+  for (int64_t k = 0; k < panel.rows; k += kRun, target.adds = true) {
+    const Panel<T, Lanes> run{panel.at(k, 0), smaller(kRun, panel.rows - k), panel.columns};
+    multiply(from(a, 0, k), run, target);
+  }
+}
+
+/// `multiply` into a panel, its padding included.
 template <typename T, int Lanes>
 PYNEEDLE_INLINE void multiply(const Matrix<T>& a, const Panel<T, Lanes>& panel,
                               const Panel<T, Lanes>& result, bool adds) {

@@ -5,6 +5,8 @@
 // Operands of any width pass through local memory a slab at a time, and the next slab travels
 // while this one is multiplied. The products end with a barrier, so local memory is free again.
 
+#include "kernels/common/lanes.hpp"
+#include "kernels/common/long_sum.hpp"
 #include "kernels/common/simd.hpp"
 #include "launch/team.hpp"
 
@@ -228,21 +230,22 @@ class TeamTiles {
   /// Writes the sums that lie inside the matrix, whose rows must be contiguous.
   PYNEEDLE_INLINE void store(const Sums& sums, const HeadMatrix<T>& matrix, int64_t top,
                              int64_t left) const {
-    const int rows = static_cast<int>(smaller(matrix.rows - top, kBlock)) - down_;
-    const int columns =
-        static_cast<int>(larger(smaller(matrix.columns - left, Width), 0)) - (across_ * kRun);
-    const int64_t step = kSide * matrix.row_stride;
-    const bool in_quads = matrix.in_quads;
-    T* const corner = matrix.at(top + down_, 0) + left + (across_ * kRun);
-    for_each_run([&](int i, int run) {
-      const int first = run * kSide * kRun;
-      if (i * kSide >= rows || first >= columns) return;
-      T* const to = corner + (i * step) + first;
-      if (in_quads) return simd::store_aligned<T, kRun>(to, sums[i][run]);
-#pragma unroll
-      for (int lane = 0; lane < kRun; ++lane) {
-        if (first + lane < columns) to[lane] = sums[i][run][lane];
-      }
+    const simd::ChunkAccess<kRun> access{matrix.in_quads};
+    for_each_place(matrix, top, left, [&](int i, int run, T* to, int count) {
+      access.store(to, sums[i][run], count);
+    });
+  }
+
+  /// Settles the sums into totals that `store` left in the matrix, and that `factors` rescale
+  /// first. A member reads only what it wrote. After the last run, the sums are whole again.
+  PYNEEDLE_INLINE void end_run(Sums& sums, const HeadMatrix<T>& matrix, int64_t top, int64_t left,
+                               bool is_last, const T (&factors)[4] = {1, 1, 1, 1}) const {
+    const simd::ChunkAccess<kRun> access{matrix.in_quads};
+    for_each_place(matrix, top, left, [&](int i, int run, T* kept, int count) {
+      Run total = access.load(kept, count) * factors[i];
+      settle(total, sums[i][run]);
+      access.store(kept, total, count);
+      if (is_last) sums[i][run] = total;
     });
   }
 
@@ -257,6 +260,22 @@ class TeamTiles {
   static PYNEEDLE_INLINE void for_each_run(const Visit& visit) {
 #pragma unroll
     for (int i = 0; i < 4 * kRuns; ++i) visit(i % 4, i / 4);
+  }
+
+  /// Calls `visit(i, run, address, columns left)` for each run of sums that starts in the matrix.
+  template <typename Visit>
+  PYNEEDLE_INLINE void for_each_place(const HeadMatrix<T>& matrix, int64_t top, int64_t left,
+                                      const Visit& visit) const {
+    const int rows = static_cast<int>(smaller(matrix.rows - top, kBlock)) - down_;
+    const int columns =
+        static_cast<int>(larger(smaller(matrix.columns - left, Width), 0)) - (across_ * kRun);
+    const int64_t step = kSide * matrix.row_stride;
+    T* const corner = matrix.at(top + down_, 0) + left + (across_ * kRun);
+    for_each_run([&](int i, int run) {
+      const int first = run * kSide * kRun;
+      if (i * kSide >= rows || first >= columns) return;
+      visit(i, run, corner + (i * step) + first, columns - first);
+    });
   }
 
   static PYNEEDLE_INLINE Quad<T> quad(const T* from) { return simd::load_aligned<T, 4>(from); }
