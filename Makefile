@@ -42,7 +42,7 @@ test-pocl: build
 # The same tests on the GPU schedules, run on the CPU; then those that are only for them.
 test-gpu-schedule: build
 	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and not gpu_schedule" $(KERNEL_TESTS) \
-		$(patsubst %,tests/core/test_%.py,elementwise_paths item_kernel_paths reduction_sizes)
+		$(patsubst %,tests/core/test_%.py,elementwise_paths item_kernel_paths long_sums reduction_sizes)
 	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest -m "not full and gpu_schedule"
 
 # Adds NVIDIA code to the build, and checks that no kernel lacks it, and no important one spills.
