@@ -54,6 +54,13 @@ def assert_close(actual, expected, tolerance=None):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
 
 
+def without_noise(gradient):
+    """PyTorch's float64 gradient, or zeros if its terms cancel and only their rounding is left."""
+    values = gradient.numpy(force=True)
+    is_noise = np.abs(values[np.isfinite(values)]).max(initial=0) < 1e-12
+    return np.where(is_noise & np.isfinite(values), 0, values)
+
+
 def assert_matches_torch(ours, theirs, *arrays, layout="contiguous", tolerance=None):
     """The value, and the gradient of every float array, against PyTorch in float64."""
     floats = [array.dtype.kind == "f" for array in arrays]

@@ -45,7 +45,7 @@ def batch_norm(probe: Probe) -> None:
         running = probe.tensor(np.ones(19)), probe.tensor(np.ones(19))
         arguments = probe.tensor(x), probe.tensor(weight), probe.tensor(bias), *running
         ops.batch_norm(*arguments, momentum=0.25)
-        mean, variance = 0.75 + 0.25 * x.mean(0), 0.75 + 0.25 * x.var(0)  # biased, as in needle
+        mean, variance = 0.75 + 0.25 * x.mean(0), 0.75 + 0.25 * x.var(0, ddof=1)
         probe.compare("the mean", running[0], mean)
         probe.compare("the variance", running[1], variance)
         expected = (x - mean) / np.sqrt(variance + reference.EPS) * weight + bias

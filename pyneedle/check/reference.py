@@ -208,7 +208,7 @@ def lstm(projected: Values, weight: Values, h: Values, c: Values) -> Differentia
 def sgd(p: Values, grads: Sequence[Values], lr: float, decay: float, momentum: float) -> Values:
     velocity = np.zeros_like(p)
     for grad in grads:
-        velocity = momentum * velocity + (1 - momentum) * (grad + decay * p)
+        velocity = momentum * velocity + grad + decay * p
         p = p - lr * velocity
     return p
 

@@ -27,9 +27,6 @@ class LRScheduler:
     `rate(n) / rate(n - 1)`. A subclass defines `rate`, and calls this constructor last.
     """
 
-    _saved_lr: float | None = None
-    """The rate in a state that was just loaded. It lies on the curve that the saver had."""
-
     def __init__(self, optimizer: _HasRate) -> None:
         self.optimizer, self.steps = optimizer, 0
         # As in PyTorch, the rate that the optimiser had before its first schedule.
@@ -37,7 +34,7 @@ class LRScheduler:
             "initial_lr", optimizer.lr
         )
         self.base_lr = self._base()
-        optimizer.lr = self.rate(0)
+        optimizer.lr = self._last_lr = self._last_rate = self.rate(0)
         attributes.note_start(self)
 
     def rate(self, step: int) -> float:
@@ -46,38 +43,37 @@ class LRScheduler:
     def _base(self) -> float:
         return self.optimizer.lr
 
-    def _moved(self, lr: float, step: int) -> float:
-        """The rate at `step`, from an `lr` that is off this schedule's own curve."""
-        self.base_lr = self.base_lr or lr  # a curve from zero has no ratios
-        before, after = self.rate(step - 1), self.rate(step)
-        return lr * after / before if before else after or lr
+    def _moved(self, lr: float, step: int, rate: float) -> float:
+        """What becomes of an `lr` that is off this schedule's curve, which moves on to `rate`."""
+        return lr * rate / self._last_rate if self._last_rate else rate or lr
 
     def step(self) -> None:
         lr, step = self.optimizer.lr, self.steps + 1
-        is_on_curve = lr == self._saved_lr or lr == self.rate(self.steps)
-        self.optimizer.lr = self.rate(step) if is_on_curve else self._moved(lr, step)
-        self.steps, self._saved_lr = step, None
+        if not self.base_lr and lr != self._last_rate:  # a curve from zero has no ratios
+            self.base_lr = lr
+            self._last_rate = self.rate(self.steps)
+        rate = self.rate(step)
+        self.optimizer.lr = rate if lr == self._last_rate else self._moved(lr, step, rate)
+        self.steps, self._last_rate, self._last_lr = step, rate, self.optimizer.lr
 
     def get_last_lr(self) -> list[float]:
-        return [self.optimizer.lr]
+        """The rate that this schedule set last."""
+        return [self._last_lr]
 
     def state_dict(self) -> dict[str, Any]:
         """The position and the rates. The curve's shape stays with the constructor."""
-        lr = self.optimizer.lr
-        is_on_curve = bool(lr == self.rate(self.steps))
-        return {"steps": self.steps, "base_lr": self.base_lr, "lr": lr, "on_curve": is_on_curve}
+        rates = {"base_lr": self.base_lr, "last_rate": self._last_rate, "lr": self.optimizer.lr}
+        return {"steps": self.steps, **rates}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not {"steps", "base_lr"} <= set(state) <= {"steps", "base_lr", "lr", "on_curve"}:
+        # Version 0.1 saved only the first two, and always set the rate outright.
+        if set(state) not in ({"steps", "base_lr"}, {"steps", "base_lr", "last_rate", "lr"}):
             raise ValueError(f"a schedule's state has steps and base_lr, not {list(state)}")
         steps = _check_steps("steps", state["steps"], least=0)
-        # In version 0.1, a schedule was always on its curve, and saved no rate.
-        lr = check_range("lr", state["lr"]) if "lr" in state else None
-        self.base_lr, self.steps = check_range("base_lr", state["base_lr"]), steps
-        if lr is None or state.get("on_curve"):
-            self.optimizer.lr, self._saved_lr = self.rate(steps), lr
-        else:
-            self.optimizer.lr, self._saved_lr = lr, None
+        rates = {name: check_range(name, state[name]) for name in state if name != "steps"}
+        self.steps, self.base_lr = steps, rates["base_lr"]
+        self._last_rate = rates["last_rate"] if "lr" in rates else self.rate(steps)
+        self.optimizer.lr = self._last_lr = rates.get("lr", self._last_rate)
 
 
 class LambdaLR(LRScheduler):
@@ -93,10 +89,8 @@ class LambdaLR(LRScheduler):
     def _base(self) -> float:
         return self._first_lr
 
-    def step(self) -> None:
-        # One call of the function a step, as in PyTorch: it may keep state of its own.
-        self.optimizer.lr = self.rate(self.steps + 1)
-        self.steps += 1
+    def _moved(self, lr: float, step: int, rate: float) -> float:
+        return rate
 
 
 class StepLR(LRScheduler):
@@ -167,17 +161,18 @@ class CosineAnnealingLR(LRScheduler):
         warmup = self.warmup_steps
         if step < warmup:
             return self.base_lr * (step + 1) / warmup
-        return self.eta_min + (self.base_lr - self.eta_min) * self._height(step)
+        top = self.base_lr if step <= self.T_max else self._first_lr
+        return self.eta_min + (top - self.eta_min) * self._height(step)
 
     def _height(self, step: int) -> float:
         warmup = self.warmup_steps
         done = min(step, self.T_max) - warmup if warmup else step
         return (1 + math.cos(math.pi * done / (self.T_max - warmup))) / 2
 
-    def _moved(self, lr: float, step: int) -> float:
+    def _moved(self, lr: float, step: int, rate: float) -> float:
         if step <= self.warmup_steps:
-            return super()._moved(lr, step)
+            return super()._moved(lr, step, rate)
         before, after = self._height(step - 1), self._height(step)
         if before == 0:
-            return lr + (self._first_lr - self.eta_min) * after
+            return lr + rate - self.eta_min
         return self.eta_min + (lr - self.eta_min) * after / before

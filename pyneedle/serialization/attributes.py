@@ -59,7 +59,9 @@ def note_start(owner: object) -> None:
 def changed(owner: object) -> dict[str, Any]:
     if (start := vars(owner).get(_START)) is None:
         return {}
-    return {name: value for name, value in plain(owner).items() if _digest(name, value) not in start}
+    return {
+        name: value for name, value in plain(owner).items() if _digest(name, value) not in start
+    }
 
 
 def restore(owner: object, values: Mapping[str, Any]) -> None:

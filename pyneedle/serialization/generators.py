@@ -64,9 +64,9 @@ class Generator:
 
 def of_process() -> dict[str, Generator]:
     """The global generators that `pyneedle.random` does not keep. PyTorch's, if it is in use."""
-    found = {"python": Generator(random)}
+    found = {"global:python": Generator(random)}
     if (of_torch := getattr(sys.modules.get("torch"), "default_generator", None)) is not None:
-        found["torch"] = Generator(of_torch)
+        found["global:torch"] = Generator(of_torch)
     return found
 
 

@@ -40,5 +40,7 @@ def read_shards(index: Path, read: Callable[[Path], dict[str, Any]]) -> dict[str
     for tensor, name in places.items():
         if tensor not in shards[name]:
             raise ValueError(f"it lists tensor {tensor!r} in {name}, which does not hold it")
-    unlisted = {key: value for shard in shards.values() for key, value in shard.items()}
-    return unlisted | {tensor: shards[name][tensor] for tensor, name in places.items()}
+    state = {tensor: shards[name][tensor] for tensor, name in places.items()}
+    return state | {
+        key: shard[key] for shard in shards.values() for key in shard if key not in state
+    }

@@ -123,7 +123,7 @@ def test_the_gate_of_a_relu_after_a_residual_add_stays_outside_the_batch_norm():
 
     def fn(x, r):
         y = ndl.relu(norm(x) + r)
-        (y * y + y).sum().backward()
+        (y * y + y).sum().backward(accumulate=False)
         return norm.weight.grad, norm.bias.grad
 
     assert plan_of(fn, (9, 3), (9, 3)).rewrites["relu_gates"] == 0

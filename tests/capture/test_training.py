@@ -147,9 +147,10 @@ CHANGES = {
     "momentum": (lambda t: setattr(t.optimizer, "momentum", 0.9), 2),
     "lr": (lambda t: setattr(t.optimizer, "lr", 0.3), 1),
     "freezing": (lambda t: setattr(t.model[0].weight, "requires_grad", False), 2),
-    "fewer parameters": (lambda t: t.optimizer.params.pop(), 2),
+    # Nothing resets the gradient of a parameter outside the optimiser, so a third plan adds to it.
+    "fewer parameters": (lambda t: t.optimizer.params.pop(), 3),
     "rebinding": (_rebind_weight, 1),
-    "a new parameter": (_replace_bias, 2),
+    "a new parameter": (_replace_bias, 3),
     "the seed": (lambda t: ndl.manual_seed(7), 1),
 }
 

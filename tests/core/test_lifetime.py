@@ -79,7 +79,7 @@ def test_a_thousand_adam_steps_hold_steady():
     model = nn.Sequential(
         nn.Linear(3, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.1), nn.Linear(8, 2)
     )
-    optimizer = ndl.optim.Adam(model.parameters())
+    optimizer = ndl.optim.Adam(model.parameters(), lr=0.01)
     seen = {}
     for step in range(1, 1001):
         loss = nn.SoftmaxLoss()(model(ndl.Tensor(randn(4, 3))), ndl.Tensor([0, 1, 1, 0]))

@@ -9,6 +9,14 @@ from support import LAYOUTS, assert_close, randn, tensor_in_layout
 import pyneedle as ndl
 from pyneedle import _core
 
+
+def needles_sgd(params):
+    ndl.set_course_mode(True)
+    optimizer = ndl.optim.SGD(params, 1.0, 0.9)
+    ndl.set_course_mode(False)
+    return optimizer
+
+
 SHAPES = [(), (0,), (1,), (2, 1, 3), (17, 5), (70_001,), *[(n,) for n in range(2, 110)]]
 OPTIMIZERS = {
     "adam": (lambda p: ndl.optim.Adam(p, 0.01), lambda p: torch.optim.Adam(p, 0.01)),
@@ -17,12 +25,12 @@ OPTIMIZERS = {
         lambda p: torch.optim.Adam(p, 0.1, (0.0, 0.9), 1e-3, 0.1),
     ),
     "sgd": (lambda p: ndl.optim.SGD(p, 0.1), lambda p: torch.optim.SGD(p, 0.1)),
-    "sgd_undampened": (
-        lambda p: ndl.optim.SGD(p, 0.1, 0.9, 0.01, dampening=0),
+    "sgd_with_momentum": (
+        lambda p: ndl.optim.SGD(p, 0.1, 0.9, weight_decay=0.01),
         lambda p: torch.optim.SGD(p, 0.1, 0.9, weight_decay=0.01),
     ),
     # needle's (1 - momentum) on the gradient is the same as on the rate.
-    "sgd_as_needle": (lambda p: ndl.optim.SGD(p, 1.0, 0.9), lambda p: torch.optim.SGD(p, 0.1, 0.9)),
+    "sgd_as_needle": (needles_sgd, lambda p: torch.optim.SGD(p, 0.1, 0.9)),
 }
 
 
@@ -133,15 +141,21 @@ def test_adam_past_two_to_the_31_elements():
     check_adam_on_bfloat16(size, [0, 2**30 - 32, 2**31 - 32, size - 64])
 
 
+def sgd_on(*pairs):
+    """The kernel's step at a rate of 1, as C++ calls it. An optimiser refuses shared memory."""
+    slots = [(parameter._array, grad._array, None, None, None) for parameter, grad in pairs]
+    rate = ndl.ones()._array
+    return lambda: _core.sgd_step(slots, rate, 0, 0, 0)
+
+
 @pytest.mark.parametrize("view", [lambda a: a.transpose(), lambda a: a[:, :3]])
 def test_parameters_that_share_memory_both_update_it(view):
     whole = ndl.Tensor(ndl.zeros(512, 1024))
     part = ndl.Tensor(view(whole))
-    whole.grad, part.grad = ndl.ones_like(whole), view(ndl.ones_like(whole))
-    optimizer = ndl.optim.SGD([whole, part], lr=1)
-    assert [r.kernel for r in _core.testing.record(optimizer.step)].count("sgd") == 2
+    step = sgd_on((whole, ndl.ones_like(whole)), (part, view(ndl.ones_like(whole))))
+    assert [r.kernel for r in _core.testing.record(step)].count("sgd") == 2
     for _ in range(20):
-        optimizer.step()
+        step()
     assert_close(part, np.full(part.shape, -40), 0)
 
 
@@ -156,13 +170,12 @@ def test_a_gradient_may_lie_on_its_parameter():
 def test_no_room_to_copy_a_gradient_leaves_tied_parameters_as_they_were():
     whole = ndl.Tensor(ndl.zeros(4, 8))
     part = ndl.Tensor(whole.transpose())
-    whole.grad, part.grad = ndl.ones(4, 8), ndl.ones(8, 4)
-    optimizer = ndl.optim.SGD([whole, part], lr=1)
-    optimizer.step()
+    step = sgd_on((whole, ndl.ones(4, 8)), (part, ndl.ones(8, 4)))
+    step()
     _core.testing.refuse_allocations_after(0)
     try:
         with pytest.raises(ndl.OutOfMemoryError):
-            optimizer.step()
+            step()
     finally:
         _core.testing.refuse_allocations_after(-1)
     assert_close(whole, np.full((4, 8), -2), 0)

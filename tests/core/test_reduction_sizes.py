@@ -44,8 +44,8 @@ def test_totals(shape, axes, layout):
     x = constant(values, layout)
     assert_close(x.sum(axes), values.sum(axes, dtype="float64"), 1e-6)
     assert_close(x.mean(axes), values.mean(axes, dtype="float64"), 1e-6)
-    assert_close(x.max(axes), values.max(axes), 0)
-    assert_close(x.min(axes), values.min(axes), 0)
+    assert_close(x.max(axis=axes), values.max(axes), 0)
+    assert_close(x.min(axis=axes), values.min(axes), 0)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64", "float64"])
@@ -54,7 +54,7 @@ def test_other_dtypes(shape, axis, dtype):
     values = np.random.default_rng(0).integers(-99, 99, shape).astype(dtype)
     x = constant(values)
     for name in ("sum", "mean", "max", "min", "argmax", "argmin"):
-        assert_close(getattr(x, name)(axis), getattr(values, name)(axis))
+        assert_close(getattr(x, name)(axis=axis), getattr(values, name)(axis))
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "transposed", "stepped"])
@@ -65,7 +65,7 @@ def test_the_first_extreme_or_nan_wins(shape, axis, layout):
     for values in (tied, with_nan, np.full_like(tied, -np.inf)):
         x = constant(values, layout)
         for name in ("argmax", "argmin", "max", "min"):
-            assert_close(getattr(x, name)(axis), getattr(values, name)(axis), 0)
+            assert_close(getattr(x, name)(axis=axis), getattr(values, name)(axis), 0)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((3_000_000,), 0), ((400_000, 8), 0)])
@@ -84,14 +84,17 @@ def test_batch_norm(shape, training):
     weight, bias = (randn(shape[1], seed=seed) for seed in (1, 2))
     running = ndl.Tensor(bias), ndl.Tensor(weight**2 + 1)
     state = torch.tensor(bias).double(), torch.tensor(weight**2 + 1).double()
+    # Two rows normalise to -1 and 1, so all of their gradient comes from eps.
+    eps = 50 if shape[0] == 2 else 1e-5
     assert_matches_torch(
-        lambda *tensors: ndl.batch_norm(*tensors, *running, training, 0.25),
-        lambda x, *affine: F.batch_norm(x, *state, *affine, training, 0.25),
+        lambda *tensors: ndl.batch_norm(*tensors, *running, training, 0.25, eps),
+        lambda x, *affine: F.batch_norm(x, *state, *affine, training, 0.25, eps),
         x,
         weight,
         bias,
     )
     assert_close(running[0], state[0])
+    assert_close(running[1], state[1])
 
 
 @pytest.mark.parametrize("rows", [1000, 9000])

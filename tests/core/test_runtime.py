@@ -102,7 +102,7 @@ def test_threads_share_a_device():
     def work(number):
         x = ndl.Tensor(np.full(50_000, number, "float32"))
         for turn in range(100):
-            (x * x).sum().backward()
+            (x * x).sum().backward(accumulate=False)
             if turn % 25 == 0:
                 ndl.memory.empty_cache()
         results[number] = x.grad.numpy().mean()

@@ -15,9 +15,9 @@ def test_a_second_and_a_third_derivative():
     x = ndl.Tensor([1.0, 2.0])
     (x**4).backward(create_graph=True)
     assert_close(x.grad, [4, 32])
-    x.grad.backward(create_graph=True)
+    x.grad.backward(create_graph=True, accumulate=False)
     assert_close(x.grad, [12, 48])
-    x.grad.backward()
+    x.grad.backward(accumulate=False)
     assert_close(x.grad, [24, 48])
     assert not x.grad.requires_grad
 
@@ -37,14 +37,14 @@ def our_network(x, kernel, bias, weight, offset):
 def test_a_gradient_penalty_through_conv_and_linear_matches_pytorch():
     shapes = (2, 3, 6, 5), (3, 3, 3, 4), (4,), (36, 5), (1, 5)
     arrays = [randn(*shape, dtype="float64") / 3 for shape in shapes]
-    ours = [ndl.Tensor(array) for array in arrays]
+    ours = [exact(array) for array in arrays]
     theirs = [torch.tensor(array, requires_grad=True) for array in arrays]
 
     our_network(*ours).backward(create_graph=True)
     first = torch.autograd.grad(torch_network(*theirs), theirs, create_graph=True)
     for tensor, expected in zip(ours, first, strict=True):
         assert_close(tensor.grad, expected)
-    sum((tensor.grad**2).sum() for tensor in ours).backward()
+    sum((tensor.grad**2).sum() for tensor in ours).backward(accumulate=False)
     sum((gradient**2).sum() for gradient in first).backward()
     for tensor, reference in zip(ours, theirs, strict=True):
         assert_close(tensor.grad, reference.grad)
@@ -154,9 +154,9 @@ def test_in_course_mode_a_step_leaves_snapshots_alone(course_mode):
 def test_ops_that_save_nothing_can_stay_outside_the_loop():
     leaf = ndl.Tensor(randn(2, 2, 2))
     x = leaf.reshape((2, 4)) + 1
-    for factor in (2, 3):
+    for factor, total in ((2, 2), (3, 5)):
         (x * ndl.Tensor(factor, dtype="float32")).sum().backward()
-        assert_close(leaf.grad, np.full((2, 2, 2), factor))
+        assert_close(leaf.grad, np.full((2, 2, 2), total))
 
 
 def test_no_grad_decorates_functions_and_generators():

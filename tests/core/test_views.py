@@ -38,7 +38,7 @@ def test_basic_indexing_and_its_gradient_agree_with_numpy(data, shape, layout):
     st.tuples(st.sampled_from(DTYPES), st.sampled_from(DTYPES)),
     st.sampled_from(LAYOUTS),
 )
-def test_broadcasting_and_promotion_agree_with_numpy(broadcast, dtypes, layout):
+def test_broadcasting_and_promotion_agree_with_numpy(course_mode, broadcast, dtypes, layout):
     a, b = (
         np.asarray(np.abs(randn(*shape, seed=seed) * 3).round(), dtype)
         for seed, (shape, dtype) in enumerate(zip(broadcast.input_shapes, dtypes, strict=True))
@@ -67,7 +67,7 @@ def test_reductions_agree_with_numpy(data, name, layout):
     )
     axes = data.draw(hnp.valid_tuple_axes(len(shape)))
     values = randn(*shape)
-    result = getattr(tensor_in_layout(values, layout), name)(axes)
+    result = getattr(tensor_in_layout(values, layout), name)(axis=axes)
     assert_close(result, getattr(values.astype("float64"), name)(axes))
 
 
@@ -137,7 +137,7 @@ def test_a_view_cannot_reach_outside_its_buffer(shape, strides, offset):
         (lambda x: x[-3], IndexError, "index -3 .* size 2"),
         (lambda x: x[0, 0, 0], IndexError, "too many"),
         (lambda x: x.item(), ValueError, r"\(2, 3\)"),
-        (lambda x: x.astype("int32") @ x.transpose(), TypeError, "int32"),
+        (lambda x: ndl.softmax(x.astype("int32")), TypeError, "int32"),
         (lambda x: x.astype("complex64"), TypeError, "complex64"),
         (lambda x: ndl.relu([1.0]), TypeError, "list"),
         (lambda x: ndl.Tensor(["a"]), TypeError, "<U1"),

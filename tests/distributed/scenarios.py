@@ -130,13 +130,13 @@ def unused_parameters():
     model, a, b, _ = knobs()
     (a.sum() + (6 * b.sum() if RANK == 1 else 0)).backward()
     seen = [gradients(model)]
-    (a.sum() + (12 * b.sum() if RANK == 0 else 0)).backward()  # over the old gradients
+    (a.sum() + (12 * b.sum() if RANK == 0 else 0)).backward(accumulate=False)
     seen.append(gradients(model))
     model.zero_grad()
     with model.no_sync():
         (b.sum() * RANK).backward()
         seen.append(gradients(model))
-    a.sum().backward(accumulate=True)
+    a.sum().backward()
     return [*seen, gradients(model)]
 
 
@@ -148,14 +148,14 @@ def unused_in_a_replay():
 def flipped_gradient():
     model, a = knobs("a")
     factors = ndl.Tensor(np.arange(6).reshape(2, 3) * (RANK + 1), dtype="float32")
-    (a.flip((1,)) * factors).sum().backward()
+    (a[:, ::-1] * factors).sum().backward()
     return gradients(model)[0]
 
 
 def second_derivative():
     model, a = knobs("a")
     (a * a * a * (RANK + 1)).sum().backward(create_graph=True)
-    (a.grad * a.grad).sum().backward()
+    (a.grad * a.grad).sum().backward(accumulate=False)
     return gradients(model)[0]
 
 
@@ -167,7 +167,7 @@ def two_dtypes():
 
 def captured_before_wrapping():
     module = Knobs(a="float32")
-    step = ndl.capture(lambda: (module.a * RANK).sum().backward())
+    step = ndl.capture(lambda: (module.a * RANK).sum().backward(accumulate=False))
     step()
     model = DataParallel(module)
     step()
@@ -183,6 +183,19 @@ def unrelated_backward():
         ndl.Tensor([1.0]).sum().backward()
     (a * RANK).sum().backward()
     return a.grad.numpy()
+
+
+def resumed_between_micro_batches():
+    model, a = knobs("a")
+    parts = {"model": model, "rng": np.random.default_rng(RANK)}
+    with model.no_sync():
+        (a * RANK).sum().backward()
+    distributed.save_checkpoint(FOLDER / "between", **parts)
+    expected = parts["rng"].random()
+    model.zero_grad()
+    distributed.load_checkpoint(FOLDER / "between", **parts)
+    a.sum().backward()
+    return gradients(model), parts["rng"].random() == expected
 
 
 def shards():
@@ -295,7 +308,7 @@ seen = {
 for scenario in (
     *(unused_parameters, unused_in_a_replay, flipped_gradient, second_derivative, two_dtypes),
     *(captured_before_wrapping, unrelated_backward, shards, checkpoints, running_statistics),
-    *(memory, unequal_checkpoints, refusals),
+    *(memory, unequal_checkpoints, refusals, resumed_between_micro_batches),
 ):
     seen[scenario.__name__] = scenario()
 seen["values"] = distributed.broadcast({"from": RANK}), distributed.gather(RANK * 10)

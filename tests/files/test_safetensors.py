@@ -94,7 +94,7 @@ BAD_FILES = [
     (struct.pack("<Q", 2**63) + b"{}", "header needs 9223372036854775816"),
     (struct.pack("<Q", 2) + b"[]", "no JSON object"),
     (b"", "it has 0 bytes"),
-    (b"PK\3\4" + bytes(40), "torch.save"),
+    (b"PK\3\4" + bytes(40), "torch.load"),
     (file_of(**{VERSION: "2"}), "format version 2"),
     (file_of(**{VERSION: "1", "pyneedle.structure": '{"tensor": "v"}'}), "metadata is damaged"),
 ]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support import LAYOUTS, assert_close, assert_matches_torch, randn
+from support import LAYOUTS, assert_close, assert_matches_torch, exact, randn
 
 import pyneedle as ndl
 from pyneedle import nn, ops
@@ -66,9 +66,9 @@ def test_small_probabilities_keep_their_digits():
 @both_forms
 def test_second_derivative(ours, theirs):
     values = randn(3, 5, dtype="float64")
-    x, reference = ndl.Tensor(values), torch.tensor(values, requires_grad=True)
+    x, reference = exact(values), torch.tensor(values, requires_grad=True)
     (ours(x, 0) ** 3).sum().backward(create_graph=True)
-    (x.grad**2).sum().backward()
+    (x.grad**2).sum().backward(accumulate=False)
     (first,) = torch.autograd.grad((theirs(reference, 0) ** 3).sum(), reference, create_graph=True)
     (first**2).sum().backward()
     assert_close(x.grad, reference.grad)

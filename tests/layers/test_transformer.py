@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_close, assert_matches_torch, randn
+from support import assert_close, assert_matches_torch, randn, without_noise
 from torch.nn import functional
 
 import pyneedle as ndl
@@ -45,7 +45,7 @@ class Reference:
     def assert_same_gradients(self):
         for parameter, copy in self.copies.items():
             assert parameter.grad.dtype == parameter.dtype
-            assert_close(parameter.grad, copy.grad)
+            assert_close(parameter.grad, without_noise(copy.grad))
 
 
 @pytest.mark.parametrize("course", [False, True])

@@ -61,7 +61,7 @@ def test_a_gradient_that_reads_the_result_has_a_derivative():
     a = randn(4)
     x = ndl.Tensor(a)
     Exponential()(x * 2).backward(create_graph=True)
-    x.grad.backward()
+    x.grad.backward(accumulate=False)
     assert_close(x.grad, 4 * np.exp(2 * a))
 
 
@@ -71,9 +71,9 @@ def test_an_op_with_several_results():
     SquareAndExp()(x)[0].backward()
     assert_close(x.grad, 2 * a)
     square, exponential = SquareAndExp()(x)
-    (square + exponential).backward(create_graph=True)
+    (square + exponential).backward(create_graph=True, accumulate=False)
     assert_close(x.grad, 2 * a + np.exp(a))
-    x.grad.backward()
+    x.grad.backward(accumulate=False)
     assert_close(x.grad, 2 + np.exp(a))
 
 

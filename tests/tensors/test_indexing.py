@@ -21,10 +21,8 @@ INDICES = [
     (..., [4, 0]),
     (slice(None, None, -1), [[1], [3]], [0, 1, 0]),
     (ALL, [1, 3], ALL, [0, 4]),
-    (1, ALL, [1, 0, 1]),
     (ALL, 1, [1, 0, 1]),
     (ALL, [0, 1], None, [1, 0]),
-    (ALL, ALL, [0, 1], ..., [1, 0]),
     (None, ..., [1, 0], slice(1, 4, 2)),
     MASK,
     np.zeros(SHAPE, bool),
@@ -59,6 +57,31 @@ def check_reading(shape, index, ours, layout="contiguous"):
 def test_advanced_indexing_follows_numpy(index, form):
     for layout in LAYOUTS:
         check_reading(SHAPE, index, form(index), layout)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        (1, ALL, [1, 0, 1]),
+        (ALL, [0, 3], 1, [4, 0]),
+        (np.array(1), ALL, np.array(0), [4, 0]),
+        ([0, 2], ALL, 1, [4, 0]),
+        (ALL, ALL, [0, 1], ..., [1, 0]),
+    ],
+)
+@pytest.mark.parametrize("form", [lambda index: index, on_device], ids=["host", "device"])
+def test_where_numpy_and_torch_order_the_axes_apart_torch_is_followed(index, form):
+    def written(x, value, index):
+        y = x.clone()
+        y[index] = value
+        return y
+
+    assert_matches_torch(lambda x: x[form(index)], lambda x: x[index], randn(*SHAPE))
+    shape = torch.zeros(SHAPE)[index].shape
+    assert_close(
+        written(ndl.zeros(*SHAPE), ndl.ones(*shape), form(index)),
+        written(torch.zeros(SHAPE), torch.ones(shape), index),
+    )
 
 
 @given(hnp.array_shapes(max_dims=3), st.data())
@@ -153,12 +176,12 @@ def test_the_gradient_of_embedding_sums_in_the_order_of_the_ids():
     ("bad", "message"),
     [(4, "index 4 at position 20000"), (-1, "index -1"), (1.5, "1.5.*whole"), (np.nan, "whole")],
 )
-def test_a_bad_id_raises_by_the_next_synchronisation(bad, message):
+def test_a_bad_id_raises_before_a_gradient_is_set(bad, message):
     weight = ndl.Tensor(randn(4, 3))
-    ndl.embedding(weight, ndl.Tensor([0] * 20000 + [bad])).backward()
+    rows = ndl.embedding(weight, ndl.Tensor([0] * 20000 + [bad]))
     with pytest.raises(IndexError, match=message):
-        weight.device.synchronize()
-    assert_close(weight.grad[:, 0], [20000, 0, 0, 0])
+        rows.backward()
+    assert weight.grad is None and not rows.numpy()[-1].any()
 
 
 def test_gather_checks_its_index():

@@ -3,7 +3,7 @@ import operator
 import numpy as np
 import pytest
 import torch
-from support import assert_close, randn
+from support import assert_close, exact, randn
 
 import pyneedle as ndl
 
@@ -87,7 +87,7 @@ PROGRAMS = [
 
 
 def check_against_torch(program, values):
-    ours = [ndl.Tensor(v) for v in values]
+    ours = [exact(v) for v in values]
     theirs = [torch.tensor(v, requires_grad=True) for v in values]
     result, expected = program(*ours), program(*theirs)
     assert_close(result, expected)
@@ -95,7 +95,7 @@ def check_against_torch(program, values):
     first = torch.autograd.grad(expected.sum(), theirs, create_graph=True)
     for tensor, gradient in zip(ours, first, strict=True):
         assert_close(tensor.grad, gradient)
-    sum((t.grad * t).sum() for t in ours).backward()
+    sum((t.grad * t).sum() for t in ours).backward(accumulate=False)
     total = sum((g * t).sum() for g, t in zip(first, theirs, strict=True))
     for tensor, gradient in zip(ours, torch.autograd.grad(total, theirs), strict=True):
         assert_close(tensor.grad, gradient)

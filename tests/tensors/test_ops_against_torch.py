@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings, strategies as st
-from support import LAYOUTS, assert_close, exact, tensor_in_layout
+from support import LAYOUTS, assert_close, exact, tensor_in_layout, without_noise
 
 import pyneedle as ndl
 
@@ -282,7 +282,7 @@ def assert_gradients_close(inputs, expected):
         zeros = np.zeros(tensor.shape)
         assert_close(
             zeros if tensor.grad is None else tensor.grad,
-            zeros if gradient is None else gradient.numpy(force=True),
+            zeros if gradient is None else without_noise(gradient),
         )
 
 

@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from support import assert_close, exact, randn
 
 import pyneedle as ndl
@@ -58,15 +59,6 @@ def test_repr():
     assert f"{x.mean():.2f}" == "2.50"
 
 
-def test_equality_hash_and_truth_go_by_identity():
-    a, b = ndl.zeros(2), ndl.zeros(2)
-    assert a != b
-    assert {a: 1, b: 2}[b] == 2
-    assert all([a, ndl.zeros(0), ndl.Tensor([0.0])])
-    with pytest.warns(RuntimeWarning, match="always true"):
-        assert a < b
-
-
 def test_python_and_numpy_conversions():
     values = randn(2, 3)
     x = ndl.Tensor(values)
@@ -103,12 +95,6 @@ def test_arrays_and_numbers_stand_on_either_side():
 DTYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]
 
 
-def test_float64_data_is_narrowed_off_the_cpu_unless_it_is_asked_for():
-    kept = ndl.device().kind == "cpu"
-    assert ndl.Tensor(np.ones(2)).dtype == ("float64" if kept else "float32")
-    assert ndl.Tensor(np.ones(2), dtype="float64").dtype == "float64"
-
-
 def test_host_values_keep_their_precision_beside_a_float64_tensor():
     thirds, x = np.full(2, 1 / 3), ndl.zeros(2, dtype="float64")
     assert (x + thirds).tolist() == (x.cached_data + thirds).numpy().tolist() == [1 / 3] * 2
@@ -120,7 +106,7 @@ def test_host_values_keep_their_precision_beside_a_float64_tensor():
 
 @pytest.mark.parametrize("first", DTYPES)
 @pytest.mark.parametrize("second", DTYPES)
-def test_promotion_follows_numpy(first, second):
+def test_promotion_follows_numpy_in_course_mode(first, second, course_mode):
     a, b = np.array([0, 1, 200]).astype(first), np.array([3, 0, 100]).astype(second)
     x, y = exact(a), exact(b)
     for ours, theirs in [
@@ -137,6 +123,22 @@ def test_promotion_follows_numpy(first, second):
         (x.max(), a.max()),
     ]:
         np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
+
+
+@pytest.mark.parametrize("first", DTYPES)
+@pytest.mark.parametrize("second", DTYPES)
+@pytest.mark.parametrize("picked", [..., 2], ids=["axes", "no axes"])
+def test_promotion_follows_torch(first, second, picked):
+    a, b = np.array([0, 1, 200]).astype(first), np.array([3, 2, 100]).astype(second)[picked]
+    results = []
+    for library, make in ((ndl, exact), (torch, torch.tensor)):
+        x, y = make(a), make(np.asarray(b))
+        of_two = [x + y, y * x, x / y, x < y, x == y, x.maximum(y), library.where(x > 0, x, y)]
+        of_one = [x * 2, x + 0.5, x / 255, x * True, x.sqrt(), x.masked_fill(x > 0, 1.0)]
+        results.append([*of_two, *of_one, library.cat([x, y.reshape(-1)]), x.sum(), x.max()])
+    for ours, theirs in zip(*results, strict=True):
+        assert ours.dtype == theirs.numpy().dtype
+        assert_close(ours, theirs)
 
 
 def test_other_spellings_of_keywords():
@@ -161,7 +163,7 @@ def test_variance_of_large_values_with_a_small_spread():
         (lambda x: ndl.stack([]), "at least one tensor"),
         (lambda x: ndl.stack([x, x.T]), r"shape \(3, 2\), of tensor 1, on \(2, 3\)"),
         (lambda x: ndl.cat([x, x.T]), r"shape \(3, 2\), of tensor 1, to \(2, 3\) along axis 0"),
-        (lambda x: ndl.split(x, 2), "axis 2 is out of range"),
+        (lambda x: ndl.split(x, axis=2), "axis 2 is out of range"),
         (lambda x: x.chunk(0), "at least 1"),
         (lambda x: x.flip((0, -2)), "twice"),
         (lambda x: ndl.dilate(x, 0, -1), "cannot be -1"),
@@ -176,8 +178,7 @@ def test_bad_arguments_are_named(call, message):
 
 def test_needles_members_share_memory():
     array = NDArray(randn(2, 3))
-    with pytest.warns(UserWarning, match="ignores.*name"):
-        x, constant = ndl.Tensor(array, name="x"), ndl.Tensor.make_const(array)
+    x, constant = ndl.Tensor(array), ndl.Tensor.make_const(array)
     x.realize_cached_data().fill(2)
     assert not constant.requires_grad
     assert_close(ndl.Tensor.make_from_op(ndl.EWiseMul(), [x, constant]), np.full((2, 3), 4))

@@ -111,6 +111,6 @@ def test_a_second_backward_needs_retain_graph():
     loss.backward(retain_graph=True)
     first = x.grad
     loss.backward()
-    assert_identical(x.grad, first)
+    assert_identical(x.grad, first + first)
     with pytest.raises(RuntimeError, match="already passed"):
         loss.backward()

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from support import LAYOUTS, assert_close, randn, tensor_in_layout
+from support import LAYOUTS, assert_close, exact, randn, tensor_in_layout
 
 import pyneedle as ndl
 from pyneedle import _core, optim
 
 
 def with_gradients(*gradients, layout="contiguous"):
-    params = [ndl.Tensor(np.zeros_like(gradient)) for gradient in gradients]
+    params = [exact(np.zeros_like(gradient)) for gradient in gradients]
     for parameter, gradient in zip(params, gradients, strict=True):
         parameter.grad = tensor_in_layout(gradient, layout, requires_grad=False)
     return params

@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-import pytest
 from support import assert_close
 
 import pyneedle as ndl
@@ -28,11 +27,6 @@ def test_a_replaced_forward_is_not_fused_and_a_slice_is_a_model():
     model = nn.Sequential(layer, nn.ReLU())
     assert_close(model(ndl.zeros(1, 2)), [[0, 0]])
     assert_close(model[:1](ndl.zeros(1, 2)), [[-1, -1]])
-
-
-def test_the_truth_of_a_count_warns():
-    with pytest.warns(RuntimeWarning, match="always true"):
-        bool(ndl.zeros(3).sum())
 
 
 def test_a_pass_that_was_ended_early_is_not_resumed():

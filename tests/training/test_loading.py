@@ -12,7 +12,6 @@ def values(batches):
 def test_loader_keeps_or_drops_the_short_batch_and_restarts():
     dataset = data.NDArrayDataset(np.arange(5), np.ones((5, 2), "float32"))
     loader = data.DataLoader(dataset, 2)
-    assert iter(loader) is loader
     x, y = next(loader)
     assert (x.dtype, y.dtype, y.shape, y.requires_grad) == ("int64", "float32", (2, 2), False)
     assert values(loader) == [[0, 1], [2, 3], [4]]

@@ -29,7 +29,7 @@ def test_names():
     assert [name for name, _ in model.named_parameters()] == parameters
     assert [name for name, _ in model.named_modules()] == ["", "blocks.0", "blocks.1.norm", "head"]
     statistics = ["blocks.1.norm.running_mean", "blocks.1.norm.running_var"]
-    assert list(model.state_dict()) == [*parameters, *statistics, "head.weight", "counts"]
+    assert list(model.state_dict()) == [*parameters, *statistics, "head.weight", "counts", "_cache"]
     layers = nn.Sequential(nn.ReLU(), nn.Linear(1, 1))
     assert list(layers.state_dict()) == ["1.weight", "1.bias"]
     assert (len(layers), tuple(layers)) == (2, layers.modules)
@@ -80,8 +80,8 @@ def test_every_misfit_is_listed_and_nothing_changes():
     del state["blocks.1.norm.bias"], state["blocks.1.norm.weight"]
     state |= {"other": 1, "blocks.0.bias": randn(2), "counts": randn(2), "head.weight": randn(2, 2)}
     with pytest.raises(ValueError, match="does not fit this Tied") as caught:
-        model.load_state_dict(state)
-    assert str(caught.value).splitlines()[1:-1] == [
+        model.load_state_dict(state, "needle")
+    assert str(caught.value).splitlines()[1:] == [
         "  blocks.0.bias has shape (2,), but must have (1, 2)",
         "  head.weight differs from blocks.0.weight, but the two are one tensor here",
         "  counts holds float32, but must be int64",
@@ -123,7 +123,7 @@ def test_loading_between_forward_and_backward_is_caught():
 
 def test_to_keeps_objects_ties_and_the_optimiser():
     model = Tied()
-    model.transposed, model.dtype = nn.Parameter(model.head.weight.transpose()), "float32"
+    model.transposed, model.dtype = model.head.weight.transpose(), "float32"
     weight, before, optimizer = model.head.weight, snapshot(model), optim.Adam(model.parameters())
     (weight * weight).sum().backward()
     assert model.to(ndl.default_device()).to(np.float64) is model
@@ -135,7 +135,7 @@ def test_to_keeps_objects_ties_and_the_optimiser():
 
     reference = torch.tensor(before["head.weight"], dtype=torch.float64, requires_grad=True)
     (reference * reference).sum().backward()
-    torch.optim.Adam([reference], lr=0.01).step()
+    torch.optim.Adam([reference]).step()
     optimizer.step()
     assert_close(weight, reference)
     assert_close(model.transposed, reference.T)

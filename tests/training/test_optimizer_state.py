@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import assert_close, randn
+from support import assert_close, exact, randn
 
 import pyneedle as ndl
 from pyneedle import optim
@@ -9,12 +9,12 @@ from pyneedle import optim
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("options", [{}, {"lr": 0.1, "betas": (0.8, 0.9), "weight_decay": 0.3}])
 def test_adamw_matches_torch(dtype, options):
-    ours = ndl.Tensor(randn(5, 7, dtype=dtype))
+    ours = exact(randn(5, 7, dtype=dtype))
     theirs = torch.tensor(ours.numpy().astype("float64"))
     optimizers = optim.AdamW([ours], **options), torch.optim.AdamW([theirs], **options)
     for step in range(5):
         gradient = randn(5, 7, dtype=dtype, seed=step + 1)
-        ours.grad, theirs.grad = ndl.Tensor(gradient), torch.tensor(gradient.astype("float64"))
+        ours.grad, theirs.grad = exact(gradient), torch.tensor(gradient.astype("float64"))
         for optimizer in optimizers:
             optimizer.step()
     assert_close(ours, theirs)
@@ -47,7 +47,7 @@ def test_schedules_match_torch_and_reach_the_kernel(name):
 
 
 def test_cosine_warms_up_and_stays_down():
-    schedule = optim.CosineAnnealingLR(optim.SGD([], lr=1), 4, warmup_steps=2)
+    schedule = optim.CosineAnnealingLR(optim.SGD([ndl.ones(1)], lr=1), 4, warmup_steps=2)
     assert [schedule.rate(step) for step in range(7)] == pytest.approx([0.5, 1, 1, 0.5, 0, 0, 0])
     with pytest.raises(ValueError, match="T_max must be at least 3, but is 2"):
         optim.CosineAnnealingLR(schedule.optimizer, 2, warmup_steps=2)
@@ -78,6 +78,7 @@ def test_each_parameters_step_count_is_saved(tmp_path):
     [
         (optim.SGD, {}),
         (optim.SGD, {"momentum": 0.9, "dampening": 0, "weight_decay": 0.1}),
+        (optim.SGD, {"momentum": 0.9, "dampening": 0.5}),
         (optim.AdamW, {"beta1": 0.5, "beta2": 0.6, "eps": 0.1}),
     ],
 )
@@ -94,8 +95,8 @@ def test_a_state_that_does_not_fit_changes_nothing():
     with pytest.raises(ValueError, match=r"(?s)beta1 must be .* but is 1.*m\.1 is missing"):
         optimizer.load_state_dict({**other.state_dict(), "beta1": 1})
     with pytest.raises(ValueError, match="this is Adam, but the state is of SGD"):
-        optimizer.load_state_dict(optim.SGD([]).state_dict())
-    assert (optimizer.lr, optimizer.t) == (0.01, 0)
+        optimizer.load_state_dict(optim.SGD([ndl.ones(1)]).state_dict())
+    assert (optimizer.lr, optimizer.t) == (0.001, 0)
 
 
 def test_parameter_groups_are_refused_by_name():
