@@ -42,7 +42,7 @@ test-pocl: build
 # The same tests on the GPU schedules, run on the CPU; then those that are only for them.
 test-gpu-schedule: build
 	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and not gpu_schedule" $(KERNEL_TESTS) \
-		$(patsubst %,tests/core/test_%.py,elementwise_paths item_kernel_paths long_sums reduction_sizes)
+		$(patsubst %,tests/core/test_%.py,elementwise_paths item_kernel_paths reduction_sizes)
 	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest -m "not full and gpu_schedule"
 
 # Adds NVIDIA code to the build, and checks that no kernel lacks it, and no important one spills.
@@ -62,6 +62,7 @@ test-allocator-modes: build
 
 test-full: build browser test-dpex test-allocator-modes
 	"$(BIN)/python" -m pytest -m full
+	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest tests/core/test_long_sums.py
 	cmake -S . -B build/sm_90 -G Ninja -DCMAKE_BUILD_TYPE=Release -DPYNEEDLE_NVIDIA=sm_90 \
 		-DPython_EXECUTABLE="$(BIN)/python"
 	cmake --build build/sm_90 --target pyneedle_nvidia --parallel $(shell nproc)

@@ -10,7 +10,7 @@ from pyneedle import _core
 from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node, node_of
 from pyneedle.autograd.op import AccumulatingOp, Gradients
-from pyneedle.autograd.value import wrap
+from pyneedle.autograd.value import Value, wrap
 from pyneedle.habits import habits
 
 if TYPE_CHECKING:
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 gradient_hooks: tuple[Callable[[dict[Tensor, Tensor], bool | None, bool], None], ...] = ()
 """Each is given the new gradients by leaf, `accumulate` and `create_graph`, before any `.grad` is
 set. It may change the dict and, without `create_graph`, write to the gradients."""
+
+
+# A tensor's gradients are summed in runs of this many, so that a very long loop's do not drift.
+_RUN = 512
 
 
 def earlier_gradient(leaf: Tensor, accumulate: bool | None) -> Tensor | None:
@@ -34,11 +38,17 @@ class Sweep:
         self.accumulate = accumulate
         self.pending: dict[Node, Tensor | None] = {}
         self.waiting: list[tuple[int, Node]] = []
+        self.terms: dict[Node, int] = {}
+        self.finished_runs: dict[Node, Tensor] = {}
 
     def take(self, node: Node) -> Tensor | None:
         """Remove and return what has been gathered for `node`."""
         if node in self.pending:
             so_far = self.pending[node]
+            if isinstance(so_far, Value):  # and not the slots of an op with several results
+                self.terms[node] = terms = self.terms.get(node, 0) + 1
+                if terms % _RUN == 0:
+                    self.finished_runs[node], so_far = self.whole(node, so_far), None
         elif node.op is not None:
             heapq.heappush(self.waiting, (-node.serial, node))
             so_far = None
@@ -47,6 +57,10 @@ class Sweep:
             so_far = None if leaf is None else earlier_gradient(leaf, self.accumulate)
         self.pending[node] = None
         return so_far
+
+    def whole(self, node: Node, last_run: Tensor) -> Tensor:
+        earlier = self.finished_runs.pop(node, None)
+        return last_run if earlier is None else earlier + last_run
 
     def add(self, node: Node, grad: Tensor) -> None:
         grad = node.fit(grad)
@@ -73,6 +87,8 @@ class Sweep:
         grad = self.pending.pop(node)
         if grad is None:
             return
+        if self.terms.pop(node, 0) >= _RUN:
+            grad = self.whole(node, grad)
         if node.owner is not None and (tensor := node.owner()) is not None:
             tensor._grad = grad
         parents, gradients = node.parents, self.gradients(node, grad)
@@ -90,7 +106,7 @@ class Sweep:
         while self.waiting:
             self.visit(heapq.heappop(self.waiting)[1])
         return [
-            (leaf, grad)
+            (leaf, self.whole(node, grad))
             for node, grad in self.pending.items()
             if grad is not None and node.owner and (leaf := node.owner()) is not None
             if leaf.requires_grad

@@ -10,6 +10,7 @@ from typing import Any, Literal, NoReturn
 from pyneedle.distributed import world
 from pyneedle.distributed.averaging import Averager
 from pyneedle.nn.module import Module, Parameter
+from pyneedle.serialization.marks import is_late
 from pyneedle.tensor import Tensor
 
 BUCKET_BYTES = 4 << 20
@@ -41,7 +42,9 @@ class DataParallel(Module):
 
     def broadcast_state(self) -> None:
         """Give every rank the state dict of rank 0, such as its running statistics."""
-        ranks, state = world.current(), self.module.state_dict()
+        ranks = world.current()
+        # What a module made as it ran, such as its last output, belongs to the rank's own batch.
+        state = {name: t for name, t in self.module.state_dict().items() if not is_late(t)}
         ranks.require_same("models", [f"{name}: {t.dtype}{t.shape}" for name, t in state.items()])
         sent = {name: tensor.numpy() for name, tensor in state.items()} if ranks.rank == 0 else {}
         received = ranks.broadcast("broadcasting a model", sent)

@@ -13,7 +13,7 @@ from pyneedle.autograd.value import wrap
 from pyneedle.nn.parts import Parameter, Part, held
 from pyneedle.nn.torch_layout import as_torch, is_torch_only
 from pyneedle.serialization import attributes
-from pyneedle.serialization.marks import Layout, Mark, mark_of, marked
+from pyneedle.serialization.marks import Layout, Mark, is_late, mark_of, marked
 from pyneedle.serialization.restoring import Mismatch, as_source, is_broadcast, restore
 from pyneedle.tensor import Tensor
 
@@ -73,7 +73,7 @@ def _check_layout(layout: object) -> None:
 def state_of(module: Part, layout: Layout) -> dict[str, Tensor]:
     _check_layout(layout)
     shown = [(*entry.shown(layout), entry.is_late) for entry in _entries((module,))]
-    return {key: marked(view, Mark(layout, is_late)) for key, view, is_late in shown}
+    return {key: marked(view, Mark(layout, late)) for key, view, late in shown}
 
 
 def _layout_of(state: Mapping[str, Any], entries: list[_Entry]) -> Layout:
@@ -163,8 +163,7 @@ def load_state(
         elif key in state or not entry.is_optional:
             targets[key] = view
     for key in state:
-        mark = mark_of(state[key])
-        if key not in targets and mark is not None and mark.is_late and _has_place(module, key):
+        if key not in targets and is_late(state[key]) and _has_place(module, key):
             others.setdefault(key, None)
     device = entries[0].tensor.device if entries else backend.device()
     fresh = {key: _copy_of(state[key], old, device) for key, old in others.items()}
@@ -181,13 +180,12 @@ def load_state(
 
 def _is_replaced(entry: _Entry, value: Any) -> bool:
     """A late tensor may have another shape, or be the caller's own input, so it is not written."""
-    tensor, mark = entry.tensor, mark_of(value)
+    tensor = entry.tensor
     fits = tuple(np.shape(value)) == tensor.shape
     # An optimiser may hold a leaf, which must therefore stay the same object.
     if isinstance(tensor, Parameter) or (fits and tensor.requires_grad and tensor.is_leaf):
         return False
-    is_late = entry.is_late or (mark is not None and mark.is_late)
-    return is_late or (fits and is_broadcast(tensor))
+    return entry.is_late or is_late(value) or (fits and is_broadcast(tensor))
 
 
 def _copy_of(value: Any, old: Tensor | None, device: Device) -> Tensor:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = ["attention", "attention_probabilities"]
 
+_WIDEST_FUSED_HEAD = 4096
+
 
 class Attention(Op):
     """Its fourth input is dropout's key, from which backward draws the same mask again."""
@@ -104,9 +106,10 @@ def attention(
     before it one fewer. `dropout` is the probability of dropping each weight.
     """
     op = Attention(_scale_for(q, k, scale), _is_causal(causal), masking.check_probability(dropout))
-    if not op.drops:
-        return op(q, k, v)
-    if habits.numpy_dropout:
-        # The mask comes from NumPy, as a whole matrix.
-        return masking.dropout(attention_probabilities(q, k, causal, scale), dropout) @ v
-    return op(q, k, v, wrap(random.draw_key(q.device)))
+    require_tensors("attention", v)
+    # NumPy's mask is a whole matrix. And only a matrix product sums a very wide head without drift.
+    is_wide = max(q.shape[-1:] + v.shape[-1:]) > _WIDEST_FUSED_HEAD
+    if is_wide or (op.drops and habits.numpy_dropout):
+        weights = attention_probabilities(q, k, causal, scale)
+        return (masking.dropout(weights, dropout) if op.drops else weights) @ v
+    return op(q, k, v, wrap(random.draw_key(q.device))) if op.drops else op(q, k, v)

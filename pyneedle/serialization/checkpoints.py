@@ -10,8 +10,7 @@ import numpy as np
 
 from pyneedle.serialization import generators
 from pyneedle.serialization.flat import FilePath
-from pyneedle.serialization.marks import mark_of, marked
-from pyneedle.serialization.nested import load_on_host, map_tensors, save, to_device
+from pyneedle.serialization.nested import copy_to_host, load_on_host, map_tensors, save, to_device
 from pyneedle.serialization.run_state import BareTensor, Progress, Randomness
 from pyneedle.tensor import Tensor
 
@@ -45,10 +44,6 @@ def save_checkpoint(path: FilePath, /, **parts: object) -> None:
     state[_RANDOM] = Randomness(parts).state_dict()
     state[_PROGRESS] = {**Progress(parts).state_dict(), "objects": objects}
     save(state, path)
-
-
-def _copy_to_host(value: Any) -> Any:
-    return marked(value.numpy() if isinstance(value, Tensor) else value.copy(), mark_of(value))
 
 
 def _loaders(
@@ -91,7 +86,7 @@ def load_checkpoint(
     earlier: list[tuple[Stateful, Mapping[str, Any]]] = []
     try:
         for name, loader in loaders.items():
-            earlier.append((loader, map_tensors(loader.state_dict(), _copy_to_host)))
+            earlier.append((loader, map_tensors(loader.state_dict(), copy_to_host)))
             loader.load_state_dict(saved[name])
         if (name := _PROGRESS) in saved:
             progress.load_state_dict(saved[name])

@@ -21,9 +21,16 @@ class Mark(NamedTuple):
 class _MarkedArray(np.ndarray[Any, Any]):
     """A plain array takes no attribute."""
 
+    def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
+        return marked, (np.asarray(self), mark_of(self))
+
 
 def mark_of(value: object) -> Mark | None:
     return getattr(value, "_state_mark", None)
+
+
+def is_late(value: object) -> bool:
+    return (mark := mark_of(value)) is not None and mark.is_late
 
 
 def marked(value: _Value, mark: Mark | None) -> _Value:

@@ -230,6 +230,10 @@ def map_tensors(state: Any, convert: Callable[[Any], object]) -> Any:
         done.clear()  # `visit` refers to itself, and must not keep tensors alive in that cycle
 
 
+def copy_to_host(value: Tensor | NDArray[Any]) -> NDArray[Any]:
+    return marked(value.numpy() if isinstance(value, Tensor) else value.copy(), mark_of(value))
+
+
 def to_device(state: Any, device: DeviceLike) -> Any:
     def upload(array: NDArray[Any]) -> Tensor:
         return marked(wrap(from_numpy(array, backend.device(device))), mark_of(array))

@@ -103,9 +103,11 @@ class Progress:
         for name, leaf in self._leaves.items():
             leaf.grad = gradients.get(name)
 
-    def replace_gradients(self, saved: Mapping[str, Any]) -> None:
-        """Write these over the pending gradients of the same names."""
-        restore(self.state_dict()["gradients"], saved, "run's gradients", strict=False)
+    def load_own_share(self, state: Mapping[str, Any]) -> None:
+        """One rank's attributes, and its values for the gradients that have come back."""
+        restore(self.state_dict()["gradients"], state["gradients"], "run's gradients", strict=False)
+        for name in set(self._owners) & set(state["attributes"]):
+            attributes.restore(self._owners[name], state["attributes"][name])
 
     def way_back(self) -> Callable[[], None]:
         """Undoes what writing the parts' tensors does to their gradients: it outdates them."""

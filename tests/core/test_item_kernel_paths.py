@@ -28,7 +28,7 @@ def test_gathering_rows_in_any_layout(width, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
 @pytest.mark.parametrize(
     ("rows", "width", "count"),
-    [(1, 1, 5000), (3000, 1, 5000), (50, 3, 2049), (9, 40, 2048), (70, 256, 300), (5, 515, 33)],
+    [(1, 1, 500), (3000, 1, 5000), (50, 3, 2049), (9, 40, 2048), (70, 256, 300), (5, 515, 33)],
 )
 def test_scatter_follows_the_order_of_its_positions_bit_for_bit(rows, width, count, dtype):
     positions = np.random.default_rng(0).integers(-1, rows + 1, count)

@@ -305,3 +305,20 @@ def test_a_wide_lstm():
     cell.backward(filled(1, 1, size))
     slope = gate * (1 - gate) * candidate + gate * (1 - candidate**2)
     assert_accurate(h.grad, 8 * TENTH * slope)
+
+
+@pytest.mark.parametrize("is_leaf", [True, False])
+def test_the_gradient_of_a_tensor_that_a_long_loop_uses(is_leaf):
+    w, tenth = ndl.ones(1, 1, requires_grad=True), ndl.ones(1, 1) * 0.1
+    used, total = w if is_leaf else w * 1, 0
+    for _ in range(5000):
+        total = total + used * 0.1 + ndl.linear(tenth, used)
+    total.backward()
+    assert w.grad.item() == pytest.approx(1000, rel=1e-5)
+
+
+def test_attention_with_a_very_wide_head():
+    width = 2**20
+    q, k = ndl.ones(1, width) * 0.1, ndl.cat([ndl.ones(1, width), ndl.zeros(1, width)])
+    result = ndl.attention(q, k, ndl.asarray(np.float32([[0], [1]])), scale=10 / width)
+    assert result.item() == pytest.approx(1 / (1 + np.e), rel=1e-5)

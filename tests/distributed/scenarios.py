@@ -187,6 +187,7 @@ def unrelated_backward():
 
 def resumed_between_micro_batches():
     model, a = knobs("a")
+    model.module.carried = ndl.ones(1) * RANK
     parts = {"model": model, "rng": np.random.default_rng(RANK)}
     with model.no_sync():
         (a * RANK).sum().backward()
@@ -195,7 +196,7 @@ def resumed_between_micro_batches():
     model.zero_grad()
     distributed.load_checkpoint(FOLDER / "between", **parts)
     a.sum().backward()
-    return gradients(model), parts["rng"].random() == expected
+    return gradients(model), parts["rng"].random() == expected, model.module.carried.item()
 
 
 def shards():

@@ -135,11 +135,11 @@ def test_a_backward_pass_that_misses_the_model_exchanges_nothing(ranks):
     assert_filled([rank["unrelated_backward"] for rank in ranks], [mean_rank(ranks)] * len(ranks))
 
 
-def test_each_rank_resumes_with_its_own_gradients_and_generators(ranks):
-    for rank in ranks:
-        gradients, draws_again = rank["resumed_between_micro_batches"]
+def test_each_rank_resumes_with_its_own_gradients_generators_and_tensors(ranks):
+    for number, rank in enumerate(ranks):
+        gradients, draws_again, carried = rank["resumed_between_micro_batches"]
         assert_filled(gradients, [mean_rank(ranks) + 1])
-        assert draws_again
+        assert draws_again and carried == number
 
 
 def test_shards_make_up_the_batches_of_one_process(ranks):

@@ -164,10 +164,10 @@ def test_embedding_matches_torch(dtype, rows, width, shape):
 
 
 def test_the_gradient_of_embedding_sums_in_the_order_of_the_ids():
-    ids = np.random.default_rng(0).integers(50, size=40000)
-    weight, seed = ndl.Tensor(randn(50, 20)), randn(40000, 20)
+    ids = np.random.default_rng(0).integers(500, size=40000)
+    weight, seed = ndl.Tensor(randn(500, 20)), randn(40000, 20)
     ndl.embedding(weight, ids).backward(ndl.Tensor(seed))
-    expected = np.zeros((50, 20), "float32")
+    expected = np.zeros((500, 20), "float32")
     np.add.at(expected, ids, seed)
     assert_close(weight.grad, expected, 0)
 
