@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 from numpy.typing import DTypeLike
 
-from pyneedle import _core, aliases, arrays, backend, ops, pickling
+from pyneedle import _core, aliases, arrays, backend, ops, pickling, ties
 from pyneedle._core import Array, Device
 from pyneedle.arrays import DType, Shape
 from pyneedle.autograd import Op, Value, engine
@@ -239,7 +239,10 @@ class Tensor(Value):
         return Cast(target)(self if target.kind == "f" else self.detach())
 
     def clone(self) -> Tensor:
-        return Cast(self.dtype)(self)
+        copy = Cast(self.dtype)(self)
+        if hasattr(self, "_state_mark"):  # a copy of a state dict's value keeps its layout
+            vars(copy)["_state_mark"] = self._state_mark
+        return copy
 
     def contiguous(self) -> Tensor:
         """This tensor if it is in row-major order; else such a copy."""
@@ -290,9 +293,12 @@ class Tensor(Value):
         self._rebind(custom.as_array(value, self._array))
 
     def _rebind(self, array: Array) -> None:
+        tied = ties.held_views(self) if hasattr(self, "_aliases") else []
         if array.shape != self.shape or array.dtype is not self.dtype:
             self._node = None
         self._array, self._grad_version = array, None
+        for view, tie in tied:
+            tie.renew(view)
 
     def backward(
         self,

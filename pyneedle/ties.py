@@ -32,6 +32,7 @@ class Tie(NamedTuple):
         finally:
             parameter.requires_grad = was_trainable
         view: Tensor = result
+        hold(view)
         return view
 
     def renew(self, tensor: Tensor) -> None:
@@ -55,3 +56,13 @@ def tie_of(tensor: Tensor) -> Tie | None:
         return None
     is_view = leaf._array.buffer_id == tensor._array.buffer_id
     return Tie(leaf, tuple(reversed(steps))) if is_view else None
+
+
+def hold(view: Tensor) -> None:
+    """Make a view follow its parameter to any other memory, as a module's tied weight must."""
+    vars(view)["_is_held_tie"] = True
+
+
+def held_views(parameter: Tensor) -> list[tuple[Tensor, Tie]]:
+    held = [view for view in aliases.family_of(parameter) if hasattr(view, "_is_held_tie")]
+    return [(view, tie) for view in held if (tie := tie_of(view)) and tie.parameter is parameter]

@@ -21,9 +21,12 @@ from pyneedle.serialization.restoring import Mismatch
 from pyneedle.tensor import Tensor
 
 
-def _check_replacement(owner: Module, name: str, value: object) -> None:
-    is_tie = isinstance(value, Tensor) and ties.tie_of(value) is not None
-    if not (value is None or is_tie or isinstance(value, Parameter | Module)):
+def _note_assignment(owner: Module, name: str, value: object) -> None:
+    if isinstance(value, Tensor) and ties.tie_of(value) is not None:
+        ties.hold(value)
+        return
+    is_checked = isinstance(vars(owner).get(name), Parameter) and not habits.unchecked_parameters
+    if is_checked and not (value is None or isinstance(value, Parameter | Module)):
         raise TypeError(
             f"{type(owner).__name__}.{name} is a Parameter, and a {type(value).__name__} in its "
             "place would not be trained. Assign nn.Parameter(value), write with copy_() inside "
@@ -53,8 +56,7 @@ class Module(Part):
     if not TYPE_CHECKING:  # a checker would take any name for an attribute
 
         def __setattr__(self, name, value):
-            if isinstance(self.__dict__.get(name), Parameter) and not habits.unchecked_parameters:
-                _check_replacement(self, name, value)
+            _note_assignment(self, name, value)
             super().__setattr__(name, value)
 
     def _children(self) -> list[Module]:
@@ -74,6 +76,8 @@ class Module(Part):
 
     def train(self, mode: bool = True) -> Self:
         """Set the mode here, and call `train` on each part, which may override it."""
+        if isinstance(mode, str):
+            raise TypeError(f"train takes True or False, not {mode!r}")
         if not self._switching:  # a part may refer back to its owner
             self.training, self._switching = mode, True
             try:

@@ -48,7 +48,8 @@ def move(tensors: list[Tensor], device: Device | None, dtype: arrays.DType | Non
             "a module that holds both"
         )
     for tensor, array in changed.items():
-        tensor._rebind(array)
+        if tensor not in tied:
+            tensor._rebind(array)
     for tensor, tie in tied.items():
         if tensor in changed:
             tie.renew(tensor)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
-from support import LAYOUTS, assert_close, randn, tensor_in_layout
+from support import LAYOUTS, assert_close, exact, randn, tensor_in_layout
 
 import pyneedle as ndl
 from pyneedle import _core
@@ -22,7 +22,7 @@ def whole_numbers(shape, dtype, seed=0):
 def test_flat_arrays_of_any_length_and_alignment(start, dtype):
     for size in (1, 2, 3, 4, 5, 7, 512, 513, 1024, 1028, 4099):
         a, b = (whole_numbers([start + size], dtype, seed) for seed in (0, 1))
-        result = ndl.Tensor(a)[start:] - ndl.Tensor(b[start:])
+        result = exact(a)[start:] - exact(b[start:])
         assert_close(result, a[start:] - b[start:], 0)
         assert_close(3 - result, 3 - (a[start:] - b[start:]), 0)
 
@@ -57,7 +57,7 @@ def test_a_transposing_copy(shape):
 def test_any_program_keeps_each_value_until_its_last_use(arrays, constants, dtype, data):
     inputs = [whole_numbers([600], dtype, seed) for seed in range(arrays)]
     values = [*inputs, *range(constants)]
-    arguments = [*(ndl.Tensor(array)._array for array in inputs), *range(constants)]
+    arguments = [*(exact(array)._array for array in inputs), *range(constants)]
     steps = []
     for _ in range(data.draw(st.integers(1, 20 - len(values)))):
         name, count = data.draw(

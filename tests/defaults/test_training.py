@@ -155,6 +155,11 @@ def test_only_a_parameter_or_a_tie_replaces_a_parameter():
         layer.weight = ndl.ones(1, 1)
 
 
+def with_new_memory(model):
+    model.table.weight.data = ndl.Tensor(randn(4, 2))
+    return model
+
+
 class Tied(nn.Module):
     def __init__(self, view=lambda weight: weight.T):
         super().__init__()
@@ -169,6 +174,8 @@ class Tied(nn.Module):
         lambda model: pickle.loads(pickle.dumps(model)),
         lambda model: model.to("float64"),
         lambda model: copy.deepcopy(model.to("float64")).to("float32"),
+        with_new_memory,
+        lambda model: with_new_memory(copy.deepcopy(model)),
     ],
 )
 @pytest.mark.parametrize("view", [lambda w: w.T, lambda w: w[None].chunk(1)[0].squeeze(0).T])

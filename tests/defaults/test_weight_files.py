@@ -48,7 +48,8 @@ def test_state_that_fits_both_ways_asks_for_its_layout(tmp_path, carry, name, si
 @pytest.mark.parametrize("layout", ["needle", "torch"])
 def test_our_own_state_knows_its_layout(tmp_path, layout):
     source, target = (nn.Linear(2, 2, bias=False) for _ in range(2))
-    target.load_state_dict(through_file(ndl.save, source.state_dict(layout), tmp_path / "weights"))
+    copies = {name: tensor.clone() for name, tensor in source.state_dict(layout).items()}
+    target.load_state_dict(through_file(ndl.save, copies, tmp_path / "weights"))
     assert_close(target.weight, source.weight.numpy(), 0)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given, strategies as st
-from support import LAYOUTS, assert_close, assert_matches_torch, randn
+from support import LAYOUTS, assert_close, assert_matches_torch, exact, randn
 from torch.nn import functional
 
 import pyneedle as ndl
@@ -125,8 +125,8 @@ def test_needles_helpers_rebuild_the_probabilities():
 
 def kept_weights(q, k, p):
     """The mask that the next call will draw: with the identity as values, weights come out."""
-    identity = ndl.Tensor(np.eye(k.shape[-2], dtype=k.dtype))
-    return ops.attention(ndl.Tensor(q), ndl.Tensor(k), identity, dropout=p).numpy() != 0
+    identity = exact(np.eye(k.shape[-2], dtype=k.dtype))
+    return ops.attention(exact(q), exact(k), identity, dropout=p).numpy() != 0
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -26,7 +26,7 @@ def gradients():
     x = ndl.Tensor(randn(70, 9, 40))
 
     def run(results):
-        nn.LogSoftmax(-1)(layers[1](layers[0](x)[0])[0]).backward()
+        nn.LogSoftmax(-1)(layers[1](layers[0](x)[0])[0]).backward(accumulate=False)
         results[:] = [x.grad, *(p.grad for layer in layers for p in layer.parameters())]
 
     return run

@@ -156,7 +156,7 @@ def test_embedding_matches_torch(dtype, rows, width, shape):
     ids = np.random.default_rng(0).integers(rows, size=shape)
     for layout in ("contiguous", "transposed"):
         assert_matches_torch(
-            lambda weight: ndl.embedding(weight, ndl.Tensor(ids.astype(dtype))),
+            lambda weight: ndl.embedding(weight, exact(ids.astype(dtype))),
             lambda weight: torch.nn.functional.embedding(torch.tensor(ids), weight),
             randn(rows, width),
             layout=layout,
