@@ -88,6 +88,8 @@ def _layout_of(state: Mapping[str, Any], entries: list[_Entry]) -> Layout:
         for name in {key, entry.path} & set(state):
             if (mark := mark_of(state[name])) is not None:
                 layouts.add(mark.layout)
+            elif name != entry.path:
+                continue  # PyTorch's name, which a load that is not strict passes over
             elif key != entry.path or theirs.shape != ours.shape:
                 layouts.add("needle")  # if it is PyTorch's after all, it will not fit
             elif ours.size > 1:
@@ -149,10 +151,8 @@ def load_state(
     note_start(module)
     entries, advice = list(_entries((module,))), ""
     if layout is None:
-        layout, advice = (
-            _layout_of(state, entries),
-            '\nWeights that PyTorch saved need layout="torch".',
-        )
+        layout = _layout_of(state, entries)
+        advice = '\nWeights that PyTorch saved need layout="torch".'
     _check_layout(layout)
     targets: dict[str, Tensor] = {}
     others: dict[str, Tensor | None] = {}

@@ -29,7 +29,9 @@ def read_shards(index: Path, read: Callable[[Path], dict[str, Any]]) -> dict[str
     try:
         places = json.loads(index.read_bytes())["weight_map"]
         files = dict.fromkeys(places.values())
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except ValueError as error:
+        raise ValueError(f"it is no JSON: {error}") from None
+    except (LookupError, TypeError, AttributeError, RecursionError):
         raise ValueError('it is no index: a JSON object with a "weight_map"') from None
     for name in files:
         if not isinstance(name, str) or Path(name).name != name:

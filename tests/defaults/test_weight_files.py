@@ -45,6 +45,12 @@ def test_state_that_fits_both_ways_asks_for_its_layout(tmp_path, carry, name, si
     assert_close(ours(ndl.Tensor(randn(*shape))), theirs(torch.tensor(randn(*shape))))
 
 
+def test_keys_that_a_lax_load_passes_over_do_not_settle_the_layout():
+    ours, theirs = (m.Sequential(m.LSTM(2, 2), m.Linear(2, 2, bias=False)) for m in (nn, torch.nn))
+    with pytest.raises(ValueError, match="fits both"):
+        ours.load_state_dict(theirs.state_dict(), strict=False)
+
+
 @pytest.mark.parametrize("layout", ["needle", "torch"])
 def test_our_own_state_knows_its_layout(tmp_path, layout):
     source, target = (nn.Linear(2, 2, bias=False) for _ in range(2))
