@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from pyneedle.nn import Module
 
-# Batch norm over fewer images loses most of what tells them apart.
-_LEAST_IMAGES_A_RANK = 4
+# Batch norm would turn a single image into zeros.
+_LEAST_IMAGES_A_RANK = 2
 # Below these, a sound run may well score no better than chance.
 _LEAST_STEPS_JUDGED, _LEAST_IMAGES_JUDGED = 40, 200
 
@@ -24,7 +24,7 @@ def check_batch(batch_size: int, images: int, ranks: int) -> None:
 
 def drops_last(batch_size: int, images: int, ranks: int) -> bool:
     """Whether the last batch would leave a rank one image, on which batch norm cannot train."""
-    return images % batch_size < 2 * ranks
+    return images % batch_size < _LEAST_IMAGES_A_RANK * ranks
 
 
 def has_finite_state(model: Module) -> bool:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections.abc import Sequence
 from typing import TypeVar, cast
 
@@ -71,8 +73,7 @@ class Ranks(Alone):
         return cast("ShardedLoader", loader).own_items
 
     def total(self, value: _Number) -> _Number:
-        first, *others = distributed.gather(value)
-        return sum(others, first)
+        return functools.reduce(operator.add, distributed.gather(value))
 
 
 def team_of_this_process() -> Alone:
