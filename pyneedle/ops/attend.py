@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = ["attention", "attention_probabilities"]
 
-_WIDEST_FUSED_HEAD = 4096
+# Only a matrix product sums heads this wide without drift. The kernel refuses any that are wider.
+_COMPOSED_HEADS = range(4097, 2**32 + 1)
 
 
 class Attention(Op):
@@ -107,9 +108,8 @@ def attention(
     """
     op = Attention(_scale_for(q, k, scale), _is_causal(causal), masking.check_probability(dropout))
     require_tensors("attention", v)
-    # NumPy's mask is a whole matrix. And only a matrix product sums a very wide head without drift.
-    is_wide = max(q.shape[-1:] + v.shape[-1:]) > _WIDEST_FUSED_HEAD
-    if is_wide or (op.drops and habits.numpy_dropout):
+    is_wide = max(q.shape[-1:] + v.shape[-1:]) in _COMPOSED_HEADS
+    if is_wide or (op.drops and habits.numpy_dropout):  # NumPy's mask is a whole matrix
         weights = attention_probabilities(q, k, causal, scale)
         return (masking.dropout(weights, dropout) if op.drops else weights) @ v
     return op(q, k, v, wrap(random.draw_key(q.device))) if op.drops else op(q, k, v)
