@@ -89,17 +89,20 @@ def test_a_second_derivative_is_refused_by_the_kernels_name():
         x.grad.sum().backward()
 
 
-def test_every_replay_runs_the_kernels_and_leaks_nothing(no_gc):
+@pytest.mark.parametrize("accumulate", [True, False])
+def test_every_replay_runs_the_kernels_and_leaks_nothing(no_gc, accumulate):
     weight = ndl.Tensor(randn(3, 4))
 
     def step(x):
-        gated(x, weight).sum().backward()
+        gated(x, weight).sum().backward(accumulate=accumulate)
         return weight.grad
 
     captured = ndl.capture(step)
-    for seed in range(3):
+    expected = 0
+    for seed in range(5):
         values = randn(3, 4, seed=seed + 1)
-        expected = values * (1 - np.tanh(weight.numpy()) ** 2)
+        gradient = values * (1 - np.tanh(weight.numpy()) ** 2)
+        expected = expected + gradient if accumulate else gradient
         np.testing.assert_allclose(captured(ndl.asarray(values)).numpy(), expected, atol=1e-6)
     before = ndl.memory.stats().live_bytes
     for run in (step, captured) * 3:
