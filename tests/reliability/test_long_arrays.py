@@ -26,7 +26,7 @@ SCRIPT = """
     assert square[square > 12].tolist() == [13]
     assert ndl.cat([square, row])[-2:, -2:].tolist() == [[13, 11], [3, 1]]
 
-    step = ndl.capture(lambda x: ((x + x) * x).max(1)[-2:])
+    step = ndl.capture(lambda x: ((x + x) * x).max(axis=1)[-2:])
     assert step(square).tolist() == [18, 242]
     del step
 

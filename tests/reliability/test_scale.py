@@ -88,7 +88,7 @@ def test_elementwise_copy_and_reduction_kernels_pass_two_to_the_31_elements():
     assert flipped[:4].tolist() == [10, 10, 10, 2] and flipped[-1].item() == 2
     del flipped
     assert y.argmax().item() == count - 3 and y[[-1, 2**31]].tolist() == [10, 2]
-    assert y.reshape(2, -1).max(1).tolist() == [2, 10]
+    assert y.reshape(2, -1).max(axis=1).tolist() == [2, 10]
     assert np.array_equal(y.numpy()[-4:], [2, 10, 10, 10])
     assert y.sum().item() == 2 * count + 24
 
