@@ -3,8 +3,8 @@
 from typing import Any
 
 from pyneedle import Device
-from pyneedle.habits import habits
 from pyneedle.ndarray import BackendDevice
+from pyneedle.runtime.habits import habits
 
 _plain_repr = Device.__repr__
 

@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from pyneedle import _loader  # noqa: F401
+from pyneedle.runtime import loader as _loader  # noqa: F401
 
 # isort: split
 from pyneedle import (
@@ -33,7 +33,7 @@ from pyneedle.capture import (
     capture as capture,
     host_step as host_step,
 )
-from pyneedle.checkpointing import checkpoint as checkpoint
+from pyneedle.capture.checkpointing import checkpoint as checkpoint
 from pyneedle.errors import (
     CaptureError as CaptureError,
     DeviceError as DeviceError,
@@ -57,14 +57,14 @@ from pyneedle.ndarray import (
 )
 from pyneedle.ops import *
 from pyneedle.profiling import *
-from pyneedle.random import manual_seed as manual_seed
+from pyneedle.runtime.generators import manual_seed as manual_seed
 from pyneedle.serialization import *
 from pyneedle.tensor import Tensor as Tensor
 
 __version__ = "0.2.0"
 
 if not _typing.TYPE_CHECKING:
-    # Without the inner modules: a star import must not replace the user's `random` or `tensor`.
+    # Without the inner modules: a star import must not replace the user's `backend` or `tensor`.
     _parts = {"autograd", "data", "distributed", "dpex", "init", "memory", "nn", "ops", "optim"}
     __all__ = [
         name

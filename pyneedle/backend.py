@@ -6,9 +6,10 @@ import functools
 import os
 from typing import Protocol, cast, runtime_checkable
 
-from pyneedle import _core, drivers, filters, kernel_cache, launcher
+from pyneedle import _core
 from pyneedle._core import Device
 from pyneedle.errors import DeviceError
+from pyneedle.runtime import drivers, filters, kernel_cache, launcher
 
 __all__ = ["Device", "DeviceAlias", "DeviceLike", "default_device", "device", "devices"]
 

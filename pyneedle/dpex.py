@@ -14,11 +14,11 @@ from typing import Any
 
 from pyneedle import _core
 from pyneedle._core import Array
-from pyneedle.arrays import Shape
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op, first_order
 from pyneedle.autograd.value import wrap
 from pyneedle.capture import host_step
+from pyneedle.runtime.arrays import Shape
 from pyneedle.tensor import Tensor
 
 __all__ = ["KernelOp", "kernel", "launch"]

@@ -11,10 +11,11 @@ from typing import Any, ParamSpec, TypedDict, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pyneedle import _core, arrays, backend
+from pyneedle import _core, backend
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.ops.arguments import Ints, as_ints, as_number
+from pyneedle.runtime import arrays
 from pyneedle.tensor import Tensor
 
 __all__ = [

@@ -6,10 +6,12 @@ import copyreg
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from pyneedle import _core, arrays, backend, ties
+from pyneedle import _core, backend
 from pyneedle._core import Array
-from pyneedle.arrays import Shape
 from pyneedle.autograd.value import Value
+from pyneedle.ops import ties
+from pyneedle.runtime import arrays
+from pyneedle.runtime.arrays import Shape
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

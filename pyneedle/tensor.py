@@ -9,19 +9,20 @@ import numpy as np
 import numpy.typing as npt
 from numpy.typing import DTypeLike
 
-from pyneedle import _core, aliases, arrays, backend, ops, pickling, ties
+from pyneedle import _core, backend, ops, pickling
 from pyneedle._core import Array, Device
-from pyneedle.arrays import DType, Shape
-from pyneedle.autograd import Op, Value, engine
+from pyneedle.autograd import Op, Value, aliases, engine
 from pyneedle.autograd.value import describe, wrap
 from pyneedle.backend import DeviceLike
-from pyneedle.habits import habits
 from pyneedle.interop import exporting, importing, protocols
 from pyneedle.ndarray import NDArray
-from pyneedle.ops import advanced_indexing, custom, extremes, inplace, operators, reductions
+from pyneedle.ops import advanced_indexing, custom, extremes, inplace, operators, reductions, ties
 from pyneedle.ops.arguments import Ints, any_spelling, as_ints
 from pyneedle.ops.copying import Cast, Compact, Transfer
 from pyneedle.ops.operands import Operand
+from pyneedle.runtime import arrays
+from pyneedle.runtime.arrays import DType, Shape
+from pyneedle.runtime.habits import habits
 
 
 def _gathered(first: Ints, rest: tuple[int, ...]) -> Ints:

@@ -4,7 +4,7 @@ from pyneedle.autograd.modes import is_grad_enabled, no_grad
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import OUTPUT, Op
 from pyneedle.autograd.value import Value
-from pyneedle.habits import course_mode, set_course_mode
+from pyneedle.runtime.habits import course_mode, set_course_mode
 
 __all__ = [
     "OUTPUT",

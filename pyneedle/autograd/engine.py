@@ -11,7 +11,7 @@ from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node, node_of
 from pyneedle.autograd.op import AccumulatingOp, Gradients
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.habits import habits
+from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -11,7 +11,7 @@ from pyneedle._core import Array
 from pyneedle.autograd import modes
 from pyneedle.autograd.node import OUTPUT, Node, node_of
 from pyneedle.autograd.value import require_tensors, wrap
-from pyneedle.habits import habits
+from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -13,10 +13,10 @@ from typing import Any
 from pyneedle import _core
 from pyneedle.autograd.value import Value
 from pyneedle.capture.journal import Journal
-from pyneedle.locks import fork_safe_lock
 from pyneedle.nn.module import Module
 from pyneedle.optim.lr_scheduler import LRScheduler
 from pyneedle.optim.optimizer import Optimizer
+from pyneedle.runtime.locks import fork_safe_lock
 
 
 class _ThreadState(threading.local):

@@ -12,11 +12,11 @@ from pyneedle.capture.attribution import Attribution
 from pyneedle.capture.guards import MISSING, Reading
 from pyneedle.capture.settings import Settings
 from pyneedle.errors import CaptureError
-from pyneedle.identity_map import WeakIdentityMap
 from pyneedle.nn.module import Module
 from pyneedle.optim.optimizer import FusedOptimizer, Optimizer
+from pyneedle.runtime.identity_map import WeakIdentityMap
+from pyneedle.runtime.unrecorded import unrecorded
 from pyneedle.tensor import Tensor
-from pyneedle.unrecorded import unrecorded
 
 _TENSOR_FIELDS = frozenset(("_array", "_node", "grad", "_has_pending_grad", "requires_grad"))
 

@@ -14,8 +14,8 @@ from pyneedle.autograd import modes
 from pyneedle.capture import recorder, trees
 from pyneedle.capture.plan import Plan, PlanSummary
 from pyneedle.errors import CaptureError
-from pyneedle.habits import habits
 from pyneedle.memory.sizes import as_bytes
+from pyneedle.runtime.habits import habits
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pyneedle import ops, random
+from pyneedle import ops
 from pyneedle.check import reference
 from pyneedle.check.probe import Probe
+from pyneedle.runtime import generators
 from pyneedle.tensor import Tensor
 
 # The input's shape, the weight's, and the options.
@@ -97,7 +98,7 @@ def dropout(probe: Probe) -> None:
     for p in (0.1, 0.75):
         with probe.case(f"dropout p={p}"):
             x = probe.tensor(values, requires_grad=True)
-            random.manual_seed(1)
+            generators.manual_seed(1)
             y = ops.dropout(x, p)
             y.backward(probe.tensor(grad))
             kept, kept_next = y.numpy() != 0, ops.dropout(x, p).numpy() != 0
@@ -107,7 +108,7 @@ def dropout(probe: Probe) -> None:
             _require_share(probe, "the share kept twice", kept & kept_next, (1 - p) ** 2)
             neighbours = kept[:, 1::2] & kept[:, :-1:2]
             _require_share(probe, "the share of pairs kept", neighbours, (1 - p) ** 2)
-            random.manual_seed(1)
+            generators.manual_seed(1)
             probe.compare("the mask of the same seed", ops.dropout(x, p) > 0, kept)
 
 

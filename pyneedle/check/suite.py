@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pyneedle import random
 from pyneedle._core import Schedule, census
 from pyneedle.backend import Device
 from pyneedle.check import array_kernels, layer_kernels, promises, training
 from pyneedle.check.probe import Probe
+from pyneedle.runtime import generators
 
 FAMILIES: dict[str, Callable[[Probe], None]] = {
     "elementwise": array_kernels.elementwise,
@@ -57,7 +57,7 @@ def run_family(family: str, device: Device) -> Outcome:
     kernels = {schedule: census(schedule).kernels for schedule in Schedule}
     for probe in probes:
         with probe.case("between cases"):
-            random.manual_seed(0)
+            generators.manual_seed(0)
             run(probe)
     return Outcome(
         device=device.id,

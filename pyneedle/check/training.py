@@ -7,10 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from pyneedle import memory, nn, ops, optim, random
+from pyneedle import memory, nn, ops, optim
 from pyneedle.check import reference
 from pyneedle.check.probe import Probe
 from pyneedle.check.reference import Values
+from pyneedle.runtime import generators
 
 # Each optimiser, which also gets a rate and a weight decay, and its formula.
 _OPTIMIZERS: dict[str, tuple[Callable[..., optim.Optimizer], Callable[..., Values]]] = {
@@ -63,7 +64,7 @@ def _follow_numpy(probe: Probe) -> None:
 
 def _train_conv_net(probe: Probe, images: Values, labels: Values) -> tuple[list[float], list[int]]:
     """Each step's loss, and the live bytes after it."""
-    random.manual_seed(0)
+    generators.manual_seed(0)
     device, dtype = probe.device, probe.dtype
     model = nn.Sequential(
         nn.Conv2d(1, 7, 3, padding=1, device=device, dtype=dtype),

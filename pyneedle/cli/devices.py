@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 
-from pyneedle import backend, drivers, kernel_cache
+from pyneedle import backend
 from pyneedle.errors import DeviceError
 from pyneedle.memory import format_bytes
+from pyneedle.runtime import drivers, kernel_cache
 
 _FIELDS = (
     "id",

@@ -11,10 +11,11 @@ from typing import TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from pyneedle import distributed, launcher, serialization
+from pyneedle import distributed, serialization
 from pyneedle.data import DataLoader
 from pyneedle.distributed import DataParallel, ShardedLoader, world
 from pyneedle.nn import Module
+from pyneedle.runtime import launcher
 from pyneedle.tensor import Tensor
 
 _Number = TypeVar("_Number", int, float, NDArray[np.int64])

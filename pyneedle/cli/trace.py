@@ -10,9 +10,10 @@ import traceback
 import types
 from pathlib import Path
 
-from pyneedle import launcher, memory
+from pyneedle import memory
 from pyneedle.cli.report import facts_of
 from pyneedle.memory.recording import MAX_EVENTS
+from pyneedle.runtime import launcher
 from pyneedle.serialization import atomic
 
 

@@ -22,7 +22,7 @@ from pyneedle.cli.models import MODELS
 from pyneedle.cli.teams import Alone, team_of_this_process
 from pyneedle.data import FASHION_MNIST_SAMPLE, DataLoader
 from pyneedle.memory.sizes import as_bytes
-from pyneedle.random import manual_seed
+from pyneedle.runtime.generators import manual_seed
 from pyneedle.serialization.atomic import check_writable
 from pyneedle.serialization.nested import load_on_host
 from pyneedle.tensor import Tensor

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyneedle.arrays import MAX_RANK
 from pyneedle.data.reading import FilePath, opened, read_exactly
+from pyneedle.runtime.arrays import MAX_RANK
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from pyneedle.backend import DeviceLike
 from pyneedle.data.dataset import Dataset
-from pyneedle.habits import habits
+from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
 Positions = NDArray[np.int64]

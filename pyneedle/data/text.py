@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from pyneedle.backend import DeviceLike
 from pyneedle.data.reading import FilePath, opened
-from pyneedle.habits import habits
+from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.

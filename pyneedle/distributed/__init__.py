@@ -1,11 +1,11 @@
 """Data-parallel training over MPI. MPI is imported and started at the first call."""
 
-from pyneedle import launcher
 from pyneedle.distributed.checkpoints import load_checkpoint, save_checkpoint
 from pyneedle.distributed.loader import ShardedLoader
 from pyneedle.distributed.parallel import DataParallel
 from pyneedle.distributed.world import barrier, broadcast, gather, rank, size
 from pyneedle.errors import DistributedError
+from pyneedle.runtime import launcher
 
 __all__ = [
     "DataParallel",

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 
 from pyneedle import _core
 from pyneedle._core import Array, Device
-from pyneedle.arrays import DType
 from pyneedle.autograd import engine
 from pyneedle.autograd.value import wrap
 from pyneedle.distributed.agreement import FRESH, NONE, STALE, Offer, agree
 from pyneedle.distributed.bucket import Bucket
 from pyneedle.nn.module import Module
+from pyneedle.runtime.arrays import DType
+from pyneedle.runtime.unrecorded import unrecorded
 from pyneedle.tensor import Tensor
-from pyneedle.unrecorded import unrecorded
 
 _numbers = itertools.count(1)
 

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from pyneedle import launcher
+from pyneedle.runtime import launcher
 
 _JOIN_TIMEOUT, _RANK_TIMEOUT = "PYNEEDLE_JOIN_TIMEOUT", "PYNEEDLE_RANK_TIMEOUT"
 

@@ -8,9 +8,9 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from pyneedle import extras, launcher
 from pyneedle.distributed import deadlines
 from pyneedle.errors import DistributedError
+from pyneedle.runtime import extras, launcher
 
 
 def _finalize(mpi: ModuleType) -> None:

@@ -16,9 +16,10 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from pyneedle import _core, launcher, random
+from pyneedle import _core
 from pyneedle.distributed import deadlines, startup
 from pyneedle.errors import CaptureError, DistributedError
+from pyneedle.runtime import generators, launcher
 
 _Value = TypeVar("_Value")
 
@@ -70,7 +71,7 @@ class World:
         if self.size > 1:
             self._watchdog.start()
             launcher.end_job_on_error()
-            random.set_stream(self.rank)
+            generators.set_stream(self.rank)
             atexit.register(self._leave)
             # MPI_Finalize deletes this first, in case the user calls it.
             key = mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave())

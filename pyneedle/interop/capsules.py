@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle._core import Device, interop
-from pyneedle.arrays import DType
 from pyneedle.interop import protocols
+from pyneedle.runtime.arrays import DType
 
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 """Stands for bfloat16, which NumPy lacks."""

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pyneedle import _core, arrays, backend, extras
+from pyneedle import _core, backend
 from pyneedle._core import Array, interop
-from pyneedle.arrays import DType
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.interop import capsules, ledger, offers, protocols
 from pyneedle.interop.offers import Offer
 from pyneedle.interop.protocols import is_sycl_array as is_sycl_array
+from pyneedle.runtime import arrays, extras
+from pyneedle.runtime.arrays import DType
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

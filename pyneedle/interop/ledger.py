@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pyneedle._core import Array, Device, interop, tracing
-from pyneedle.locks import fork_safe_lock
+from pyneedle.runtime.locks import fork_safe_lock
 
 IMPORTED, EXPORTED = "imported", "exported"
 _LEAST_SWEEP = 64

@@ -11,8 +11,8 @@ import numpy as np
 
 from pyneedle import backend
 from pyneedle._core import Device, interop
-from pyneedle.arrays import DType, Shape
 from pyneedle.interop import capsules, protocols
+from pyneedle.runtime.arrays import DType, Shape
 
 
 class Offer(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from pyneedle import _core
 from pyneedle.autograd import Node
-from pyneedle.locks import fork_safe_lock
+from pyneedle.runtime.locks import fork_safe_lock
 
 _lock = fork_safe_lock()
 

@@ -16,16 +16,17 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pyneedle import arrays, init
+from pyneedle import init
 from pyneedle._core import tracing
 from pyneedle.autograd import Node, Op, engine
 from pyneedle.autograd.node import next_serial
-from pyneedle.habits import habits
-from pyneedle.locks import fork_safe_lock
 from pyneedle.memory import origins
 from pyneedle.memory.origins import name_of, number_of
 from pyneedle.nn.module import Module, Parameter
 from pyneedle.optim.optimizer import FusedOptimizer, Optimizer
+from pyneedle.runtime import arrays
+from pyneedle.runtime.habits import habits
+from pyneedle.runtime.locks import fork_safe_lock
 from pyneedle.tensor import Tensor
 
 Method = Callable[..., Any]

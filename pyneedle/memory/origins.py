@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from pyneedle._core import tracing
-from pyneedle.locks import fork_safe_lock
+from pyneedle.runtime.locks import fork_safe_lock
 
 PARAMETER = "parameter"
 OPTIMISER_STATE = "optimiser state"

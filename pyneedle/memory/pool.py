@@ -11,7 +11,7 @@ from pyneedle._core import Device, MemoryStats
 from pyneedle.autograd.value import live_values
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import DeviceError
-from pyneedle.locks import fork_safe_lock
+from pyneedle.runtime.locks import fork_safe_lock
 
 # For each device, the limit from before any `limit` block, and then those of the open blocks.
 _limits: dict[Device, dict[object, int]] = {}

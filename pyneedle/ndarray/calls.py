@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pyneedle import _core, arrays, backend
+from pyneedle import _core, backend
 from pyneedle._core import Opcode, Reduction
 from pyneedle.backend import DeviceLike
+from pyneedle.runtime import arrays
 
 TILE = 8
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from pyneedle import arrays, backend
+from pyneedle import backend
 from pyneedle._core import Device
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import DeviceError
 from pyneedle.ndarray.calls import DeviceCalls
+from pyneedle.runtime import arrays
 
 if TYPE_CHECKING:
     from pyneedle.ndarray.strided import Ints, NDArray

@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pyneedle import _core, arrays, backend, indexing, products
+from pyneedle import _core, backend
 from pyneedle._core import Array, Opcode, Reduction
-from pyneedle.arrays import DType, Shape
 from pyneedle.backend import DeviceLike
 from pyneedle.ndarray.calls import Handle
 from pyneedle.ndarray.devices import BackendDevice
+from pyneedle.runtime import arrays, indexing, products
+from pyneedle.runtime.arrays import DType, Shape
 
 Ints = int | Sequence[int]
 HostArray = np.ndarray[Any, DType]

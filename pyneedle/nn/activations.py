@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pyneedle import ops
-from pyneedle.habits import habits
 from pyneedle.nn.module import Module
-from pyneedle.ops.masking import check_probability
-from pyneedle.ops.smooth_relu import check_approximation, gelu, silu
+from pyneedle.ops.activations import check_approximation, gelu, silu
+from pyneedle.ops.dropout import check_probability
+from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
 

@@ -7,14 +7,14 @@ from numpy.typing import DTypeLike
 
 from pyneedle import backend, ops
 from pyneedle.backend import DeviceLike
-from pyneedle.habits import habits
 from pyneedle.nn.activations import Dropout
 from pyneedle.nn.linear import Linear
 from pyneedle.nn.module import Module
 from pyneedle.nn.norm import LayerNorm1d
 from pyneedle.nn.sizes import check_positive, check_shape
 from pyneedle.ops.arguments import as_flag
-from pyneedle.ops.attend import causal_mask
+from pyneedle.ops.attention import causal_mask
+from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
 

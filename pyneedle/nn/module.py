@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import DTypeLike
 
-from pyneedle import arrays, backend, ties
+from pyneedle import backend
 from pyneedle.backend import DeviceLike
-from pyneedle.habits import habits
 from pyneedle.nn import state as states
 from pyneedle.nn.moving import move
 from pyneedle.nn.parts import Parameter as Parameter, Part, held
 from pyneedle.nn.printing import describe_arguments
+from pyneedle.ops import ties
+from pyneedle.runtime import arrays
+from pyneedle.runtime.habits import habits
 from pyneedle.serialization.marks import Layout
 from pyneedle.serialization.restoring import Mismatch
 from pyneedle.tensor import Tensor

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
-from pyneedle import arrays, ties
 from pyneedle._core import Array, Device
 from pyneedle.autograd.value import wrap
+from pyneedle.ops import ties
+from pyneedle.runtime import arrays
 from pyneedle.tensor import Tensor
 
 

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyneedle import arrays, backend, ties
+from pyneedle import backend
 from pyneedle._core import Device
 from pyneedle.autograd.value import wrap
 from pyneedle.nn.parts import Parameter, Part, held
 from pyneedle.nn.torch_layout import as_torch, is_torch_only
+from pyneedle.ops import ties
+from pyneedle.runtime import arrays
 from pyneedle.serialization import attributes
 from pyneedle.serialization.marks import Layout, Mark, is_late, mark_of, marked
 from pyneedle.serialization.restoring import Mismatch, as_source, is_broadcast, restore

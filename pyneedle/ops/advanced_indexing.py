@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pyneedle import _core, arrays, indexing
+from pyneedle import _core
 from pyneedle._core import Array, Device, Reduction
-from pyneedle.arrays import Shape
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ndarray import NDArray
 from pyneedle.ops.lookup import Gather, row_positions
 from pyneedle.ops.shape import Slice, permute
+from pyneedle.runtime import arrays, indexing
+from pyneedle.runtime.arrays import Shape
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from pyneedle import _core
 from pyneedle._core import Array
-from pyneedle.arrays import Shape
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import require_tensors
 from pyneedle.ops.arguments import Ints, as_flag, as_pair
 from pyneedle.ops.linalg import bias_gradient
 from pyneedle.ops.unary import through_relu
+from pyneedle.runtime.arrays import Shape
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

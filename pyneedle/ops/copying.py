@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pyneedle._core import Array, Device, UsmKind
-from pyneedle.arrays import DType
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
+from pyneedle.runtime.arrays import DType
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -7,13 +7,14 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from pyneedle import aliases, arrays
 from pyneedle._core import Array
+from pyneedle.autograd import aliases
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ndarray import NDArray
 from pyneedle.ops.tuples import TensorTuple, TupleOp, tie
+from pyneedle.runtime import arrays
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

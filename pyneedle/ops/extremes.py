@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 from pyneedle.autograd.value import Value
-from pyneedle.habits import habits
 from pyneedle.ops import lookup, reductions, selection
 from pyneedle.ops.arguments import any_spelling, as_flag
+from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -9,19 +9,20 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyneedle import _core, aliases, arrays, indexing
+from pyneedle import _core
 from pyneedle._core import Array, Opcode, elementwise
-from pyneedle.arrays import Shape
-from pyneedle.autograd import modes
+from pyneedle.autograd import aliases, modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.habits import habits
 from pyneedle.ndarray import NDArray
 from pyneedle.ops import advanced_indexing, arithmetic, lookup, operators
 from pyneedle.ops.arguments import as_number
 from pyneedle.ops.operands import Operand, argument, as_operand, is_number, stored
 from pyneedle.ops.selection import where
+from pyneedle.runtime import arrays, indexing
+from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -12,9 +12,9 @@ from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.habits import habits
 from pyneedle.ops.arguments import any_spelling, as_axis, checking_position
 from pyneedle.ops.tuples import TensorTuple, TupleOp
+from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

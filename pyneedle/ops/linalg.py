@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from pyneedle import _core, products
+from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd import modes
 from pyneedle.autograd.node import OUTPUT, Node
@@ -13,6 +13,7 @@ from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import wrap
 from pyneedle.ops.arguments import as_flag
 from pyneedle.ops.unary import through_relu
+from pyneedle.runtime import products
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyneedle import _core, arrays
+from pyneedle import _core
 from pyneedle._core import Array, Device, Opcode
-from pyneedle.arrays import Shape
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
 from pyneedle.ops.arguments import any_spelling, as_axis
 from pyneedle.ops.operands import Operand, as_tensor
 from pyneedle.ops.selection import where
+from pyneedle.runtime import arrays
+from pyneedle.runtime.arrays import Shape
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from pyneedle import _core, arrays
+from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op, first_order
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.formula import Formula, FormulaOp
+from pyneedle.runtime import arrays
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -10,8 +10,8 @@ from pyneedle.autograd import modes, repeats
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op, first_order
 from pyneedle.autograd.value import require_tensors, wrap
-from pyneedle.habits import habits
 from pyneedle.ops.linalg import plus
+from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pyneedle import _core, arrays
+from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ndarray import NDArray
 from pyneedle.ops.arguments import as_number
+from pyneedle.runtime import arrays
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

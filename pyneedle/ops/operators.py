@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from pyneedle._core import Opcode, elementwise
 from pyneedle.autograd.op import Op
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.habits import habits
 from pyneedle.ops import arithmetic, linalg, selection
 from pyneedle.ops.operands import Operand, as_operand, as_tensor
+from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from pyneedle import _core
 from pyneedle._core import Array, Opcode, Reduction, Step, elementwise, evaluate
-from pyneedle.arrays import Shape
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
-from pyneedle.habits import habits
 from pyneedle.ops.arguments import Ints, any_spelling, as_flag, as_ints, checking_position
 from pyneedle.ops.selection import eq, ne, where
 from pyneedle.ops.shape import ViewOp
 from pyneedle.ops.unary import exp, sqrt
+from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -6,12 +6,14 @@ import math
 import operator
 from typing import TYPE_CHECKING
 
-from pyneedle import _core, aliases, indexing
+from pyneedle import _core
 from pyneedle._core import Array
-from pyneedle.arrays import Shape
+from pyneedle.autograd import aliases
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.ops.arguments import Ints, any_spelling, as_axes, as_axis, as_ints
+from pyneedle.runtime import indexing
+from pyneedle.runtime.arrays import Shape
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

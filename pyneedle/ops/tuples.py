@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, cast, overload
 
-from pyneedle import _core, aliases, arrays
+from pyneedle import _core
 from pyneedle._core import Array, Opcode, elementwise
+from pyneedle.autograd import aliases
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops.arguments import as_number
+from pyneedle.runtime import arrays
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from pyneedle.habits import habits
+from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
 

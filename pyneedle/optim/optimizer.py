@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 
 from pyneedle import _core
 from pyneedle._core import Array, Device
-from pyneedle.arrays import DType, Shape
 from pyneedle.autograd.value import wrap
-from pyneedle.habits import habits
 from pyneedle.optim import checks
 from pyneedle.optim.clipping import clip_grad_norm
+from pyneedle.runtime.arrays import DType, Shape
+from pyneedle.runtime.habits import habits
 from pyneedle.serialization.restoring import restore
 from pyneedle.tensor import Tensor
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 from pyneedle import _core, init
 from pyneedle._core import Array
-from pyneedle.habits import habits
 from pyneedle.ops.arguments import checking_position
 from pyneedle.optim.optimizer import FusedOptimizer, Slot, check_range, fitted_moment
+from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from pyneedle.serialization import generators
+from pyneedle.serialization import host_generators
 from pyneedle.serialization.flat import FilePath
 from pyneedle.serialization.nested import copy_to_host, load_on_host, map_tensors, save, to_device
 from pyneedle.serialization.run_state import BareTensor, Progress, Randomness
@@ -25,7 +25,7 @@ class Stateful(Protocol):
 
 
 def _with_state_dict(part: Any) -> Any:
-    return generators.Generator(part) if generators.is_generator(part) else part
+    return host_generators.Generator(part) if host_generators.is_generator(part) else part
 
 
 def save_checkpoint(path: FilePath, /, **parts: object) -> None:

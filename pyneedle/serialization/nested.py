@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle import backend
-from pyneedle.arrays import MAX_RANK, from_numpy
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
+from pyneedle.runtime.arrays import MAX_RANK, from_numpy
 from pyneedle.serialization import shards
 from pyneedle.serialization.flat import METADATA_KEY, Arrays, FilePath, read_arrays, write_arrays
 from pyneedle.serialization.marks import Mark, mark_of, marked

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyneedle import arrays
 from pyneedle._core import Array
+from pyneedle.runtime import arrays
 from pyneedle.serialization.nested import identity
 from pyneedle.serialization.torch_files import to_numpy
 from pyneedle.tensor import Tensor

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pyneedle import random
-from pyneedle.serialization import attributes, generators
+from pyneedle.runtime import generators
+from pyneedle.serialization import attributes, host_generators
 from pyneedle.serialization.restoring import restore
 from pyneedle.tensor import Tensor
 
@@ -24,16 +24,16 @@ class Randomness:
     """The global generators, and those that the parts hold. One that a state lacks goes on."""
 
     def __init__(self, parts: Mapping[str, object]) -> None:
-        self._others = generators.of_process()
+        self._others = host_generators.of_process()
         for name, part in parts.items():
-            self._others |= generators.held_by(name, part)
+            self._others |= host_generators.held_by(name, part)
 
     def state_dict(self) -> dict[str, Any]:
         others = {name: generator.state_dict() for name, generator in self._others.items()}
-        return {**random.get_state(), "others": others}
+        return {**generators.get_state(), "others": others}
 
     def load_state_dict(self, state: Mapping[str, Any], /) -> None:
-        random.set_state(state)
+        generators.set_state(state)
         with _refusing_damage("the generators"):
             for name, saved in state.get("others", {}).items():
                 if name in self._others:

@@ -1,14 +1,14 @@
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
-#include "capture/placement.hpp"
-#include "capture/plan.hpp"
-#include "capture/rewrites.hpp"
 #include "launch/control.hpp"
+#include "plan/placement.hpp"
+#include "plan/plan.hpp"
+#include "plan/rewrites.hpp"
 
 namespace pyneedle::bindings {
 namespace {
 
-using capture::Plan;
+using plan::Plan;
 
 struct Capture {};
 
@@ -60,14 +60,14 @@ auto fact(const Plan& plan) {
 }
 
 void bind_plan(nb::class_<Capture>& scope) {
-  using capture::ArenaBlock;
-  using capture::PlanFacts;
-  nb::class_<capture::Arena>(scope, "Arena")
+  using plan::ArenaBlock;
+  using plan::PlanFacts;
+  nb::class_<plan::Arena>(scope, "Arena")
       .def(nb::init<>())
       .def(
           "block_id",
-          [](capture::Arena& arena, Device& device) {
-            return capture::Arena::Turn(arena).block_id(device);
+          [](plan::Arena& arena, Device& device) {
+            return plan::Arena::Turn(arena).block_id(device);
           },
           "device"_a);
   nb::class_<ArenaBlock>(scope, "ArenaBlock")
@@ -95,7 +95,7 @@ void bind_plan(nb::class_<Capture>& scope) {
           "inputs"_a)
       .def(
           "replay",
-          [](const Plan& plan, const std::vector<Array>& inputs, capture::Arena& arena) {
+          [](const Plan& plan, const std::vector<Array>& inputs, plan::Arena& arena) {
             return plan.replay(inputs, arena);
           },
           "inputs"_a, "arena"_a)
@@ -111,7 +111,7 @@ void bind_plan(nb::class_<Capture>& scope) {
       .def_prop_ro("lower_bound_bytes", fact<&PlanFacts::lower_bound_bytes>);
   scope.def_static("rewrite_names", [] {
     std::vector<std::string_view> names;
-    std::ranges::transform(capture::kRewrites, std::back_inserter(names), &capture::Rewrite::name);
+    std::ranges::transform(plan::kRewrites, std::back_inserter(names), &plan::Rewrite::name);
     return names;
   });
 }
@@ -122,7 +122,7 @@ void bind_placement(nb::class_<Capture>& scope) {
       .def_static(
           "place",
           [](const Sizes& block_bytes, const std::vector<Sizes>& steps) {
-            const capture::Placement placement = capture::place({block_bytes, steps});
+            const plan::Placement placement = plan::place({block_bytes, steps});
             return std::pair(placement.offsets, placement.bytes);
           },
           "block_bytes"_a, "steps"_a)
@@ -130,7 +130,7 @@ void bind_placement(nb::class_<Capture>& scope) {
           "check_placement",
           [](const Sizes& block_bytes, const std::vector<Sizes>& steps, const Sizes& offsets,
              std::size_t bytes) {
-            return capture::check_placement({block_bytes, steps}, {offsets, bytes});
+            return plan::check_placement({block_bytes, steps}, {offsets, bytes});
           },
           "block_bytes"_a, "steps"_a, "offsets"_a, "arena_bytes"_a);
 }

@@ -1,6 +1,6 @@
 #include "bindings/tracing.hpp"
-#include "capture/plan.hpp"
 #include "launch/control.hpp"
+#include "plan/plan.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -38,7 +38,7 @@ void raise_out_of_memory(const OutOfMemory& error) {
   PyErr_SetObject(value.type().ptr(), value.ptr());
 }
 
-void raise_budget_too_small(const capture::BudgetTooSmall& error) {
+void raise_budget_too_small(const plan::BudgetTooSmall& error) {
   MemoryStats stats = error.device->pool().stats();
   stats.limit_bytes = error.budget;
   const nb::object value = out_of_memory_error(error.what(), "memory_budget", error.smallest,
@@ -54,7 +54,7 @@ void translate_errors() {
       std::rethrow_exception(thrown);
     } catch (const OutOfMemory& error) {
       raise_out_of_memory(error);
-    } catch (const capture::BudgetTooSmall& error) {
+    } catch (const plan::BudgetTooSmall& error) {
       raise_budget_too_small(error);
     } catch (const RecordingError& error) {
       PyErr_SetString(python_error("CaptureError").ptr(), error.what());

@@ -48,7 +48,7 @@ auto info_field(const Device& device) {
 }
 
 nb::object from_dpctl(const char* function, nb::handle device) {
-  return nb::module_::import_("pyneedle.dpctl_objects").attr(function)(device);
+  return nb::module_::import_("pyneedle.runtime.dpctl_objects").attr(function)(device);
 }
 
 void bind_device(nb::module_& module) {

@@ -17,7 +17,9 @@ def live():
 
 def test_recording_runs_no_kernel_and_takes_no_memory():
     trainer, (x, y), seen = Trainer(None), batch(), []
-    ndl.random.device_state(x.device)  # or the process's first dropout would upload the seed
+    ndl.runtime.generators.device_state(
+        x.device
+    )  # or the process's first dropout would upload the seed
 
     def counters():
         kernels = [ndl._core.census(schedule).kernels for schedule in ndl._core.Schedule]

@@ -114,11 +114,11 @@ def test_loading_a_state_between_calls_takes_effect():
             {k: v.clone() if isinstance(v, ndl.Tensor) else v for k, v in part.state_dict().items()}
             for part in (model, optimizer)
         ]
-        drawn = ndl.random.get_state()
+        drawn = ndl.runtime.generators.get_state()
         first = [trainer.step(*batch(i)) for i in range(3)]
         model.load_state_dict(saved[0])
         optimizer.load_state_dict(saved[1])
-        ndl.random.set_state(drawn)
+        ndl.runtime.generators.set_state(drawn)
         assert_identical([trainer.step(*batch(i)) for i in range(3)], first)
         return first
 
@@ -209,7 +209,7 @@ def test_dropout_differs_between_calls_when_its_first_use_is_captured():
 
 
 def test_a_causal_mask_can_be_made_inside_a_step():
-    step = ndl.capture(lambda q: ndl.ops.attend.attention_probabilities(q, q, causal=True))
+    step = ndl.capture(lambda q: ndl.ops.attention.attention_probabilities(q, q, causal=True))
     for seed in range(2):
         q = tensor(2, 5, 4, seed=seed)
         scores = torch.tensor(q.numpy()) @ torch.tensor(q.numpy()).mT / 2

@@ -116,14 +116,14 @@ def test_a_device_without_float64_is_not_asked_for_it(monkeypatch):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_float32_pass_makes_no_float64_tensor(monkeypatch, family):
-    real, seen = ndl.arrays.from_numpy, set()
+    real, seen = ndl.runtime.arrays.from_numpy, set()
 
     def upload(*arguments, **options):
         array = real(*arguments, **options)
         seen.add(array.dtype.name)
         return array
 
-    monkeypatch.setattr(ndl.arrays, "from_numpy", upload)
+    monkeypatch.setattr(ndl.runtime.arrays, "from_numpy", upload)
     probe = Probe(ndl.default_device(), "float32")
     FAMILIES[family](probe)
     assert not probe.failures and "float32" in seen and "float64" not in seen

@@ -7,7 +7,8 @@ import pytest
 from support import run_command
 
 import pyneedle as ndl
-from pyneedle import _core, _loader, backend, drivers
+from pyneedle import _core, backend
+from pyneedle.runtime import drivers, loader
 
 NVIDIA_DRIVER = {"proc/driver/nvidia/version": "NVRM version: 570"}
 ADAPTER = "libur_adapter_cuda.so.0"
@@ -49,7 +50,7 @@ def test_intels_driver_under_a_path_with_a_space(notes):
 @pytest.mark.workstation
 def test_no_driver(notes, monkeypatch):
     assert "No driver offers a device" in notes(found=())[0]
-    monkeypatch.setattr(_loader, "find_runtime_library", lambda name: None)
+    monkeypatch.setattr(loader, "find_runtime_library", lambda name: None)
     (note,) = notes(found=())
     assert "pip install 'intel-opencl-rt==2025.3.*'" in note
 
@@ -91,7 +92,7 @@ def nvidia_notes(notes, monkeypatch):
     """The same with NVIDIA's driver and a build with its code. These libraries fail to load."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(_core, "nvidia_architecture", lambda: "sm_80")
-    monkeypatch.setattr(_loader, "find_runtime_library", lambda name: None)
+    monkeypatch.setattr(loader, "find_runtime_library", lambda name: None)
 
     def diagnose(errors=(), found=(CPU,)):
         monkeypatch.setattr(drivers, "_load_error", dict(errors).get)

@@ -20,7 +20,7 @@ def test_a_head_whose_workspace_would_wrap_is_refused(dtype):
 
 @pytest.mark.parametrize("dropout", [-1, 2, math.nan])
 def test_dropout_must_be_a_probability(dropout):
-    x, key = ndl.ones(2, 2)._array, ndl.random.draw_key(ndl.device())
+    x, key = ndl.ones(2, 2)._array, ndl.runtime.generators.draw_key(ndl.device())
     with pytest.raises(ValueError, match="between 0 and 1"):
         _core.attention(x, x, x, key, _core.AttentionOptions(1, False, dropout))
 

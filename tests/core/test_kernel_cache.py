@@ -12,7 +12,7 @@ pytestmark = pytest.mark.workstation
 _SCRIPT = """
     import pyneedle as ndl
     print("result", (ndl.Tensor([1.0, 2.0]) * 3).numpy().tolist())
-    print(ndl.kernel_cache.status)
+    print(ndl.runtime.kernel_cache.status)
 """
 _HIT, _MISS = "using cached device binary", "device binary has been cached"
 

@@ -133,7 +133,7 @@ def make_step():
     model = nn.Sequential(*features, nn.Dropout(), nn.Linear(16, 8), nn.ReLU(), nn.Linear(8, 3))
     optimizer = ndl.optim.Adam(model.parameters())
     x, y = ndl.init.randn(5, 2, 4, 4), ndl.Tensor([0, 1, 2, 1, 0])
-    ndl.random.device_state(x.device)
+    ndl.runtime.generators.device_state(x.device)
 
     def step():
         nn.SoftmaxLoss()(model(x), y).backward()
@@ -230,7 +230,7 @@ def test_arithmetic_is_exact_and_keeps_nan():
     assert (x / x).numpy().tolist() == [1, 1, 1, 1]
     squares = np.arange(1, 101, dtype="float32")
     root = ndl._core.elementwise(ndl._core.Opcode.sqrt, (ndl.Tensor(squares)._array,))
-    np.testing.assert_array_equal(ndl.arrays.to_numpy(root), np.sqrt(squares))
+    np.testing.assert_array_equal(ndl.runtime.arrays.to_numpy(root), np.sqrt(squares))
 
     zero, infinity = ndl.zeros(1), ndl.init.constant(1, c=np.inf)
     for result in (zero / zero, infinity * zero, ndl.relu(zero / zero), (zero / zero).max()):

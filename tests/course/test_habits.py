@@ -9,7 +9,7 @@ from support import ROOT, assert_close, randn
 
 import pyneedle as ndl
 from pyneedle import data, ndarray as array_api, nn, optim
-from pyneedle.habits import habits
+from pyneedle.runtime.habits import habits
 
 pytestmark = pytest.mark.usefixtures("course_mode")
 

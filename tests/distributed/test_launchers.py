@@ -8,8 +8,8 @@ import pytest
 from distributed_support import run_script_on_ranks
 from support import output_of, run_script
 
-from pyneedle import launcher
 from pyneedle.cli import teams
+from pyneedle.runtime import launcher
 
 
 def srun(tasks, task=0, **more):
@@ -88,7 +88,7 @@ def test_an_error_at_the_prompt_of_one_task_does_not_end_python():
 
 TEAM = """
     import os
-    from pyneedle import launcher
+    from pyneedle.runtime import launcher
     from pyneedle.cli import teams
     size = teams.team_of_this_process().size
     os.write(1, f"{launcher.rank()} of {size}, here {launcher.local_rank()}\\n".encode())

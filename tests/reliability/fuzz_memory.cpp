@@ -9,9 +9,9 @@
 #include <random>
 #include <thread>
 
-#include "capture/placement.hpp"
 #include "memory/pool.hpp"
 #include "memory/summary.hpp"
+#include "plan/placement.hpp"
 
 namespace {
 
@@ -151,17 +151,17 @@ void fuzz_pool(std::uint64_t seed) {
 
 void fuzz_planner(std::uint64_t seed) {
   Random random(seed);
-  capture::Demand demand;
+  plan::Demand demand;
   demand.steps.resize(1 + (random() % 60));
   for (std::size_t block = 0, blocks = random() % 80; block < blocks; ++block) {
-    demand.block_bytes.push_back(capture::kBlockAlignment * (1 + (random() % 4096)));
+    demand.block_bytes.push_back(plan::kBlockAlignment * (1 + (random() % 4096)));
     for (std::size_t use = 0, uses = 1 + (random() % 3); use < uses; ++use) {
       auto& step = demand.steps[random() % demand.steps.size()];
       if (step.empty() || step.back() != block) step.push_back(block);
     }
   }
-  const capture::Placement placement = capture::place(demand);
-  require(capture::check_placement(demand, placement) <= placement.bytes, "the arena holds it");
+  const plan::Placement placement = plan::place(demand);
+  require(plan::check_placement(demand, placement) <= placement.bytes, "the arena holds it");
 }
 
 }  // namespace

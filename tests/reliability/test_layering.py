@@ -6,7 +6,7 @@ import re
 
 from support import ROOT
 
-CPP_LAYERS = ("base", "memory", "runtime", "array", "launch", "kernels", "interop", "capture")
+CPP_LAYERS = ("base", "memory", "runtime", "array", "launch", "kernels", "interop", "plan")
 
 
 def imported_names(node):

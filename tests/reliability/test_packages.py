@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import BUILD, ROOT
 
-from pyneedle._folders import cache_root
+from pyneedle.runtime.folders import cache_root
 
 pytestmark = pytest.mark.workstation
 

@@ -9,8 +9,8 @@ import pytest
 from support import output_of, run_command, run_script, sycl_compiler
 
 import pyneedle as ndl
-from pyneedle import _cpu
 from pyneedle._core import testing
+from pyneedle.runtime import processor
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)  # dpctl.tensor is moving to dpnp
@@ -119,8 +119,8 @@ def test_a_team_that_the_device_cannot_hold_is_refused_with_both_sizes(with_pocl
     ],
 )
 def test_the_older_driver_is_told_the_best_target_that_the_processor_has(flags, target):
-    assert _cpu.driver_target(flags.split()) == target
-    assert {"fpu", "sse2"} <= set(_cpu.flags())
+    assert processor.driver_target(flags.split()) == target
+    assert {"fpu", "sse2"} <= set(processor.flags())
 
 
 def test_the_devices_command_shows_the_driver_and_the_setting_of_the_kernel_cache():

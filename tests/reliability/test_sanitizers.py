@@ -12,7 +12,7 @@ pytestmark = pytest.mark.workstation
 SOURCES = [
     Path(__file__).with_name("fuzz_memory.cpp"),
     *sorted((ROOT / "sycl_src/memory").glob("*.cpp")),
-    *sorted((ROOT / "sycl_src/capture").glob("placement*.cpp")),
+    *sorted((ROOT / "sycl_src/plan").glob("placement*.cpp")),
 ]
 
 

@@ -85,7 +85,7 @@ def test_threads_that_are_the_first_to_list_the_devices_start_one_kernel_cache()
         ndl._core.devices = lambda listed=ndl._core.devices: [
             device for device in listed() if device.kind == "cpu" and "Intel" in device.platform
         ]
-        ndl.kernel_cache._start = lambda devices: time.sleep(0.3) or starts.append(devices)
+        ndl.runtime.kernel_cache._start = lambda devices: time.sleep(0.3) or starts.append(devices)
         with ThreadPoolExecutor(4) as pool:
             print(list(pool.map(lambda _: ndl.devices() and len(starts), range(4))))
     """
@@ -99,19 +99,19 @@ def test_a_seed_set_during_another_threads_first_draw_holds():
 
         x, started = ndl.ones(256), threading.Event()
 
-        def slow_restart(state, restart=ndl.random._restart):
+        def slow_restart(state, restart=ndl.runtime.generators._restart):
             restart(state)
             started.set()
             time.sleep(0.3)
             return state
 
-        ndl.random._restart = slow_restart
+        ndl.runtime.generators._restart = slow_restart
         thread = threading.Thread(target=ndl.dropout, args=(x, 0.5))
         thread.start()
         started.wait()
         ndl.manual_seed(7)
         thread.join()
-        print(ndl.random.get_state()["devices"][x.device.id][0])
+        print(ndl.runtime.generators.get_state()["devices"][x.device.id][0])
     """
     assert output_of(script) == "7"
 

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "plan/program.hpp"
+
+namespace pyneedle::plan {
+
+// Each rewrite returns the number of changes that it made.
+
+/// Drops the launches that write only temporaries which nothing reads.
+int64_t drop_dead_work(Program& program);
+
+/// Moves a bias, a residual add or a ReLU into the product or the batch norm before it.
+int64_t fold_epilogues(Program& program);
+
+/// Moves the way back through a ReLU into the backward kernel of the batch norm that it follows.
+int64_t fold_relu_gates(Program& program);
+
+/// Joins an elementwise program to the only one that reads its result.
+int64_t merge_elementwise(Program& program);
+
+/// Lets an elementwise program write over an input that nothing reads later.
+int64_t reuse_inputs(Program& program);
+
+struct Rewrite {
+  std::string_view name;
+  int64_t (*apply)(Program&);
+  /// Whether it waits until the program fits its budget. It gives a temporary a second writer,
+  /// after which nothing can be joined or recomputed.
+  bool is_late = false;
+};
+
+/// In the order in which they run.
+inline constexpr std::array kRewrites{
+    Rewrite{"dead_work", drop_dead_work},    Rewrite{"epilogues", fold_epilogues},
+    Rewrite{"relu_gates", fold_relu_gates},  Rewrite{"elementwise", merge_elementwise},
+    Rewrite{"in_place", reuse_inputs, true},
+};
+
+}  // namespace pyneedle::plan
