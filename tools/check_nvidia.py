@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 # Matched against a kernel's source path, then its name.
 FAMILIES = {
-    "GEMM": r"^kernels/(gemm/|linear)",
+    "GEMM": r"^kernels/gemm/",
     "conv": r"^kernels/conv/",
-    "attention": r"^kernels/\S*attention",
+    "attention": r"^kernels/attention/",
     "Adam": r"^kernels/optim/.*[Aa]dam",
 }
 

@@ -3,7 +3,7 @@
 #include "bindings/bindings.hpp"
 #include "interop/aliasing.hpp"
 #include "kernels/elementwise/elementwise.hpp"
-#include "kernels/transfer.hpp"
+#include "kernels/transfer/transfer.hpp"
 
 namespace pyneedle::bindings {
 

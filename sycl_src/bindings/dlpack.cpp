@@ -1,7 +1,7 @@
 #include "bindings/dlpack.hpp"
 
 #include "bindings/gil.hpp"
-#include "kernels/transfer.hpp"
+#include "kernels/transfer/transfer.hpp"
 
 namespace pyneedle::bindings::dlpack {
 namespace {

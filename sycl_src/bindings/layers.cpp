@@ -1,11 +1,11 @@
 #include "bindings/bindings.hpp"
-#include "kernels/batch_norm.hpp"
 #include "kernels/conv/conv.hpp"
-#include "kernels/cross_entropy.hpp"
-#include "kernels/layer_norm.hpp"
-#include "kernels/linear.hpp"
+#include "kernels/gemm/linear.hpp"
+#include "kernels/norm/batch_norm.hpp"
+#include "kernels/norm/layer_norm.hpp"
 #include "kernels/pooling/pooling.hpp"
-#include "kernels/softmax.hpp"
+#include "kernels/softmax/cross_entropy.hpp"
+#include "kernels/softmax/softmax.hpp"
 
 namespace pyneedle::bindings {
 namespace {

@@ -3,7 +3,7 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gather/gather.hpp"
 #include "kernels/gemm/matmul.hpp"
-#include "kernels/random.hpp"
+#include "kernels/random/random.hpp"
 #include "kernels/reduce/reduce.hpp"
 #include "launch/launch.hpp"
 

@@ -1,6 +1,6 @@
 #include "bindings/bindings.hpp"
-#include "kernels/sequence/attention.hpp"
-#include "kernels/sequence/lstm.hpp"
+#include "kernels/attention/attention.hpp"
+#include "kernels/rnn/lstm.hpp"
 
 namespace pyneedle::bindings {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
-#include "kernels/gemm/gpu/tiling.hpp"
+#include "kernels/gemm/gpu_tiling.hpp"
 #include "launch/launch.hpp"
 #include "memory/faults.hpp"
 #include "memory/host_memory.hpp"

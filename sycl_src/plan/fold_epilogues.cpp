@@ -1,6 +1,6 @@
-#include "kernels/batch_norm.hpp"
 #include "kernels/conv/winograd/plan.hpp"
-#include "kernels/elementwise/elementwise_kernel.hpp"
+#include "kernels/elementwise/record.hpp"
+#include "kernels/norm/batch_norm.hpp"
 #include "plan/pairs.hpp"
 #include "plan/rewrites.hpp"
 

@@ -1,7 +1,7 @@
 #include <unordered_map>
 
-#include "kernels/batch_norm.hpp"
-#include "kernels/elementwise/elementwise_kernel.hpp"
+#include "kernels/elementwise/record.hpp"
+#include "kernels/norm/batch_norm.hpp"
 #include "plan/pairs.hpp"
 #include "plan/rewrites.hpp"
 

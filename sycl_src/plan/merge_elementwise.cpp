@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "kernels/elementwise/elementwise.hpp"
-#include "kernels/elementwise/elementwise_kernel.hpp"
+#include "kernels/elementwise/record.hpp"
 #include "plan/pairs.hpp"
 #include "plan/rewrites.hpp"
 

@@ -1,6 +1,6 @@
 #include <unordered_map>
 
-#include "kernels/elementwise/elementwise_kernel.hpp"
+#include "kernels/elementwise/record.hpp"
 #include "plan/rewrites.hpp"
 
 namespace pyneedle::plan {

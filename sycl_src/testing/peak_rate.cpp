@@ -1,7 +1,7 @@
 #include "testing/peak_rate.hpp"
 
 #include "kernels/common/simd.hpp"
-#include "kernels/gemm/tiling.hpp"
+#include "kernels/gemm/cpu_tiling.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle::testing {

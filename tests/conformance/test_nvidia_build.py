@@ -26,7 +26,7 @@ KERNEL = """
 SOURCES = {
     "GEMM": "kernels/gemm/matmul.cpp",
     "conv": "kernels/conv/conv.cpp",
-    "attention": "kernels/sequence/attention.cpp",
+    "attention": "kernels/attention/attention.cpp",
     "Adam": "kernels/optim/optim.cpp",
 }
 

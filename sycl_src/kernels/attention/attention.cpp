@@ -1,8 +1,8 @@
-#include "kernels/sequence/attention.hpp"
+#include "kernels/attention/attention.hpp"
 
+#include "kernels/attention/cpu.hpp"
 #include "kernels/common/rows.hpp"
 #include "kernels/elementwise/elementwise.hpp"
-#include "kernels/sequence/attention_tasks.hpp"
 
 namespace pyneedle {
 namespace {

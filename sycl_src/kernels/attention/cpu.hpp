@@ -5,12 +5,12 @@
 // Scores are held transposed, with a query in each lane. So softmax needs no sum across lanes, a
 // block of weights is already a panel for the next product, and keys and values are never packed.
 
+#include "kernels/attention/record.hpp"
+#include "kernels/attention/weight_hash.hpp"
 #include "kernels/common/exponential.hpp"
 #include "kernels/common/long_sum.hpp"
 #include "kernels/common/strided.hpp"
-#include "kernels/sequence/attention_record.hpp"
-#include "kernels/sequence/panel.hpp"
-#include "kernels/sequence/weight_hash.hpp"
+#include "kernels/gemm/cpu_panel.hpp"
 
 namespace pyneedle::sequence {
 

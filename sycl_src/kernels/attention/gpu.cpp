@@ -1,7 +1,7 @@
 // Launches attention's GPU schedule.
 
+#include "kernels/attention/gpu.hpp"
 #include "kernels/common/dispatch.hpp"
-#include "kernels/sequence/attention_teams.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle::sequence {

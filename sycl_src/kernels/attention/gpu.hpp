@@ -5,10 +5,10 @@
 // A result wider than `Width` is cut into slices, each of which works the scores out again.
 // A long walk takes a variant of its kernel, which settles the registers into the result.
 
+#include "kernels/attention/gpu_tiles.hpp"
+#include "kernels/attention/record.hpp"
+#include "kernels/attention/weight_hash.hpp"
 #include "kernels/common/exponential.hpp"
-#include "kernels/sequence/attention_record.hpp"
-#include "kernels/sequence/team_tiles.hpp"
-#include "kernels/sequence/weight_hash.hpp"
 
 namespace pyneedle::sequence {
 

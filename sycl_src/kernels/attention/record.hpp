@@ -2,7 +2,7 @@
 
 // What an attention launch holds, for both schedules.
 
-#include "kernels/sequence/attention.hpp"
+#include "kernels/attention/attention.hpp"
 #include "launch/launch.hpp"
 
 namespace pyneedle::sequence {

@@ -1,7 +1,7 @@
 #include "kernels/common/dispatch.hpp"
-#include "kernels/conv/geometry.hpp"
+#include "kernels/conv/record.hpp"
 #include "kernels/conv/winograd/plan.hpp"
-#include "kernels/gemm/gpu/tiling.hpp"
+#include "kernels/gemm/gpu_tiling.hpp"
 
 namespace pyneedle {
 namespace {

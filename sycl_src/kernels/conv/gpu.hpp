@@ -3,9 +3,9 @@
 // The GPU schedule's readers of Patches. A run is always neighbouring columns: channels of a tap.
 // Coordinates along one axis are 32-bit, and wrap where they are negative; offsets are 64-bit.
 
-#include "kernels/conv/geometry.hpp"
 #include "kernels/conv/patches.hpp"
-#include "kernels/gemm/gpu/slice.hpp"
+#include "kernels/conv/record.hpp"
+#include "kernels/gemm/gpu_slice.hpp"
 
 namespace pyneedle {
 

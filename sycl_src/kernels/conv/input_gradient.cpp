@@ -3,8 +3,8 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/conv/phases.hpp"
-#include "kernels/gemm/gpu/schedule.hpp"
-#include "kernels/gemm/schedule.hpp"
+#include "kernels/gemm/cpu.hpp"
+#include "kernels/gemm/gpu.hpp"
 
 namespace pyneedle {
 namespace {

@@ -2,10 +2,10 @@
 // the patches times the weight, and their transpose times the output's gradient.
 
 #include "kernels/common/dispatch.hpp"
-#include "kernels/conv/geometry.hpp"
-#include "kernels/conv/patch_readers.hpp"
-#include "kernels/gemm/gpu/schedule.hpp"
-#include "kernels/gemm/schedule.hpp"
+#include "kernels/conv/gpu.hpp"
+#include "kernels/conv/record.hpp"
+#include "kernels/gemm/cpu.hpp"
+#include "kernels/gemm/gpu.hpp"
 
 namespace pyneedle {
 namespace {

@@ -2,8 +2,8 @@
 
 // The input pixels that share a remainder by the stride (a phase) are all reached by the same taps.
 
-#include "kernels/conv/geometry.hpp"
-#include "kernels/conv/patch_readers.hpp"
+#include "kernels/conv/gpu.hpp"
+#include "kernels/conv/record.hpp"
 
 namespace pyneedle {
 

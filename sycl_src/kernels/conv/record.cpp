@@ -1,4 +1,4 @@
-#include "kernels/conv/geometry.hpp"
+#include "kernels/conv/record.hpp"
 
 namespace pyneedle {
 

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "kernels/conv/conv.hpp"
-#include "kernels/gemm/tiling.hpp"
+#include "kernels/gemm/cpu_tiling.hpp"
 
 namespace pyneedle {
 

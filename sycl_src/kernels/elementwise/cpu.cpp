@@ -1,9 +1,9 @@
-#include "kernels/elementwise/elementwise_kernel.hpp"
+#include "kernels/elementwise/record.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
-#include "kernels/elementwise/elementwise_gpu.hpp"
-#include "kernels/elementwise/elementwise_ops.hpp"
+#include "kernels/elementwise/formulas.hpp"
+#include "kernels/elementwise/gpu.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {

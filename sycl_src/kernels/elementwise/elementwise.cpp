@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "array/promotion.hpp"
-#include "kernels/elementwise/elementwise_kernel.hpp"
+#include "kernels/elementwise/record.hpp"
 
 namespace pyneedle {
 namespace {

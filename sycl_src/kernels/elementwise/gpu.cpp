@@ -1,11 +1,11 @@
-#include "kernels/elementwise/elementwise_gpu.hpp"
+#include "kernels/elementwise/gpu.hpp"
 
 #include <numeric>
 
 #include "kernels/common/dispatch.hpp"
-#include "kernels/elementwise/elementwise_kernel.hpp"
-#include "kernels/elementwise/elementwise_ops.hpp"
-#include "kernels/elementwise/elementwise_walk.hpp"
+#include "kernels/elementwise/formulas.hpp"
+#include "kernels/elementwise/gpu_walk.hpp"
+#include "kernels/elementwise/record.hpp"
 
 namespace pyneedle {
 namespace {

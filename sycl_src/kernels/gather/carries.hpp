@@ -6,7 +6,7 @@
 
 #include <span>
 
-#include "kernels/gather/gather_params.hpp"
+#include "kernels/gather/record.hpp"
 #include "launch/launch.hpp"
 
 namespace pyneedle::lookup {

@@ -5,8 +5,8 @@
 #include "kernels/common/long_sum.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gather/carries.hpp"
-#include "kernels/gather/gather_gpu.hpp"
-#include "kernels/gather/gather_params.hpp"
+#include "kernels/gather/gpu.hpp"
+#include "kernels/gather/record.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {

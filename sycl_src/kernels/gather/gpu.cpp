@@ -1,4 +1,4 @@
-#include "kernels/gather/gather_gpu.hpp"
+#include "kernels/gather/gpu.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/fast_divisor.hpp"
@@ -7,7 +7,7 @@
 #include "kernels/common/long_sum.hpp"
 #include "kernels/common/team_scan.hpp"
 #include "kernels/gather/carries.hpp"
-#include "kernels/gather/gather_params.hpp"
+#include "kernels/gather/record.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle::lookup {

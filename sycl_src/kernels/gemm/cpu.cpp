@@ -1,4 +1,4 @@
-#include "kernels/gemm/schedule.hpp"
+#include "kernels/gemm/cpu.hpp"
 
 namespace pyneedle::gemm {
 

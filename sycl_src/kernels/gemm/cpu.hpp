@@ -12,9 +12,9 @@
 //   row_offset(row)    where that row of the result starts
 //   bias_offset        the bias of the batch's first column
 
+#include "kernels/gemm/cpu_tiling.hpp"
 #include "kernels/gemm/matrix.hpp"
 #include "kernels/gemm/passes.hpp"
-#include "kernels/gemm/tiling.hpp"
 
 namespace pyneedle::gemm {
 

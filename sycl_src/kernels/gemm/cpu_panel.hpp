@@ -4,7 +4,7 @@
 // right-hand operand, packed: rows of one or two vectors with no gap between them.
 
 #include "kernels/common/dispatch.hpp"
-#include "kernels/gemm/schedule.hpp"
+#include "kernels/gemm/cpu.hpp"
 
 namespace pyneedle::sequence {
 

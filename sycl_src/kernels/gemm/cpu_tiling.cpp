@@ -1,7 +1,7 @@
-#include "kernels/gemm/tiling.hpp"
+#include "kernels/gemm/cpu_tiling.hpp"
 
 #include "base/environment.hpp"
-#include "kernels/gemm/gpu/tiling.hpp"
+#include "kernels/gemm/gpu_tiling.hpp"
 
 namespace pyneedle::gemm {
 namespace {

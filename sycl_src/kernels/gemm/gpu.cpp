@@ -1,4 +1,4 @@
-#include "kernels/gemm/gpu/schedule.hpp"
+#include "kernels/gemm/gpu.hpp"
 
 namespace pyneedle::gemm::gpu {
 

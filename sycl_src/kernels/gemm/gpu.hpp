@@ -7,7 +7,7 @@
 // The Problem is that of the CPU schedule. Its batches have members `a` and `b`, from which a
 // ReadA and a ReadB load slices as MatrixReader does.
 
-#include "kernels/gemm/gpu/slice.hpp"
+#include "kernels/gemm/gpu_slice.hpp"
 #include "kernels/gemm/passes.hpp"
 
 namespace pyneedle::gemm::gpu {

@@ -3,7 +3,7 @@
 // A slice is `Depth` steps of the depth of one operand, for the `Side` rows of A or columns of B
 // that a team multiplies. Each member carries a few runs of it from device to local memory.
 
-#include "kernels/gemm/gpu/tiling.hpp"
+#include "kernels/gemm/gpu_tiling.hpp"
 #include "kernels/gemm/matrix.hpp"
 
 namespace pyneedle::gemm::gpu {

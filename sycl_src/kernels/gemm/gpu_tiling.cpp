@@ -1,4 +1,4 @@
-#include "kernels/gemm/gpu/tiling.hpp"
+#include "kernels/gemm/gpu_tiling.hpp"
 
 #include <atomic>
 #include <limits>

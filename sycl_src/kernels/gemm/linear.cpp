@@ -1,4 +1,4 @@
-#include "kernels/linear.hpp"
+#include "kernels/gemm/linear.hpp"
 
 #include "kernels/common/columns.hpp"
 #include "kernels/common/dispatch.hpp"

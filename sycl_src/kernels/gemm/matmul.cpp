@@ -3,8 +3,8 @@
 #include "array/promotion.hpp"
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
-#include "kernels/gemm/gpu/schedule.hpp"
-#include "kernels/gemm/schedule.hpp"
+#include "kernels/gemm/cpu.hpp"
+#include "kernels/gemm/gpu.hpp"
 
 namespace pyneedle {
 namespace {

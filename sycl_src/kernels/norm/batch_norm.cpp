@@ -1,4 +1,4 @@
-#include "kernels/batch_norm.hpp"
+#include "kernels/norm/batch_norm.hpp"
 
 #include "kernels/common/columns.hpp"
 #include "kernels/common/dispatch.hpp"

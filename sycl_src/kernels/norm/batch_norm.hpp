@@ -2,7 +2,7 @@
 
 // Batch normalisation over every axis but axis 1. Results are channels-last in memory.
 
-#include "kernels/linear.hpp"
+#include "kernels/gemm/linear.hpp"
 
 namespace pyneedle {
 

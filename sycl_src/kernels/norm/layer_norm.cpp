@@ -1,4 +1,4 @@
-#include "kernels/layer_norm.hpp"
+#include "kernels/norm/layer_norm.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/rows.hpp"

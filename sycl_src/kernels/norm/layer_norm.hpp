@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/linear.hpp"
+#include "kernels/gemm/linear.hpp"
 
 namespace pyneedle {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/common/lanes.hpp"
-#include "kernels/optim/slots.hpp"
+#include "kernels/optim/record.hpp"
 
 namespace pyneedle::optim {
 

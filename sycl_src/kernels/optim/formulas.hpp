@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "kernels/optim/optim.hpp"
-#include "kernels/optim/slots.hpp"
+#include "kernels/optim/record.hpp"
 
 namespace pyneedle::optim {
 

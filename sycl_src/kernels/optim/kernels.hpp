@@ -1,8 +1,8 @@
 #pragma once
 
-#include "kernels/optim/cpu_schedule.hpp"
-#include "kernels/optim/gpu_schedule.hpp"
-#include "kernels/optim/rules.hpp"
+#include "kernels/optim/cpu.hpp"
+#include "kernels/optim/formulas.hpp"
+#include "kernels/optim/gpu.hpp"
 
 namespace pyneedle::optim {
 

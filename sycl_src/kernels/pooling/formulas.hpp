@@ -6,7 +6,7 @@
 
 #include "kernels/common/lanes.hpp"
 #include "kernels/common/long_sum.hpp"
-#include "kernels/pooling/geometry.hpp"
+#include "kernels/pooling/record.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle::pooling {

@@ -1,7 +1,7 @@
-#include "kernels/pooling/gpu_schedule.hpp"
+#include "kernels/pooling/gpu.hpp"
 
 #include "kernels/common/dispatch.hpp"
-#include "kernels/pooling/pooler.hpp"
+#include "kernels/pooling/formulas.hpp"
 
 namespace pyneedle::pooling {
 namespace {

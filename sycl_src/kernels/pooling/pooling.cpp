@@ -2,8 +2,8 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/elementwise/elementwise.hpp"
-#include "kernels/pooling/gpu_schedule.hpp"
-#include "kernels/pooling/pooler.hpp"
+#include "kernels/pooling/formulas.hpp"
+#include "kernels/pooling/gpu.hpp"
 
 namespace pyneedle {
 namespace {

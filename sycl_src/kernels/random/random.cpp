@@ -1,4 +1,4 @@
-#include "kernels/random.hpp"
+#include "kernels/random/random.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/lanes.hpp"

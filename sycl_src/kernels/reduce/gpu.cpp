@@ -1,10 +1,10 @@
-#include "kernels/reduce/reduce_teams.hpp"
+#include "kernels/reduce/gpu.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
 #include "kernels/common/team_fold.hpp"
-#include "kernels/reduce/reduce_rules.hpp"
-#include "kernels/reduce/reduce_team_plan.hpp"
+#include "kernels/reduce/formulas.hpp"
+#include "kernels/reduce/gpu_plan.hpp"
 
 namespace pyneedle {
 namespace {

@@ -3,8 +3,8 @@
 #include "array/promotion.hpp"
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
-#include "kernels/reduce/reduce_rules.hpp"
-#include "kernels/reduce/reduce_teams.hpp"
+#include "kernels/reduce/formulas.hpp"
+#include "kernels/reduce/gpu.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {

@@ -3,7 +3,7 @@
 // each asks for its operands at once, straight from device memory, and their sums meet afterwards.
 
 #include "kernels/common/dispatch.hpp"
-#include "kernels/sequence/lstm_cell.hpp"
+#include "kernels/rnn/record.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle::sequence {

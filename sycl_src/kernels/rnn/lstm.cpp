@@ -1,11 +1,11 @@
 // On a CPU the recurrent weight is packed once. Then each time step is one kernel, in which a task
 // multiplies for a panel of hidden units and applies the cell to them while they are in cache.
 
-#include "kernels/sequence/lstm.hpp"
+#include "kernels/rnn/lstm.hpp"
 
 #include "kernels/elementwise/elementwise.hpp"
-#include "kernels/sequence/lstm_cell.hpp"
-#include "kernels/sequence/panel.hpp"
+#include "kernels/gemm/cpu_panel.hpp"
+#include "kernels/rnn/record.hpp"
 
 namespace pyneedle {
 namespace {

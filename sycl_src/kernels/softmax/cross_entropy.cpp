@@ -1,4 +1,4 @@
-#include "kernels/cross_entropy.hpp"
+#include "kernels/softmax/cross_entropy.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/exponential.hpp"

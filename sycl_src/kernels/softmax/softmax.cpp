@@ -1,4 +1,4 @@
-#include "kernels/softmax.hpp"
+#include "kernels/softmax/softmax.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/exponential.hpp"

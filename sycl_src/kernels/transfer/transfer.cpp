@@ -1,4 +1,4 @@
-#include "kernels/transfer.hpp"
+#include "kernels/transfer/transfer.hpp"
 
 #include "base/host_hooks.hpp"
 #include "kernels/common/simd.hpp"

@@ -8,7 +8,7 @@
 
 #include <optional>
 
-#include "kernels/conv/geometry.hpp"
+#include "kernels/conv/record.hpp"
 
 namespace pyneedle::winograd {
 

@@ -3,7 +3,7 @@
 // The tasks that multiply at the 36 points, on the matrix product's register tile.
 
 #include "kernels/conv/winograd/tiles.hpp"
-#include "kernels/gemm/schedule.hpp"
+#include "kernels/gemm/cpu.hpp"
 
 namespace pyneedle::winograd {
 
