@@ -1,6 +1,5 @@
 #include "array/promotion.hpp"
 
-#include <algorithm>
 #include <atomic>
 
 namespace pyneedle {
@@ -8,8 +7,9 @@ namespace {
 
 std::atomic<bool> follows_numpy = false;
 
-int kind_of(DType dtype) {
-  return is_floating(dtype) ? 2 : static_cast<int>(dtype > DType::boolean);
+/// Whether float32 would round some of its values.
+bool is_wide_integer(DType dtype) {
+  return kind_of(dtype) == DTypeKind::integer && item_size(dtype) >= item_size(DType::float32);
 }
 
 }  // namespace
@@ -25,9 +25,9 @@ DType float_for_integers(const Device& device) {
 }
 
 DType promote(DType a, DType b, const Device& device) {
-  const auto [low, high] = std::minmax(a, b);
-  const bool is_wide_integer = low == DType::int32 || low == DType::int64;
-  return high == DType::float32 && is_wide_integer ? float_for_integers(device) : high;
+  const DType dtype = wider(a, b);
+  const bool rounds = dtype == DType::float32 && (is_wide_integer(a) || is_wide_integer(b));
+  return rounds ? float_for_integers(device) : dtype;
 }
 
 void Promotion::add(const Array& array) {

@@ -57,6 +57,17 @@ void bind_array(nb::module_& module) {
           },
           "target"_a.noconvert());
 
+  nb::enum_<DTypeKind>(module, "DTypeKind")
+      .value("boolean", DTypeKind::boolean)
+      .value("integer", DTypeKind::integer)
+      .value("floating", DTypeKind::floating);
+  module.def("dtype_kinds", [] {
+    std::vector<std::pair<DType, DTypeKind>> kinds;
+    kinds.reserve(kDTypes.size());
+    for (const DTypeInfo& row : kDTypes) kinds.emplace_back(row.dtype, row.kind);
+    return kinds;
+  });
+
   module.def("empty", &Array::empty, "device"_a, "shape"_a, "dtype"_a, "usm"_a = UsmKind::device);
   module.def("full", &full, "device"_a, "shape"_a, "dtype"_a, "value"_a, "usm"_a = UsmKind::device);
 }

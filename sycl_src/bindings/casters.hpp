@@ -35,8 +35,8 @@ struct type_caster<pyneedle::DType> {
   NB_TYPE_CASTER(pyneedle::DType, const_name("numpy.dtype[typing.Any]"))
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    for (std::size_t i = 0; i < pyneedle::kDTypeNames.size(); ++i) {
-      value = static_cast<pyneedle::DType>(i);
+    for (const pyneedle::DTypeInfo& row : pyneedle::kDTypes) {
+      value = row.dtype;
       if (source.is(pyneedle::bindings::numpy_dtype(value))) return true;
     }
     return false;

@@ -32,9 +32,9 @@ struct Versioned {
 
 nb::dlpack::dtype describe(DType dtype) {
   using Code = nb::dlpack::dtype_code;
-  Code code = is_floating(dtype) ? Code::Float : Code::Int;
-  if (dtype == DType::uint8) code = Code::UInt;
-  if (dtype == DType::boolean) code = Code::Bool;
+  Code code = kDTypeInfo[dtype].is_signed ? Code::Int : Code::UInt;
+  if (is_floating(dtype)) code = Code::Float;
+  if (kind_of(dtype) == DTypeKind::boolean) code = Code::Bool;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(item_size(dtype) * 8), 1};
 }
 

@@ -7,13 +7,11 @@ namespace pyneedle::bindings {
 namespace {
 
 // Never released: arrays may ask for their dtype while the interpreter shuts down.
-std::array<nb::handle, kDTypeNames.size()> numpy_dtypes;
+PerDType<nb::handle> numpy_dtypes;
 
 void look_up_dtypes() {
   const nb::object make_dtype = nb::module_::import_("numpy").attr("dtype");
-  for (std::size_t i = 0; i < kDTypeNames.size(); ++i) {
-    numpy_dtypes.at(i) = make_dtype(kDTypeNames.at(i)).release();
-  }
+  for (const DTypeInfo& row : kDTypes) numpy_dtypes[row.dtype] = make_dtype(row.name).release();
 }
 
 void run_without_gil(const std::function<void()>& body) {
@@ -37,7 +35,7 @@ void collect_cycles() {
 
 }  // namespace
 
-nb::handle numpy_dtype(DType dtype) { return numpy_dtypes[static_cast<std::size_t>(dtype)]; }
+nb::handle numpy_dtype(DType dtype) { return numpy_dtypes[dtype]; }
 
 }  // namespace pyneedle::bindings
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <initializer_list>
 #include <string_view>
 
@@ -11,7 +10,7 @@ namespace pyneedle {
 /// Calls `body.template operator()<T>()`, with T as float or double.
 template <typename Body>
 void dispatch_float(DType dtype, const Body& body) {
-  if (dtype == DType::float64) {
+  if (computed_in(dtype) == DType::float64) {
     body.template operator()<double>();
   } else {
     body.template operator()<float>();
@@ -37,7 +36,7 @@ inline DType float_dtype(std::string_view op, std::initializer_list<const Array*
       fail<DTypeError>(op, " needs float32 or float64, but got ", operand->dtype(),
                        ": convert it with .astype(\"float32\")");
     }
-    widest = std::max(widest, operand->dtype());
+    widest = wider(widest, operand->dtype());
   }
   return widest;
 }

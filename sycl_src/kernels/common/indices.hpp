@@ -34,8 +34,8 @@ struct IndexList {
                               int64_t bound) const {
     if (fault->kind != IndexFault::Kind::none) return;
     fault->value = (*this)[position];
-    fault->is_whole = fault->value != kNotWhole || !is_floating(dtype);
-    with_stored_type<T>(data, dtype, [&](const auto* stored) {
+    with_stored_type<T>(data, dtype, [&]<typename Stored>(const Stored* stored) {
+      fault->is_whole = fault->value != kNotWhole || std::is_integral_v<Stored>;
       fault->inexact_value = static_cast<float>(stored[position]);
     });
     fault->position = position;

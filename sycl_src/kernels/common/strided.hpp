@@ -80,7 +80,8 @@ inline constexpr DType kDTypeOf = std::is_same_v<T, double>  ? DType::float64
 template <typename T, typename Body>
 PYNEEDLE_INLINE void with_stored_type(std::byte* data, DType dtype, const Body& body) {
   if (dtype == kDTypeOf<T>) return body(reinterpret_cast<T*>(data));
-  if (dtype <= DType::uint8) return body(reinterpret_cast<std::uint8_t*>(data));
+  const bool is_byte = dtype == DType::boolean || dtype == DType::uint8;
+  if (is_byte) return body(reinterpret_cast<std::uint8_t*>(data));
   if (dtype == DType::int32) return body(reinterpret_cast<std::int32_t*>(data));
   if constexpr (std::is_same_v<T, double>) {
     if (dtype == DType::float32) return body(reinterpret_cast<float*>(data));

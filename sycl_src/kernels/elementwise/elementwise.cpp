@@ -117,7 +117,7 @@ Array evaluate(std::span<const Step> steps, std::span<const Argument> arguments,
     result = Array::empty_in_order(device, shape, dtype, result_order(inputs, shape.size()));
   }
   const bool fills_floats = inputs.empty() && is_floating(result.dtype());
-  params.compute = fills_floats ? result.dtype() : std::max(promoted, result.dtype());
+  params.compute = fills_floats ? result.dtype() : wider(promoted, result.dtype());
 
   const bool in_place = std::ranges::any_of(
       inputs, [&](const Operand& input) { return input.array.buffer() == result.buffer(); });

@@ -106,8 +106,8 @@ Array matmul(const Array& a, const Array& b, const Fused& fused) {
   }
   // Integers beside floats are promoted.
   const Array* floats = is_floating(a.dtype()) ? &a : &b;
-  const DType dtype = std::max(float_dtype("matmul", {floats, &fused.bias, &fused.addend}),
-                               promote(a.dtype(), b.dtype(), a.device()));
+  const DType dtype = wider(float_dtype("matmul", {floats, &fused.bias, &fused.addend}),
+                            promote(a.dtype(), b.dtype(), a.device()));
   const int64_t depth = a.extent(-1);
   const int64_t columns = b.extent(-1);
   Dims batch = broadcast_shapes(batch_axes(a.shape()), batch_axes(b.shape()));

@@ -226,7 +226,7 @@ Array find_in_passes(Reduction op, const Array& array, const Dims& axes,
                      const Array& part_positions) {
   const TeamPlan plan(array, axes);
   const Dims shape{plan.parts, plan.outputs};
-  const DType dtype = is_floating(array.dtype()) ? array.dtype() : DType::int64;
+  const DType dtype = computed_in(array.dtype());
   Array positions = Array::empty(array.device(), shape, DType::int64);
   const Array extremes = plan.parts == 1 ? Array() : Array::empty(array.device(), shape, dtype);
   launch({.kernel = &kArgExtreme,

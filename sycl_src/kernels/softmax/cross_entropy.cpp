@@ -237,10 +237,11 @@ Launch record_for(const Kernel& kernel, const Array& logits, const Array& labels
          logits.shape(), " and ", labels.shape());
   }
   const DType dtype = float_dtype("cross-entropy", {&logits});
+  // The kernel cannot load labels that are wider than its own floats.
+  const DType label_dtype = wider(labels.dtype(), dtype) == dtype ? labels.dtype() : dtype;
   return {.kernel = &kernel,
           .params = Params(Ignored{ignored.has_value(), ignored.value_or(0)}),
-          .operands = {reads(contiguous(logits, dtype)),
-                       reads(contiguous(labels, std::min(labels.dtype(), dtype)))}};
+          .operands = {reads(contiguous(logits, dtype)), reads(contiguous(labels, label_dtype))}};
 }
 
 }  // namespace
