@@ -18,8 +18,8 @@ from pyneedle.autograd import no_grad
 from pyneedle.capture import capture
 from pyneedle.cli import sanity
 from pyneedle.cli.image_sets import load_image_sets
+from pyneedle.cli.jobs import Alone, job_of_this_process
 from pyneedle.cli.models import MODELS
-from pyneedle.cli.teams import Alone, team_of_this_process
 from pyneedle.data import FASHION_MNIST_SAMPLE, DataLoader
 from pyneedle.memory.sizes import as_bytes
 from pyneedle.runtime.generators import manual_seed
@@ -122,9 +122,9 @@ def _adopt_saved_options(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{path} has had {done} epochs, more than --epochs {arguments.epochs}")
 
 
-def _settle_options(arguments: argparse.Namespace, team: Alone) -> None:
+def _settle_options(arguments: argparse.Namespace, job: Alone) -> None:
     arguments.data = os.path.abspath(arguments.data) if arguments.data else ""
-    if arguments.save is not None and team.leads:
+    if arguments.save is not None and job.leads:
         check_writable(arguments.save)
     if "resume" in arguments.given and arguments.resume is None:
         if arguments.save is None:
@@ -137,7 +137,7 @@ def _settle_options(arguments: argparse.Namespace, team: Alone) -> None:
         raise ValueError(f"--save would overwrite the data in {arguments.data}")
     shared = {name: getattr(arguments, name) for name in _SAVED_OPTIONS if name != "data"}
     shared["resume"] = arguments.resume is not None
-    team.require_same("options", [f"{name}={value}" for name, value in shared.items()])
+    job.require_same("options", [f"{name}={value}" for name, value in shared.items()])
 
 
 def _progress_bar(is_shown: bool) -> Progress:
@@ -162,7 +162,7 @@ def _diverged(what: str, epoch: int, arguments: argparse.Namespace) -> ValueErro
     )
 
 
-def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, team: Alone) -> float:
+def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, job: Alone) -> float:
     """Train with a cosine schedule. Returns images a second, not counting the first step."""
     epochs, done = arguments.epochs, 0
     optimizer, loss_fn = optim.Adam(model.parameters(), lr=arguments.lr), nn.SoftmaxLoss()
@@ -175,13 +175,13 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, te
     }
     options = {name: getattr(arguments, name) for name in _SAVED_OPTIONS}
     if arguments.resume is not None:
-        done = team.load_checkpoint(arguments.resume, **parts)["epoch"]
+        done = job.load_checkpoint(arguments.resume, **parts)["epoch"]
         optimizer.lr = schedule.rate(schedule.steps)  # --epochs may have stretched the cosine
-        team.say(f"Resuming {arguments.resume} after epoch {done} of {epochs}")
+        job.say(f"Resuming {arguments.resume} after epoch {done} of {epochs}")
     if done == epochs and arguments.save is not None:
-        team.save_checkpoint(arguments.save, **parts, epoch=done, options=options)
+        job.save_checkpoint(arguments.save, **parts, epoch=done, options=options)
 
-    weight = team.weight(loader)
+    weight = job.weight(loader)
 
     def update(x: Tensor, y: Tensor) -> Tensor:
         loss: Tensor = loss_fn(model(x), y)
@@ -192,7 +192,7 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, te
 
     step = update if arguments.eager else capture(update, arguments.memory_budget)
     first_step, images, start = schedule.steps + 1, 0, time.perf_counter()
-    with _progress_bar(team.leads) as bar:
+    with _progress_bar(job.leads) as bar:
         task = bar.add_task("compiling kernels", total=schedule.T_max, completed=schedule.steps)
         for epoch in range(done + 1, epochs + 1):
             total, seen = 0.0, 0
@@ -201,59 +201,59 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, te
                 schedule.step()
                 if not math.isfinite(value := loss.item()):
                     raise _diverged("the loss became", epoch, arguments)
-                total += value * team.own_items(loader, x)
-                seen += team.own_items(loader, x)
-                images += team.own_items(loader, x)
+                total += value * job.own_items(loader, x)
+                seen += job.own_items(loader, x)
+                images += job.own_items(loader, x)
                 if schedule.steps == first_step < schedule.T_max:
                     images, start = 0, time.perf_counter()
                 bar.update(task, advance=1, description=f"epoch {epoch}/{epochs}")
-            if team.total(int(not sanity.has_finite_state(model))):
+            if job.total(int(not sanity.has_finite_state(model))):
                 raise _diverged("the weights became", epoch, arguments)
             if arguments.save is not None:
-                team.save_checkpoint(arguments.save, **parts, epoch=epoch, options=options)
-            bar.console.print(f"epoch {epoch}: loss {team.total(total) / team.total(seen):.4f}")
-    return team.total(images) / (time.perf_counter() - start)
+                job.save_checkpoint(arguments.save, **parts, epoch=epoch, options=options)
+            bar.console.print(f"epoch {epoch}: loss {job.total(total) / job.total(seen):.4f}")
+    return job.total(images) / (time.perf_counter() - start)
 
 
-def _test(model: nn.Module, loader: DataLoader, classes: int, team: Alone) -> NDArray[np.int64]:
+def _test(model: nn.Module, loader: DataLoader, classes: int, job: Alone) -> NDArray[np.int64]:
     """For each class: its images, its predictions, and those that are right."""
-    team.settle(model)
+    job.settle(model)
     model.eval()
     counts = np.zeros((3, classes), np.int64)
     with no_grad():
         for x, y in loader:
-            if team.own_items(loader, x):
+            if job.own_items(loader, x):
                 labels, predicted = y.numpy(), model(x).argmax(1).numpy()
                 rows = labels, predicted, labels[labels == predicted]
                 counts += [np.bincount(row, minlength=classes) for row in rows]
-    return team.total(counts)
+    return job.total(counts)
 
 
 def _train_and_test(
-    arguments: argparse.Namespace, device: backend.Device, team: Alone
+    arguments: argparse.Namespace, device: backend.Device, job: Alone
 ) -> tuple[NDArray[np.int64], int, float]:
     """The test's counts, the number of steps, and the images a second."""
     train, test, classes = load_image_sets(arguments.data or str(FASHION_MNIST_SAMPLE))
-    sizes = arguments.batch_size, len(train), team.size
+    sizes = arguments.batch_size, len(train), job.size
     sanity.check_batch(*sizes)
     channels, height, width = train[0][0].shape
-    where = f"{device.id} ({device.name})" + (f", as {team.size} ranks" if team.size > 1 else "")
-    team.say(f"Training {arguments.model} on {len(train):,} images, on {where}")
+    where = f"{device.id} ({device.name})" + (f", as {job.size} ranks" if job.size > 1 else "")
+    job.say(f"Training {arguments.model} on {len(train):,} images, on {where}")
     manual_seed(arguments.seed)
-    model = team.share(MODELS[arguments.model](height, width, classes, device, channels))
-    batches = team.loader(train, arguments.batch_size, True, device, sanity.drops_last(*sizes))
-    speed = _fit(model, batches, arguments, team)
-    counts = _test(model, team.loader(test, arguments.batch_size, device=device), classes, team)
+    model = job.share(MODELS[arguments.model](height, width, classes, device, channels))
+    batches = job.loader(train, arguments.batch_size, True, device, sanity.drops_last(*sizes))
+    speed = _fit(model, batches, arguments, job)
+    counts = _test(model, job.loader(test, arguments.batch_size, device=device), classes, job)
     return counts, arguments.epochs * len(batches), speed
 
 
 def run(arguments: argparse.Namespace) -> int:
-    team = team_of_this_process()
-    _settle_options(arguments, team)
+    job = job_of_this_process()
+    _settle_options(arguments, job)
     device = backend.device(arguments.device)
     memory.reset_peak(device)
     before = memory.stats(device).live_bytes
-    counts, steps, speed = _train_and_test(arguments, device, team)
+    counts, steps, speed = _train_and_test(arguments, device, job)
     accuracy = float(counts[2].sum() / counts[0].sum())
     after = memory.stats(device)
     result = {
@@ -264,10 +264,10 @@ def run(arguments: argparse.Namespace) -> int:
         "images_per_second": speed,
         "peak_live_bytes": after.peak_live_bytes,
         "peak_reserved_bytes": after.peak_reserved_bytes,
-        "leaked_bytes": team.total(after.live_bytes - before),
-        "ranks": team.size,
+        "leaked_bytes": job.total(after.live_bytes - before),
+        "ranks": job.size,
     }
-    if not team.leads:
+    if not job.leads:
         return 0
     print(f"Test accuracy  {accuracy:.1%}")
     print(f"Speed          {speed:,.0f} images a second")

@@ -8,7 +8,7 @@ import pytest
 from distributed_support import run_script_on_ranks
 from support import output_of, run_script
 
-from pyneedle.cli import teams
+from pyneedle.cli import jobs
 from pyneedle.runtime import launcher
 
 
@@ -60,7 +60,7 @@ def test_the_innermost_launcher_gives_the_place(launch, job):
     launch(variables)
     if place is None:
         assert not launcher.started_several() and launcher.local_rank() == 0
-        assert type(teams.team_of_this_process()) is teams.Alone
+        assert type(jobs.job_of_this_process()) is jobs.Alone
     else:
         assert launcher.started_several() and (launcher.rank(), launcher.local_rank()) == place
 
@@ -86,11 +86,11 @@ def test_an_error_at_the_prompt_of_one_task_does_not_end_python():
     assert (session.returncode, session.stdout) == (0, "alive\n")
 
 
-TEAM = """
+JOB_SCRIPT = """
     import os
     from pyneedle.runtime import launcher
-    from pyneedle.cli import teams
-    size = teams.team_of_this_process().size
+    from pyneedle.cli import jobs
+    size = jobs.job_of_this_process().size
     os.write(1, f"{launcher.rank()} of {size}, here {launcher.local_rank()}\\n".encode())
 """
 
@@ -106,23 +106,23 @@ TEAM = """
     ids=["as it is", "only MPI knows the size", "only MPI knows anything"],
 )
 def test_ranks_that_reach_mpiexec_by_a_port_train_together(before):
-    job = run_script_on_ranks(2, before, TEAM, options=["-pmi-port"])
+    job = run_script_on_ranks(2, before, JOB_SCRIPT, options=["-pmi-port"])
     assert sorted(job.stdout.splitlines()) == ["0 of 2, here 0", "1 of 2, here 1"], job.stderr
 
 
 @pytest.mark.workstation
 def test_mpi_overrules_a_size_that_was_inherited():
     inherit = "import os; os.environ['OMPI_COMM_WORLD_SIZE'] = os.environ['PMI_SIZE'] = '5'"
-    job = run_script_on_ranks(2, inherit, TEAM, options=["-pmi-port"])
+    job = run_script_on_ranks(2, inherit, JOB_SCRIPT, options=["-pmi-port"])
     assert job.stdout.count("of 2") == 2, job.stderr
 
 
 @pytest.mark.workstation
 def test_tasks_that_mpi_cannot_join_do_not_train_alone():
-    result = run_script(TEAM, env=srun(2))
+    result = run_script(JOB_SCRIPT, env=srun(2))
     assert "started 2 processes, but MPI sees 1" in result.stderr and not result.stdout
 
 
 def test_one_task_needs_no_mpi():
     without_mpi = "\n    import sys; sys.modules['mpi4py'] = None"
-    assert output_of(without_mpi + TEAM, env={"PMIX_RANK": 0}) == "0 of 1, here 0"
+    assert output_of(without_mpi + JOB_SCRIPT, env={"PMIX_RANK": 0}) == "0 of 1, here 0"

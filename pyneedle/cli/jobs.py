@@ -77,7 +77,7 @@ class Ranks(Alone):
         return functools.reduce(operator.add, distributed.gather(value))
 
 
-def team_of_this_process() -> Alone:
+def job_of_this_process() -> Alone:
     if launcher.started_several():
         return Ranks()
     if launcher.may_have_started_several():
