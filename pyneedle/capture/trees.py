@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pyneedle.ndarray import NDArray
 from pyneedle.nn.module import Module
-from pyneedle.ops.tuples import TensorTuple
+from pyneedle.runtime import trees
+from pyneedle.runtime.arrays import BareArray
 from pyneedle.tensor import Tensor
 
-Form = Any
-"""A value without its tensors: a tensor's position, a Constant, or (type, names, children, blank).
+Form = tuple[trees.Form, list["int | Constant"]]
+"""A value without its tensors: its containers, and for each leaf a tensor's position or a Constant.
 Two forms are equal if a step cannot tell the values apart."""
-
-_MAX_DEPTH = 32
 
 
 class Constant:
@@ -48,7 +43,7 @@ class Constant:
         """An unhashable object may change after it was recorded, and still equal itself."""
         if isinstance(value, Module | np.ndarray | set | slice):
             return True
-        return type(value).__hash__ is not None and not isinstance(value, NDArray)
+        return type(value).__hash__ is not None and not isinstance(value, BareArray)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -58,86 +53,35 @@ class Constant:
         )
 
 
-class _Blank:
-    """An empty container like the user's, to be copied and filled. It takes no part in equality."""
-
-    def __init__(self, container: Any) -> None:
-        self.container = copy.copy(container)
-        if isinstance(container, dict):
-            self.container.clear()
-        else:
-            for name in _field_names(container):
-                object.__setattr__(self.container, name, None)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Blank)
-
-
-def _field_names(record: Any) -> tuple[str, ...]:
-    if hasattr(record, "__dict__"):
-        return tuple(vars(record))
-    return tuple(field.name for field in dataclasses.fields(record))
-
-
-def _is_record(value: object) -> bool:
-    if isinstance(value, type | Module):
-        return False
-    return isinstance(value, types.SimpleNamespace) or dataclasses.is_dataclass(value)
+def _is_leaf(value: object) -> bool:
+    return isinstance(value, (Tensor, Module))  # a module may be a dataclass
 
 
 def flatten(value: object) -> tuple[Form, list[Tensor]]:
     """The form of `value`, and its tensors, each object once."""
+    try:
+        containers, leaves = trees.flatten(value, _is_leaf)
+    except trees.TooDeepError as error:
+        raise ValueError(f"a captured step cannot take or return this value: {error}") from None
     positions: dict[Tensor, int] = {}
-    return _form_of(value, positions, 0), list(positions)
-
-
-def _form_of(value: Any, positions: dict[Tensor, int], depth: int) -> Form:
-    if isinstance(value, Tensor):
-        return positions.setdefault(value, len(positions))
-    kind = type(value)
-    names: tuple[Any, ...] = ()
-    blank = None
-    items: Iterable[Any]
-    if kind in (tuple, list, TensorTuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
-        items = value
-    elif isinstance(value, dict):
-        names, items = tuple(value), value.values()
-        blank = None if kind is dict else _Blank(value)
-    elif _is_record(value):
-        names, blank = _field_names(value), _Blank(value)
-        items = [getattr(value, name) for name in names]
-    else:
-        return Constant(value)
-    if depth > _MAX_DEPTH:
-        raise ValueError(
-            f"a captured step cannot take or return a {kind.__name__} that holds itself, or that "
-            f"is nested more than {_MAX_DEPTH} deep"
-        )
-    return kind, names, [_form_of(item, positions, depth + 1) for item in items], blank
+    slots = [
+        positions.setdefault(leaf, len(positions)) if isinstance(leaf, Tensor) else Constant(leaf)
+        for leaf in leaves
+    ]
+    return (containers, slots), list(positions)
 
 
 def rebuild(form: Form, tensors: Sequence[Tensor]) -> Any:
     """A value of that form, in new containers."""
-    if isinstance(form, int):
-        return tensors[form]
-    if isinstance(form, Constant):
-        return form.value
-    kind, names, children, blank = form
-    items = [rebuild(child, tensors) for child in children]
-    if not issubclass(kind, dict) and blank is None:
-        return getattr(kind, "_make", kind)(items)
-    result = {} if blank is None else copy.copy(blank.container)
-    for name, item in zip(names, items, strict=True):
-        if isinstance(result, dict):
-            result[name] = item
-        else:
-            object.__setattr__(result, name, item)
-    return result
+    containers, slots = form
+    leaves = [slot.value if isinstance(slot, Constant) else tensors[slot] for slot in slots]
+    return trees.rebuild(containers, leaves)
 
 
 def constants(form: Form) -> list[object]:
-    if isinstance(form, int):
-        return []
-    if isinstance(form, Constant):
-        return [form.value]
-    return [value for child in form[2] for value in constants(child)]
+    return [slot.value for slot in form[1] if isinstance(slot, Constant)]
+
+
+def tensors_in(value: object) -> list[Tensor]:
+    """The tensors that `flatten` finds, also in a value that holds itself."""
+    return [leaf for leaf in trees.leaves(value, _is_leaf) if isinstance(leaf, Tensor)]

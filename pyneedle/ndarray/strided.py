@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -75,18 +75,16 @@ def _augmented(op: Opcode) -> _Binary:
     return _float_result(_binary(op), None)
 
 
-class NDArray:
+class NDArray(arrays.BareArray):
     """An array on a device, outside any graph: what `Tensor.cached_data` is.
 
     The constructor copies `other`, as float32 unless `dtype` is given. Unlike in NumPy, an integer
     index keeps its axis, comparisons give floats, and strides count elements.
     """
 
-    __slots__ = ("_array",)
+    __slots__ = ()
     # Makes NumPy's operators defer to ours.
     __array_priority__ = 1000
-
-    _array: Array
 
     def __init__(
         self, other: object, device: DeviceLike = None, dtype: DTypeLike | None = None
@@ -98,13 +96,6 @@ class NDArray:
             self._array = source.transfer(target, _core.UsmKind.device)
         else:
             self._array = arrays.from_numpy(other, backend.device(device), dtype)
-
-    @classmethod
-    def wrap(cls, array: Array) -> Self:
-        """An NDArray on the very memory of a runtime array."""
-        result = object.__new__(cls)
-        result._array = array
-        return result
 
     @staticmethod
     def compact_strides(shape: Sequence[int]) -> Shape:
@@ -388,3 +379,6 @@ class _Flattened(NDArray):
 
 
 BackendDevice.array_type = NDArray
+
+
+arrays.BareArray.shown_type = NDArray

@@ -17,7 +17,7 @@ from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops.arguments import as_number
-from pyneedle.runtime import arrays
+from pyneedle.runtime import arrays, trees
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -35,6 +35,7 @@ __all__ = [
 _Form = tuple[_core.Device, arrays.Shape, arrays.DType]
 
 
+@trees.sequence
 class TensorTuple(Sequence["Tensor"]):
     """The results of one op. Unlike a tuple's, its `+` adds item by item, as in needle."""
 

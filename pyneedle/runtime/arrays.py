@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -28,6 +28,23 @@ _WIDENED = {
     "uint32": "int64",
     "float16": "float32",
 }
+
+
+class BareArray:
+    """An array outside any graph. This is all that the core knows of needle's NDArray."""
+
+    __slots__ = ("_array",)
+    _array: Array
+
+    # NDArray, which sets this itself, so that the core can hand one out without importing it.
+    shown_type: ClassVar[type[BareArray]]
+
+    @classmethod
+    def wrap(cls, array: Array) -> Self:
+        """One on the very memory of a runtime array."""
+        result = object.__new__(cls)
+        result._array = array
+        return result
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
