@@ -13,7 +13,7 @@ from pyneedle import backend
 from pyneedle.backend import DeviceLike
 from pyneedle.nn import state as states
 from pyneedle.nn.moving import move
-from pyneedle.nn.parts import Parameter as Parameter, Part, held
+from pyneedle.nn.parts import Parameter as Parameter, Part
 from pyneedle.nn.printing import describe_arguments
 from pyneedle.ops import ties
 from pyneedle.runtime import arrays
@@ -83,7 +83,7 @@ class Module(Part):
         if not self._switching:  # a part may refer back to its owner
             self.training, self._switching = mode, True
             try:
-                for _, part in held(list(self._members())):
+                for _, part in self._held():
                     if isinstance(part, Module):
                         part.train(mode)
             finally:
@@ -138,7 +138,7 @@ class Module(Part):
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        settings, parts = self.extra_repr(), held(self._members())
+        settings, parts = self.extra_repr(), self._held()
         lines = [f"({name}): {part!r}" for name, part in parts if isinstance(part, Module)]
         if not lines:
             return f"{type(self).__name__}({settings})"

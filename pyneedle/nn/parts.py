@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from pyneedle.runtime import trees
 from pyneedle.tensor import Tensor
 
 
@@ -21,34 +22,30 @@ class Part:
 
     def _descendants(self) -> Iterator[tuple[str, Part | Tensor]]:
         """Every module and tensor below this one, once, by dotted path, in order of assignment."""
-        return _walk(self._members(), "", {id(self)})
+        return _parts_below(self, _inside, once=True)
+
+    def _held(self) -> Iterator[tuple[str, Part | Tensor]]:
+        """This module's own parts, under every name that they have."""
+        return _parts_below(dict(self._members()), _inside_container, once=False)
 
 
-def _walk(
-    members: Iterable[tuple[object, object]], prefix: str, seen: set[int]
+CONTAINERS = (dict, list, tuple)
+_PARTS = (Tensor, Part)
+_WALKED = (*_PARTS, *CONTAINERS)
+
+
+def _inside(value: object) -> trees.Pairs:
+    pairs = value._members() if isinstance(value, Part) else trees.items(value, CONTAINERS)
+    return [pair for pair in pairs if isinstance(pair[1], _WALKED)] if pairs else ()
+
+
+def _inside_container(value: object) -> trees.Pairs:
+    return () if isinstance(value, Part) else _inside(value)
+
+
+def _parts_below(
+    root: object, members: trees.Members, once: bool
 ) -> Iterator[tuple[str, Part | Tensor]]:
-    for key, value in members:
-        if id(value) in seen or not isinstance(value, Tensor | Part | dict | list | tuple):
-            continue
-        seen.add(id(value))
-        path = f"{prefix}{key}"
-        if isinstance(value, Tensor | Part):
-            yield path, value
-        if isinstance(value, Part):
-            yield from _walk(value._members(), f"{path}.", seen)
-        elif isinstance(value, dict):
-            yield from _walk(value.items(), f"{path}.", seen)
-        elif isinstance(value, list | tuple):
-            yield from _walk(enumerate(value), f"{path}.", seen)
-
-
-def held(
-    members: Iterable[tuple[object, object]], prefix: str = "", around: tuple[int, ...] = ()
-) -> Iterator[tuple[str, Part | Tensor]]:
-    """One module's own parts, under every name that they have."""
-    for key, value in members:
-        if isinstance(value, Tensor | Part):
-            yield f"{prefix}{key}", value
-        elif isinstance(value, dict | list | tuple) and id(value) not in around:
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            yield from held(items, f"{prefix}{key}.", (*around, id(value)))
+    for path, value in trees.walk(root, members, once=once):
+        if path and isinstance(value, _PARTS):
+            yield ".".join(map(str, path)), value

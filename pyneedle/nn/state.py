@@ -10,10 +10,10 @@ import numpy as np
 from pyneedle import backend
 from pyneedle._core import Device
 from pyneedle.autograd.value import wrap
-from pyneedle.nn.parts import Parameter, Part, held
+from pyneedle.nn.parts import CONTAINERS, Parameter, Part
 from pyneedle.nn.torch_layout import as_torch, is_torch_only
 from pyneedle.ops import ties
-from pyneedle.runtime import arrays
+from pyneedle.runtime import arrays, trees
 from pyneedle.serialization import attributes
 from pyneedle.serialization.marks import Layout, Mark, is_late, mark_of, marked
 from pyneedle.serialization.restoring import Mismatch, as_source, is_broadcast, restore
@@ -51,7 +51,7 @@ class _Entry(NamedTuple):
 
 
 def _entries(owners: tuple[Part, ...], prefix: str = "") -> Iterator[_Entry]:
-    for name, part in held(owners[-1]._members()):
+    for name, part in owners[-1]._held():
         if isinstance(part, Tensor):
             yield _Entry(prefix + name, name, part, owners)
         elif not any(part is owner for owner in owners):
@@ -63,7 +63,7 @@ def note_start(module: Part) -> None:
     for each in (module, *(part for _, part in module._descendants() if isinstance(part, Part))):
         if AT_START not in vars(each):
             attributes.note_start(each)
-            own = [(name, part) for name, part in held(each._members()) if isinstance(part, Tensor)]
+            own = [(name, part) for name, part in each._held() if isinstance(part, Tensor)]
             vars(each)[AT_START] = frozenset((name, tensor.shape) for name, tensor in own)
 
 
@@ -107,12 +107,8 @@ def _layout_of(state: Mapping[str, Any], entries: list[_Entry]) -> Layout:
 
 
 def _child(holder: Any, key: str) -> Any:
-    if isinstance(holder, Part):
-        return {str(name): value for name, value in holder._members()}.get(key)
-    if isinstance(holder, dict):
-        return {str(name): value for name, value in holder.items()}.get(key)
-    is_inside = isinstance(holder, list | tuple) and key.isdecimal() and int(key) < len(holder)
-    return holder[int(key)] if is_inside else None
+    pairs = holder._members() if isinstance(holder, Part) else trees.items(holder, CONTAINERS)
+    return {str(name): value for name, value in pairs or ()}.get(key)
 
 
 def _with(holder: Any, keys: list[str], tensor: Tensor) -> Any:
@@ -141,7 +137,7 @@ def _has_place(module: Part, path: str) -> bool:
     """Whether a tensor can go there: its module exists, and nothing else would be lost."""
     holder: object = module
     key, *rest = path.split(".")
-    while isinstance(child := _child(holder, key), Part | dict | list | tuple) and rest:
+    while isinstance(child := _child(holder, key), (Part, *CONTAINERS)) and rest:
         holder, (key, *rest) = child, rest
     is_free = child is None or (isinstance(child, Tensor) and not isinstance(child, Parameter))
     return is_free and all(part.isdecimal() and len(part) < 6 for part in rest)

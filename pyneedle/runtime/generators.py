@@ -13,7 +13,7 @@ from pyneedle import _core
 from pyneedle._core import Array, Device
 from pyneedle.autograd import repeats
 from pyneedle.errors import CaptureError
-from pyneedle.runtime import arrays
+from pyneedle.runtime import arrays, trees
 from pyneedle.runtime.locks import fork_safe_lock
 from pyneedle.runtime.unrecorded import unrecorded
 
@@ -80,9 +80,7 @@ def draw_key(device: Device) -> Array:
 
 def as_lists(value: Any) -> Any:
     """A generator's state with lists for arrays, since no tensor holds every uint64."""
-    if isinstance(value, dict):
-        return {key: as_lists(item) for key, item in value.items()}
-    return value.tolist() if isinstance(value, np.ndarray) else value
+    return trees.fold(value, lambda x, _: x.tolist() if isinstance(x, np.ndarray) else x)
 
 
 def get_state() -> dict[str, Any]:

@@ -23,6 +23,7 @@ Form = Any
 _Class = TypeVar("_Class", bound=type)
 # Well within what Python can recurse through.
 _DEEPEST = 100
+_PLAIN = (dict, list, tuple, Mapping)
 _SEQUENCES: set[type] = {tuple, list}
 
 
@@ -38,12 +39,18 @@ def sequence(kind: _Class) -> _Class:
     return kind
 
 
-def items(value: Any, kinds: tuple[type, ...] = (dict, list, tuple, Mapping)) -> Pairs | None:
+def items(value: Any, kinds: tuple[type, ...] = _PLAIN) -> Pairs | None:
     """The members of a collection of one of those kinds."""
     collection: Any = value
     if not isinstance(value, kinds):
         return None
     return collection.items() if isinstance(value, (dict, Mapping)) else enumerate(collection)
+
+
+def named_items(value: Any, kinds: tuple[type, ...] = _PLAIN) -> Pairs | None:
+    """The same, where a file can name each: a dict with other keys than str and int is a leaf."""
+    is_named = not isinstance(value, Mapping) or all(isinstance(key, str | int) for key in value)
+    return items(value, kinds) if is_named else None
 
 
 def _parts(value: Any) -> Pairs | None:

@@ -6,6 +6,8 @@ A checkpoint holds those that differ from the start of the run. The rest are the
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
 import pickle
 import zlib
 from collections.abc import Mapping
@@ -13,37 +15,30 @@ from typing import Any
 
 import numpy as np
 
+from pyneedle.runtime import trees
+
 _START = "_attributes_at_start"
 _NOT_STATE = (_START, "training")
+_members = functools.partial(trees.named_items, kinds=(dict, list, tuple, set, collections.deque))
 
 
-def _is_plain(value: object, depth: int = 0) -> bool:
+def _require_plain(value: object, _path: trees.Path) -> object:
     if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biuf"
-    if depth > 8:
-        return False
-    if isinstance(value, dict):
-        has_plain_keys = all(isinstance(key, str | int) for key in value)
-        return has_plain_keys and _is_plain(list(value.values()), depth)
-    if isinstance(value, list | tuple | set | collections.deque):
-        return all(_is_plain(item, depth + 1) for item in value)
-    return value is None or isinstance(value, str | int | float)
-
-
-def _as_saved(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_saved(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | collections.deque):
-        return (tuple if isinstance(value, tuple) else list)(map(_as_saved, value))
+        is_plain = value.dtype.kind in "biuf"
+    else:
+        is_plain = value is None or isinstance(value, str | int | float)
+    if not is_plain:
+        raise TypeError("no file holds this")
     return value
 
 
 def plain(owner: object) -> dict[str, Any]:
-    return {
-        name: _as_saved(value)
-        for name, value in vars(owner).items()
-        if name not in _NOT_STATE and _is_plain(value)
-    }
+    found = {}
+    for name, value in vars(owner).items():
+        if name not in _NOT_STATE:
+            with contextlib.suppress(TypeError, trees.TooDeepError):
+                found[name] = trees.fold(value, _require_plain, _members, deepest=9)
+    return found
 
 
 def _digest(name: str, value: object) -> tuple[str, int]:

@@ -7,11 +7,12 @@ import functools
 import inspect
 import random
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from pyneedle.runtime import trees
 from pyneedle.runtime.generators import as_lists
 from pyneedle.tensor import Tensor
 
@@ -70,12 +71,10 @@ def of_process() -> dict[str, Generator]:
     return found
 
 
-def _members(value: Any) -> Iterable[tuple[object, object]]:
-    if isinstance(value, dict | list | tuple):
-        if len(value) > _LONGEST_SEARCHED:
-            return ()
-        pairs = value.items() if isinstance(value, dict) else enumerate(value)
-        return [(key, item) for key, item in pairs if isinstance(key, str | int)]
+def _members(value: Any) -> trees.Pairs:
+    if (pairs := trees.items(value, (dict, list, tuple))) is not None:
+        is_short = len(value) <= _LONGEST_SEARCHED
+        return [pair for pair in pairs if isinstance(pair[0], str | int)] if is_short else ()
     if inspect.ismethod(value):
         return [("__self__", value.__self__)]
     if isinstance(value, functools.partial):
@@ -87,24 +86,17 @@ def _members(value: Any) -> Iterable[tuple[object, object]]:
             with contextlib.suppress(ValueError):  # an empty cell
                 used.append((name, cell.cell_contents))
         return [(name, item) for name, item in used if is_generator(item)]
-    if isinstance(value, Tensor | type) or inspect.ismodule(value):
+    if isinstance(value, Tensor | type) or inspect.ismodule(value) or is_generator(value):
         return ()
     return getattr(value, "__dict__", {}).items()
 
 
 def held_by(name: str, part: object) -> dict[str, Generator]:
     """By path, those that an object holds, as a loader holds its dataset's and its transforms'."""
-    if is_generator(part):
-        return {name: Generator(part)}
-    found, seen = {}, {id(part)}
-    waiting = [(name, part, 0)]
-    for path, value, depth in waiting:  # grows as it goes
-        for key, item in _members(value) if depth < _DEEPEST_SEARCHED else ():
-            if id(item) in seen:
-                continue
-            seen.add(id(item))
-            if is_generator(item):
-                found[f"{path}.{key}"] = Generator(item)
-            else:
-                waiting.append((f"{path}.{key}", item, depth + 1))
-    return found
+    # By level, since checkpoints name each by its shortest path.
+    below = trees.walk(part, _members, by_level=True, deepest=_DEEPEST_SEARCHED)
+    return {
+        ".".join(map(str, (name, *path))): Generator(value)
+        for path, value in below
+        if is_generator(value)
+    }

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pyneedle import backend
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
+from pyneedle.runtime import trees
 from pyneedle.runtime.arrays import MAX_RANK, from_numpy
 from pyneedle.serialization import shards
 from pyneedle.serialization.flat import METADATA_KEY, Arrays, FilePath, read_arrays, write_arrays
@@ -26,8 +27,6 @@ from pyneedle.tensor import Tensor
 FORMAT_VERSION = 1
 _VERSION_KEY, _STRUCTURE_KEY = "pyneedle.format_version", "pyneedle.structure"
 _NOTES_KEY = "pyneedle.tensors"
-# Well within what reading can recurse through.
-_MAX_NESTING = 100
 
 
 def identity(value: object) -> Hashable:
@@ -66,28 +65,24 @@ class _Flattener:
         self.arrays[name] = value.numpy() if isinstance(value, Tensor) else value
         return {"tensor": name}
 
-    def describe(self, value: object, path: tuple[object, ...] = ()) -> object:
+    def describe(self, value: object, path: trees.Path) -> object:
         name = "/".join(map(str, path))
-        if len(path) > _MAX_NESTING:
-            raise ValueError(
-                f"cannot save {name[:40]!r}...: it holds itself, or is nested more than "
-                f"{_MAX_NESTING} levels deep"
-            )
         if isinstance(value, np.generic):
             value = value.item()
         if value is None or isinstance(value, str | int | float):
             return value
         if isinstance(value, Tensor | np.ndarray):
             return self._add(value, name)
-        if isinstance(value, list | tuple):
-            items = [self.describe(item, (*path, i)) for i, item in enumerate(value)]
-            return {"list" if isinstance(value, list) else "tuple": items}
-        if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
-            return {"dict": [[key, self.describe(value[key], (*path, key))] for key in value]}
         raise TypeError(
             f"cannot save {name or 'the state'!r}, a {type(value).__name__}: a state holds "
             "tensors, arrays, numbers, strings, None, lists, tuples, and dicts with str or int keys"
         )
+
+
+def _described(container: object, items: dict[Any, Any]) -> object:
+    if isinstance(container, Mapping):
+        return {"dict": list(items.items())}
+    return {"list" if isinstance(container, list) else "tuple": list(items.values())}
 
 
 def save(state: Mapping[str, Any], path: FilePath) -> None:
@@ -101,7 +96,10 @@ def save(state: Mapping[str, Any], path: FilePath) -> None:
             f"{type(state).__name__}"
         )
     flattener = _Flattener()
-    structure = json.dumps(flattener.describe(state), separators=(",", ":"))
+    try:
+        structure = trees.fold(state, flattener.describe, trees.named_items, _described)
+    except trees.TooDeepError as error:
+        raise ValueError(f"cannot save {error.path[0]!r}: {error}") from None
     notes = {
         name: [_checksum(array), *(flattener.marks[name] or ())]
         for name, array in flattener.arrays.items()
@@ -109,7 +107,7 @@ def save(state: Mapping[str, Any], path: FilePath) -> None:
     metadata = {
         "format": "pt",  # transformers opens no file without it
         _VERSION_KEY: str(FORMAT_VERSION),
-        _STRUCTURE_KEY: structure,
+        _STRUCTURE_KEY: json.dumps(structure, separators=(",", ":")),
         _NOTES_KEY: json.dumps(notes, separators=(",", ":")),
     }
     write_arrays(flattener.arrays, metadata, path)
@@ -213,21 +211,14 @@ def map_tensors(state: Any, convert: Callable[[Any], object]) -> Any:
     """A copy of nested state, with `convert` applied once to each tensor or array."""
     done: dict[int, tuple[object, object]] = {}
 
-    def visit(value: Any) -> Any:
-        if isinstance(value, Tensor | np.ndarray):
-            if id(value) not in done:
-                done[id(value)] = convert(value), value
-            return done[id(value)][0]
-        if isinstance(value, Mapping):
-            return {key: visit(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return (list if isinstance(value, list) else tuple)(map(visit, value))
-        return value
+    def once(value: Any, _path: trees.Path) -> Any:
+        if not isinstance(value, Tensor | np.ndarray):
+            return value
+        if id(value) not in done:
+            done[id(value)] = convert(value), value
+        return done[id(value)][0]
 
-    try:
-        return visit(state)
-    finally:
-        done.clear()  # `visit` refers to itself, and must not keep tensors alive in that cycle
+    return trees.fold(state, once)
 
 
 def copy_to_host(value: Tensor | NDArray[Any]) -> NDArray[Any]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 from numpy.typing import NDArray
 
+from pyneedle.runtime import trees
 from pyneedle.serialization.flat import FilePath
 
 
@@ -36,20 +37,17 @@ def read_torch_file(path: FilePath) -> dict[str, Any]:
         ) from None
     tied: dict[Hashable, NDArray[Any]] = {}
 
-    def convert(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            place = value.data_ptr(), value.dtype, value.shape, value.stride()
-            if place not in tied:
-                tied[place] = to_numpy(value)
-            return tied[place]
-        if isinstance(value, Mapping):
-            return {key: convert(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return (list if isinstance(value, list) else tuple)(map(convert, value))
-        return value
+    def convert(value: Any, _path: trees.Path) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        place = value.data_ptr(), value.dtype, value.shape, value.stride()
+        if place not in tied:
+            tied[place] = to_numpy(value)
+        return tied[place]
 
     try:
-        state = convert(torch.load(os.fspath(path), map_location="cpu", weights_only=True))
+        loaded = torch.load(os.fspath(path), map_location="cpu", weights_only=True)
+        state = trees.fold(loaded, convert)
     except Exception as error:  # its unpickler raises anything for damaged bytes
         raise ValueError(
             f"torch.load(weights_only=True) raised {type(error).__name__}. It is damaged, or holds "
