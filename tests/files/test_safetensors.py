@@ -3,6 +3,7 @@ import os
 import resource
 import stat
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -75,6 +76,31 @@ def test_other_integers_widen(path, dtype):
     assert ndl.load(path)["x"].item() == largest
 
 
+def test_tensors_are_found_wherever_the_header_lists_them(path):
+    entries = {
+        "last": ("I16", [1], [7, 9]),
+        "empty": ("F32", [0, 3], [1, 1]),
+        "first": ("F8_E4M3", [], [0, 1]),
+        "odd": ("BF16", [3], [1, 7]),
+    }
+    fields = "dtype", "shape", "data_offsets"
+    header = json.dumps({k: dict(zip(fields, v, strict=True)) for k, v in entries.items()}).encode()
+    data = b"\x38" + struct.pack("<4h", 0x3F80, 0x4000, 0x4040, -5)
+    path.write_bytes(struct.pack("<Q", len(header)) + header + data)
+    loaded = {name: tensor.tolist() for name, tensor in ndl.load(path).items()}
+    assert loaded == {"first": 1, "empty": [], "odd": [1, 2, 3], "last": [-5]}
+
+
+def test_reading_holds_one_copy_of_the_weights(path):
+    ndl.save({name: np.ones(2**20, "float32") for name in "abcd"}, path)
+    tracemalloc.start()
+    try:
+        ndl.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 1.1 * path.stat().st_size
+    finally:
+        tracemalloc.stop()
+
+
 def file_of(dtype="F32", shape=(2, 2), offsets=(0, 16), data=bytes(16), **metadata):
     entry = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
     header = json.dumps({"w": entry, "__metadata__": metadata}).encode()
@@ -83,16 +109,19 @@ def file_of(dtype="F32", shape=(2, 2), offsets=(0, 16), data=bytes(16), **metada
 
 VERSION = "pyneedle.format_version"
 BAD_FILES = [
-    (file_of(offsets=(0, 4), data=bytes(4)), "'w'.* needs 16 bytes"),
-    (file_of(data=bytes(4)), "cut short: tensor 'w'"),
-    (file_of(offsets=(16, 0)), "'w'.* offsets are 16 and 0"),
-    (file_of(dtype="X"), "'w' has the dtype X"),
-    (file_of(shape=(-2, -2)), "'w' lacks a proper"),
-    (file_of(shape=(2**40,), offsets=(0, 2**42)), "'w' ends at byte"),
+    (file_of(offsets=(0, 4), data=bytes(4)), "invalid shape, data type, or offset"),
+    (file_of(data=bytes(4)), "cut short.* not fully covered"),
+    (file_of(offsets=(16, 0)), "invalid offset for tensor `w`"),
+    (file_of(dtype="X"), "unknown variant `X`"),
+    (file_of("C64", (2,)), "'w' has the dtype C64"),
+    (file_of("F8_E8M0", (16,)), "'w' has the dtype F8_E8M0"),
+    (file_of("F4", (32,)), "'w' has the dtype F4"),
+    (file_of(shape=(-2, -2)), "invalid value: integer `-2`"),
+    (file_of(shape=(2**40,), offsets=(0, 2**42)), r"has \d+ bytes.* not fully covered"),
     (file_of("U64", (2,), data=b"\xff" * 16), "'w' holds 18446744073709551615"),
     (file_of(data=bytes(17)), "not fully covered"),
-    (struct.pack("<Q", 2**63) + b"{}", "header needs 9223372036854775816"),
-    (struct.pack("<Q", 2) + b"[]", "no JSON object"),
+    (struct.pack("<Q", 2**63) + b"{}", "header too large"),
+    (struct.pack("<Q", 2) + b"[]", "invalid JSON in header"),
     (b"", "it has 0 bytes"),
     (b"PK\3\4" + bytes(40), "torch.load"),
     (file_of(**{VERSION: "2"}), "format version 2"),
