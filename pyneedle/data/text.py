@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import itertools
 from pathlib import Path
@@ -16,18 +15,13 @@ from pyneedle.data.reading import FilePath, opened
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+_MARK = "\ufeff"
+# The encodings that a byte-order mark declares. UTF-32's starts with UTF-16's, so it comes first.
+_MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
 
-def _unify_line_endings(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def _decoded(data: bytes, encoding: str) -> str:
+    return io.StringIO(data.decode(encoding), newline=None).read().removeprefix(_MARK)
 
 
 def read_text(path: FilePath, encoding: str = "utf-8") -> str:
@@ -37,12 +31,11 @@ def read_text(path: FilePath, encoding: str = "utf-8") -> str:
     """
     with opened(path, "text") as stream:
         data = stream.read()
-        mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-        data, encoding = data[len(mark) :], _MARKS.get(mark, encoding)
+        encoding = next((each for each in _MARKED if data.startswith(_MARK.encode(each))), encoding)
         try:
-            text = _unify_line_endings(data.decode(encoding))
+            text = _decoded(data, encoding)
         except UnicodeDecodeError as error:
-            line = _unify_line_endings(data[: error.start].decode(encoding)).count("\n") + 1
+            line = _decoded(data[: error.start], encoding).count("\n") + 1
             raise ValueError(
                 f"line {line} has the bytes {data[error.start : error.end].hex(' ')}, which are "
                 f"not {encoding}. Save the file as UTF-8, or pass its encoding"
