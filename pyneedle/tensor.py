@@ -15,13 +15,12 @@ from pyneedle.autograd import Op, Value, aliases, engine
 from pyneedle.autograd.value import describe, wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.interop import exporting, importing, protocols
-from pyneedle.ndarray import NDArray
 from pyneedle.ops import advanced_indexing, custom, extremes, inplace, operators, reductions, ties
 from pyneedle.ops.arguments import Ints, any_spelling, as_ints
 from pyneedle.ops.copying import Cast, Compact, Transfer
 from pyneedle.ops.operands import Operand
 from pyneedle.runtime import arrays
-from pyneedle.runtime.arrays import DType, Shape
+from pyneedle.runtime.arrays import BareArray, DType, Shape
 from pyneedle.runtime.habits import habits
 
 
@@ -69,12 +68,12 @@ class Tensor(Value):
                 "requires_grad and usm"
             )
         kind = arrays.as_usm(usm)
-        if not isinstance(array, Tensor | NDArray | np.ndarray) and (
+        if not isinstance(array, Tensor | BareArray | np.ndarray) and (
             protocols.speaks_dlpack(array) or importing.is_sycl_array(array)
         ):
             array = copied = importing.asarray(array, dtype, device=device, copy=True)
             dtype = arrays.default_dtype(copied.dtype, copied.device) if dtype is None else dtype
-        if isinstance(array, Tensor | NDArray):
+        if isinstance(array, Tensor | BareArray):
             source = wrap(array._array)
             self._array = source.to(
                 source.device if device is None else device, usm, dtype=dtype
@@ -88,7 +87,7 @@ class Tensor(Value):
     @staticmethod
     def make_const(data: object, requires_grad: bool = False) -> Tensor:
         """A leaf on the memory of `data`, if that is a Tensor or an NDArray."""
-        usm = data._array.usm.name if isinstance(data, Tensor | NDArray) else "device"
+        usm = data._array.usm.name if isinstance(data, Tensor | BareArray) else "device"
         return Tensor(data, requires_grad=requires_grad, usm=usm)
 
     @staticmethod
@@ -280,17 +279,17 @@ class Tensor(Value):
             raise TypeError(f".data must be given a Tensor of {self.dtype}, not {got}")
         self._rebind(value._array)
 
-    def realize_cached_data(self) -> NDArray:
+    def realize_cached_data(self) -> Any:
         """This tensor's memory as an NDArray. Writes to either show in both."""
-        return NDArray.wrap(self._array)
+        return BareArray.shown_type.wrap(self._array)
 
     @property
-    def cached_data(self) -> NDArray:
+    def cached_data(self) -> Any:
         """Reads as `realize_cached_data()`. Assigning rebinds this tensor."""
         return self.realize_cached_data()
 
     @cached_data.setter
-    def cached_data(self, value: NDArray | npt.ArrayLike) -> None:
+    def cached_data(self, value: BareArray | npt.ArrayLike) -> None:
         self._rebind(custom.as_array(value, self._array))
 
     def _rebind(self, array: Array) -> None:

@@ -11,16 +11,15 @@ import numpy as np
 from pyneedle import _core
 from pyneedle._core import Array, Device, Reduction
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ndarray import NDArray
 from pyneedle.ops.lookup import Gather, row_positions
 from pyneedle.ops.shape import Slice, permute
 from pyneedle.runtime import arrays, indexing
-from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.arrays import BareArray, Shape
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-_ARRAY_LIKE = (Value, NDArray, np.ndarray, list, tuple, range, bool, np.bool_)
+_ARRAY_LIKE = (Value, BareArray, np.ndarray, list, tuple, range, bool, np.bool_)
 
 
 def is_advanced(index: object) -> bool:
@@ -66,7 +65,7 @@ def _index_part(part: Any) -> Any:
     """A basic part as it is, and any other as a device array or a NumPy array."""
     if part is None or part is Ellipsis or isinstance(part, slice):
         return part
-    if isinstance(part, Value | NDArray):
+    if isinstance(part, Value | BareArray):
         return part._array
     host = np.asarray(part)
     if host.size == 0 and not isinstance(part, np.ndarray):

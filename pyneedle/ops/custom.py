@@ -12,9 +12,9 @@ from pyneedle.autograd import aliases
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ndarray import NDArray
 from pyneedle.ops.tuples import TensorTuple, TupleOp, tie
 from pyneedle.runtime import arrays
+from pyneedle.runtime.arrays import BareArray
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -29,7 +29,7 @@ __all__ = ["TensorOp", "TensorTupleOp"]
 
 def as_array(value: object, beside: Array) -> Array:
     """The memory of an NDArray or a Tensor; or a copy of what NumPy takes, on the same device."""
-    return value._array if isinstance(value, NDArray | Value) else arrays.to_meet(value, beside)
+    return value._array if isinstance(value, BareArray | Value) else arrays.to_meet(value, beside)
 
 
 class _UserOp(_NeedleOp):
@@ -94,7 +94,8 @@ class _Call(Op):
         ]
 
     def user_result(self, inputs: Sequence[Array]) -> Any:
-        result = self.definition.compute(*self.grouped(map(NDArray.wrap, inputs), tuple))
+        shown = map(BareArray.shown_type.wrap, inputs)
+        result = self.definition.compute(*self.grouped(shown, tuple))
         if result is None:
             raise TypeError(f"{type(self).__name__}.compute returned None")
         return result

@@ -15,13 +15,12 @@ from pyneedle.autograd import aliases, modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ndarray import NDArray
 from pyneedle.ops import advanced_indexing, arithmetic, lookup, operators
 from pyneedle.ops.arguments import as_number
 from pyneedle.ops.operands import Operand, argument, as_operand, is_number, stored
 from pyneedle.ops.selection import where
 from pyneedle.runtime import arrays, indexing
-from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.arrays import BareArray, Shape
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -141,7 +140,7 @@ def _as_value(value: Operand, target: Tensor) -> Tensor | float:
         number = as_number(value)
         arrays.check_fits(number, target.dtype)
         return number
-    if isinstance(value, Value | NDArray):
+    if isinstance(value, Value | BareArray):
         return as_operand(value, target)
     return wrap(arrays.from_data(value, target.device, target.dtype))
 

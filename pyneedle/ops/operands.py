@@ -10,21 +10,21 @@ from numpy.typing import ArrayLike
 from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ndarray import NDArray
 from pyneedle.ops.arguments import as_number
 from pyneedle.runtime import arrays
+from pyneedle.runtime.arrays import BareArray
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-Operand: TypeAlias = "Tensor | NDArray | ArrayLike"
+Operand: TypeAlias = "Tensor | BareArray | ArrayLike"
 
 
 def as_tensor(value: Operand, beside: Tensor) -> Tensor:
     """`value` if it is a Tensor; else a constant, on the device of `beside` if it needs one."""
     if isinstance(value, Value.tensor_type):
         return value
-    if isinstance(value, NDArray):
+    if isinstance(value, BareArray):
         return wrap(value._array)
     return wrap(arrays.to_meet(value, beside._array))
 
@@ -33,7 +33,7 @@ def is_number(value: object, beside: Tensor) -> bool:
     """A NumPy array of one element is one too, unless it would add axes to the result."""
     if isinstance(value, np.ndarray):
         return value.size == 1 and value.ndim <= beside.ndim
-    return not isinstance(value, Value | NDArray | list | tuple | range)
+    return not isinstance(value, Value | BareArray | list | tuple | range)
 
 
 def as_operand(value: Operand, beside: Tensor) -> Tensor | float:
