@@ -91,6 +91,14 @@ class DataLoader:
         self._restored: list[_Pass] = []
         self._starts = self._loads = 0
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_resumes" in state:  # a pickle of version 0.1, which had one pass
+            self.dtype, self._ordered_for, self._starts, self._loads = None, (), 0, 0
+            self._latest = _Pass(-1, self.ordering, vars(self).pop("_next"))
+            self._restored = [self._latest] if vars(self).pop("_resumes") else []
+            self._unfinished = [self._latest] if vars(self).pop("_in_pass") else []
+
     def _settings(self) -> tuple[object, ...]:
         return len(self.dataset), self.batch_size, self.drop_last, self.shuffle
 

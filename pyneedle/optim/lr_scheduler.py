@@ -37,6 +37,12 @@ class LRScheduler:
         optimizer.lr = self._last_lr = self._last_rate = self.rate(0)
         attributes.note_start(self)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_last_rate" not in state:  # a pickle of version 0.1
+            self._first_lr = self.base_lr
+            self._last_lr = self._last_rate = self.rate(self.steps)
+
     def rate(self, step: int) -> float:
         raise NotImplementedError
 

@@ -83,6 +83,9 @@ class FusedOptimizer(Optimizer):
         """A copy makes its own rates on the device, at its first step."""
         return {**vars(self), "_rates": {}, "_fitted": {}, "_buffers": []}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_buffers": [], **state})  # a pickle of version 0.1 has none
+
     @property
     def lr(self) -> float:
         return self._lr

@@ -50,6 +50,9 @@ class SGD(FusedOptimizer):
         self._started: dict[Tensor, Tensor] = {}
         super().__init__(params, lr)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_started": {}, **state})  # a pickle of version 0.1 has none
+
     def _fit_state(self, parameter: Tensor) -> None:
         if parameter in self.u:
             self.u[parameter] = fitted_moment(parameter, self.u[parameter])

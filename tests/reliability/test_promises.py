@@ -1,11 +1,12 @@
 """What was offered keeps working, and what was stored keeps opening."""
 
+import pickle
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
-from stored_support import STORED, small_run
+from stored_support import STORED, pickled_steps, small_run
 
 import pyneedle as ndl
 
@@ -58,6 +59,21 @@ def test_a_checkpoint_of_format_1_goes_on_as_its_run_did():
     extras = ndl.load_checkpoint(STORED / "checkpoint-1.safetensors", **run)
     assert extras == {"epoch": 7, "note": "stored by 0.1.0"}
     np.testing.assert_allclose(train(run, 3), [0.018857, 0.027617, 0.019292], rtol=1e-3)
+
+
+def test_a_pickle_of_version_0_1_goes_on_as_its_run_did():
+    run = pickle.loads((STORED / "run-0.1.pickle").read_bytes())
+    adam, model = run["optimizers"][0], run["layers"][0]
+    assert run["device"] is run["loader"].device is model[0].weight.device is ndl.device("cpu")
+    assert list(map(id, adam.params)) == list(map(id, model.parameters()))
+    assert (adam.t, [adam.lr]) == (3, run["schedule"].get_last_lr())
+    assert adam.lr == pytest.approx(0.00793893)
+    states = [layer.state_dict().values() for layer in run["layers"]]
+    squares = [sum((tensor.numpy() ** 2).sum() for tensor in state) for state in states]
+    np.testing.assert_allclose(squares, [21.26322, 8.06793, 13.0647], rtol=1e-5)
+    losses = [*pickled_steps(run), *pickled_steps(run)]
+    expected = [1.299256, 1.326157, 1.216875, 1.288276, 1.285279, 1.205411]
+    np.testing.assert_allclose(losses, expected, rtol=1e-4)
 
 
 def test_a_trace_of_format_1_opens_whole(tmp_path):
