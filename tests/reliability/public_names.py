@@ -1,29 +1,49 @@
-"""Lists the public names with their parameters, and the command's flags.
+"""Lists the names that the docs show, with their parameters, and the command's flags.
 
-Run it to write public_names.txt afresh, after adding to them.
+Run it to write public_names.txt afresh, after documenting more.
 """
 
 import argparse
+import functools
 import importlib
 import inspect
+import re
 from pathlib import Path
 
-from pyneedle import cli
+from pyneedle import CapturedStep, cli, memory
 from pyneedle.autograd import Op
 from pyneedle.capture import PlanSummary
 from pyneedle.memory.recording import LiveTrace
 from pyneedle.ops import TensorOp, TensorTupleOp
 from pyneedle.profiling import Profile
 
+ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_names.txt")
 PARTS = ("data", "distributed", "dpex", "init", "memory", "nn", "ops", "optim")
 MODULES = ["pyneedle", *(f"pyneedle.{name}" for name in PARTS), "needle", "needle.backend_ndarray"]
-# What calls return, though no module above offers the class.
-RESULTS = {"plan": PlanSummary, "profile()": Profile, "trace()": LiveTrace}
+# What calls return. The docs show their members, and do not name their classes.
+RESULTS = {"step": CapturedStep, "plan": PlanSummary, "profile()": Profile, "trace()": LiveTrace}
+RESULTS |= {"stats()": memory.MemoryStats, "allocations()": memory.Allocation}
+RESULTS |= {"findings()": memory.Finding, "exchanges()": memory.Exchange}
 ARITHMETIC = ("add", "sub", "mul", "truediv", "pow", "matmul", "and", "or", "xor")
 OTHERS = "neg abs invert lt le gt ge getitem setitem len iter call float int array dlpack enter"
 OPERATORS = {f"__{side}{name}__" for name in ARITHMETIC for side in ("", "r", "i")}
 OPERATORS |= {f"__{name}__" for name in OTHERS.split()}
+
+
+@functools.cache
+def words_in_code(is_needles):
+    """Those in the code blocks and spans of the pages for users, or of needle's page alone."""
+    pages = {ROOT / "README.md", *(ROOT / "docs").glob("*.md")} - {ROOT / "docs/architecture.md"}
+    texts = [page.read_text() for page in pages if not is_needles or page.name == "needle.md"]
+    code = " ".join(each for text in texts for each in re.findall(r"(?s)```.*?```|`[^`]+`", text))
+    return {*re.findall(r"\w+", code), *re.findall(r"(?<![\w-])-[-\w]+", code)}
+
+
+def is_shown(path):
+    """The docs write an operator as a symbol, so it counts as shown if its class is."""
+    *_, name = (part for part in re.findall(r"[-\w]+", path) if part not in OPERATORS)
+    return name in words_in_code(path.startswith("needle."))
 
 
 def parameters(function):
@@ -55,7 +75,9 @@ def members(kind):
     own = [
         base
         for base in filter(is_ours, kind.__mro__)
-        if base is kind or not any(base is vars(m).get(base.__name__) for m in modules())
+        if base is kind
+        or not is_shown(base.__name__)
+        or not any(base is vars(m).get(base.__name__) for m in modules())
     ]
     names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
     names -= {"of"}  # the library's own way to construct it
@@ -66,7 +88,8 @@ def offered():
     for path, module in zip(MODULES, modules(), strict=True):
         names = vars(module)
         for name in sorted(names.get("__all__", names)):
-            if not name.startswith("_") and ("__all__" in names or is_ours(names[name])):
+            is_offered = not name.startswith("_") and ("__all__" in names or is_ours(names[name]))
+            if is_offered and is_shown(f"{path}.{name}"):
                 yield f"{path}.{name}", names[name]
     yield from RESULTS.items()
 
@@ -83,7 +106,7 @@ def current():
         command.configure(parser := argparse.ArgumentParser())
         for action in parser._actions:
             found |= {f"pyneedle {name} {flag}": [] for flag in action.option_strings}
-    return found
+    return {name: listed for name, listed in found.items() if is_shown(name)}
 
 
 def modules():

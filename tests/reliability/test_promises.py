@@ -35,10 +35,24 @@ def test_a_changed_signature_is_noticed(after):
     assert not breaks(pinned, {"f": ["a", "b=1", "c=2", "keyword d=3"]})
 
 
-def test_public_names_signatures_and_flags_stay():
-    lister = runpy.run_path(Path(__file__).with_name("public_names.py"))
+@pytest.fixture(scope="module")
+def lister():
+    return runpy.run_path(Path(__file__).with_name("public_names.py"))
+
+
+@pytest.fixture
+def pinned(lister):
     rows = (line.split("\t") for line in lister["PINNED"].read_text().splitlines())
-    pinned, now = {name: listed for name, *listed in rows}, lister["current"]()
+    return {name: listed for name, *listed in rows}
+
+
+def test_the_docs_show_every_pinned_name(lister, pinned):
+    assert not [name for name in pinned if not lister["is_shown"](name)]
+    assert not any(map(lister["is_shown"], ["pyneedle.nn.Module.fuses_relu", "needle.host_step"]))
+
+
+def test_public_names_signatures_and_flags_stay(lister, pinned):
+    now = lister["current"]()
     assert not breaks(pinned, now)
     assert pinned == now, "run tests/reliability/public_names.py to pin what is new"
 
