@@ -64,8 +64,15 @@ def reduce(tensor: Tensor) -> tuple[Any, ...]:
     array = tensor._array
     storage = _storages.setdefault(array.buffer_id, _Storage(arrays.whole_buffer(array)))
     grad = None if tensor.grad is None else tensor.grad.detach()
-    slots: dict[str, object] = {"requires_grad": tensor.requires_grad, "grad": grad}
-    if not tensor._has_pending_grad:
-        slots["_grad_version"] = None
+    slots = {"requires_grad": tensor.requires_grad, "grad": grad}
+    slots["is_pending"] = tensor._has_pending_grad
     recipe = (type(tensor), storage, array.shape, array.strides, array.offset)
     return _load_tensor, recipe, (vars(tensor) or None, slots)
+
+
+def restore(tensor: Tensor, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+    attributes, slots = state
+    vars(tensor).update(attributes or {})
+    tensor.requires_grad = slots["requires_grad"]
+    # Version 0.1 wrote no such entry, and its backward never added to a gradient.
+    tensor._set_grad(slots["grad"], slots.get("is_pending", False))

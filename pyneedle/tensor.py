@@ -207,6 +207,7 @@ class Tensor(Value):
         return exporting.dlpack_device(self._array)
 
     __reduce__ = pickling.reduce
+    __setstate__ = pickling.restore
 
     def to(
         self,

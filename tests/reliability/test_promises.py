@@ -90,6 +90,17 @@ def test_a_pickle_of_version_0_1_goes_on_as_its_run_did():
     np.testing.assert_allclose(losses, expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("is_used", [False, True])
+def test_backward_adds_to_a_pickled_gradient_only_if_no_step_has_used_it(is_used):
+    x = ndl.Tensor([1.0])
+    x.sum().backward()
+    if is_used:
+        ndl.optim.SGD([x], lr=0.1).step()
+    copied = pickle.loads(pickle.dumps(x))
+    copied.sum().backward()
+    assert copied.grad.item() == (1 if is_used else 2)
+
+
 def test_a_trace_of_format_1_opens_whole(tmp_path):
     trace = ndl.memory.load_trace(STORED / "trace-1.json")
     assert (trace.peak_live_bytes, trace.events) == (5376, 31)
