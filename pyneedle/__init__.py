@@ -48,6 +48,7 @@ from pyneedle.init import (
     zeros_like as zeros_like,
 )
 from pyneedle.interop import asarray as asarray, from_dlpack as from_dlpack
+from pyneedle.memory.report.profile import profile as profile
 from pyneedle.ndarray import (
     NDArray as NDArray,
     all_devices as all_devices,
@@ -56,7 +57,6 @@ from pyneedle.ndarray import (
     cuda as cuda,
 )
 from pyneedle.ops import *
-from pyneedle.profiling import *
 from pyneedle.runtime.generators import manual_seed as manual_seed
 from pyneedle.serialization import *
 from pyneedle.tensor import Tensor as Tensor

@@ -89,6 +89,7 @@ def empty(
     """A tensor whose values are whatever its memory held."""
     element = arrays.dtype_or_float32(dtype)
     tensor = wrap(_core.empty(backend.device(device), _shape(shape), element, arrays.as_usm(usm)))
+    arrays.note_source()
     tensor.requires_grad = requires_grad
     return tensor
 

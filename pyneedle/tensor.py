@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 from numpy.typing import DTypeLike
 
-from pyneedle import _core, backend, ops, pickling
+from pyneedle import backend, ops, pickling
 from pyneedle._core import Array, Device
 from pyneedle.autograd import Op, Value, aliases, engine
 from pyneedle.autograd.value import describe, wrap
@@ -322,15 +322,13 @@ class Tensor(Value):
                 "backward() needs a tensor with requires_grad, but this one was made from "
                 "constants or inside no_grad()"
             )
-        if out_grad is None:
-            out_grad = wrap(_core.full(self.device, (), self.dtype, 1).broadcast_to(self.shape))
-        elif not isinstance(out_grad, Tensor):
+        if not isinstance(out_grad, Tensor | None):
             raise TypeError(f"out_grad must be a Tensor, not {describe(out_grad)}")
-        elif out_grad.shape != self.shape:
+        if out_grad is not None and out_grad.shape != self.shape:
             raise ValueError(f"out_grad has shape {out_grad.shape}, but the tensor {self.shape}")
         engine.backward(
             self,
-            out_grad.to(self.device),
+            out_grad,
             create_graph=create_graph,
             retain_graph=retain_graph,
             accumulate=accumulate,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pyneedle import _core
-from pyneedle.autograd import modes
+from pyneedle.autograd import labels, modes, scopes
 from pyneedle.autograd.node import Node, node_of
 from pyneedle.autograd.op import AccumulatingOp, Gradients
 from pyneedle.autograd.value import Value, wrap
@@ -104,7 +104,12 @@ class Sweep:
         """The leaves that are still alive and have not been frozen, with their gradients."""
         self.add(root, seed)
         while self.waiting:
-            self.visit(heapq.heappop(self.waiting)[1])
+            node = heapq.heappop(self.waiting)[1]
+            if scopes.active:
+                scopes.visit(node)
+            self.visit(node)
+        if scopes.active:
+            scopes.visit(None)
         return [
             (leaf, self.whole(node, grad))
             for node, grad in self.pending.items()
@@ -134,9 +139,29 @@ def _unshare(results: list[tuple[Tensor, Tensor]], seed: Tensor) -> list[tuple[T
 
 
 def backward(
-    root: Tensor, seed: Tensor, *, create_graph: bool, retain_graph: bool, accumulate: bool | None
+    root: Tensor,
+    seed: Tensor | None,
+    *,
+    create_graph: bool,
+    retain_graph: bool,
+    accumulate: bool | None,
 ) -> None:
     """Set `.grad` on the leaves below `root`: on all of them, or on none if something fails."""
+    scopes.in_role(labels.GRADIENT, _backward, root, seed, create_graph, retain_graph, accumulate)
+    if scopes.active:
+        scopes.after_backward()
+
+
+def _backward(
+    root: Tensor,
+    seed: Tensor | None,
+    create_graph: bool,
+    retain_graph: bool,
+    accumulate: bool | None,
+) -> None:
+    if seed is None:
+        seed = wrap(_core.full(root.device, (), root.dtype, 1).broadcast_to(root.shape))
+    seed = seed.to(root.device)
     create_graph = create_graph or habits.kept_graphs
     if accumulate is None and habits.overwritten_gradients:
         accumulate = False

@@ -47,7 +47,7 @@ class Node:
     )
 
     origin: tracing.Origin
-    """Where the op ran. Only a node that was made during a trace has it."""
+    """Where the op ran. Only a node that was made while scopes were observed has it."""
 
     refill: Callable[[Node], None]
     """Brings back `saved` and `extra`. Only a node that `checkpoint` took them from has it."""

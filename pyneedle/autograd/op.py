@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from pyneedle._core import Array
-from pyneedle.autograd import modes
+from pyneedle.autograd import modes, scopes
 from pyneedle.autograd.node import OUTPUT, Node, node_of
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.runtime.habits import habits
@@ -52,15 +52,22 @@ class Op:
         except AttributeError:
             require_tensors(type(self).__name__, *inputs)
             raise
-        result = self.compute(*arrays)
-        extra = None
+        extra = origin = None
+        if scopes.active:
+            result, origin = scopes.in_op(self, arrays)
+        else:
+            result = self.compute(*arrays)
         if isinstance(result, tuple):
             result, extra = result
-        if modes.thread.recording:
-            for tensor in inputs:
-                if tensor.requires_grad:
-                    return self._record(inputs, [*arrays, result], extra)
-        return wrap(result)
+        for tensor in inputs if modes.thread.recording else ():
+            if tensor.requires_grad:
+                output = self._record(inputs, [*arrays, result], extra)
+                break
+        else:
+            output = wrap(result)
+        if origin is not None:
+            scopes.after_op(self, output._node, origin)
+        return output
 
     def _record(self, inputs: Sequence[Tensor], arrays: list[Array], extra: Array | None) -> Tensor:
         node = Node(arrays[OUTPUT], self)

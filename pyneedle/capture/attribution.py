@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from pyneedle import _core
 from pyneedle.autograd import Node, Op, engine
-from pyneedle.memory import origins
-from pyneedle.memory.arenas import Layout, Part
-from pyneedle.memory.history import Site
+from pyneedle.memory.trace import origins
+from pyneedle.memory.trace.arenas import Layout, Part
+from pyneedle.memory.trace.history import Site
 from pyneedle.nn.module import Module, Parameter
 
 # Taken now, since a trace wraps these methods.
@@ -60,7 +60,9 @@ class Attribution:
                 if isinstance(part, Module):
                     self._paths[id(part)] = modules[path] = f"{name}.{path}" if parent else path
                 elif isinstance(part, Parameter):
-                    self._paths[id(part)] = origins.nearest(modules, path)
+                    while path not in modules:
+                        path = path.rpartition(".")[0]
+                    self._paths[id(part)] = modules[path]
         return self._paths[id(module)]
 
     def _in_gradient_of(self, node: Node, stack: int) -> Origin:

@@ -6,8 +6,8 @@ import traceback
 
 from pyneedle._core import tracing
 from pyneedle.errors import CaptureError
-from pyneedle.memory import origins
-from pyneedle.memory.origins import Frame, users_frame
+from pyneedle.memory.trace import origins
+from pyneedle.memory.trace.origins import Frame, users_frame
 
 
 def here() -> int:

@@ -10,11 +10,11 @@ from pyneedle.autograd.value import wrap
 from pyneedle.capture import blame, paths
 from pyneedle.capture.attribution import Attribution
 from pyneedle.capture.guards import MISSING, Reading
+from pyneedle.capture.identity_map import WeakIdentityMap
 from pyneedle.capture.settings import Settings
 from pyneedle.errors import CaptureError
 from pyneedle.nn.module import Module
 from pyneedle.optim.optimizer import FusedOptimizer, Optimizer
-from pyneedle.runtime.identity_map import WeakIdentityMap
 from pyneedle.runtime.unrecorded import unrecorded
 from pyneedle.tensor import Tensor
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyneedle.capture.guards import MISSING
-from pyneedle.memory import origins
+from pyneedle.memory.trace import origins
 from pyneedle.nn.module import Module
 from pyneedle.optim.optimizer import Optimizer
 from pyneedle.tensor import Tensor

@@ -13,7 +13,7 @@ from pyneedle._core import Array
 from pyneedle.autograd.value import wrap
 from pyneedle.capture import trees, upstream
 from pyneedle.capture.guards import Guards
-from pyneedle.memory import arenas
+from pyneedle.memory.trace import arenas
 from pyneedle.nn.module import Module
 from pyneedle.tensor import Tensor
 

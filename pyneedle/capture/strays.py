@@ -9,7 +9,7 @@ from pyneedle import _core
 from pyneedle.capture import blame, trees
 from pyneedle.capture.guards import MISSING, Reading
 from pyneedle.capture.journal import Journal
-from pyneedle.memory import heap
+from pyneedle.memory.leaks import heap
 from pyneedle.tensor import Tensor
 
 _ADVICE = "write to a tensor in place, with copy_(), or pass it in and return the new one"

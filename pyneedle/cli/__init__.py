@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from pyneedle.cli import check, devices, report, trace, train
 from pyneedle.errors import DeviceError, DistributedError, OutOfMemoryError
-from pyneedle.memory.findings import printable
+from pyneedle.memory.trace.findings import printable
 from pyneedle.runtime import launcher
 
 _COMMANDS = {"devices": devices, "check": check, "train": train, "trace": trace, "report": report}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pyneedle import memory
 from pyneedle.cli.report import facts_of
-from pyneedle.memory.recording import MAX_EVENTS
+from pyneedle.memory.tracer import MAX_EVENTS
 from pyneedle.runtime import launcher
 from pyneedle.serialization import atomic
 

@@ -1,12 +1,12 @@
 """Device memory: its counters, its cache and its limit, and traces of where it goes."""
 
 from pyneedle._core import MemoryStats, format_bytes
-from pyneedle.memory.analysis import Trace, load_trace
-from pyneedle.memory.exchanges import Exchange
-from pyneedle.memory.findings import Finding
-from pyneedle.memory.history import Allocation
 from pyneedle.memory.pool import empty_cache, limit, live_tensors, reset_peak, stats
-from pyneedle.memory.recording import assert_no_leaks, trace
+from pyneedle.memory.report.queries import Trace, load_trace
+from pyneedle.memory.trace.exchanges import Exchange
+from pyneedle.memory.trace.findings import Finding
+from pyneedle.memory.trace.history import Allocation
+from pyneedle.memory.tracer import assert_no_leaks, trace
 
 __all__ = [
     "Allocation",

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from pyneedle._core import format_bytes
 from pyneedle.errors import Holder, OutOfMemoryError
-from pyneedle.memory.findings import printable, quoted
-from pyneedle.memory.history import Site, Table, decode, shares
-from pyneedle.memory.origins import SCRATCH, Frame
+from pyneedle.memory.trace.findings import printable, quoted
+from pyneedle.memory.trace.history import Site, Table, decode, shares
+from pyneedle.memory.trace.origins import SCRATCH, Frame
 
 _HOLDERS_SHOWN = 5
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import DTypeLike
 
 from pyneedle import backend
+from pyneedle.autograd import scopes
 from pyneedle.backend import DeviceLike
 from pyneedle.nn import state as states
+from pyneedle.nn.labels import label_module
 from pyneedle.nn.moving import move
 from pyneedle.nn.parts import Parameter as Parameter, Part
 from pyneedle.nn.printing import describe_arguments
@@ -53,6 +55,8 @@ class Module(Part):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if states.AT_START not in self.__dict__:
             states.note_start(self)
+        if scopes.active:
+            return scopes.in_module(self, label_module, args, kwargs)
         return self.forward(*args, **kwargs)
 
     if not TYPE_CHECKING:  # a checker would take any name for an attribute

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
+from pyneedle.autograd import labels, scopes
 from pyneedle.runtime import trees
 from pyneedle.tensor import Tensor
 
@@ -12,6 +15,14 @@ class Parameter(Tensor):
     """A tensor that `Module.parameters` lists."""
 
     __slots__ = ()
+
+    if not TYPE_CHECKING:  # it has Tensor's signature
+
+        @functools.wraps(Tensor.__init__, assigned=())
+        def __init__(self, *args, **kwargs):
+            scopes.in_role(labels.PARAMETER, super().__init__, *args, **kwargs)
+            if scopes.active:
+                labels.label_parameter(self)
 
 
 class Part:

@@ -8,9 +8,11 @@ from typing import Any, ClassVar
 
 from pyneedle import _core
 from pyneedle._core import Array, Device
+from pyneedle.autograd import labels, scopes
 from pyneedle.autograd.value import wrap
 from pyneedle.optim import checks
 from pyneedle.optim.clipping import clip_grad_norm
+from pyneedle.optim.labels import hand_written, label_optimiser, note_class
 from pyneedle.runtime.arrays import DType, Shape
 from pyneedle.runtime.habits import habits
 from pyneedle.serialization.restoring import restore
@@ -23,8 +25,14 @@ Slot = tuple[Array, Array, Array | None, Array | None, Array | None]
 class Optimizer:
     """The base for hand-written optimisers, too."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        note_class(cls)
+
     def __init__(self, params: Iterable[Tensor]) -> None:
         self.params = checks.listed(params)
+        if not isinstance(self, FusedOptimizer):
+            labels.remember(hand_written, self)
 
     def step(self) -> None:
         raise NotImplementedError
@@ -77,7 +85,9 @@ class FusedOptimizer(Optimizer):
         self._rates: dict[tuple[Device, DType], Array] = {}
         self._fitted: dict[Tensor, tuple[Device, DType, Shape]] = {}
         self.lr = (0.01 if habits.high_default_rate else 0.001) if lr is None else lr
-        self._follow_parameters()
+        scopes.in_role(labels.OPTIMISER_STATE, self._follow_parameters)
+        if scopes.active:
+            label_optimiser(self)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own rates on the device, at its first step."""
@@ -134,6 +144,12 @@ class FusedOptimizer(Optimizer):
 
     def step(self) -> None:
         """Update every parameter that has a gradient."""
+        scopes.in_role(labels.OPTIMISER_STATE, self._update)
+        if scopes.active and (id(self) not in labels.paths or habits.rebound_storage):
+            labels.remember(labels.paths, self)
+            label_optimiser(self)
+
+    def _update(self) -> None:
         self._follow_parameters()
         groups: dict[tuple[Device, DType], list[Slot]] = {group: [] for group in self._rates}
         for parameter in self.params:

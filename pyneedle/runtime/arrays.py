@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -96,6 +97,15 @@ def _real(values: object) -> NDArray[Any]:
     return host
 
 
+source_listeners: list[Callable[[], None]] = []
+
+
+def note_source() -> None:
+    """Tell the traces that watch for loops that an array has been made without an op."""
+    for listener in source_listeners:
+        listener()
+
+
 def from_numpy(
     values: object, device: Device, dtype: DTypeLike | None = None, usm: UsmKind = UsmKind.device
 ) -> Array:
@@ -104,6 +114,7 @@ def from_numpy(
     target = natural_dtype(host.dtype, device) if dtype is None else as_dtype(dtype)
     array = _core.empty(device, host.shape, target, usm)
     array.upload(np.require(host, target, ("C", "A")))
+    note_source()
     return array
 
 

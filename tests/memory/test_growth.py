@@ -12,7 +12,7 @@ from memory_support import Net, batch, floats, line_of, loss_of, only_finding, t
 
 import pyneedle as ndl
 from pyneedle import nn
-from pyneedle.memory import heap
+from pyneedle.memory.leaks import heap
 
 in_both_modes = pytest.mark.parametrize("course", [False, True])
 

@@ -14,7 +14,7 @@ import pyneedle as ndl
 from pyneedle import nn
 from pyneedle._core import testing, tracing
 from pyneedle.autograd import Op
-from pyneedle.memory import history
+from pyneedle.memory.trace import history
 
 programs = st.lists(
     st.one_of(

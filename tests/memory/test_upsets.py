@@ -9,7 +9,9 @@ from memory_support import MIB, floats
 
 import pyneedle as ndl
 from pyneedle import nn
-from pyneedle.memory import hooks, recording
+from pyneedle.autograd import scopes
+from pyneedle.memory import tracer
+from pyneedle.runtime import arrays
 
 
 def test_limits_may_end_in_another_order_than_they_began():
@@ -25,16 +27,15 @@ def test_limits_may_end_in_another_order_than_they_began():
     assert limit() == default
 
 
-@pytest.mark.parametrize(("owner", "name"), [(hooks, "_wrap_optimiser"), (recording, "Tally")])
-def test_a_trace_that_is_interrupted_as_it_starts_leaves_no_hook(monkeypatch, owner, name):
+@pytest.mark.parametrize(("owner", "name"), [(scopes, "observed"), (tracer, "Tally")])
+def test_a_trace_that_is_interrupted_as_it_starts_leaves_no_observer(monkeypatch, owner, name):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    call, empty = nn.Module.__call__, ndl.init.empty
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(owner, name, interrupt)
         ndl.memory.trace(watch=True).__enter__()
-    assert (nn.Module.__call__, ndl.init.empty) == (call, empty)
+    assert not scopes.active and not arrays.source_listeners
 
 
 def test_a_constructors_error_passes_through_a_trace():

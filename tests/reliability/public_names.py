@@ -13,9 +13,9 @@ from pathlib import Path
 from pyneedle import CapturedStep, cli, memory
 from pyneedle.autograd import Op
 from pyneedle.capture import PlanSummary
-from pyneedle.memory.recording import LiveTrace
+from pyneedle.memory.report.profile import Profile
+from pyneedle.memory.tracer import LiveTrace
 from pyneedle.ops import TensorOp, TensorTupleOp
-from pyneedle.profiling import Profile
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_names.txt")

@@ -160,7 +160,7 @@ def test_an_interrupt_in_a_traced_call_does_not_mislabel_what_comes_later(part):
         "op": x.tanh,
         "source": lambda: ndl.init.empty(4),
         "backward": lambda: layer(x).sum().backward(),
-        "optimiser": lambda: optimiser.step(),  # looked up once it is wrapped
+        "optimiser": optimiser.step,
     }[part]
 
     def origin_of_a_new_tensor():
@@ -172,5 +172,6 @@ def test_an_interrupt_in_a_traced_call_does_not_mislabel_what_comes_later(part):
 
     expected = origin_of_a_new_tensor()
     with ndl.memory.trace(watch=True):
-        assert len(list(interrupts_at_each_line(step, "pyneedle.memory.hooks"))) >= 5
+        package = "pyneedle" if part == "source" else "pyneedle.autograd.scopes"
+        assert len(list(interrupts_at_each_line(step, package))) >= 5
     assert origin_of_a_new_tensor() == expected

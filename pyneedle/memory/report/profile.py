@@ -7,10 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from pyneedle._core import tracing
-from pyneedle.memory.exports import Entry, chrome_file
-from pyneedle.memory.trace_file import PathLike, write
-
-__all__ = ["profile"]
+from pyneedle.memory.report.exports import Entry, chrome_file
+from pyneedle.memory.trace.file import PathLike, write
 
 Shape = tuple[int, ...]
 _MAX_SPANS = 200_000

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pyneedle.memory.exchanges import Exchange
-from pyneedle.memory.findings import Finding
-from pyneedle.memory.history import COLUMNS, COLUMNS_OF_TIME, ROW, History, Rows, Site, Totals
-from pyneedle.memory.origins import ROLES, Frame, Stack
+from pyneedle.memory.trace.exchanges import Exchange
+from pyneedle.memory.trace.findings import Finding
+from pyneedle.memory.trace.history import COLUMNS, COLUMNS_OF_TIME, ROW, History, Rows, Site, Totals
+from pyneedle.memory.trace.origins import ROLES, Frame, Stack
 from pyneedle.serialization import atomic
 
 FORMAT = "pyneedle-trace"

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from pyneedle._core import Device
 from pyneedle.autograd import Node
-from pyneedle.memory import exchanges, holders
-from pyneedle.memory.findings import Finding, describe
-from pyneedle.memory.growth import LEAST_STEPS, Judge, Steps, Survivor, by_place, step_count
-from pyneedle.memory.history import History
-from pyneedle.memory.holders import Entry, Hold, Key
-from pyneedle.memory.origins import Stack, innermost, user_stack
+from pyneedle.memory.leaks import holders
+from pyneedle.memory.leaks.growth import LEAST_STEPS, Judge, Steps, Survivor, by_place, step_count
+from pyneedle.memory.leaks.holders import Entry, Hold, Key
+from pyneedle.memory.leaks.messages import describe
+from pyneedle.memory.trace import exchanges
+from pyneedle.memory.trace.findings import Finding
+from pyneedle.memory.trace.history import History
+from pyneedle.memory.trace.origins import Stack, innermost, user_stack
 
 # A buffer counts as pinned if views show at most a quarter of it, and hide at least this much.
 LEAST_PINNED_BYTES = 16 << 10

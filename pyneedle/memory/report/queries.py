@@ -7,11 +7,12 @@ import html
 from collections.abc import Callable
 from typing import Literal
 
-from pyneedle.memory import exports, page, summary, trace_file
-from pyneedle.memory.exchanges import Exchange
-from pyneedle.memory.findings import Finding
-from pyneedle.memory.history import Allocation, Rows, Site, shares
-from pyneedle.memory.trace_file import PathLike, Result
+from pyneedle.memory.report import exports, page, summary
+from pyneedle.memory.trace import file
+from pyneedle.memory.trace.exchanges import Exchange
+from pyneedle.memory.trace.file import PathLike, Result
+from pyneedle.memory.trace.findings import Finding
+from pyneedle.memory.trace.history import Allocation, Rows, Site, shares
 
 _GROUPINGS: dict[str, Callable[[Site], str]] = {
     "line": lambda site: f"{site.file}:{site.line}",
@@ -94,19 +95,19 @@ class Trace:
 
     def save(self, path: PathLike) -> None:
         """Write the file that `load_trace` and `pyneedle report` read."""
-        trace_file.write(path, trace_file.encode(self._result()).encode())
+        file.write(path, file.encode(self._result()).encode())
 
     def report(self, html_path: PathLike) -> None:
         """Write one page that needs no network."""
-        trace_file.write(html_path, page.render(self._result()).encode())
+        file.write(html_path, page.render(self._result()).encode())
 
     def export_chrome(self, path: PathLike) -> None:
         """Write Chrome trace JSON, for Perfetto."""
-        trace_file.write(path, exports.chrome_trace(self._result()))
+        file.write(path, exports.chrome_trace(self._result()))
 
     def export_torch(self, path: PathLike) -> None:
         """Write PyTorch's memory snapshot, for its memory_viz."""
-        trace_file.write(path, exports.torch_snapshot(self._result()))
+        file.write(path, exports.torch_snapshot(self._result()))
 
     def _repr_html_(self) -> str:
         source = html.escape(page.render(self._result()))
@@ -120,4 +121,4 @@ def _largest_first(rows: Rows) -> Rows:
 
 def load_trace(path: PathLike) -> Trace:
     """Read what `Trace.save` or `pyneedle trace` wrote. It needs no device."""
-    return Trace(trace_file.read(path))
+    return Trace(file.read(path))

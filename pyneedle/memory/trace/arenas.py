@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pyneedle._core import Device
-from pyneedle.memory.history import ROW, History, Site
-from pyneedle.memory.trace_file import Result
+from pyneedle.memory.trace.file import Result
+from pyneedle.memory.trace.history import ROW, History, Site
 
 
 class Part(NamedTuple):

@@ -6,16 +6,16 @@ import json
 import re
 from pathlib import Path
 
-from pyneedle.memory import trace_file
-from pyneedle.memory.origins import ROLES, short_path
+from pyneedle.memory.trace import file
+from pyneedle.memory.trace.origins import ROLES, short_path
 
 
-def render(result: trace_file.Result) -> str:
+def render(result: file.Result) -> str:
     from plotly.offline import get_plotlyjs  # slow to import, and only reports need it
 
-    data = trace_file.as_json(result)
+    data = file.as_json(result)
     data["roles"] = ROLES
-    data["frames"] = [(short_path(file), line, name) for file, line, name in data["frames"]]
+    data["frames"] = [(short_path(path), line, name) for path, line, name in data["frames"]]
     data["exchanges"] = [str(exchange) for exchange in result.exchanges]
     data["times_us"] = (result.history.times_ns() // 1000).tolist()
     for table in (data["blocks"], data["segments"]):

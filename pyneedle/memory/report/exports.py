@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pyneedle.memory.history import History, live_at
-from pyneedle.memory.origins import ROLES, Stack
-from pyneedle.memory.trace_file import Result
+from pyneedle.memory.trace.file import Result
+from pyneedle.memory.trace.history import History, live_at
+from pyneedle.memory.trace.origins import ROLES, Stack
 
 Entry = dict[str, Any]
 

@@ -7,8 +7,8 @@ import dataclasses
 
 from pyneedle._core import Device, format_bytes
 from pyneedle.interop import ledger
-from pyneedle.memory.findings import counted
-from pyneedle.memory.origins import Frame, user_stack, users_frame
+from pyneedle.memory.trace.findings import counted
+from pyneedle.memory.trace.origins import Frame, user_stack, users_frame
 
 _Place = tuple[str, str, Frame]
 

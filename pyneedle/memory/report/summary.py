@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from pyneedle._core import format_bytes
-from pyneedle.memory.findings import HOW_HELD, counted, printable, quoted
-from pyneedle.memory.history import Share, Site, shares
-from pyneedle.memory.trace_file import Result
+from pyneedle.memory.trace.file import Result
+from pyneedle.memory.trace.findings import HOW_HELD, counted, printable, quoted
+from pyneedle.memory.trace.history import Share, Site, shares
 
 _ROWS = 8
 

@@ -1,4 +1,4 @@
-"""The numbers that the runtime records, and the names and user code that they stand for."""
+"""Where a block came from: its role, and the user's frames of the stack that was recorded."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import functools
 import linecache
 import os
 import sysconfig
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from pyneedle._core import tracing
-from pyneedle.runtime.locks import fork_safe_lock
+from pyneedle.autograd.labels import function_roles
 
 PARAMETER = "parameter"
 OPTIMISER_STATE = "optimiser state"
@@ -20,10 +20,7 @@ GRADIENT = "gradient"
 SCRATCH = "scratch"
 ROLES = (PARAMETER, OPTIMISER_STATE, INPUT, ACTIVATION, GRADIENT, SCRATCH)
 
-MODULE_STATE = "module state"
-"""A module's plain tensor. It counts as a parameter, unless an op made it."""
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _LIBRARY = tuple(
     os.path.join(os.path.dirname(_PACKAGE), name, "")
     for name in ("pyneedle", "needle", "pytest_pyneedle")
@@ -31,8 +28,6 @@ _LIBRARY = tuple(
 # `pyneedle train` is a user of the library like any other.
 _PROGRAMS = tuple(os.path.join(_PACKAGE, "cli", name) for name in ("train.py", "models.py"))
 _LAUNCHERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("_pytest", "pluggy", "IPython"))
-
-Entry = TypeVar("Entry")
 
 
 class Frame(NamedTuple):
@@ -52,23 +47,6 @@ Stack = tuple[Frame, ...]
 """Innermost first."""
 
 NOWHERE = Frame("", 0, "")
-
-_names = [""]
-_numbers = {"": 0}
-_naming = fork_safe_lock()
-
-
-def number_of(name: str) -> int:
-    number = _numbers.get(name)
-    if number is None:
-        with _naming():
-            number = _numbers.setdefault(name, len(_names))
-            _names.append(name)
-    return number
-
-
-def name_of(number: int) -> str:
-    return _names[number]
 
 
 def is_library(file: str) -> bool:
@@ -90,15 +68,14 @@ def user_stack(number: int) -> Stack:
     return tuple(frames)
 
 
+def role_by_function(number: int) -> int:
+    """The role that a function on a recorded stack gives, as a hand-written `step` does; or 0."""
+    roles = (function_roles.get((file, name)) for file, _, name in tracing.frames_of(number))
+    return next(filter(None, roles), 0)
+
+
 def innermost(stack: Stack) -> Frame:
     return stack[0] if stack else NOWHERE
-
-
-def nearest(modules: Mapping[str, Entry], path: str) -> Entry:
-    """The entry of the innermost module that holds `path`. The root's path is ""."""
-    while path not in modules:
-        path = path.rpartition(".")[0]
-    return modules[path]
 
 
 def short_path(file: str) -> str:

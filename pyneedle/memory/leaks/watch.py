@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pyneedle.memory import hooks
-from pyneedle.memory.findings import Finding
-from pyneedle.memory.leaks import Sighting
+from pyneedle._core import tracing
+from pyneedle.autograd import scopes
+from pyneedle.autograd.node import next_serial
+from pyneedle.memory.leaks.verdicts import Sighting
+from pyneedle.memory.trace.findings import Finding
 
 _FIRST_LOOK = 4
 # A look scans the heap. After this many at loops, a loop must be twice as long to get one.
@@ -20,6 +22,7 @@ class Watch:
     def __init__(self, look: Callable[[bool], list[Sighting]]) -> None:
         self._look = look
         self._steps = self._loop_looks = 0
+        self._last_backward = -1  # as a serial
         self._runs: dict[int, int] = {}
         # By stack: the steps and looks so far when its count of runs last doubled.
         self._doubled_at: dict[int, int] = {}
@@ -37,6 +40,15 @@ class Watch:
         if self._steps >= _FIRST_LOOK and self._steps.bit_count() == 1:
             self._remember(_STEPS, self._look(False))
 
+    def on_backward(self) -> None:
+        self._last_backward = next_serial()
+
+    def on_source(self) -> None:
+        """A tensor has been made without an op."""
+        origin = tracing.here()
+        if not origin.module and not origin.op:
+            self.on_run(origin.stack)
+
     def on_run(self, stack: int) -> None:
         runs = self._runs[stack] = self._runs.get(stack, 0) + 1
         if runs & (runs - 1):
@@ -49,9 +61,16 @@ class Watch:
             self._remember(stack, self._look(True))
         self._doubled_at[stack] = self._steps + self._loop_looks
 
+    def _await_backward(self, serials: frozenset[int]) -> frozenset[int]:
+        """Note these nodes as unvisited, unless they span a backward pass. Returns those noted."""
+        if min(serials, default=-1) <= self._last_backward:
+            return frozenset()
+        scopes.unvisited.update(serials)
+        return serials
+
     def _remember(self, prompt: int, sightings: list[Sighting]) -> None:
         self._seen.pop(prompt, None)
-        self._seen[prompt] = [(seen, hooks.await_backward(seen.serials)) for seen in sightings]
+        self._seen[prompt] = [(seen, self._await_backward(seen.serials)) for seen in sightings]
 
     def restart(self) -> None:
         """The steps so far were wrong guesses."""
@@ -64,6 +83,6 @@ class Watch:
             (sighting.finding.file, sighting.finding.line, sighting.finding.holder): sighting
             for seen in [*self._seen.values()]
             for sighting, awaited in seen
-            if awaited <= hooks.unvisited
+            if awaited <= scopes.unvisited
         }
         return [sighting.finding for sighting in latest.values()]

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle._core import UsmKind, tracing
-from pyneedle.memory import origins
-from pyneedle.memory.origins import Frame, Stack, innermost, name_of, user_stack
+from pyneedle.autograd.labels import MODULE_STATE, name_of
+from pyneedle.memory.trace import origins
+from pyneedle.memory.trace.origins import Frame, Stack, innermost, user_stack
 
 # `site` and `release` index a History's `sites` and `stacks`. What is still live dies one event
 # after the last.
@@ -25,6 +26,7 @@ Table = tuple[list[str], bytes, list[_Label]]
 """Lifetimes as the extension hands them over."""
 
 _Key = TypeVar("_Key", bound=Hashable)
+_ORIGIN = ("stack", "module", "op", "role", "saved_by")
 # Kernels that make a tensor from no other tensor.
 _SOURCES = ("", "upload")
 
@@ -168,14 +170,27 @@ def shares(rows: Rows, sites: list[Site], key: Callable[[Site], _Key]) -> dict[_
     return dict(sorted(totals.items(), key=lambda item: -item[1].bytes))
 
 
-def _site(label: _Label, stack: int, module: int, op: int, role: int, saved_by: int) -> Site:
-    shape, dtype, kernel, is_scratch, usm = label
-    role_name = name_of(role)
+def site_of(
+    shape: tuple[int, ...],
+    dtype: str,
+    kernel: str,
+    is_scratch: bool,
+    usm: UsmKind = UsmKind.device,
+    *,
+    stack: int,
+    module: int,
+    op: int,
+    role: int,
+    saved_by: int,
+) -> Site:
+    """The site of a block that `kernel` first wrote, from the numbers of its origin."""
     if is_scratch:
         role_name = origins.SCRATCH
-    elif role_name == origins.MODULE_STATE:
+    elif role == MODULE_STATE:
         role_name = origins.ACTIVATION if op else origins.PARAMETER
-    elif not role_name:
+    elif role := role or origins.role_by_function(stack):
+        role_name = name_of(role)
+    else:
         is_computed = op or module or (not stack and kernel not in _SOURCES)
         role_name = origins.ACTIVATION if is_computed else origins.INPUT
     names = name_of(op) or kernel or "empty", name_of(module), role_name, name_of(saved_by)
@@ -201,8 +216,10 @@ def decode(table: Table) -> tuple[list[Site], list[Stack], Rows, Rows]:
     rows = np.zeros(len(raw), ROW)
     for name in {*COLUMNS, *COLUMNS_OF_TIME} & {*columns}:
         rows[name] = raw[name]
-    keys = raw[["label", "stack", "module", "op", "role", "saved_by"]].tolist()
-    sites, rows["site"] = _index(keys, lambda key: _site(labels[key[0]], *key[1:]))
+    sites, rows["site"] = _index(
+        raw[["label", *_ORIGIN]].tolist(),
+        lambda key: site_of(*labels[key[0]], **dict(zip(_ORIGIN, key[1:], strict=True))),
+    )
     stacks, rows["release"] = _index(raw["release_stack"].tolist(), user_stack)
     is_segment = raw["is_segment"] != 0
     return sites, stacks, rows[~is_segment], rows[is_segment]

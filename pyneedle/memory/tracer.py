@@ -1,4 +1,4 @@
-"""Recording a trace."""
+"""A running trace: it follows the pool and the program's steps, and looks for leaks."""
 
 from __future__ import annotations
 
@@ -12,34 +12,28 @@ from typing import Self, TypeVar
 
 from pyneedle import backend
 from pyneedle._core import tracing
-from pyneedle.autograd import Node, Value
+from pyneedle.autograd import Node, labels, scopes
 from pyneedle.autograd.node import next_serial
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import OutOfMemoryError
 from pyneedle.interop import ledger
-from pyneedle.memory import (
-    arenas,
-    growth,
-    heap,
-    history,
-    holders,
-    hooks,
-    leaks,
-    out_of_memory,
-    summary,
-)
-from pyneedle.memory.analysis import Trace
-from pyneedle.memory.exchanges import Tally
-from pyneedle.memory.findings import Finding
-from pyneedle.memory.trace_file import Result
-from pyneedle.memory.watch import Watch
-from pyneedle.ndarray import NDArray
+from pyneedle.memory import out_of_memory
+from pyneedle.memory.leaks import growth, heap, holders, verdicts
+from pyneedle.memory.leaks.watch import Watch
+from pyneedle.memory.report import summary
+from pyneedle.memory.report.queries import Trace
+from pyneedle.memory.trace import arenas, history
+from pyneedle.memory.trace.exchanges import Tally
+from pyneedle.memory.trace.file import Result
+from pyneedle.memory.trace.findings import Finding
+from pyneedle.nn.labels import label_outermost
 from pyneedle.nn.module import Module
+from pyneedle.optim.labels import label_optimiser
 from pyneedle.optim.optimizer import Optimizer
+from pyneedle.runtime import arrays
 
 MAX_EVENTS = 500_000
 _ERRORS_KEPT = 4
-_VIEWERS = (Value, NDArray, Node)
 
 _Listener = TypeVar("_Listener")
 
@@ -51,6 +45,45 @@ def _listening(listeners: list[_Listener], listener: _Listener) -> Iterator[None
         yield
     finally:
         listeners.remove(listener)
+
+
+def _label_idle(objects: list[object]) -> None:
+    """Label the modules among `objects` that did not run during the trace, and the optimisers."""
+    known = set(labels.paths)
+    label_outermost(
+        [part for part in objects if isinstance(part, Module) and id(part) not in known]
+    )
+    for part in objects:
+        if isinstance(part, Optimizer):
+            label_optimiser(part)
+    # A module may be half built, so it is named afresh when it runs.
+    for key in set(labels.paths) - known:
+        labels.paths.pop(key, None)
+
+
+class _Steps(scopes.Observer):
+    """Guesses that a step ends after each backward pass, and when a model is called again."""
+
+    def __init__(self, on_step: Callable[[], None], watch: Watch | None) -> None:
+        self._on_step, self._watch = on_step, watch
+        self._models: set[int] | None = None  # of this step; None before the first
+
+    def on_model(self, model: object) -> None:
+        if self._models is not None and id(model) not in self._models:
+            self._models.add(id(model))
+        else:
+            self._models = {id(model)}
+            self._on_step()
+
+    def on_backward(self) -> None:
+        if self._watch is not None:
+            self._watch.on_backward()
+        self._models = set()
+        self._on_step()
+
+    def on_run(self, stack: int) -> None:
+        if self._watch is not None:
+            self._watch.on_run(stack)
 
 
 class LiveTrace(Trace):
@@ -74,10 +107,10 @@ class LiveTrace(Trace):
         if self._recorder is not None or self._finished is not None:
             raise RuntimeError("a trace records once: call trace() again for another")
         self._in_view_at_start: Mapping[int, int] = {}
-        if self._device.pool.stats().live_bytes >= leaks.LEAST_PINNED_BYTES:
+        if self._device.pool.stats().live_bytes >= verdicts.LEAST_PINNED_BYTES:
             with heap.looking():
                 self._in_view_at_start = holders.bytes_in_view(
-                    self._device, heap.instances(*_VIEWERS)
+                    self._device, heap.instances(*heap.array_owners(), Node)
                 )
         with contextlib.ExitStack() as undo:
             self._start(undo)
@@ -90,12 +123,12 @@ class LiveTrace(Trace):
         tracing.attach(self._device.pool, recorder)
         undo.callback(tracing.detach, self._device.pool, recorder)
         self._first_serial = next_serial()
-        self._nodes_made_before = collections.Counter(hooks.nodes_made.copy())
+        self._nodes_made_before = collections.Counter(scopes.nodes_made.copy())
         self._watch = watch = Watch(self._look) if self._is_watched else None
-        undo.callback(hooks.uninstall, self._on_step, watch.on_run if watch else None)
-        hooks.install(self._on_step)
+        labels.paths.clear()  # this trace has none of the labels that were given so far
+        undo.enter_context(scopes.observed(_Steps(self._on_step, watch)))
         if watch is not None:
-            hooks.listen_to_runs(watch.on_run)
+            undo.enter_context(_listening(arrays.source_listeners, watch.on_source))
         self._shared = Tally(self._device)
         undo.enter_context(_listening(ledger.listeners, self._shared.add))
         undo.enter_context(_listening(out_of_memory.listeners, self._on_error))
@@ -153,9 +186,9 @@ class LiveTrace(Trace):
         earlier = [f for f in seen if (f.file, f.line) not in lines]
         return dataclasses.replace(now, findings=[*self._errors, *now.findings, *earlier])
 
-    def _evidence(self, recorder: tracing.Trace) -> leaks.Evidence:
-        objects = heap.instances(*_VIEWERS, Module, Optimizer)
-        hooks.label_idle(part for part in objects if isinstance(part, Module | Optimizer))
+    def _evidence(self, recorder: tracing.Trace) -> verdicts.Evidence:
+        objects = heap.instances(*heap.array_owners(), Node, Module, Optimizer)
+        _label_idle(objects)
         recorded = history.read(recorder)
         nodes = [
             node
@@ -165,23 +198,23 @@ class LiveTrace(Trace):
         ends = list(self._step_ends)
         events, serials = [event for event, _ in ends], [serial for _, serial in ends]
         steps = growth.Steps(events, serials, self._has_own_steps)
-        made = collections.Counter(hooks.nodes_made.copy()) - self._nodes_made_before
+        made = collections.Counter(scopes.nodes_made.copy()) - self._nodes_made_before
         in_view = self._in_view_at_start
-        return leaks.Evidence(recorded, self._device, steps, objects, nodes, made, in_view)
+        return verdicts.Evidence(recorded, self._device, steps, objects, nodes, made, in_view)
 
-    def _look(self, by_repetition: bool) -> list[leaks.Sighting]:
+    def _look(self, by_repetition: bool) -> list[verdicts.Sighting]:
         recorder = self._recorder  # another thread may end the trace
         if recorder is None or (by_repetition and self._has_own_steps):
             return []
         with heap.looking():
-            return leaks.look(self._evidence(recorder), by_repetition)
+            return verdicts.look(self._evidence(recorder), by_repetition)
 
     def _examine(self, error: BaseException | None = None) -> Result:
         if self._recorder is None:
             raise RuntimeError("this trace has not started: use `with ndl.memory.trace() as tr:`")
         with heap.looking():
             evidence = self._evidence(self._recorder)
-            recorded, found = evidence.history, leaks.examine(evidence, error)
+            recorded, found = evidence.history, verdicts.examine(evidence, error)
             del evidence
         name = f"{self._device.id} ({self._device.name})"
         result = Result(name, recorded, *found, self._shared.exchanges())

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle.autograd import Node
-from pyneedle.memory import origins
-from pyneedle.memory.history import History, Rows
-from pyneedle.memory.holders import Key
-from pyneedle.memory.origins import Stack, user_stack
+from pyneedle.memory.leaks.holders import Key
+from pyneedle.memory.trace import origins
+from pyneedle.memory.trace.history import History, Rows
+from pyneedle.memory.trace.origins import Stack, user_stack
 
 # Two steps' worth is normal: a variable keeps its old value until the new one is complete.
 LEAST_STEPS = 3

@@ -16,9 +16,8 @@ from typing import Any, NamedTuple
 
 from pyneedle._core import Array, Device, tracing
 from pyneedle.autograd import Node, Value
-from pyneedle.memory import heap
-from pyneedle.memory.origins import is_library
-from pyneedle.ndarray import NDArray
+from pyneedle.memory.leaks import heap
+from pyneedle.memory.trace.origins import is_library
 
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None), types.CodeType})
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
@@ -283,10 +282,10 @@ def find(device: Device, wanted: set[Key], error: BaseException | None) -> dict[
 
 def bytes_in_view(device: Device, objects: Iterable[object]) -> collections.Counter[int]:
     """For each block, how many of its bytes the tensors, NDArrays and nodes in `objects` show."""
-    views = set()
+    views, owners = set(), heap.array_owners()
     for item in objects:
         arrays: list[Array | None] = []
-        if isinstance(item, Value | NDArray):
+        if isinstance(item, owners):
             arrays = [getattr(item, "_array", None)]
         elif isinstance(item, Node):
             arrays = [item.extra, *(array for array, _ in (item.saved or {}).values())]

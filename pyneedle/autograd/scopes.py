@@ -1,0 +1,175 @@
+"""Each thread's stack of scopes: the module, op and role that an allocation belongs to.
+
+The innermost scope lives in the extension, which reads it at each allocation. Modules, ops,
+backward and optimisers enter theirs through this file, and only while something observes.
+
+A scope is both entered and left inside a `try`. With `finally` or `with`, a Ctrl-C at either end
+would leave the thread in that scope, and mislabel all that follows.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from pyneedle._core import Array, tracing
+from pyneedle.autograd.labels import GRADIENT, number_of, paths
+from pyneedle.runtime.locks import fork_safe_lock
+
+if TYPE_CHECKING:
+    from pyneedle.autograd.node import Node
+    from pyneedle.autograd.op import Op
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+# These run for every module, op and node, so they are looked up once.
+_current, _leave, _annotate = tracing.current_scope, tracing.leave, tracing.annotate
+_current_module, _enter_module = tracing.current_module, tracing.enter_module
+_enter_op, _enter_gradient = tracing.enter_op, tracing.enter_gradient
+
+
+class Observer:
+    """Hears of the events that mark a program's steps and loops, in any thread."""
+
+    def on_model(self, model: object) -> None:
+        """A module is about to run, inside no other."""
+
+    def on_backward(self) -> None:
+        """A backward pass has ended."""
+
+    def on_run(self, stack: int) -> None:
+        """An op has run, inside no module and no other op."""
+
+
+active = False
+"""Whether anything observes. Read it as `scopes.active`, since it changes."""
+nodes_made: dict[int, int] = collections.defaultdict(int)
+"""By the stack of the op that made them."""
+unvisited: set[int] = set()
+"""Serials of nodes. An observer adds them, and backward removes those that it reaches."""
+labellers: list[Callable[[], None]] = []
+"""Each labels what changes outside any scope. They run between steps, and when observing ends."""
+
+_lock = fork_safe_lock()
+_observers: tuple[Observer, ...] = ()
+_follows_backward = False
+_op_numbers: dict[str, int] = {}
+_gradient_numbers: dict[str, int] = {}
+
+
+@contextlib.contextmanager
+def observed(observer: Observer | None = None) -> Iterator[None]:
+    """Turn scopes and labels on, in all threads. It nests, and needs no trace."""
+    global active, _observers
+    observer = observer or Observer()
+    try:
+        with _lock():
+            _observers, active = (*_observers, observer), True
+        yield
+        relabel()
+    finally:
+        with _lock():
+            _observers = tuple(other for other in _observers if other is not observer)
+            active = bool(_observers)
+            if not active:
+                paths.clear()
+                nodes_made.clear()
+                unvisited.clear()
+
+
+def relabel() -> None:
+    for labeller in labellers:
+        labeller()
+
+
+def in_module(module: Any, label: Callable[[Any, int], int], args: Any, kwargs: Any) -> Any:
+    """Run `forward`. For a new module, `label(module, its caller's path)` gives the path."""
+    global _follows_backward
+    caller = _current_module()
+    if not caller:
+        if _follows_backward:  # and so, most likely, an optimiser's step
+            _follows_backward = False
+            relabel()
+        for observer in _observers:
+            observer.on_model(module)
+    known, outer = paths.get(id(module)), _current()
+    try:
+        _enter_module(known[0] if known else label(module, caller))
+        output = module.forward(*args, **kwargs)
+        _leave(outer)
+    except BaseException:
+        _leave(outer)
+        raise
+    return output
+
+
+def in_op(op: Op, arrays: list[Array]) -> tuple[Array | tuple[Array, Array], tracing.Origin]:
+    """Run `compute`. The ops that another op or a gradient is made of count as that one."""
+    name = type(op).__name__
+    number = _op_numbers.get(name) or _op_numbers.setdefault(name, number_of(name))
+    outer = _current()
+    try:
+        _enter_op(number)
+        return op.compute(*arrays), _leave(outer)
+    except BaseException:
+        _leave(outer)
+        raise
+
+
+def after_op(op: Op, node: Node | None, origin: tracing.Origin) -> None:
+    number = _op_numbers[type(op).__name__]
+    if node is not None:
+        node.origin = origin
+        nodes_made[origin.stack] += 1
+        for array, _ in (node.saved or {}).values():
+            _annotate(array, 0, 0, number)
+        if node.extra is not None:
+            _annotate(node.extra, 0, 0, number)
+    if not origin.module and origin.op == number:
+        for observer in _observers:
+            observer.on_run(origin.stack)
+
+
+def in_role(
+    role: int,
+    function: Callable[_Arguments, _Result],
+    /,
+    *args: _Arguments.args,
+    **kwargs: _Arguments.kwargs,
+) -> _Result:
+    """Call `function`, whose allocations have one of the roles in `labels`."""
+    outer = _current()  # even if nothing observes yet: another thread may start to
+    try:
+        if active:
+            # All releases of a backward pass have its caller's line, which takes one stack walk.
+            tracing.enter_role(role, role == GRADIENT)
+        result = function(*args, **kwargs)
+        _leave(outer)
+    except BaseException:
+        _leave(outer)
+        raise
+    return result
+
+
+def visit(node: Node | None) -> None:
+    """Inside `in_role(GRADIENT, ...)`: what follows belongs to this node's gradient, or to none."""
+    if node is None:
+        _enter_gradient(0, None)
+        return
+    name = type(node.op).__name__
+    if name not in _gradient_numbers:
+        _gradient_numbers[name] = number_of(f"{name}.backward")
+    if unvisited:
+        unvisited.discard(node.serial)
+    _enter_gradient(_gradient_numbers[name], getattr(node, "origin", None))
+
+
+def after_backward() -> None:
+    global _follows_backward
+    _follows_backward = True
+    relabel()
+    for observer in _observers:
+        observer.on_backward()

@@ -1,0 +1,1 @@
+"""Traces and kernel profiles as answers, text, a page, and files for other viewers."""

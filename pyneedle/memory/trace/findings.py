@@ -1,0 +1,60 @@
+"""Findings, and the words for them."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+
+from pyneedle.memory.trace.origins import Frame
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+HOW_HELD = {
+    "kept_graph": "a kept graph: `{}` still has the graph that computed it",
+    "container": "`{}`",
+    "view": "a small view: `{}` pins the whole buffer that it was cut from",
+    "cycle": "a reference cycle: {}",
+    "export": "{}",
+    "unknown": "{}",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """Something that a trace shows to be wrong."""
+
+    kind: str
+    """One of "growth", "waste" (held once, to no purpose) and "out_of_memory"."""
+    cause: str
+    """One of "kept_graph", "container", "view", "cycle", "export" and "unknown"; or the
+    error's cause."""
+    file: str
+    line: int
+    """The line that made the tensor that is kept, or that asked for the memory."""
+    bytes: int
+    message: str
+    event: int
+    """When it was found."""
+    holder: str = ""
+    kept_at_line: int = 0
+    """The line that stores into `holder`, where the source shows it; else 0."""
+    kept_at_file: str = ""
+    blocks: int = 0
+    nodes: int = 0
+    steps: int = 0
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Names come from keys and files, and must not steer a terminal or fail to encode."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def quoted(frame: Frame) -> str:
+    return f"{frame}: {frame.source}" if frame.source else str(frame)
