@@ -7,6 +7,7 @@ import pickle
 import pytest
 from hypothesis import given, strategies as st
 from memory_support import MIB, Net, floats, loss_of, train
+from stored_support import STORED
 from torch.cuda import _memory_viz
 
 import pyneedle as ndl
@@ -43,6 +44,19 @@ def test_a_saved_trace_answers_as_the_original(recorded, saved):
         assert getattr(loaded, question)() == getattr(tr, question)()
 
 
+def test_a_stored_trace_is_written_again_byte_for_byte(tmp_path):
+    ndl.memory.load_trace(STORED / "trace-1.json").save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (STORED / "trace-1.json").read_bytes().strip()
+
+
+def test_a_name_that_is_no_valid_unicode_survives_the_file(tmp_path):
+    with ndl.memory.trace() as tr:
+        model = ndl.nn.Module()
+        setattr(model, "a\udcff", ndl.nn.Linear(2, 2))
+    tr.save(tmp_path / "odd")
+    assert {leak.module for leak in ndl.memory.load_trace(tmp_path / "odd").leaks()} == {"a\udcff"}
+
+
 @given(st.floats(0, 0.9999))
 def test_a_cut_file_is_called_cut(saved, share):
     contents, cut = saved.read_bytes(), saved.with_name("cut.json")
@@ -72,9 +86,10 @@ def test_a_foreign_file_is_called_foreign(contents, tmp_path):
         (["blocks", "died", 0], 10**30, "damaged"),
         (["totals", "events"], 10**15, "count of events"),
         (["totals", "peak_live_bytes"], 1, "the peak"),
-        (["sites", 0, "op"], 3, "op cannot be 3"),
+        (["sites", 0, "op"], 3, r"`str`, got `int` - at `\$.sites\[0\].op`"),
         (["sites", 0, "stack"], [10**6], "damaged"),
-        (["findings", 0, "message"], None, "message cannot be None"),
+        (["findings", 0, "message"], None, r"got `null` - at `\$.findings\[0\].message`"),
+        (["findings", 0, "event"], -1, r">= 0 - at `\$.findings\[0\].event`"),
     ],
 )
 def test_a_damaged_file_is_refused(saved, tmp_path, path, value, message):

@@ -7,7 +7,7 @@ import dataclasses
 
 from pyneedle._core import Device, format_bytes
 from pyneedle.interop import ledger
-from pyneedle.memory.trace.findings import counted
+from pyneedle.memory.trace.findings import Count, counted
 from pyneedle.memory.trace.origins import Frame, user_stack, users_frame
 
 _Place = tuple[str, str, Frame]
@@ -21,10 +21,10 @@ class Exchange:
     """Either "imported" or "exported"."""
     protocol: str
     file: str
-    line: int
-    count: int
-    bytes: int
-    held_bytes: int
+    line: Count
+    count: Count
+    bytes: Count
+    held_bytes: Count
     """Those that are still shared at the end."""
 
     def __str__(self) -> str:

@@ -6,13 +6,14 @@ import dataclasses
 import json
 import os
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from pyneedle.memory.trace.exchanges import Exchange
-from pyneedle.memory.trace.findings import Finding
-from pyneedle.memory.trace.history import COLUMNS, COLUMNS_OF_TIME, ROW, History, Rows, Site, Totals
+from pyneedle.memory.trace.findings import Count, Finding
+from pyneedle.memory.trace.history import COLUMNS, ROW, History, Rows, Site, Totals
 from pyneedle.memory.trace.origins import ROLES, Frame, Stack
 from pyneedle.serialization import atomic
 
@@ -20,7 +21,6 @@ FORMAT = "pyneedle-trace"
 VERSION = 1
 
 PathLike = str | os.PathLike[str]
-_Record = TypeVar("_Record", Site, Finding, Exchange)
 _OPENING = f'{{"format":"{FORMAT}"'.encode()
 
 
@@ -42,7 +42,35 @@ def write(path: PathLike, contents: bytes) -> None:
         draft.write_bytes(contents)
 
 
-def as_json(result: Result) -> dict[str, Any]:
+class _Site(msgspec.Struct):
+    shape: tuple[Count, ...]
+    dtype: str
+    usm: str
+    op: str
+    module: str
+    role: str
+    saved_by: str
+    stack: list[Count]
+
+
+class _Document(msgspec.Struct):
+    """Version 1. A stack lists positions in `frames`, and a table of rows is stored by column."""
+
+    format: str
+    version: int
+    device: str
+    totals: Totals
+    findings: list[Finding]
+    exchanges: list[Exchange]
+    holders: list[tuple[Count, str, str]]
+    sites: list[_Site]
+    stacks: list[list[Count]]
+    frames: list[Frame]
+    blocks: dict[str, list[Count]]
+    segments: dict[str, list[Count]]
+
+
+def as_json(result: Result) -> Any:
     history = result.history
     frames: dict[Frame, int] = {}
 
@@ -50,53 +78,39 @@ def as_json(result: Result) -> dict[str, Any]:
         return [frames.setdefault(frame, len(frames)) for frame in stack]
 
     def columns(rows: Rows) -> dict[str, list[int]]:
-        return {name: rows[name].tolist() for name in (*COLUMNS, *COLUMNS_OF_TIME)}
+        return {name: rows[name].tolist() for name in COLUMNS}
 
-    names = [field.name for field in dataclasses.fields(Site)]
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "device": result.device,
-        "totals": history.totals._asdict(),
-        "findings": [dataclasses.asdict(finding) for finding in result.findings],
-        "exchanges": [dataclasses.asdict(exchange) for exchange in result.exchanges],
-        "holders": [[block, *hold] for block, hold in result.holders.items()],
-        "sites": [
-            {name: getattr(site, name) for name in names} | {"stack": numbered(site.stack)}
-            for site in history.sites
+    document = _Document(
+        FORMAT,
+        VERSION,
+        result.device,
+        history.totals,
+        result.findings,
+        result.exchanges,
+        holders=[(block, *hold) for block, hold in result.holders.items()],
+        sites=[
+            _Site(s.shape, s.dtype, s.usm, s.op, s.module, s.role, s.saved_by, numbered(s.stack))
+            for s in history.sites
         ],
-        "stacks": [numbered(stack) for stack in history.stacks],
-        "frames": list(frames),
-        "blocks": columns(history.blocks),
-        "segments": columns(history.segments),
-    }
+        stacks=[numbered(stack) for stack in history.stacks],
+        frames=list(frames),
+        blocks=columns(history.blocks),
+        segments=columns(history.segments),
+    )
+    return msgspec.to_builtins(document)
 
 
 def encode(result: Result) -> str:
+    # msgspec's own JSON refuses the lone surrogates that a Python name may hold.
     return json.dumps(as_json(result), separators=(",", ":"))
 
 
-def _typed(value: Any, kind: type, name: str) -> Any:
-    if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**64):
-        raise ValueError(f"{name} cannot be {value!r:.40}")
-    return value
-
-
-def _record(kind: type[_Record], fields: dict[str, Any]) -> _Record:
-    record = kind(**fields)
-    for field in dataclasses.fields(record):
-        expected = {"int": int, "str": str}.get(str(field.type), tuple)
-        _typed(getattr(record, field.name), expected, field.name)
-    return record
-
-
-def _rows(columns: dict[str, Any]) -> Rows:
+def _rows(columns: dict[str, list[int]]) -> Rows:
     rows = np.zeros(len(columns["id"]), ROW)
-    for name in (*COLUMNS, *COLUMNS_OF_TIME):
-        values = np.array(columns[name], np.int64)
-        if values.shape != rows.shape or (values < 0).any():
-            raise ValueError(f"the column {name} has wrong entries")
-        rows[name] = values
+    for name in COLUMNS:
+        if len(columns[name]) != len(rows):
+            raise ValueError(f"the column {name} has another length than the column id")
+        rows[name] = columns[name]
     return rows
 
 
@@ -117,31 +131,23 @@ def _check(history: History) -> None:
             raise ValueError(f"{subject} does not match the rest")
 
 
-def _decode(data: dict[str, Any]) -> Result:
-    frames = [
-        Frame(_typed(file, str, "a file"), int(line), _typed(function, str, "a function"))
-        for file, line, function in data["frames"]
-    ]
-
+def _decode(document: _Document) -> Result:
     def stack(numbers: list[int]) -> Stack:
-        return tuple(frames[_typed(number, int, "a frame")] for number in numbers)
-
-    def site(fields: dict[str, Any]) -> Site:
-        shape = tuple(_typed(extent, int, "an extent") for extent in fields["shape"])
-        return _record(Site, fields | {"shape": shape, "stack": stack(fields["stack"])})
+        return tuple(document.frames[number] for number in numbers)
 
     history = History(
-        Totals(*(_typed(data["totals"][name], int, name) for name in Totals._fields)),
-        [site(fields) for fields in data["sites"]],
-        [stack(numbers) for numbers in data["stacks"]],
-        _rows(data["blocks"]),
-        _rows(data["segments"]),
+        document.totals,
+        [
+            Site(s.shape, s.dtype, s.usm, s.op, s.module, s.role, s.saved_by, stack(s.stack))
+            for s in document.sites
+        ],
+        [stack(numbers) for numbers in document.stacks],
+        _rows(document.blocks),
+        _rows(document.segments),
     )
     _check(history)
-    findings = [_record(Finding, fields) for fields in data["findings"]]
-    holders = {int(block): (str(holder), str(cause)) for block, holder, cause in data["holders"]}
-    exchanges = [_record(Exchange, fields) for fields in data["exchanges"]]
-    return Result(_typed(data["device"], str, "the device"), history, findings, holders, exchanges)
+    holders = {block: (holder, cause) for block, holder, cause in document.holders}
+    return Result(document.device, history, document.findings, holders, document.exchanges)
 
 
 def read(path: PathLike) -> Result:
@@ -164,7 +170,7 @@ def read(path: PathLike) -> Result:
             f"version {VERSION}"
         )
     try:
-        return _decode(data)
-    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        return _decode(msgspec.convert(data, _Document))
+    except (LookupError, ValueError) as error:
         detail = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{name} is a damaged trace: {detail}") from None

@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from typing import Annotated
+
+import msgspec
 
 from pyneedle.memory.trace.origins import Frame
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
+"""The bounds are checked when a trace file is read."""
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -29,19 +35,19 @@ class Finding:
     """One of "kept_graph", "container", "view", "cycle", "export" and "unknown"; or the
     error's cause."""
     file: str
-    line: int
+    line: Count
     """The line that made the tensor that is kept, or that asked for the memory."""
-    bytes: int
+    bytes: Count
     message: str
-    event: int
+    event: Count
     """When it was found."""
     holder: str = ""
-    kept_at_line: int = 0
+    kept_at_line: Count = 0
     """The line that stores into `holder`, where the source shows it; else 0."""
     kept_at_file: str = ""
-    blocks: int = 0
-    nodes: int = 0
-    steps: int = 0
+    blocks: Count = 0
+    nodes: Count = 0
+    steps: Count = 0
 
     def __str__(self) -> str:
         return self.message

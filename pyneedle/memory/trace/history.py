@@ -6,19 +6,21 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle._core import UsmKind, tracing
 from pyneedle.autograd.labels import MODULE_STATE, name_of
 from pyneedle.memory.trace import origins
+from pyneedle.memory.trace.findings import Count
 from pyneedle.memory.trace.origins import Frame, Stack, innermost, user_stack
 
 # `site` and `release` index a History's `sites` and `stacks`. What is still live dies one event
 # after the last.
-COLUMNS = ("id", "bytes", "requested", "address", "segment", "site", "release")
-COLUMNS_OF_TIME = ("born", "died", "born_ns", "died_ns")
-ROW = np.dtype([(name, np.int64) for name in (*COLUMNS, *COLUMNS_OF_TIME)])
+_TIMES = ("born", "died", "born_ns", "died_ns")
+COLUMNS = ("id", "bytes", "requested", "address", "segment", "site", "release", *_TIMES)
+ROW = np.dtype([(name, np.int64) for name in COLUMNS])
 Rows = NDArray[np.void]
 
 _Label = tuple[tuple[int, ...], str, str, bool, UsmKind]
@@ -80,14 +82,14 @@ class Allocation(Site):
     """For a leak, how it is held: one of a Finding's causes."""
 
 
-class Totals(NamedTuple):
-    events: int
-    dropped_events: int
-    complete_from: int
-    peak_event: int
-    elapsed_ns: int
-    peak_live_bytes: int
-    peak_reserved_bytes: int
+class Totals(msgspec.Struct, frozen=True):
+    events: Count
+    dropped_events: Count
+    complete_from: Count
+    peak_event: Count
+    elapsed_ns: Count
+    peak_live_bytes: Count
+    peak_reserved_bytes: Count
 
 
 class Share(NamedTuple):
@@ -214,7 +216,7 @@ def decode(table: Table) -> tuple[list[Site], list[Stack], Rows, Rows]:
     columns, cells, labels = table
     raw = np.frombuffer(cells, [(name, np.int64) for name in columns])
     rows = np.zeros(len(raw), ROW)
-    for name in {*COLUMNS, *COLUMNS_OF_TIME} & {*columns}:
+    for name in {*COLUMNS} & {*columns}:
         rows[name] = raw[name]
     sites, rows["site"] = _index(
         raw[["label", *_ORIGIN]].tolist(),
@@ -227,7 +229,7 @@ def decode(table: Table) -> tuple[list[Site], list[Stack], Rows, Rows]:
 
 def read(recorder: tracing.Trace) -> History:
     counters, table = recorder.snapshot()
-    totals = Totals(*(getattr(counters, name) for name in Totals._fields))
+    totals = msgspec.convert(counters, Totals, from_attributes=True)
     history = History(totals, *decode(table))
     for rows in (history.blocks, history.segments):
         rows["died"] = np.minimum(rows["died"], totals.events + 1)
