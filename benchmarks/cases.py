@@ -126,7 +126,7 @@ class Way:
         )
 
 
-EAGER, CAPTURED = Way("eager"), Way("captured")
+EAGER, CAPTURED, STATIC = Way("eager"), Way("captured"), Way("static")
 COMPILED, CHECKPOINTED = Way("compiled"), Way("checkpointed")
 
 

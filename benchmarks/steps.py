@@ -11,7 +11,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks import worker
-from benchmarks.cases import CAPTURED, CHECKPOINTED, COMPILED, EAGER, Memory, Step, Values, Way
+from benchmarks.cases import (
+    CAPTURED,
+    CHECKPOINTED,
+    COMPILED,
+    EAGER,
+    STATIC,
+    Memory,
+    Step,
+    Values,
+    Way,
+)
 from benchmarks.sides import (
     FAILURES,
     Sides,
@@ -84,6 +94,7 @@ class Workload:
         self._add(False, EAGER)
         self._add(True, EAGER)
         self._add(True, CAPTURED)
+        self._add(True, STATIC)
         if self.name in BUDGETED and settings.budgets:
             self._add(False, CHECKPOINTED)
             for share in settings.budgets:
@@ -123,13 +134,14 @@ def _setup(ways: dict[Way, Measured], way: Way) -> str:
 
 
 def _print_speed(workload: Workload) -> None:
-    eager, captured = (_times(workload.ours, way) for way in (EAGER, CAPTURED))
+    eager, captured, static = (_times(workload.ours, way) for way in (EAGER, CAPTURED, STATIC))
     peer, compiled = (_times(workload.theirs, way) for way in (EAGER, COMPILED))
     starts = [workload.first_result_seconds() for _ in range(2 if captured else 0)]
     print_row(
         workload.name,
-        *map(milliseconds, (eager, captured, peer, compiled, workload.jax_times)),
-        *(ratio(peer, eager), ratio(peer, captured), ratio(compiled, captured)),
+        *map(milliseconds, (eager, captured, static, peer, compiled, workload.jax_times)),
+        *(ratio(peer, eager), ratio(peer, captured), ratio(peer, static)),
+        *(ratio(captured, static), ratio(compiled, captured)),
         ratio(workload.jax_times, captured),
         *(_setup(workload.ours, CAPTURED), _setup(workload.theirs, COMPILED)),
         f"{starts[1]:.2f}" if starts else "-",
@@ -158,15 +170,17 @@ def _print_memory(workload: Workload) -> None:
                 *map(_megabytes, (memory.reserved, measured.resident)),
                 milliseconds(measured.times),
                 ratio(measured.times, _times(ways, plain)) if saves else "-",
-                _setup(ways, way) if way.name == "captured" else "-",
+                _setup(ways, way) if side == "pyneedle" and way != EAGER else "-",
             )
 
 
 def run(cases: list[Step], sides: Sides, settings: Settings) -> tuple[list[Workload], bool]:
     """Prints the tables. Returns what was measured, and whether every case ran and agreed."""
     print_heading(
-        *("Step", "Eager, ms", "Captured, ms", "PyTorch, ms", "torch.compile, ms", "JAX, ms"),
-        *("Eager against PyTorch", "Captured against PyTorch", "Captured against torch.compile"),
+        *("Step", "Eager, ms", "Captured, ms", "Static, ms"),
+        *("PyTorch, ms", "torch.compile, ms", "JAX, ms"),
+        *("Eager against PyTorch", "Captured against PyTorch", "Static against PyTorch"),
+        *("Captured over static", "Captured against torch.compile"),
         "Captured against JAX",
         *("Capturing, s", "Compiling, s", "Second process's first result, s"),
     )

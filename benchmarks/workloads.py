@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 
 import pyneedle as ndl
-from benchmarks.cases import EAGER, STEPS, VOCABULARY, Way, Weights
+from benchmarks.cases import EAGER, STATIC, STEPS, VOCABULARY, Way, Weights
 from pyneedle import nn
 from pyneedle.capture import CapturedStep
 
@@ -104,7 +104,7 @@ class Training:
         if way == EAGER:
             return self.step
         if way not in self.captured:
-            self.captured[way] = ndl.capture(self._update, way.budget)
+            self.captured[way] = ndl.capture(self._update, way.budget, static=way == STATIC)
         step = self.captured[way]
         step.prepare(self.x, self.y)
         return lambda: float(step(self.x, self.y))

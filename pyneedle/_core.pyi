@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 import enum
-from typing import Annotated, Any
+from typing import Annotated, Any, overload
 
 import numpy
 from numpy.typing import NDArray
@@ -205,6 +205,10 @@ class Array:
     def is_read_only(self) -> bool: ...
 
     @property
+    def is_pending(self) -> bool:
+        """Whether it was made in a recording that has not been replayed."""
+
+    @property
     def version(self) -> int: ...
 
     @property
@@ -242,6 +246,15 @@ class Array:
     def upload(self, source: Annotated[NDArray, dict(order='C', device='cpu', writable=False)]) -> None: ...
 
     def download(self, target: Annotated[NDArray, dict(order='C', device='cpu')]) -> None: ...
+
+class DTypeKind(enum.Enum):
+    boolean = 0
+
+    integer = 1
+
+    floating = 2
+
+def dtype_kinds() -> list[tuple[numpy.dtype[Any], DTypeKind]]: ...
 
 def empty(device: Device, shape: Sequence[int], dtype: numpy.dtype[Any], usm: UsmKind = UsmKind.device) -> Array: ...
 
@@ -579,8 +592,10 @@ class tracing:
 
         def spans(self) -> list[list[int]]: ...
 
-        def cases(self) -> list[tuple[str, str, list[list[int] | None], int, int, int, int]]:
-            """Kernel, device, shapes, bytes, calls, total and best nanoseconds."""
+        def cases(self) -> list[tuple[str, str, list[list[int] | None], int, int, int, int, int]]:
+            """
+            Kernel, device, shapes, bytes, flops, calls, total and best nanoseconds.
+            """
 
 def instances(bases: Sequence[type]) -> list[object]:
     """The objects of these types that the collector tracks, but for tuples."""
@@ -588,60 +603,61 @@ def instances(bases: Sequence[type]) -> list[object]:
 class capture:
     """What pyneedle.capture builds on."""
 
-    class Records:
-        """What `record` kept, until a Plan takes it."""
+    class Recording:
+        def __init__(self, keeps_origins: bool) -> None: ...
+
+        def record(self, work: Callable[[], None]) -> None: ...
+
+        def discard(self) -> None: ...
+
+        def survivors(self) -> list[tracing.Origin]:
+            """Where each buffer was made that is still alive, oldest first."""
 
     @staticmethod
     def is_recording() -> bool: ...
 
     @staticmethod
-    def record(work: Callable[[], None]) -> capture.Records: ...
+    def has_listener() -> bool: ...
+
+    @staticmethod
+    def refuse_if_forked() -> None: ...
+
+    @staticmethod
+    def stand_in_for(array: Array) -> Array: ...
 
     @staticmethod
     def unrecorded(work: Callable[[], None]) -> None: ...
 
     @staticmethod
-    def host_step(reads: Sequence[Array], updates: Sequence[Array], step: Callable[[], None]) -> None: ...
+    def host_step(reads: Sequence[Array], updates: Sequence[Array], step: Callable[..., object]) -> None:
+        """Calls `step(*reads, *updates)`, now or in the replay."""
 
-    class Arena:
-        def __init__(self) -> None: ...
+    class Recipe:
+        def run(self, inputs: Sequence[Array]) -> list[Array]: ...
 
-        def block_id(self, device: Device) -> int: ...
+    class Transcript:
+        @overload
+        def __init__(self, recording: capture.Recording) -> None: ...
 
-    class ArenaBlock:
-        @property
-        def offset(self) -> int: ...
+        @overload
+        def __init__(self, keeps_origins: bool) -> None: ...
 
-        @property
-        def bytes(self) -> int: ...
+        def follow(self, work: Callable[[], None]) -> None: ...
 
-        @property
-        def is_scratch(self) -> bool: ...
+        def extract(self, wanted: Sequence[Array]) -> tuple[capture.Recipe, list[Array], list[int]]:
+            """
+            A recipe, its inputs, and the positions of the wanted arrays that it makes.
+            """
 
-        @property
-        def dtype(self) -> str: ...
+    class Call:
+        def __init__(self, recording: capture.Recording) -> None: ...
 
-        @property
-        def shape(self) -> tuple[int, ...]: ...
-
-        @property
-        def kernel(self) -> str: ...
-
-        @property
-        def sources(self) -> list[int]: ...
-
-    class Plan:
-        def __init__(self, records: capture.Records, inputs: Sequence[Array], results: Sequence[Array], rewrites: Sequence[str], use_arena: bool, budget: int | None, spare_work: float) -> None: ...
-
-        def fits(self, inputs: Sequence[Array]) -> bool: ...
-
-        def replay(self, inputs: Sequence[Array], arena: capture.Arena) -> list[Array] | None: ...
-
-        def strays(self) -> list[int]: ...
+        def drop_unheld_results(self) -> bool: ...
 
         @property
-        def at_peak(self) -> list[capture.ArenaBlock]: ...
+        def is_finished(self) -> bool: ...
 
+    class PlanFacts:
         @property
         def recorded_launches(self) -> int: ...
 
@@ -665,6 +681,32 @@ class capture:
 
         @property
         def lower_bound_bytes(self) -> int: ...
+
+    class Planner:
+        def __init__(self, rewrites: Sequence[str], use_arena: bool, budget: int | None, spare_work: float, max_plans: int) -> None: ...
+
+        def prepare(self, call: capture.Call) -> None: ...
+
+        def run(self, call: capture.Call) -> None: ...
+
+        @property
+        def plans_made(self) -> int: ...
+
+        def plans(self) -> list[capture.PlanFacts]: ...
+
+        def arena_id(self, device: Device) -> int: ...
+
+        def at_peak(self, call: capture.Call) -> tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]]: ...
+
+    class StaticCall:
+        def __init__(self, recording: capture.Recording, stand_ins: Sequence[Array], outputs: Sequence[Array]) -> None: ...
+
+        @property
+        def call(self) -> capture.Call: ...
+
+        def fits(self, arguments: Sequence[Array]) -> bool: ...
+
+        def replay(self, arguments: Sequence[Array], planner: capture.Planner) -> list[Array] | None: ...
 
     @staticmethod
     def rewrite_names() -> list[str]: ...
@@ -749,6 +791,9 @@ class testing:
 
     @staticmethod
     def refuse_allocations_after(count: int) -> None: ...
+
+    @staticmethod
+    def copy_by(kernel: str, array: Array) -> Array: ...
 
     @staticmethod
     def write_byte(array: Array, offset: int) -> None: ...

@@ -71,7 +71,7 @@ def launch(kernel: Any, grid: Any, *arguments: object, updates: Iterable[Tensor]
     if not written or not tensors.keys() >= set(written):
         raise ValueError("updates must list the tensors among the arguments that the kernel writes")
     read = [tensor for tensor in tensors if tensor not in set(written)]
-    # The step must not keep the tensors, which a recording would take for a leak.
+    # A static step gives the host step other tensors at each replay.
     places = {tensor: place for place, tensor in enumerate([*read, *written])}
     slots = [(places[v], None) if isinstance(v, Tensor) else (None, v) for v in arguments]
 

@@ -50,7 +50,7 @@ class DistributedError(RuntimeError):
 
 
 class CaptureError(RuntimeError):
-    """A step does something that a replay could not repeat."""
+    """A captured step does what it cannot, or a tensor that one never computed is used."""
 
     # The user's line that did it.
     file: str = ""

@@ -19,7 +19,7 @@ from pyneedle.ops import advanced_indexing, custom, extremes, inplace, operators
 from pyneedle.ops.arguments import Ints, any_spelling, as_ints
 from pyneedle.ops.copying import Cast, Compact, Transfer
 from pyneedle.ops.operands import Operand
-from pyneedle.runtime import arrays
+from pyneedle.runtime import arrays, rollback
 from pyneedle.runtime.arrays import BareArray, DType, Shape
 from pyneedle.runtime.habits import habits
 
@@ -81,7 +81,7 @@ class Tensor(Value):
         else:
             self._array = arrays.from_data(array, backend.device(device), dtype, kind)
         self._node = None
-        self.grad = None
+        self._grad = self._grad_version = None
         self.requires_grad = bool(requires_grad)
 
     @staticmethod
@@ -294,6 +294,7 @@ class Tensor(Value):
         self._rebind(custom.as_array(value, self._array))
 
     def _rebind(self, array: Array) -> None:
+        rollback.before_rebinding(self)
         tied = ties.held_views(self) if hasattr(self, "_aliases") else []
         if array.shape != self.shape or array.dtype is not self.dtype:
             self._node = None

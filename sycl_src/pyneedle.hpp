@@ -1,6 +1,7 @@
 #pragma once
 
-// All that a C++ program needs: devices, arrays, the kernels, launches of its own, and traces.
+// All that a C++ program needs: devices, arrays, the kernels, launches of its own, plans and
+// traces.
 
 #include "kernels/attention/attention.hpp"
 #include "kernels/conv/conv.hpp"
@@ -20,6 +21,7 @@
 #include "kernels/transfer/transfer.hpp"
 #include "launch/submission.hpp"
 #include "memory/summary.hpp"
+#include "plan/planner.hpp"
 
 namespace pyneedle {
 

@@ -1,11 +1,18 @@
 """Small models and steps for the tests of capture, which run each twice: eagerly and captured."""
 
+import functools
+import linecache
+from pathlib import Path
+
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 from support import assert_close, randn
 
 import pyneedle as ndl
 from pyneedle import nn
+
+both_ways = pytest.mark.parametrize("static", [False, True], ids=["default", "static"])
 
 
 def tensor(*shape, seed=0, requires_grad=False):
@@ -85,23 +92,34 @@ def assert_identical(actual, expected):
     np.testing.assert_equal(on_host(actual), on_host(expected))
 
 
-def assert_trains_as_eager(scenario, **parts):
+def assert_trains_as_eager(scenario, static=False, **parts):
     """`scenario(trainer)` must give the same bits, and leave the same state, with rewrites off."""
     outcomes = []
-    for options in (None, {"rewrites": False}):
+    for options in (None, {"rewrites": False, "static": static}):
         trainer = Trainer(options, **parts)
         outcomes.append(on_host([scenario(trainer), trainer.state()]))
     assert_identical(outcomes[1], outcomes[0])
     return trainer.step
 
 
-def assert_runs_as_eager(scenario):
+def assert_runs_as_eager(scenario, **options):
     """The same for `scenario(capture)`, which is given a `capture` that does nothing, too."""
     outcomes = []
-    for capture in (lambda fn: fn, ndl.capture):
+    for capture in (lambda fn: fn, functools.partial(ndl.capture, **options)):
         ndl.manual_seed(0)
         outcomes.append(on_host(scenario(capture)))
     assert_identical(outcomes[1], outcomes[0])
+
+
+def assert_names_the_marked_line(error):
+    assert f"{Path(error.file).name}:{error.line}: " in str(error)
+    assert linecache.getline(error.file, error.line).endswith("# here\n")
+
+
+def assert_never_computed(value):
+    for use in (value.numpy, lambda: value + 1):
+        with pytest.raises(ndl.CaptureError, match="has no values"):
+            use()
 
 
 def plan_of(fn, *shapes, **options):

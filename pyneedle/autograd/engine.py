@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pyneedle import _core
-from pyneedle.autograd import labels, modes, scopes
+from pyneedle.autograd import labels, modes, recomputation, scopes
 from pyneedle.autograd.node import Node, node_of
 from pyneedle.autograd.op import AccumulatingOp, Gradients
 from pyneedle.autograd.value import Value, wrap
+from pyneedle.runtime import rollback
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Sweep:
     def __init__(self, keep_graph: bool, accumulate: bool | None) -> None:
         self.keep_graph = keep_graph
         self.accumulate = accumulate
+        self.rollback = rollback.thread.current
         self.pending: dict[Node, Tensor | None] = {}
         self.waiting: list[tuple[int, Node]] = []
         self.terms: dict[Node, int] = {}
@@ -70,8 +72,8 @@ class Sweep:
     def gradients(self, node: Node, grad: Tensor) -> Gradients:
         op = node.op
         assert op is not None
-        if node.saved is None and hasattr(node, "refill"):
-            node.refill(node)
+        if node.saved is None and hasattr(node, "dropped"):
+            recomputation.refill(node)
         if node.saved is None:
             raise RuntimeError(
                 f"backward() has already passed through this {type(op).__name__} and freed what "
@@ -95,6 +97,8 @@ class Sweep:
         del grad
         # A node that holds no memory may serve again: a reshape made once, outside the loop.
         if not self.keep_graph and (node.saved or node.extra is not None):
+            if self.rollback is not None and node.serial < self.rollback.first_serial:
+                self.rollback.then.append(node.restorer())
             node.release()
         for parent, gradient in zip(parents, gradients, strict=False):
             if parent is not None and gradient is not None:

@@ -58,5 +58,5 @@ def path_of(part: object) -> int:
 
 def label_parameter(parameter: Tensor) -> None:
     tracing.annotate(parameter._array, path_of(parameter), PARAMETER, 0)
-    if parameter.grad is not None:
-        tracing.annotate(parameter.grad._array, path_of(parameter), GRADIENT, 0)
+    if parameter._grad is not None:
+        tracing.annotate(parameter._grad._array, path_of(parameter), GRADIENT, 0)

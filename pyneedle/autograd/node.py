@@ -12,6 +12,7 @@ from pyneedle.autograd.value import wrap
 
 if TYPE_CHECKING:
     from pyneedle.autograd.op import Op
+    from pyneedle.autograd.recomputation import Table
     from pyneedle.tensor import Tensor
 
 OUTPUT = -1
@@ -34,13 +35,13 @@ class Node:
 
     __slots__ = (
         "constants",
+        "dropped",
         "dtype",
         "extra",
         "op",
         "origin",
         "owner",
         "parents",
-        "refill",
         "saved",
         "serial",
         "shape",
@@ -49,8 +50,8 @@ class Node:
     origin: tracing.Origin
     """Where the op ran. Only a node that was made while scopes were observed has it."""
 
-    refill: Callable[[Node], None]
-    """Brings back `saved` and `extra`. Only a node that `checkpoint` took them from has it."""
+    dropped: Table
+    """Stands for `saved` and `extra` until they have been computed again. Most nodes lack it."""
 
     def __init__(self, array: Array, op: Op | None = None) -> None:
         self.op = op
@@ -122,6 +123,15 @@ class Node:
                 parent.owner = weakref.ref(tensor)
             inputs.append(tensor)
         return inputs
+
+    def restorer(self) -> Callable[[], None]:
+        """What would undo a `release` that follows."""
+        held = self.parents, self.saved, self.extra
+
+        def restore() -> None:
+            self.parents, self.saved, self.extra = held
+
+        return restore
 
     def release(self) -> None:
         self.parents = ()

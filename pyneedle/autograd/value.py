@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from pyneedle._core import Array
+from pyneedle.runtime import rollback
 
 if TYPE_CHECKING:
     from pyneedle.autograd.node import Node
@@ -53,12 +54,16 @@ class Value:
 
     @property
     def grad(self) -> Tensor | None:
+        if rollback.thread.current is not None:
+            rollback.thread.current.reads_grad(self)
         return self._grad
 
     @grad.setter
     def grad(self, value: Tensor | None) -> None:
         if value is not None and not isinstance(value, Value):
             raise TypeError(f".grad must be a Tensor or None, not {describe(value)}")
+        if rollback.thread.current is not None:
+            rollback.thread.current.writes_grad(self)
         self._grad, self._grad_version = value, self._array.version
 
     @property

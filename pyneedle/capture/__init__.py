@@ -1,7 +1,7 @@
-"""Record a whole step once, and replay it from C++."""
+"""Record a call's launches, look their plan up, and replay it from C++."""
 
 from pyneedle.capture.host import host_step
-from pyneedle.capture.plan import PlanSummary
 from pyneedle.capture.step import REWRITES, CapturedStep, capture
+from pyneedle.capture.summary import PlanSummary
 
 __all__ = ["REWRITES", "CapturedStep", "PlanSummary", "capture", "host_step"]

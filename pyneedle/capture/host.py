@@ -1,4 +1,4 @@
-"""Host code that a captured step runs at every replay."""
+"""Host code that runs in order with a captured step's kernels."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.value import wrap
-from pyneedle.capture import hooks
 from pyneedle.tensor import Tensor
 
 
@@ -22,16 +21,11 @@ def _arrays(name: str, tensors: Iterable[Tensor]) -> list[Array]:
 def host_step(
     fn: Callable[..., object], reads: Iterable[Tensor] = (), updates: Iterable[Tensor] = ()
 ) -> None:
-    """Wait for the device, and call `fn(*reads, *updates)`: now, or at each replay of a capture.
+    """Wait for the device, and call `fn(*reads, *updates)`: now, or when a captured step replays.
 
     `fn` may read its tensors on the host, and write to `updates` in place. They are detached.
     """
     if not callable(fn):
         raise TypeError(f"host_step needs a function, not {type(fn).__name__}")
     read, updated = _arrays("reads", reads), _arrays("updates", updates)
-    hooks.note_host_step(fn)
-
-    def call() -> None:
-        fn(*map(wrap, read + updated))
-
-    _core.capture.host_step(read, updated, call)
+    _core.capture.host_step(read, updated, lambda *arrays: fn(*map(wrap, arrays)))

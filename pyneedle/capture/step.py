@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
+import threading
 import types
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from pyneedle import _core
-from pyneedle.autograd import modes
-from pyneedle.capture import recorder, trees
-from pyneedle.capture.plan import Plan, PlanSummary
-from pyneedle.errors import CaptureError
+from pyneedle._core import capture as native
+from pyneedle.autograd import engine, modes, scopes
+from pyneedle.autograd.node import next_serial
+from pyneedle.capture import recording, static, trees
+from pyneedle.capture.summary import PlanSummary
+from pyneedle.errors import CaptureError, OutOfMemoryError
 from pyneedle.memory.sizes import as_bytes
+from pyneedle.memory.trace import arenas
+from pyneedle.optim.labels import hand_written
+from pyneedle.runtime import rollback
 from pyneedle.runtime.habits import habits
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
-REWRITES = tuple(_core.capture.rewrite_names())
+REWRITES = tuple(native.rewrite_names())
 """In the order in which they run."""
 
 
@@ -46,108 +52,156 @@ class CapturedStep(Generic[_Parameters, _Result]):
     """What `capture` returns. Dropping it frees its plans and their arena."""
 
     def __init__(
-        self, fn: Callable[_Parameters, _Result], options: recorder.Options, max_plans: int
+        self,
+        fn: Callable[_Parameters, _Result],
+        make_planner: Callable[[], native.Planner],
+        max_plans: int,
+        is_static: bool,
     ) -> None:
         functools.update_wrapper(self, fn, updated=())
-        self._fn, self._options, self._max_plans = fn, options, max_plans
+        self._fn, self._make_planner = fn, make_planner
+        self._max_plans, self._is_static = max_plans, is_static
+        self._lock, self._is_running = threading.RLock(), False
+        self._leaves_garbage = False
         self.recordings = 0
         """How many plans it has made."""
         self.reset()
 
     def reset(self) -> None:
-        """Drop the plans and the arena, so that the next call records again."""
-        # The last used comes first. The list is replaced and never changed, for threads' sake.
-        self._plans: list[Plan] = []
-        self._arena = _core.capture.Arena()
+        """Drop the plans and the arena. A static step runs its Python again at the next call."""
+        self._planner = self._make_planner()
+        self._statics: list[static.StaticRecording] = []
+        self._rebindings = rollback.rebindings
 
     @property
     def plans(self) -> list[PlanSummary]:
         """The last used comes first."""
-        return [plan.summary for plan in self._plans]
+        return [PlanSummary.of(facts) for facts in self._planner.plans()]
 
     @property
     def plan(self) -> PlanSummary | None:
         """That of the last call or `prepare`, or None before the first."""
-        return self._plans[0].summary if self._plans else None
+        return next(map(PlanSummary.of, self._planner.plans()), None)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
-        _refuse_course_mode()
-        if _core.capture.is_recording():
+        if native.is_recording():
             return self._fn(*args, **kwargs)  # it becomes a part of the outer step
-        call = self._describe(args, kwargs)
-        for plan in self._plans:
-            if (result := self._replay(plan, call)) is not None:
-                return cast("_Result", result[0])
-        result = self._replay(self._record(call), call)
-        if result is None:
-            raise CaptureError(
-                "a module, an optimiser or a variable that the step uses changed while the step "
-                "was being recorded, so no replay would be right"
-            )
-        return cast("_Result", result[0])
+        return cast("_Result", self._take_turn(args, kwargs, runs=True))
 
     def prepare(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> PlanSummary:
-        """The plan for a call with these arguments, recorded if need be. It runs no kernel."""
-        _refuse_course_mode()
-        if _core.capture.is_recording():
+        """The plan for a call with these arguments. It runs `fn`'s Python, but none of its work."""
+        if native.is_recording():
             raise CaptureError("a captured step cannot prepare another: do that before")
-        call = self._describe(args, kwargs)
-        for plan in self._plans:
-            inputs = plan.inputs(call.key, call.arguments)
-            if inputs is not None and plan.native.fits(inputs):
-                self._use(plan)
-                return plan.summary
-        return self._record(call).summary
+        return cast("PlanSummary", self._take_turn(args, kwargs, runs=False))
 
-    def _describe(self, args: object, kwargs: object) -> recorder.Call:
+    def _take_turn(self, args: Any, kwargs: Any, runs: bool) -> Any:
+        _refuse_course_mode()
+        native.refuse_if_forked()  # a thread that this process lacks may hold the lock
+        with self._lock:
+            if self._is_running:
+                raise ValueError("a captured step cannot be called from one of its own host steps")
+            planner = self._planner
+            made = planner.plans_made
+            try:
+                self._is_running = True
+                serve = self._skip_python if self._is_static else self._run_python
+                result = serve(planner, args, kwargs, runs)
+            finally:
+                self._is_running = False
+                made = planner.plans_made - made
+                self.recordings += made
+            if made and self.recordings == 2 * self._max_plans + 1:
+                warnings.warn(
+                    f"this captured step has been recorded {self.recordings} times, and keeps "
+                    f"{self._max_plans} plans. Pad its inputs to a few shapes, or raise max_plans.",
+                    RuntimeWarning,
+                    stacklevel=3,
+                )
+            return result if runs else PlanSummary.of(planner.plans()[0])
+
+    def _run_python(self, planner: native.Planner, args: Any, kwargs: Any, runs: bool) -> Any:
+        records, changes = (
+            native.Recording(scopes.active),
+            rollback.Rollback(next_serial(), hand_written()),
+        )
+        call = None
+        try:
+            result = recording.record(lambda: self._fn(*args, **kwargs), records, changes)
+            recording.trim_graphs(result, records, changes.first_serial)
+            call = native.Call(records)
+            self._plan(planner, call)
+            if runs:
+                planner.run(call)
+                arenas.note_replay(planner, call)
+            return result
+        finally:
+            if call is None or not call.is_finished:
+                records.discard()
+                changes.undo()
+
+    def _plan(self, planner: native.Planner, call: native.Call) -> None:
+        """Tensors that only a reference cycle holds look like results, and may break the budget."""
+        if self._leaves_garbage:
+            gc.collect()
+            call.drop_unheld_results()
+        try:
+            planner.prepare(call)
+        except OutOfMemoryError:
+            gc.collect()
+            if not call.drop_unheld_results():
+                raise
+            self._leaves_garbage = True
+            planner.prepare(call)
+
+    def _skip_python(self, planner: native.Planner, args: Any, kwargs: Any, runs: bool) -> Any:
         form, arguments = trees.flatten((args, kwargs))
-        key = form, modes.thread.recording, [(type(t), t.requires_grad) for t in arguments]
-        return recorder.Call(self._fn, key, form, arguments)
-
-    def _record(self, call: recorder.Call) -> Plan:
-        plan = recorder.record(call, self._options)
-        self._use(plan)
-        self.recordings += 1
-        if self.recordings == 2 * self._max_plans + 1:
-            warnings.warn(
-                f"this captured step has been recorded {self.recordings} times, and keeps "
-                f"{self._max_plans} plans. Pass values that change as Tensors, pad inputs to a few "
-                "shapes, or raise max_plans.",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        return plan
-
-    def _replay(self, plan: Plan, call: recorder.Call) -> tuple[Any] | None:
-        inputs = plan.inputs(call.key, call.arguments)
-        result = None if inputs is None else plan.replay(call.arguments, inputs, self._arena)
-        if result is not None and self._plans[:1] != [plan]:
-            self._use(plan)
+        if native.has_listener() or not all(map(static.can_stand_in, arguments)):
+            return self._run_python(planner, args, kwargs, runs)
+        if self._rebindings != rollback.rebindings:  # a recording holds the memory that it found
+            self._statics = []
+        states = [(static.state_of(tensor), tensor._grad is None) for tensor in arguments]
+        key = form, states, modes.thread.recording, engine.gradient_hooks
+        for recorded in self._statics:
+            if (inputs := recorded.inputs(key, arguments)) is not None:
+                break
+        else:
+            recorded = static.record(self._fn, key, form, arguments)
+            if (inputs := recorded.inputs(key, arguments)) is None:
+                raise CaptureError("a tensor or a module changed while a static step was recorded")
+            self._statics = [recorded, *self._statics][: self._max_plans]
+            self._rebindings = rollback.rebindings
+        if not recorded.leaves.keys().isdisjoint(arguments):  # one tensor, and two gradients
+            return self._run_python(planner, args, kwargs, runs)
+        if not runs:
+            return planner.prepare(recorded.call.call)
+        outputs = recorded.call.replay([tensor._array for tensor in inputs], planner)
+        if outputs is None:  # the step writes to memory that its inputs share
+            return self._run_python(planner, args, kwargs, runs)
+        result = recorded.finish(inputs, outputs)
+        arenas.note_replay(planner, recorded.call.call)
         return result
-
-    def _use(self, plan: Plan) -> None:
-        others = [other for other in self._plans if other is not plan]
-        self._plans = [plan, *others][: self._max_plans]
 
 
 def capture(
     fn: Callable[_Parameters, _Result],
     memory_budget: float | str | None = None,
+    static: bool = False,
     *,
     rewrites: bool | Iterable[str] = True,
     arena: bool = True,
     spare_work: float = 0.01,
     max_plans: int = 8,
 ) -> CapturedStep[_Parameters, _Result]:
-    """`fn`, recorded at its first call and replayed from C++ at every call, the first included.
+    """`fn`, whose launches are planned as a whole and replayed from C++.
 
-    Its Python code runs only when it is recorded. That happens again for arguments of another
-    form, and after a change to a setting that it read, such as train or eval mode. It must keep
-    its state in tensors that it writes in place, and cannot read or upload one. Its results are
-    detached.
+    Each call runs `fn`, which launches nothing, and then the plan for the launches that it asked
+    for. So `fn` may do whatever Python does, except read a tensor on the host.
+
+    `static=True` promises that only tensors' values change between calls, and skips the Python.
+    Such a step still follows its arguments, the learning rate, and train or eval mode.
 
     With a `memory_budget`, in bytes or as "200MB", temporaries are made again where that is needed
     to stay within it. If nothing can, the call raises OutOfMemoryError before anything has run.
@@ -167,5 +221,5 @@ def capture(
         raise ValueError(f"spare_work must be a share from 0 to 1, not {spare_work!r}")
     _refuse_course_mode()
     budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
-    options = recorder.Options(_chosen(rewrites), bool(arena), budget, float(spare_work))
-    return CapturedStep(fn, options, max_plans)
+    options = _chosen(rewrites), bool(arena), budget, float(spare_work), max_plans
+    return CapturedStep(fn, functools.partial(native.Planner, *options), max_plans, bool(static))

@@ -190,7 +190,7 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, jo
         optimizer.reset_grad()
         return loss
 
-    step = update if arguments.eager else capture(update, arguments.memory_budget)
+    step = update if arguments.eager else capture(update, arguments.memory_budget, static=True)
     first_step, images, start = schedule.steps + 1, 0, time.perf_counter()
     with _progress_bar(job.leads) as bar:
         task = bar.add_task("compiling kernels", total=schedule.T_max, completed=schedule.steps)

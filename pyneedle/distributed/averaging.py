@@ -54,7 +54,7 @@ class Averager:
         engine.gradient_hooks = tuple(sorted(hooks, key=lambda hook: getattr(hook, "_number", 0)))
 
     def close(self) -> None:
-        """Any captured step's guards may outlive the model, and must not hold its memory."""
+        """A static step's key may outlive the model, and must not hold its memory."""
         self.switch(False)
         self._module, self._buckets = Module(), {}
 
@@ -75,7 +75,7 @@ class Averager:
     def _agree(self, offers: list[Offer]) -> list[int]:
         if not _core.capture.is_recording():
             return agree(self._activity, offers, is_replay=False)
-        # Ranks record at different times, so a recording assumes, and each replay checks.
+        # Ranks need not record at the same time, so a recording assumes and each replay checks.
         activity = self._activity
 
         def check() -> None:

@@ -42,7 +42,7 @@ class Bucket:
         self._on_host = np.frombuffer(memoryview(memory), dtype)
 
     def _add_up(self, activity: str, count: int) -> None:
-        def exchange() -> None:
+        def exchange(_block: Array) -> None:
             world.current().add_up(f"{activity} ({count} values)", self._on_host[:count])
 
         _core.capture.host_step([], [self._block.slice(0, 0, count, 1)], exchange)
@@ -60,4 +60,4 @@ class Bucket:
 
     def run_on_host(self, work: Callable[[], None]) -> None:
         """Now, or at each replay. A host step needs an operand, which ties it to a device."""
-        _core.capture.host_step([self._block.slice(0, 0, 1, 1)], [], work)
+        _core.capture.host_step([self._block.slice(0, 0, 1, 1)], [], lambda _block: work())

@@ -48,8 +48,8 @@ def _make_ready(array: Array) -> Array:
     """Waits for queued work. An empty array gets an address, which consumers insist on."""
     protocols.refuse_in_recording("lend a tensor to another library")
     array.device.synchronize()
-    if array.size and not array.buffer_address:
-        raise BufferError("this tensor was made inside a captured step, and has no memory")
+    if array.is_pending:
+        raise BufferError("this tensor has no values: the captured step that made it never ran")
     if array.size:
         return array
     return _core.empty(array.device, (1,), array.dtype, array.usm).as_strided(

@@ -80,6 +80,7 @@ def _converted(
 def _accept(
     offer: Offer, producer: Any, device: DeviceLike, dtype: DTypeLike | None, copy: bool | None
 ) -> Array:
+    protocols.refuse_in_recording("import another library's device memory")
     if min(offer.shape, default=0) >= 0 and math.prod(offer.shape) == 0:
         target = backend.device(device or offer.device)
         own = capsules.widened(np.empty(0, offer.dtype)).dtype
@@ -132,7 +133,6 @@ def from_dlpack(x: object, /, *, device: DeviceLike = None, copy: bool | None = 
         return wrap(_converted(x._array, device, None, copy))
     if not protocols.speaks_dlpack(x):
         raise TypeError(f"{type(x).__name__} has no __dlpack__: try asarray")
-    protocols.refuse_in_recording("import an array")
     return wrap(_through_dlpack(x, device, None, copy))
 
 
@@ -147,7 +147,6 @@ def asarray(
     """As `from_dlpack`, also for `__sycl_usm_array_interface__` and for whatever NumPy takes."""
     if isinstance(x, Value):
         return wrap(_converted(x._array, device, dtype, copy))
-    protocols.refuse_in_recording("import an array")
     if is_sycl_array(x):
         return wrap(_accept(offers.from_usm_interface(x), x, device, dtype, copy))
     if protocols.speaks_dlpack(x):

@@ -37,5 +37,5 @@ def as_queue(value: Any) -> interop.Queue | None:
 def refuse_in_recording(action: str) -> None:
     if _core.capture.is_recording():
         raise CaptureError(
-            f"a captured step cannot {action}, which a replay would skip: do it in ndl.host_step"
+            f"a captured step cannot {action} before its kernels have run: do it in ndl.host_step"
         )

@@ -101,7 +101,7 @@ class LiveTrace(Trace):
         self._is_watched = watch
         self._watch: Watch | None = None
         self._errors: collections.deque[Finding] = collections.deque(maxlen=_ERRORS_KEPT)
-        self._layouts: dict[int, arenas.Layout] = {}
+        self._layouts: dict[int, history.Table] = {}
 
     def __enter__(self) -> Self:
         if self._recorder is not None or self._finished is not None:
@@ -166,9 +166,11 @@ class LiveTrace(Trace):
         if self._watch is not None:
             self._watch.on_step()
 
-    def _on_replay(self, block_id: Callable[[backend.Device], int], layout: arenas.Layout) -> None:
-        if layout and (block := block_id(self._device)):
-            self._layouts[block] = arenas.fuller(self._layouts.get(block, layout), layout)
+    def _on_replay(self, block_id: Callable[[backend.Device], int], layout: history.Table) -> None:
+        if layout[1] and (block := block_id(self._device)):
+            self._layouts[block] = max(
+                self._layouts.get(block, layout), layout, key=arenas.filled_bytes
+            )
         self._on_step()
 
     def _on_error(self, error: OutOfMemoryError) -> None:

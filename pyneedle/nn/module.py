@@ -18,7 +18,7 @@ from pyneedle.nn.moving import move
 from pyneedle.nn.parts import Parameter as Parameter, Part
 from pyneedle.nn.printing import describe_arguments
 from pyneedle.ops import ties
-from pyneedle.runtime import arrays
+from pyneedle.runtime import arrays, rollback
 from pyneedle.runtime.habits import habits
 from pyneedle.serialization.marks import Layout
 from pyneedle.serialization.restoring import Mismatch
@@ -42,7 +42,6 @@ def _note_assignment(owner: Module, name: str, value: object) -> None:
 class Module(Part):
     """A layer. Its attributes, and the dicts, lists and tuples among them, hold its parts."""
 
-    training = True
     _switching = False
     forward: Callable[..., Any]
 
@@ -51,6 +50,19 @@ class Module(Part):
 
     def __init__(self) -> None:
         self.training = True
+
+    @property
+    def training(self) -> bool:
+        mode: bool = self.__dict__.get("training", True)
+        if rollback.thread.current is not None:
+            rollback.thread.current.note_mode(self, mode)
+        return mode
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        if rollback.thread.current is not None:
+            rollback.thread.current.note_mode(self, self.training)
+        self.__dict__["training"] = mode
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if states.AT_START not in self.__dict__:

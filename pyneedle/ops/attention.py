@@ -18,7 +18,6 @@ from pyneedle.ops.dropout import check_probability, dropout as drop
 from pyneedle.ops.softmax import softmax
 from pyneedle.runtime import arrays, generators
 from pyneedle.runtime.habits import habits
-from pyneedle.runtime.unrecorded import unrecorded
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -72,7 +71,7 @@ def causal_mask(queries: int, keys: int, device: Device, dtype: DTypeLike = "flo
     """(queries, keys): zero where a key is seen, and the lowest finite number where it is not."""
     element = arrays.as_dtype(dtype)
     last_seen_and_key = np.arange(keys - queries, keys)[:, None], np.arange(keys)
-    positions = unrecorded(lambda: [arrays.from_numpy(part, device) for part in last_seen_and_key])
+    positions = [arrays.from_numpy(part, device) for part in last_seen_and_key]
     hidden = elementwise(Opcode.less, positions)
     lowest = _core.full(device, (), element, float(np.finfo(element).min))
     return wrap(elementwise(Opcode.multiply, (hidden, lowest)))

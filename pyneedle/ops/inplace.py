@@ -19,7 +19,7 @@ from pyneedle.ops import advanced_indexing, arithmetic, lookup, operators
 from pyneedle.ops.arguments import as_number
 from pyneedle.ops.operands import Operand, argument, as_operand, is_number, stored
 from pyneedle.ops.selection import where
-from pyneedle.runtime import arrays, indexing
+from pyneedle.runtime import arrays, indexing, rollback
 from pyneedle.runtime.arrays import BareArray, Shape
 from pyneedle.runtime.habits import habits
 
@@ -123,6 +123,7 @@ def _write(
             former.owner = None
         if node.owner is not None:
             node.owner = weakref.ref(view)
+        rollback.before_changing(view, "tie a tensor that outlives it to its graph")
         view._node, view.requires_grad = node, True
 
 

@@ -140,20 +140,19 @@ def l1_loss(prediction: Tensor, target: Tensor, reduction: str = "mean") -> Tens
     return _reduced(AbsoluteError(), prediction, target, reduction)
 
 
+def _require_unit_range(verdict: Array) -> None:
+    if not arrays.to_numpy(verdict):
+        raise ValueError(
+            "binary cross-entropy needs probabilities and targets in [0, 1]: apply a sigmoid "
+            "first, or use BCEWithLogitsLoss"
+        )
+
+
 def binary_cross_entropy(probabilities: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """It waits for the device, to refuse a probability or a target outside [0, 1]."""
     loss = _reduced(BinaryCrossEntropy(), probabilities, target, reduction)
     are_valid = _IN_UNIT_RANGE(probabilities._array, target._array)
-    verdict = wrap(are_valid).all()._array
-
-    def check() -> None:
-        if not arrays.to_numpy(verdict):
-            raise ValueError(
-                "binary cross-entropy needs probabilities and targets in [0, 1]: apply a sigmoid "
-                "first, or use BCEWithLogitsLoss"
-            )
-
-    _core.capture.host_step([verdict], [], check)
+    _core.capture.host_step([wrap(are_valid).all()._array], [], _require_unit_range)
     return loss
 
 

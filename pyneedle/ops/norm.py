@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pyneedle import _core
 from pyneedle._core import Array
-from pyneedle.autograd import modes, repeats
+from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op, first_order
 from pyneedle.autograd.value import require_tensors, wrap
@@ -58,8 +58,6 @@ def batch_norm(
         )
     biased = habits.biased_running_variance
     op = BatchNorm(_core.BatchNormOptions(bool(training), momentum, eps, relu, biased))
-    if training and repeats.thread.is_repeating:
-        running_mean, running_var = running_mean * 1, running_var * 1  # copies take the update
     return op(x, weight, bias, running_mean.detach(), running_var.detach())
 
 

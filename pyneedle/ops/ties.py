@@ -8,6 +8,7 @@ from pyneedle.autograd import Op, Value, aliases, modes
 from pyneedle.ops.joining import Chunk, Split
 from pyneedle.ops.shape import ViewOp
 from pyneedle.ops.tuples import TupleGetItem
+from pyneedle.runtime import rollback
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -37,6 +38,7 @@ class Tie(NamedTuple):
     def renew(self, tensor: Tensor) -> None:
         """Make `tensor` that view, after the parameter has got other memory."""
         view = self.view()
+        rollback.before_rebinding(tensor)
         tensor._array, tensor._node = view._array, view._node
         with modes.recording(True):
             aliases.link(self.parameter, tensor)

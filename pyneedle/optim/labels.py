@@ -13,7 +13,16 @@ from pyneedle._core import tracing
 from pyneedle.autograd import labels, scopes
 from pyneedle.tensor import Tensor
 
-hand_written: labels.Table = {}
+_hand_written: labels.Table = {}
+
+
+def note_hand_written(optimiser: object) -> None:
+    labels.remember(_hand_written, optimiser)
+
+
+def hand_written() -> list[object]:
+    """The live optimisers whose `step` is the user's."""
+    return [each for _, ref in _hand_written.copy().values() if (each := ref()) is not None]
 
 
 def note_class(kind: type) -> None:
@@ -40,9 +49,8 @@ def label_optimiser(optimiser: object) -> None:
 
 
 def _label_hand_written() -> None:
-    for _, reference in hand_written.copy().values():
-        if (optimiser := reference()) is not None:
-            label_optimiser(optimiser)
+    for optimiser in hand_written():
+        label_optimiser(optimiser)
 
 
 scopes.labellers.append(_label_hand_written)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from pyneedle.optim.optimizer import check_range
+from pyneedle.runtime import rollback
 from pyneedle.serialization import attributes
 
 
@@ -54,6 +55,7 @@ class LRScheduler:
         return lr * rate / self._last_rate if self._last_rate else rate or lr
 
     def step(self) -> None:
+        rollback.before_setting(self, "step a schedule")
         lr, step = self.optimizer.lr, self.steps + 1
         if not self.base_lr and lr != self._last_rate:  # a curve from zero has no ratios
             self.base_lr = lr

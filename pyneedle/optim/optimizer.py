@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pyneedle import _core
 from pyneedle._core import Array, Device
@@ -12,7 +12,8 @@ from pyneedle.autograd import labels, scopes
 from pyneedle.autograd.value import wrap
 from pyneedle.optim import checks
 from pyneedle.optim.clipping import clip_grad_norm
-from pyneedle.optim.labels import hand_written, label_optimiser, note_class
+from pyneedle.optim.labels import label_optimiser, note_class, note_hand_written
+from pyneedle.runtime import rollback
 from pyneedle.runtime.arrays import DType, Shape
 from pyneedle.runtime.habits import habits
 from pyneedle.serialization.restoring import restore
@@ -29,10 +30,14 @@ class Optimizer:
         super().__init_subclass__(**options)
         note_class(cls)
 
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> Self:
+        optimizer = super().__new__(cls)
+        if cls.step is not FusedOptimizer.step:
+            note_hand_written(optimizer)
+        return optimizer
+
     def __init__(self, params: Iterable[Tensor]) -> None:
         self.params = checks.listed(params)
-        if not isinstance(self, FusedOptimizer):
-            labels.remember(hand_written, self)
 
     def step(self) -> None:
         raise NotImplementedError
@@ -102,7 +107,13 @@ class FusedOptimizer(Optimizer):
 
     @lr.setter
     def lr(self, value: float) -> None:
+        rollback.before_setting(self, "set the learning rate")
+        if rollback.thread.current is not None:  # its replay may fail after writing the new one
+            rollback.thread.current.then.append(self._write_rates)
         self._lr = check_range("lr", value)
+        self._write_rates()
+
+    def _write_rates(self) -> None:
         for rate in self._rates.values():
             rate.assign(self._lr)
 
@@ -144,6 +155,8 @@ class FusedOptimizer(Optimizer):
 
     def step(self) -> None:
         """Update every parameter that has a gradient."""
+        if rollback.thread.current is not None:
+            rollback.thread.current.before_step(self)
         scopes.in_role(labels.OPTIMISER_STATE, self._update)
         if scopes.active and (id(self) not in labels.paths or habits.rebound_storage):
             labels.remember(labels.paths, self)

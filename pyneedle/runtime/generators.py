@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 
 from pyneedle import _core
 from pyneedle._core import Array, Device
-from pyneedle.autograd import repeats
-from pyneedle.errors import CaptureError
-from pyneedle.runtime import arrays, trees
+from pyneedle.runtime import arrays, rollback, trees
 from pyneedle.runtime.locks import fork_safe_lock
 from pyneedle.runtime.unrecorded import unrecorded
 
@@ -58,8 +56,8 @@ def set_stream(stream: int) -> None:
 
 def manual_seed(seed: int) -> None:
     """Seed NumPy's global generator and every device's, so that a run repeats bit for bit."""
-    if _core.capture.is_recording():
-        raise CaptureError("a captured step cannot set the seed: call manual_seed outside it")
+    if rollback.thread.current is not None:
+        rollback.thread.current.allow("set the seed")
     np.random.seed(seed)
     _restart_all(int(seed), {})
 
@@ -75,7 +73,7 @@ def device_state(device: Device) -> Array:
 
 def draw_key(device: Device) -> Array:
     """The key of one random op, from which backward can draw the same numbers again."""
-    return repeats.key_from(lambda: _core.draw_key(device_state(device)))
+    return _core.draw_key(device_state(device))
 
 
 def as_lists(value: Any) -> Any:

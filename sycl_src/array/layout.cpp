@@ -63,6 +63,14 @@ Dims dense_strides(const Dims& shape, const Dims& order) {
   return strides;
 }
 
+Reach reach_of(const Dims& shape, const Dims& strides) {
+  Reach reach;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    (strides[axis] < 0 ? reach.first : reach.last) += (shape[axis] - 1) * strides[axis];
+  }
+  return reach;
+}
+
 Dims memory_order(const Dims& shape, const Dims& strides) {
   Dims places;
   for (int axis = 0; axis < shape.size(); ++axis) {

@@ -26,6 +26,13 @@ inline Dims dense_strides(const Dims& shape) {
   return dense_strides(shape, Dims::iota(shape.size()));
 }
 
+/// The lowest and the highest element of a view that is not empty, counted from its offset.
+struct Reach {
+  int64_t first = 0;
+  int64_t last = 0;
+};
+Reach reach_of(const Dims& shape, const Dims& strides);
+
 /// The axes from outermost to innermost in memory. Broadcast and unit axes keep their places.
 Dims memory_order(const Dims& shape, const Dims& strides);
 

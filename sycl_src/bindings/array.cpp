@@ -23,6 +23,9 @@ void bind_array(nb::module_& module) {
       .def_prop_ro("is_contiguous", &Array::is_contiguous)
       .def_prop_ro("usm", [](const Array& self) { return self.buffer()->kind(); })
       .def_prop_ro("is_read_only", [](const Array& self) { return self.buffer()->is_read_only(); })
+      .def_prop_ro(
+          "is_pending", [](const Array& self) { return self.buffer()->is_pending(); },
+          "Whether it was made in a recording that has not been replayed.")
       .def_prop_ro("version",
                    [](const Array& self) { return interop::version_with_aliases(*self.buffer()); })
       .def_prop_ro("buffer_bytes", [](const Array& self) { return self.buffer()->bytes(); })

@@ -1,114 +1,144 @@
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
-#include "launch/control.hpp"
+#include "bindings/tracing.hpp"
 #include "plan/placement.hpp"
-#include "plan/plan.hpp"
+#include "plan/recipe.hpp"
 #include "plan/rewrites.hpp"
+#include "plan/static_call.hpp"
 
 namespace pyneedle::bindings {
 namespace {
 
-using plan::Plan;
+using plan::Call;
+using plan::Planner;
+using Arrays = std::vector<Array>;
 
 struct Capture {};
 
-/// What a recording held, until a plan takes it.
-struct Records {
-  std::vector<Launch> launches;
-};
+HostStep as_host_step(nb::handle step) {
+  return [held = shared_reference(step)](std::span<const Operand> operands) {
+    if (!nb::is_alive()) sleep_until_exit();
+    const WithGil gil;
+    nb::list arrays;
+    for (const Operand& operand : operands) arrays.append(nb::cast(operand.array));
+    call(held.get(), nb::tuple(arrays));
+  };
+}
 
 void bind_recording(nb::class_<Capture>& scope) {
-  const nb::class_<Records> opaque(scope, "Records", "What `record` kept, until a Plan takes it.");
+  nb::class_<Recording>(scope, "Recording")
+      .def(nb::init<bool>(), "keeps_origins"_a)
+      .def(
+          "record", [](Recording& self, const Callback& work) { self.record([&] { call(work); }); },
+          "work"_a)
+      .def("discard", &Recording::discard)
+      .def(
+          "survivors",
+          [](const Recording& self) {
+            std::vector<Origin> origins;
+            for (const std::weak_ptr<Buffer>& made : self.made) {
+              if (const auto buffer = made.lock()) origins.push_back(buffer->origin());
+            }
+            return origins;
+          },
+          "Where each buffer was made that is still alive, oldest first.");
   scope.def_static("is_recording", [] { return Recording::current() != nullptr; })
+      .def_static("has_listener", &has_listener)
+      .def_static("refuse_if_forked", &refuse_if_forked)
+      .def_static("stand_in_for", &plan::stand_in_for, "array"_a)
       .def_static(
-          "record",
-          [](const Callback& work) {
-            Recording recording;
-            call(work);
-            return Records{std::move(recording.launches)};
-          },
-          "work"_a)
-      .def_static(
-          "unrecorded",
-          [](const Callback& work) {
-            const Unrecorded unrecorded;
-            call(work);
-          },
-          "work"_a)
+          "unrecorded", [](const Callback& work) { unrecorded([&] { call(work); }); }, "work"_a)
       .def_static(
           "host_step",
-          [](const std::vector<Array>& read, const std::vector<Array>& updated,
-             const Callback& step) {
+          [](const Arrays& read, const Arrays& updated,
+             const nb::typed<nb::callable, nb::ellipsis, nb::object>& step) {
             std::vector<Operand> operands;
             std::ranges::transform(read, std::back_inserter(operands), reads);
             std::ranges::transform(updated, std::back_inserter(operands), updates);
-            launch_host_step(std::move(operands), as_function(step));
+            launch_host_step(std::move(operands), as_host_step(step));
           },
-          "reads"_a, "updates"_a, "step"_a);
+          "reads"_a, "updates"_a, "step"_a,
+          "Calls `step(*reads, *updates)`, now or in the replay.");
 }
 
-std::vector<std::uintptr_t> ids_of(const std::vector<const Buffer*>& buffers) {
-  std::vector<std::uintptr_t> ids;
-  ids.reserve(buffers.size());
-  for (const Buffer* buffer : buffers) ids.push_back(reinterpret_cast<std::uintptr_t>(buffer));
-  return ids;
-}
-
-template <auto Field>
-auto fact(const Plan& plan) {
-  return plan.facts().*Field;
-}
-
-void bind_plan(nb::class_<Capture>& scope) {
-  using plan::ArenaBlock;
-  using plan::PlanFacts;
-  nb::class_<plan::Arena>(scope, "Arena")
-      .def(nb::init<>())
+void bind_recipes(nb::class_<Capture>& scope) {
+  using plan::Transcript;
+  nb::class_<plan::Recipe>(scope, "Recipe")
       .def(
-          "block_id",
-          [](plan::Arena& arena, Device& device) {
-            return plan::Arena::Turn(arena).block_id(device);
+          "run", [](const plan::Recipe& self, const Arrays& inputs) { return self.run(inputs); },
+          "inputs"_a);
+  nb::class_<Transcript>(scope, "Transcript")
+      .def(nb::init<const Recording&>(), "recording"_a)
+      .def(nb::init<bool>(), "keeps_origins"_a)
+      .def(
+          "follow",
+          [](Transcript& self, const Callback& work) { self.follow([&] { call(work); }); },
+          "work"_a)
+      .def(
+          "extract",
+          [](const Transcript& self, const Arrays& wanted) {
+            auto [recipe, inputs, made] = self.extract(wanted);
+            return std::tuple(std::move(recipe), std::move(inputs), std::move(made));
           },
-          "device"_a);
-  nb::class_<ArenaBlock>(scope, "ArenaBlock")
-      .def_ro("offset", &ArenaBlock::offset)
-      .def_ro("bytes", &ArenaBlock::bytes)
-      .def_ro("is_scratch", &ArenaBlock::is_scratch)
-      .def_ro("dtype", &ArenaBlock::dtype)
-      .def_ro("shape", &ArenaBlock::shape)
-      .def_ro("kernel", &ArenaBlock::kernel)
-      .def_prop_ro("sources", [](const ArenaBlock& block) { return ids_of(block.sources); });
-  nb::class_<Plan>(scope, "Plan")
+          "wanted"_a,
+          "A recipe, its inputs, and the positions of the wanted arrays that it makes.");
+}
+
+void bind_planner(nb::class_<Capture>& scope) {
+  using plan::PlanFacts;
+  using plan::StaticCall;
+  nb::class_<Call>(scope, "Call")
+      .def(nb::init<Recording&>(), "recording"_a)
+      .def("drop_unheld_results", &Call::drop_unheld_results)
+      .def_ro("is_finished", &Call::is_finished);
+  nb::class_<PlanFacts>(scope, "PlanFacts")
+      .def_ro("recorded_launches", &PlanFacts::recorded_launches)
+      .def_ro("kernels", &PlanFacts::kernels)
+      .def_ro("rewrites", &PlanFacts::rewrites)
+      .def_ro("recomputed", &PlanFacts::recomputed)
+      .def_ro("extra_work", &PlanFacts::extra_work)
+      .def_ro("step_bytes", &PlanFacts::step_bytes)
+      .def_ro("arena_bytes", &PlanFacts::arena_bytes)
+      .def_ro("lower_bound_bytes", &PlanFacts::lower_bound_bytes);
+  nb::class_<Planner>(scope, "Planner")
       .def(
           "__init__",
-          [](Plan* self, Records& records, std::vector<Array> inputs, std::vector<Array> results,
-             std::vector<std::string> rewrites, bool use_arena, std::optional<std::size_t> budget,
-             double spare_work) {
-            new (self) Plan({std::move(records.launches), std::move(inputs), std::move(results)},
-                            {std::move(rewrites), use_arena, budget, spare_work});
+          [](Planner* self, std::vector<std::string> rewrites, bool use_arena,
+             std::optional<std::size_t> budget, double spare_work, std::size_t max_plans) {
+            new (self) Planner({std::move(rewrites), use_arena, budget, spare_work}, max_plans);
           },
-          "records"_a, "inputs"_a, "results"_a, "rewrites"_a, "use_arena"_a, "budget"_a.none(),
-          "spare_work"_a)
+          "rewrites"_a, "use_arena"_a, "budget"_a.none(), "spare_work"_a, "max_plans"_a)
+      .def(
+          "prepare", [](Planner& self, const Call& call) { self.plan_for(call.structure); },
+          "call"_a)
+      .def("run", &Planner::run, "call"_a)
+      .def_prop_ro("plans_made", &Planner::plans_made)
+      .def("plans",
+           [](const Planner& self) {
+             std::vector<PlanFacts> facts;
+             for (const auto& plan : self.plans()) facts.push_back(plan->facts());
+             return facts;
+           })
+      .def("arena_id", &Planner::arena_id, "device"_a)
+      .def(
+          "at_peak",
+          [](Planner& self, const Call& call) {
+            return tabulate(self.plan_for(call.structure).at_peak(call));
+          },
+          "call"_a);
+  nb::class_<StaticCall>(scope, "StaticCall")
+      .def(nb::init<Recording&, Arrays, Arrays>(), "recording"_a, "stand_ins"_a, "outputs"_a)
+      .def_prop_ro("call", &StaticCall::call)
       .def(
           "fits",
-          [](const Plan& plan, const std::vector<Array>& inputs) { return plan.fits(inputs); },
-          "inputs"_a)
+          [](const StaticCall& self, const Arrays& arguments) { return self.fits(arguments); },
+          "arguments"_a)
       .def(
           "replay",
-          [](const Plan& plan, const std::vector<Array>& inputs, plan::Arena& arena) {
-            return plan.replay(inputs, arena);
+          [](const StaticCall& self, const Arrays& arguments, Planner& planner) {
+            return self.replay(arguments, planner);
           },
-          "inputs"_a, "arena"_a)
-      .def("strays", [](const Plan& plan) { return ids_of(plan.strays()); })
-      .def_prop_ro("at_peak", fact<&PlanFacts::at_peak>)
-      .def_prop_ro("recorded_launches", fact<&PlanFacts::recorded_launches>)
-      .def_prop_ro("kernels", fact<&PlanFacts::kernels>)
-      .def_prop_ro("rewrites", fact<&PlanFacts::rewrites>)
-      .def_prop_ro("recomputed", fact<&PlanFacts::recomputed>)
-      .def_prop_ro("extra_work", fact<&PlanFacts::extra_work>)
-      .def_prop_ro("step_bytes", fact<&PlanFacts::step_bytes>)
-      .def_prop_ro("arena_bytes", fact<&PlanFacts::arena_bytes>)
-      .def_prop_ro("lower_bound_bytes", fact<&PlanFacts::lower_bound_bytes>);
+          "arguments"_a, "planner"_a);
   scope.def_static("rewrite_names", [] {
     std::vector<std::string_view> names;
     std::ranges::transform(plan::kRewrites, std::back_inserter(names), &plan::Rewrite::name);
@@ -140,7 +170,8 @@ void bind_placement(nb::class_<Capture>& scope) {
 void bind_capture(nb::module_& module) {
   nb::class_<Capture> scope(module, "capture", "What pyneedle.capture builds on.");
   bind_recording(scope);
-  bind_plan(scope);
+  bind_recipes(scope);
+  bind_planner(scope);
   bind_placement(scope);
 }
 

@@ -13,7 +13,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "array/array.hpp"
-#include "kernels/elementwise/expression.hpp"
+#include "launch/expression.hpp"
 
 namespace pyneedle::bindings {
 

@@ -1,5 +1,5 @@
 #include "bindings/tracing.hpp"
-#include "launch/control.hpp"
+#include "launch/recording.hpp"
 #include "plan/plan.hpp"
 
 namespace pyneedle::bindings {

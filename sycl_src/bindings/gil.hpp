@@ -5,7 +5,6 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
-#include <functional>
 #include <memory>
 
 namespace pyneedle::bindings {
@@ -59,19 +58,11 @@ inline std::shared_ptr<PyObject> shared_reference(nanobind::handle object) {
 using Callback = nanobind::typed<nanobind::callable, void()>;
 
 /// The caller holds the GIL.
-inline void call(nanobind::handle callback) {
-  PyObject* result = or_sleep_at_exit([&] { return PyObject_CallNoArgs(callback.ptr()); });
+inline void call(nanobind::handle callback, nanobind::handle arguments = {}) {
+  PyObject* result =
+      or_sleep_at_exit([&] { return PyObject_CallObject(callback.ptr(), arguments.ptr()); });
   if (result == nullptr) throw nanobind::python_error();
   Py_DECREF(result);
-}
-
-/// For any thread to call, with or without the GIL.
-inline std::function<void()> as_function(const Callback& callback) {
-  return [held = shared_reference(callback)] {
-    if (!nanobind::is_alive()) sleep_until_exit();
-    const WithGil gil;
-    call(held.get());
-  };
 }
 
 }  // namespace pyneedle::bindings

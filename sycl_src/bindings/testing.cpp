@@ -4,6 +4,7 @@
 #include "bindings/gil.hpp"
 #include "kernels/gemm/gpu_tiling.hpp"
 #include "launch/launch.hpp"
+#include "launch/recording.hpp"
 #include "memory/faults.hpp"
 #include "memory/host_memory.hpp"
 #include "testing/fake_device.hpp"
@@ -47,13 +48,18 @@ void bind_records(nb::class_<TestHooks>& hooks) {
       .def_prop_ro(
           "scratch",
           [](const Launch& self) { return std::pair(self.scratch.least, self.scratch.preferred); })
-      .def("submit", &submit);
+      .def("submit", [](const Launch& self) {
+        submit(self);
+        for (const Operand& operand : self.operands) {
+          if (is_written(operand)) operand.array.buffer()->note_computed();
+        }
+      });
   hooks.def_static(
       "record",
       [](const Callback& work) {
         Recording recording;
-        call(work);
-        return std::move(recording.launches);
+        recording.record([&] { call(work); });
+        return std::exchange(recording.launches, {});
       },
       "work"_a);
 }
@@ -81,6 +87,7 @@ void bind_testing(nb::module_& module) {
       .def_static("fail_later", &testing::fail_later, "device"_a, "message"_a)
       .def_static(
           "refuse_allocations_after", [](int64_t count) { allocations_left = count; }, "count"_a)
+      .def_static("copy_by", &testing::copy_by, "kernel"_a, "array"_a)
       .def_static("write_byte", &testing::write_byte, "array"_a, "offset"_a)
       .def_static("multiply_add", &testing::multiply_add, "values"_a, "factor"_a, "rounds"_a)
       .def_static("read_bytes", &testing::read_bytes, "device"_a, "address"_a, "count"_a)

@@ -97,7 +97,7 @@ void bind_trace(nb::class_<Tracing>& tracing) {
       .def_static(
           "annotate",
           [](const Array& array, std::uint32_t module, std::uint32_t role, std::uint32_t saved_by) {
-            array.buffer()->allocation().annotate({{}, module, role, saved_by});
+            array.buffer()->annotate({{}, module, role, saved_by});
           },
           "array"_a, "module"_a, "role"_a, "saved_by"_a);
 }
@@ -112,16 +112,16 @@ void bind_profile(nb::class_<Tracing>& tracing) {
           "cases",
           [](const Profile& profile) {
             using Row = std::tuple<std::string, std::string, decltype(Profile::Case::shapes),
-                                   int64_t, int64_t, int64_t, int64_t>;
+                                   int64_t, int64_t, int64_t, int64_t, int64_t>;
             const auto tallies = profile.tallies();
             std::vector<Row> rows(tallies.size());
             for (const auto& [key, tally] : tallies) {
-              rows.at(tally.index) = {key.kernel,  key.device,     key.shapes,   key.bytes,
-                                      tally.calls, tally.total_ns, tally.best_ns};
+              rows.at(tally.index) = {key.kernel, key.device,  key.shapes,     key.bytes,
+                                      key.flops,  tally.calls, tally.total_ns, tally.best_ns};
             }
             return rows;
           },
-          "Kernel, device, shapes, bytes, calls, total and best nanoseconds.");
+          "Kernel, device, shapes, bytes, flops, calls, total and best nanoseconds.");
 }
 
 }  // namespace

@@ -59,6 +59,7 @@ bool may_overlap(const Footprint& a, const Footprint& b) {
 class SharedBuffers {
  public:
   void add(Buffer& buffer, const Footprint& footprint) {
+    buffer.note_shared();
     const std::scoped_lock lock(mutex_);
     const auto [place, is_new] = entries_.try_emplace(&buffer, Entry{&buffer, footprint});
     Entry& entry = place->second;

@@ -3,22 +3,28 @@
 #include <atomic>
 #include <utility>
 
-#include "launch/control.hpp"
 #include "launch/profile.hpp"
+#include "launch/recording.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
 namespace {
 
-thread_local Recording* innermost_recording = nullptr;
+// Those of nested calls of `listen` are chained.
+thread_local const std::function<void(const Launch&)>* current_listener = nullptr;
 
 // Within every back end's limit on one grid axis.
 std::atomic<int64_t> work_group_cap = 65535;
 
-const Kernel kHostStep{"host_step", [](const Submission& submission) {
-                         submission.queue().synchronize();
-                         submission.record().host_step();
-                       }};
+void run_host_step(const Submission& submission) {
+  const Launch& record = submission.record();
+  submission.queue().synchronize();
+  for (const Operand& operand : record.operands) operand.array.buffer()->note_computed();
+  record.host_step(record.operands);
+}
+
+const Kernel kHostStep{
+    .name = "host_step", .submit = run_host_step, .effects = {.runs_on_host = true}};
 
 void require_one_device(const Launch& record) {
   const Device& device = record.device();
@@ -30,17 +36,9 @@ void require_one_device(const Launch& record) {
   }
 }
 
-void require_writable(const Launch& record) {
-  for (const Operand& operand : record.operands) {
-    if (operand.array && operand.access != Access::read && operand.array.buffer()->is_read_only()) {
-      fail("cannot write to a tensor that another library lent as read-only: clone() it first");
-    }
-  }
-}
-
 void bump_written_versions(const Launch& record) {
   for (const Operand& operand : record.operands) {
-    if (operand.array && operand.access != Access::read) operand.array.buffer()->bump_version();
+    if (is_written(operand)) operand.array.buffer()->bump_version();
   }
 }
 
@@ -49,11 +47,11 @@ Allocation find_scratch(Pool& pool, const Launch& record) {
   if (need.most() == 0) return {};
   const Label label{.is_scratch = true, .kernel = record.kernel->name};
   if (need.preferred > need.least) {
-    if (auto scratch = pool.try_allocate(need.preferred, UsmKind::device, label)) {
+    if (auto scratch = pool.try_allocate(need.preferred, UsmKind::device, label, record.origin)) {
       return std::move(*scratch);
     }
   }
-  return pool.allocate(need.least, UsmKind::device, label);
+  return pool.allocate(need.least, UsmKind::device, label, record.origin);
 }
 
 void submit_and_time(const Submission& submission) {
@@ -115,15 +113,32 @@ void check_guards(const Launch& record, const Allocation& scratch) {
 
 }  // namespace
 
+void require_usable(const Operand& operand) {
+  if (!operand.array) return;
+  const Buffer& buffer = *operand.array.buffer();
+  if (buffer.is_pending() && !buffer.awaits(Recording::current())) {
+    fail<RecordingError>(
+        "this tensor has no values: it was made inside a captured step that failed, was only "
+        "prepared, or has not run yet");
+  }
+  if (is_written(operand) && buffer.is_read_only()) {
+    fail("cannot write to a tensor that another library lent as read-only: clone() it first");
+  }
+}
+
 void launch(Launch record) {
   require_one_device(record);
-  require_writable(record);
-  if (innermost_recording == nullptr) {
+  std::ranges::for_each(record.operands, require_usable);
+  if (current_listener != nullptr) (*current_listener)(record);
+  Recording* recording = Recording::current();
+  if (recording == nullptr) {
     submit(record);
     return;
   }
-  bump_written_versions(record);
-  innermost_recording->launches.push_back(std::move(record));
+  if (recording->keeps_origins && record.scratch.most() > 0) {
+    record.origin = host_hooks().locate_allocation();
+  }
+  bump_written_versions(recording->launches.emplace_back(std::move(record)));
 }
 
 void submit(const Launch& record) {
@@ -141,10 +156,14 @@ void submit(const Launch& record, std::span<std::byte> scratch) {
 }
 
 void await_checks(Device& device) {
-  if (innermost_recording == nullptr) device.queue().await_checks();
+  if (Recording* recording = Recording::current()) {
+    recording->awaits_checks = true;
+  } else {
+    device.queue().await_checks();
+  }
 }
 
-void launch_host_step(std::vector<Operand> operands, std::function<void()> step) {
+void launch_host_step(std::vector<Operand> operands, HostStep step) {
   if (operands.empty() || !operands.front().array) fail("a host step needs an operand");
   launch({.kernel = &kHostStep,
           .operands = std::move(operands),
@@ -152,12 +171,31 @@ void launch_host_step(std::vector<Operand> operands, std::function<void()> step)
           .host_step = std::move(step)});
 }
 
-Recording::Recording() : outer_(std::exchange(innermost_recording, this)) {}
-Recording::~Recording() { innermost_recording = outer_; }
-Recording* Recording::current() { return innermost_recording; }
+void Recording::discard() {
+  for (const Launch& record : std::exchange(launches, {})) {
+    for (const Operand& operand : record.operands) {
+      if (!is_written(operand)) continue;
+      operand.array.buffer()->set_version(operand.array.buffer()->version() - 1);
+    }
+  }
+}
 
-Unrecorded::Unrecorded() : paused_(std::exchange(innermost_recording, nullptr)) {}
-Unrecorded::~Unrecorded() { innermost_recording = paused_; }
+void unrecorded(const std::function<void()>& work) {
+  const Setting<Deferral*> paused(Deferral::innermost(), nullptr);
+  work();
+}
+
+void listen(const std::function<void(const Launch&)>& listener, const std::function<void()>& work) {
+  const std::function<void(const Launch&)> all = [&,
+                                                  outer = current_listener](const Launch& record) {
+    if (outer != nullptr) (*outer)(record);
+    listener(record);
+  };
+  const Setting listening(current_listener, &all);
+  work();
+}
+
+bool has_listener() { return current_listener != nullptr; }
 
 int64_t set_max_work_groups(int64_t count) {
   if (count < 1) fail("a launch needs at least one work-group, not ", count);

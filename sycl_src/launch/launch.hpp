@@ -3,21 +3,14 @@
 #include <algorithm>
 #include <any>
 #include <functional>
-#include <string_view>
+#include <span>
 #include <type_traits>
 #include <vector>
 
 #include "array/array.hpp"
+#include "launch/kernel.hpp"
 
 namespace pyneedle {
-
-class Submission;
-
-/// A kind of op: its name, and how to put a record of it on a queue. Compared by address.
-struct Kernel {
-  std::string_view name;
-  void (*submit)(const Submission&);
-};
 
 enum class Access : std::uint8_t { read, write, update };
 
@@ -31,12 +24,19 @@ inline Operand reads(Array array) { return {std::move(array), Access::read}; }
 inline Operand writes(Array array) { return {std::move(array), Access::write}; }
 inline Operand updates(Array array) { return {std::move(array), Access::update}; }
 
+inline const Buffer* buffer_of(const Operand& operand) { return operand.array.buffer().get(); }
+inline bool is_written(const Operand& operand) {
+  return operand.array && operand.access != Access::read;
+}
+
 /// What a kernel does to its result before storing it: relu(result + bias + addend).
+/// For a backward kernel, `relu` says that its forward kernel had one.
 struct Epilogue {
-  static constexpr int kNone = -1;
-  int bias = kNone;    ///< operand with one value for each entry of the last axis
-  int addend = kNone;  ///< operand with the result's shape and layout
+  int bias = kNoOperand;    ///< operand with one value for each entry of the last axis
+  int addend = kNoOperand;  ///< operand with the result's shape and layout
   bool relu = false;
+
+  bool operator==(const Epilogue&) const = default;
 };
 
 /// Temporary bytes that live for one launch. A kernel works with any amount in this range.
@@ -45,6 +45,7 @@ struct Scratch {
   std::size_t preferred = 0;
 
   [[nodiscard]] std::size_t most() const { return std::max(least, preferred); }
+  bool operator==(const Scratch&) const = default;
 };
 
 /// A kernel's settings. They hold no pointer, so a record stays valid when its buffers move.
@@ -65,6 +66,8 @@ class Params {
   std::any value_;
 };
 
+using HostStep = std::function<void(std::span<const Operand>)>;
+
 /// The record of one kernel, fill, copy or host step: all that is needed to run it, now or later.
 struct Launch {
   const Kernel* kernel = nullptr;
@@ -75,42 +78,32 @@ struct Launch {
   Scratch scratch;
   /// Whether running it again on the same inputs changes nothing.
   bool repeatable = true;
-  /// If set, this runs on the host in place of a kernel, once the queue is idle.
-  std::function<void()> host_step;
+  /// What a host step calls with the operands, once the queue is idle.
+  HostStep host_step;
+  /// Keeps the bytes of a recorded upload.
+  std::shared_ptr<const void> host_memory;
+  /// Where it was recorded, if the recording keeps origins.
+  Origin origin;
 
+  [[nodiscard]] const Array& array(int operand) const { return operands[operand].array; }
   [[nodiscard]] Device& device() const { return operands.front().array.device(); }
 };
 
 /// The one way onto a device: submits `record`, or hands it to this thread's Recording.
 void launch(Launch record);
 
+/// Throws if the operand has no values yet, or is to be written but is read-only.
+void require_usable(const Operand& operand);
+
 /// Backs the operands, finds scratch, queues the work, and bumps the written buffers' versions.
 void submit(const Launch& record);
 
 /// Throws if a kernel that has been queued finds a bad label or index. Call it before changing
-/// state that depends on one. A Recording passes it over: its replay does this by itself.
+/// state that depends on one. A Recording leaves it to the replay.
 void await_checks(Device& device);
 
 /// Declares work that the host does on `operands`, in order with the kernels around it.
-void launch_host_step(std::vector<Operand> operands, std::function<void()> step);
-
-/// While one lives, this thread's launches are kept and not run, and its buffers get no memory.
-class Recording {
- public:
-  Recording();
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
-  ~Recording();
-
-  /// This thread's innermost recording, or null.
-  static Recording* current();
-
-  std::vector<Launch> launches;
-
- private:
-  Recording* outer_;
-  DeferredBacking deferred_;
-};
+void launch_host_step(std::vector<Operand> operands, HostStep step);
 
 /// Caps the work-groups of a launch; each then loops over its share. Returns the old cap.
 int64_t set_max_work_groups(int64_t count);

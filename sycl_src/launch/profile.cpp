@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "launch/cost.hpp"
+
 namespace pyneedle {
 namespace {
 
@@ -9,22 +11,14 @@ std::mutex profiles_mutex;  // also guards the contents of every profile
 [[clang::no_destroy]] std::vector<std::shared_ptr<Profile>> running;
 std::atomic<bool> has_running = false;
 
-/// Broadcast axes repeat elements, which are counted once.
-int64_t distinct_bytes(const Array& array) {
-  int64_t bytes = array.size() == 0 ? 0 : item_size(array.dtype());
-  for (int axis = 0; axis < array.rank(); ++axis) {
-    if (array.stride(axis) != 0) bytes *= array.extent(axis);
-  }
-  return bytes;
-}
-
 Profile::Case case_of(const Launch& record) {
-  Profile::Case result{std::string(record.kernel->name), record.device().info().id()};
+  Profile::Case result{.kernel = std::string(record.kernel->name),
+                       .device = record.device().info().id(),
+                       .bytes = bytes_moved(record),
+                       .flops = static_cast<int64_t>(2 * multiply_adds(record))};
   for (const auto& [array, access] : record.operands) {
     auto& shape = result.shapes.emplace_back();
-    if (!array) continue;
-    shape.emplace(array.shape().begin(), array.shape().end());
-    result.bytes += distinct_bytes(array) * (access == Access::update ? 2 : 1);
+    if (array) shape.emplace(array.shape().begin(), array.shape().end());
   }
   return result;
 }

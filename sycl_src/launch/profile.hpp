@@ -23,6 +23,7 @@ class Profile {
     std::string device;
     std::vector<std::optional<std::vector<int64_t>>> shapes;  ///< none for an absent operand
     int64_t bytes = 0;                                        ///< read and written by one launch
+    int64_t flops = 0;  ///< of one launch; 0 unless it multiplies matrices
     auto operator<=>(const Case&) const = default;
   };
 

@@ -19,7 +19,7 @@ class Submission {
   [[nodiscard]] const Launch& record() const { return record_; }
   [[nodiscard]] const DeviceInfo& info() const { return record_.device().info(); }
   [[nodiscard]] Queue& queue() const { return record_.device().queue(); }
-  [[nodiscard]] const Array& array(int operand) const { return record_.operands[operand].array; }
+  [[nodiscard]] const Array& array(int operand) const { return record_.array(operand); }
 
   template <typename T>
   [[nodiscard]] const T& params() const {
@@ -29,7 +29,7 @@ class Submission {
   /// Null for an absent operand.
   template <typename T>
   [[nodiscard]] T* data(int operand) const {
-    if (operand == Epilogue::kNone || !array(operand)) return nullptr;
+    if (operand == kNoOperand || !array(operand)) return nullptr;
     return reinterpret_cast<T*>(array(operand).data());
   }
 
@@ -40,6 +40,9 @@ class Submission {
 
   /// Where the kernels that are queued after this call report a bad index.
   [[nodiscard]] IndexFault* fault() const {
+    if (!record_.kernel->effects.checks_indices) {
+      fail<std::logic_error>(record_.kernel->name, " must declare that it checks indices");
+    }
     checks_indices_ = true;
     return queue().fault();
   }

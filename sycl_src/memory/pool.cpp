@@ -92,20 +92,22 @@ std::size_t Pool::block_size(std::size_t requested) const {
   return round_up(requested, kAlignment) + (2 * guard_bytes());
 }
 
-Allocation Pool::allocate(std::size_t bytes, UsmKind kind, const Label& label) {
-  if (auto allocation = try_allocate(bytes, kind, label)) return std::move(*allocation);
+Allocation Pool::allocate(std::size_t bytes, UsmKind kind, const Label& label,
+                          const Origin& origin) {
+  if (auto allocation = try_allocate(bytes, kind, label, origin)) return std::move(*allocation);
   if (bytes <= max_block_bytes_) {
     host_hooks().collect_garbage();
-    if (auto allocation = try_allocate(bytes, kind, label)) return std::move(*allocation);
+    if (auto allocation = try_allocate(bytes, kind, label, origin)) return std::move(*allocation);
   }
   throw explain_failure(bytes, label);
 }
 
-std::optional<Allocation> Pool::try_allocate(std::size_t bytes, UsmKind kind, const Label& label) {
+std::optional<Allocation> Pool::try_allocate(std::size_t bytes, UsmKind kind, const Label& label,
+                                             const Origin& origin) {
   if (bytes == 0) return Allocation();
   if (bytes > max_block_bytes_ || must_refuse_allocation()) return std::nullopt;
   const Order order{bytes, tidy_request(block_size(bytes), kind), label,
-                    traced_ ? host_hooks().locate_allocation() : Origin()};
+                    traced_ && origin.stack == 0 ? host_hooks().locate_allocation() : origin};
   std::optional<Allocation> allocation;
   if (!mode_.bypass) allocation = take_cached(order, order.request);
   if (!allocation) {

@@ -80,11 +80,13 @@ class Pool {
   ~Pool();
 
   /// Throws OutOfMemory only after flushing the cache and collecting garbage.
-  Allocation allocate(std::size_t bytes, UsmKind kind = UsmKind::device, const Label& label = {});
+  /// Traces get `origin`, or if that has no stack, where the program is now.
+  Allocation allocate(std::size_t bytes, UsmKind kind = UsmKind::device, const Label& label = {},
+                      const Origin& origin = {});
 
   /// For memory that the caller can do without: collects no garbage and does not throw.
   std::optional<Allocation> try_allocate(std::size_t bytes, UsmKind kind = UsmKind::device,
-                                         const Label& label = {});
+                                         const Label& label = {}, const Origin& origin = {});
 
   [[nodiscard]] MemoryStats stats() const;
   void reset_peak();

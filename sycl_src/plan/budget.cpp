@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "plan/cost.hpp"
+#include "launch/cost.hpp"
 #include "plan/plan.hpp"
 #include "plan/savings.hpp"
 
@@ -27,17 +27,12 @@ double total_cost(const Program& program) {
   return cost;
 }
 
-void name_originals(const Saver& saver, PlanFacts& facts) {
-  for (ArenaBlock& block : facts.at_peak) {
-    for (const Buffer*& source : block.sources) source = saver.recomputer().original_of(source);
-  }
-}
-
 void note_extra_work(const Program& before, const Program& after, PlanFacts& facts) {
-  std::map<std::string_view, int64_t> unmatched;
-  for (const Launch& record : before.launches) ++unmatched[record.kernel->name];
+  std::map<const Kernel*, int64_t> unmatched;
+  for (const Launch& record : before.launches) ++unmatched[record.kernel];
   for (const Launch& record : after.launches) {
-    if (--unmatched[record.kernel->name] < 0 && !is_optimizer_step(record)) {
+    // A launch that was parted by its groups repeats nothing.
+    if (--unmatched[record.kernel] < 0 && record.kernel->roles.group_size == 0) {
       facts.recomputed.push_back(record.kernel->name);
     }
   }
@@ -68,7 +63,7 @@ bool save_until(Program& program, Saver& saver, const IsEnough& is_enough) {
 }  // namespace
 
 void Plan::lay_out_with_cheap_savings(const Program& program, const PlanOptions& options) {
-  const std::size_t plain_bytes = lay_out(program, options);
+  const std::size_t plain_bytes = lay_out(program, {}, options);
   if (options.spare_work <= 0 || std::cmp_less(plain_bytes, kLargeStep)) return;
   const double most_cost = total_cost(program) * (1 + options.spare_work);
   const double low_enough = kLowEnough * static_cast<double>(facts_.lower_bound_bytes);
@@ -83,24 +78,21 @@ void Plan::lay_out_with_cheap_savings(const Program& program, const PlanOptions&
     }
     saving = std::move(next);
   }
-  if (lay_out(saving, options) >= plain_bytes) {
-    lay_out(program, options);
+  if (lay_out(saving, saver.recomputer(), options) >= plain_bytes) {
+    lay_out(program, {}, options);
     return;
   }
   note_extra_work(program, saving, facts_);
-  name_originals(saver, facts_);
 }
 
 void Plan::fit_to_budget(const Program& program, const PlanOptions& options, std::size_t budget) {
   Program changed = program;
   Saver saver;
   const auto fits = [&](std::size_t least_bytes) {
-    return least_bytes <= budget && lay_out(changed, options) <= budget;
+    return least_bytes <= budget && lay_out(changed, saver.recomputer(), options) <= budget;
   };
   if (save_until(changed, saver, fits) || fits(0)) {
-    name_originals(saver, facts_);
     note_extra_work(program, changed, facts_);
-    most_arena_bytes_ = budget - (facts_.step_bytes - facts_.arena_bytes);
     return;
   }
   // A program on the way, though it has a higher peak, may pack better than the last.
@@ -108,10 +100,11 @@ void Plan::fit_to_budget(const Program& program, const PlanOptions& options, std
   changed = program;
   saver = {};
   save_until(changed, saver, [&](std::size_t least_bytes) {
-    if (least_bytes < smallest) smallest = std::min(smallest, lay_out(changed, options));
+    if (least_bytes < smallest)
+      smallest = std::min(smallest, lay_out(changed, saver.recomputer(), options));
     return false;
   });
-  throw BudgetTooSmall(budget, smallest, *slots_.front().device);
+  throw BudgetTooSmall(budget, smallest, *device_);
 }
 
 }  // namespace pyneedle::plan

@@ -1,14 +1,6 @@
 #include "plan/rewrites.hpp"
 
 namespace pyneedle::plan {
-namespace {
-
-/// These report bad labels and indices, which a user must hear of even if the result is unused.
-bool checks_indices(const Launch& record) {
-  return record.kernel->name == "cross_entropy" || record.kernel->name == "row_positions";
-}
-
-}  // namespace
 
 int64_t drop_dead_work(Program& program) {
   // A write may be to a part of a buffer, so it never makes an earlier write dead.
@@ -19,7 +11,8 @@ int64_t drop_dead_work(Program& program) {
   };
   for (int64_t i = std::ssize(program.launches) - 1; i >= 0; --i) {
     Launch& record = program.launches[i];
-    if (record.host_step || checks_indices(record) ||
+    const Effects& effects = record.kernel->effects;
+    if (effects.runs_on_host || effects.checks_indices ||
         std::ranges::any_of(record.operands, matters)) {
       for (const Operand& operand : record.operands) {
         if (operand.access != Access::write) needed.insert(buffer_of(operand));

@@ -1,6 +1,3 @@
-#include "kernels/conv/winograd/plan.hpp"
-#include "kernels/elementwise/record.hpp"
-#include "kernels/norm/batch_norm.hpp"
 #include "plan/pairs.hpp"
 #include "plan/rewrites.hpp"
 
@@ -10,7 +7,7 @@ namespace {
 /// The op of `reader`, if it is one op on arrays alone that maps `link` onto a buffer of the same
 /// form, element for element. Then the writer of `link` could as well store to that buffer.
 std::optional<Expression::Step> single_op(const Launch& reader, const Array& link) {
-  if (reader.kernel != &kElementwise) return std::nullopt;
+  if (!reader.kernel->is_elementwise) return std::nullopt;
   const auto& params = reader.params.as<ElementwiseParams>();
   const Array& out = reader.operands.front().array;
   const auto fits = [&](const Operand& operand) {
@@ -35,53 +32,28 @@ bool is_bias(const Array& term, const Array& out, int64_t features) {
   return shape.back() == features && strides == Dims{0, 1};
 }
 
-bool is_forward_product(const Launch& record) {
-  return record.kernel->name == "matmul" || record.kernel->name == "conv";
-}
-
-bool takes_addend(const Launch& record) {
-  return is_forward_product(record) || record.kernel->name == "conv_input_gradient" ||
-         record.kernel->name == "conv_weight_gradient";
-}
-
-/// A product with scratch shares its depth among tasks. On a CPU, a bias or a ReLU rules that out.
-bool takes_bias_and_relu(const Launch& record) {
-  return is_forward_product(record) &&
-         (record.scratch.preferred == 0 || winograd::is_adopted(record) ||
-          record.device().info().schedule == Schedule::gpu);
-}
-
 bool add_term(Launch& product, const Array& term, const Array& out) {
-  if (!takes_addend(product) || product.epilogue.relu) return false;
-  const Array result = product.operands.front().array;
+  if (product.epilogue.relu) return false;
+  const Fusion fusion = fusion_of(product);
+  const Array result = product.array(product.kernel->roles.result);
   const auto attach = [&](int& place, const Dims& shape) {
     place = static_cast<int>(product.operands.size());
     product.operands.push_back(reads(term.as_strided(shape, dense_strides(shape), term.offset())));
     return true;
   };
-  if (product.epilogue.addend == Epilogue::kNone && same_layout(term, out)) {
+  if (fusion.addend && product.epilogue.addend == kNoOperand && same_layout(term, out)) {
     return attach(product.epilogue.addend, result.shape());
   }
-  if (product.epilogue.bias == Epilogue::kNone && takes_bias_and_relu(product) &&
-      is_bias(term, out, result.extent(-1))) {
+  if (product.epilogue.bias == kNoOperand && fusion.bias && is_bias(term, out, result.extent(-1))) {
     return attach(product.epilogue.bias, {result.extent(-1)});
   }
   return false;
 }
 
-bool add_relu(Launch& record) {
-  if (record.kernel->name == "batch_norm") {
-    add_relu_to_batch_norm(record);
-    return true;
-  }
-  if (!takes_bias_and_relu(record)) return false;
-  record.epilogue.relu = true;
-  return true;
-}
-
 std::optional<Launch> fold(const Launch& writer, const Launch& reader, const Array& link) {
   const auto step = single_op(reader, link);
-  if (!step) return std::nullopt;
+  if (!step || writer.array(writer.kernel->roles.result).buffer() != link.buffer())
+    return std::nullopt;
   const Array& out = reader.operands.front().array;
   Launch folded = writer;
   if (step->op == Opcode::add) {
@@ -92,15 +64,15 @@ std::optional<Launch> fold(const Launch& writer, const Launch& reader, const Arr
         !add_term(folded, link_is_left ? right : left, out)) {
       return std::nullopt;
     }
-  } else if (step->op != Opcode::relu ||
-             buffer_of(reader.operands[1 + step->operands[0]]) != link.buffer().get() ||
-             !add_relu(folded)) {
+  } else if (step->op == Opcode::relu && fusion_of(writer).relu &&
+             buffer_of(reader.operands[1 + step->operands[0]]) == link.buffer().get()) {
+    folded.epilogue.relu = true;
+  } else {
     return std::nullopt;
   }
   // These kernels read their inputs while they store.
   if (std::ranges::count(folded.operands, out.buffer().get(), buffer_of) > 0) return std::nullopt;
-  std::ranges::find(folded.operands, link.buffer().get(), buffer_of)->array =
-      moved_to(link, out.buffer());
+  folded.operands[folded.kernel->roles.result].array = moved_to(link, out.buffer());
   return folded;
 }
 

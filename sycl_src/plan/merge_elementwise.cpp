@@ -1,8 +1,5 @@
-#include <bit>
 #include <utility>
 
-#include "kernels/elementwise/elementwise.hpp"
-#include "kernels/elementwise/record.hpp"
 #include "plan/pairs.hpp"
 #include "plan/rewrites.hpp"
 
@@ -40,57 +37,69 @@ std::optional<Array> seen_through(const Array& view, const Array& link, const Ar
   return input.as_strided(view.shape(), strides, offset);
 }
 
-/// Gathers programs into one. Equal arrays and equal constants become one argument.
+/// Gathers expressions into one. Equal arrays become one input.
 class Merger {
  public:
-  /// An argument's position, or -1 minus a step's.
-  using Value = int;
+  struct Value {
+    enum class Kind : std::uint8_t { input, constant, step } kind = Kind::input;
+    std::size_t position = 0;
+  };
 
   Value add(const Array& array) {
-    return find_or_add(array, [&](const Array& other) { return same_view(array, other); });
+    const auto found = std::ranges::find_if(inputs_, std::bind_front(same_view, std::cref(array)));
+    const auto position = static_cast<std::size_t>(found - inputs_.begin());
+    if (found == inputs_.end()) inputs_.push_back(array);
+    return {Value::Kind::input, position};
   }
 
   /// Appends the steps of `expression`, given its inputs' values. Returns its result.
   Value add(const Expression& expression, std::vector<Value> values) {
-    for (int i = 0; i < expression.constant_count; ++i) {
-      const Scalar& constant = expression.constants[i];
-      values.push_back(find_or_add(constant, [&](const Scalar& other) {
-        return constant.is_whole == other.is_whole && constant.whole == other.whole &&
-               std::bit_cast<int64_t>(constant.real) == std::bit_cast<int64_t>(other.real);
-      }));
+    for (const Scalar& constant :
+         std::span(expression.constants).first(expression.constant_count)) {
+      values.push_back({Value::Kind::constant, constants_.size()});
+      constants_.push_back(constant);
     }
-    for (int i = 0; i < expression.step_count; ++i) {
-      const Step& step = expression.steps[i];
-      Pending& pending = steps_.emplace_back(Pending{step.op, {}});
-      for (int k = 0; k < operand_count(step.op); ++k) {
-        pending.operands[k] = values[step.operands[k]];
-      }
-      values.push_back(-static_cast<Value>(steps_.size()));
+    for (const auto& [op, operands] : std::span(expression.steps).first(expression.step_count)) {
+      Pending& pending = steps_.emplace_back(Pending{op, {}});
+      for (int k = 0; k < operand_count(op); ++k) pending.operands[k] = values[operands[k]];
+      values.push_back({Value::Kind::step, steps_.size() - 1});
     }
     return values.back();
   }
 
-  /// The launch that stores the last result in `out`, unless that is too much for one launch.
-  [[nodiscard]] std::optional<Launch> launch_into(const Array& out) const {
-    const auto arrays = std::ranges::count_if(
-        arguments_, [](const Argument& one) { return std::holds_alternative<Array>(one); });
-    if (arrays > Expression::kMaxInputs ||
-        std::ssize(arguments_) - arrays > Expression::kMaxConstants ||
-        arguments_.size() + steps_.size() > Expression::kMaxValues) {
+  /// `reader` with the whole expression in place of its own, unless that is too much for one
+  /// launch.
+  [[nodiscard]] std::optional<Launch> in_place_of(Launch reader) const {
+    const std::array first_value{std::size_t{0}, inputs_.size(),
+                                 inputs_.size() + constants_.size()};
+    if (inputs_.size() > Expression::kMaxInputs || constants_.size() > Expression::kMaxConstants ||
+        first_value.back() + steps_.size() > Expression::kMaxValues) {
       return std::nullopt;
     }
-    std::vector<Step> steps;
+    ElementwiseParams params{{.inputs = static_cast<int>(inputs_.size()),
+                              .constant_count = static_cast<int>(constants_.size())},
+                             reader.params.as<ElementwiseParams>().compute};
+    Expression& expression = params.expression;
+    std::ranges::copy(constants_, expression.constants.begin());
     for (const Pending& pending : steps_) {
-      Step& step = steps.emplace_back(Step{pending.op, {}});
-      std::ranges::transform(pending.operands, step.operands.begin(), [&](Value value) {
-        return static_cast<std::uint8_t>(value < 0 ? std::ssize(arguments_) - 1 - value : value);
+      Expression::Step& step = expression.steps[expression.step_count++] = {pending.op, {}};
+      std::ranges::transform(pending.operands, step.operands.begin(), [&](const Value& value) {
+        return static_cast<std::uint8_t>(first_value[static_cast<int>(value.kind)] +
+                                         value.position);
       });
     }
-    // An input that overlaps the output would be copied first, in a launch of its own.
-    Recording recording;
-    evaluate(steps, arguments_, out);
-    if (recording.launches.size() != 1) return std::nullopt;
-    return std::move(recording.launches.front());
+    reader.params = Params(params);
+    reader.operands.resize(1);
+    reader.repeatable = true;
+    for (const Array& input : inputs_) {
+      if (input.buffer() == reader.array(0).buffer()) {
+        // Another view of the result's buffer could be overwritten before it is read.
+        if (!same_view(input, reader.array(0))) return std::nullopt;
+        reader.repeatable = false;
+      }
+      reader.operands.push_back(reads(input));
+    }
+    return reader;
   }
 
  private:
@@ -99,17 +108,8 @@ class Merger {
     std::array<Value, 3> operands;
   };
 
-  template <typename T, typename Equals>
-  Value find_or_add(const T& argument, const Equals& equals) {
-    for (Value i = 0; i < std::ssize(arguments_); ++i) {
-      const T* other = std::get_if<T>(&arguments_[i]);
-      if (other != nullptr && equals(*other)) return i;
-    }
-    arguments_.emplace_back(argument);
-    return static_cast<Value>(arguments_.size()) - 1;
-  }
-
-  std::vector<Argument> arguments_;
+  std::vector<Array> inputs_;
+  std::vector<Scalar> constants_;
   std::vector<Pending> steps_;
 };
 
@@ -120,7 +120,7 @@ bool survives_store(const ElementwiseParams& params, DType dtype) {
 }
 
 std::optional<Launch> merge(const Launch& writer, const Launch& reader, const Array& link) {
-  if (writer.kernel != &kElementwise || reader.kernel != &kElementwise) return std::nullopt;
+  if (!writer.kernel->is_elementwise || !reader.kernel->is_elementwise) return std::nullopt;
   const auto& first = writer.params.as<ElementwiseParams>();
   const auto& second = reader.params.as<ElementwiseParams>();
   const Array& out = reader.operands.front().array;
@@ -147,10 +147,7 @@ std::optional<Launch> merge(const Launch& writer, const Launch& reader, const Ar
     values.push_back(is_link ? linked : merger.add(input.array));
   }
   merger.add(second.expression, std::move(values));
-
-  std::optional<Launch> merged = merger.launch_into(out);
-  if (merged && merged->params.as<ElementwiseParams>().compute != second.compute) merged.reset();
-  return merged;
+  return merger.in_place_of(reader);
 }
 
 }  // namespace

@@ -26,7 +26,6 @@ Users users_of_temporaries(const Program& program) {
 }
 
 bool commute(const Launch& a, const Launch& b) {
-  if (a.host_step || b.host_step) return false;
   for (const Operand& first : a.operands) {
     for (const Operand& second : b.operands) {
       if (buffer_of(first) == buffer_of(second) && (is_written(first) || is_written(second))) {
@@ -45,8 +44,10 @@ const Array* stored_in(const Launch& writer, const Buffer* buffer) {
 }
 
 /// Joins the launch at `position` to one writer of its inputs, if it can.
-bool join_one(std::vector<Launch>& launches, std::size_t position, Users& users, const Join& join) {
+bool join_one(Program& program, std::size_t position, Users& users, const Join& join) {
+  std::vector<Launch>& launches = program.launches;
   Launch& reader = launches[position];
+  if (program.is_barrier(reader)) return false;
   for (const Operand& input : reader.operands) {
     const auto found = users.find(buffer_of(input));
     if (found == users.end() || found->second.size() != 2) continue;
@@ -61,8 +62,11 @@ bool join_one(std::vector<Launch>& launches, std::size_t position, Users& users,
     Launch& writer = launches[start];
     const Array* link = stored_in(writer, buffer_of(input));
     const auto between = std::span(launches).subspan(start + 1, position - start - 1);
-    const auto may_pass = [&](const Launch& other) { return commute(writer, other); };
-    if (link == nullptr || !std::ranges::all_of(between, may_pass)) continue;
+    const auto may_pass = [&](const Launch& other) {
+      return !program.is_barrier(other) && commute(writer, other);
+    };
+    if (link == nullptr || program.is_barrier(writer) || !std::ranges::all_of(between, may_pass))
+      continue;
     std::optional<Launch> joined = join(writer, reader, *link);
     if (!joined) continue;
 
@@ -87,7 +91,7 @@ bool join_one(std::vector<Launch>& launches, std::size_t position, Users& users,
 int64_t join_pairs(Program& program, const Join& join) {
   Users users = users_of_temporaries(program);
   for (std::size_t position = 0; position < program.launches.size(); ++position) {
-    while (join_one(program.launches, position, users, join)) {
+    while (join_one(program, position, users, join)) {
     }
   }
   return program.drop_cleared();

@@ -4,16 +4,48 @@
 
 namespace pyneedle::plan {
 
-Program::Program(std::vector<Launch> recorded, std::vector<Array> inputs,
-                 std::vector<Array> results)
-    : launches(std::move(recorded)), inputs_(std::move(inputs)), results_(std::move(results)) {
-  for (const Launch& record : launches) {
-    if (!record.host_step) continue;
-    for (const Operand& operand : record.operands) hosted_.insert(buffer_of(operand));
+Program::Program(const Structure& structure) : structure_(&structure) {
+  // No later sum of sizes, with scratch and repeats, can then wrap around.
+  constexpr std::size_t kMostBytes = std::size_t{1} << 60;
+  std::size_t total_bytes = 0;
+  std::vector<std::shared_ptr<Buffer>> buffers;
+  for (const Slot& slot : structure.slots) {
+    total_bytes += slot.bytes;
+    if (total_bytes > kMostBytes) fail("a step's tensors add up to over ", kMostBytes, " bytes");
+    buffers.push_back(std::make_shared<Buffer>(*slot.device, slot.bytes, slot.kind));
+    (*placeholders_)[buffers.back().get()] = {buffers.back(), buffers.size() - 1};
   }
-  visible_ = hosted_;
-  for (const Array& input : inputs_) visible_.insert(input.buffer().get());
-  for (const Array& result : results_) visible_.insert(result.buffer().get());
+  for (const Step& step : structure.steps) {
+    Launch& record = launches.emplace_back(
+        Launch{.kernel = step.kernel,
+               .params = step.elementwise ? Params(*step.elementwise) : Params(Source{step.source}),
+               .epilogue = step.epilogue,
+               .scratch = step.scratch,
+               .repeatable = step.repeatable});
+    for (const Use& use : step.uses) {
+      record.operands.push_back(use.slot == Use::kAbsent ? Operand{{}, use.access}
+                                                         : use.on(buffers[use.slot], 0));
+    }
+  }
+}
+
+std::optional<std::size_t> Program::slot_of(const Buffer* buffer) const {
+  const auto found = placeholders_->find(buffer);
+  return found == placeholders_->end() ? std::nullopt : std::optional(found->second.slot);
+}
+
+Role Program::role_of(const Buffer* buffer) const {
+  const auto slot = slot_of(buffer);
+  return slot ? structure_->slots[*slot].role : Role::temporary;
+}
+
+bool Program::is_barrier(const Launch& record) const {
+  const auto writes_input = [&](const Operand& operand) {
+    return is_written(operand) && role_of(buffer_of(operand)) == Role::input;
+  };
+  return record.kernel != nullptr &&
+         (record.kernel->effects.runs_on_host ||
+          (structure_->has_aliases && std::ranges::any_of(record.operands, writes_input)));
 }
 
 int64_t Program::drop_cleared() {

@@ -1,28 +1,32 @@
 #pragma once
 
+#include <unordered_map>
 #include <unordered_set>
-#include <vector>
 
-#include "launch/launch.hpp"
+#include "plan/structure.hpp"
 
 namespace pyneedle::plan {
 
-/// A recorded step, as the rewrites see it.
+/// A structure as the rewrites see it: launches on placeholders, which have no memory.
 class Program {
  public:
-  /// Each replay brings its own `inputs`, and gets its own `results`.
-  Program(std::vector<Launch> recorded, std::vector<Array> inputs, std::vector<Array> results);
+  /// Stands for the params of every launch but an elementwise one.
+  struct Source {
+    std::size_t position;
+  };
 
-  [[nodiscard]] const std::vector<Array>& inputs() const { return inputs_; }
-  [[nodiscard]] const std::vector<Array>& results() const { return results_; }
+  explicit Program(const Structure& structure);
 
-  /// Whether only kernels can see the buffer, so that it may be moved, shared or left out.
+  /// Nothing for a buffer that a rewrite has added.
+  [[nodiscard]] std::optional<std::size_t> slot_of(const Buffer* buffer) const;
+
   [[nodiscard]] bool is_temporary(const Buffer* buffer) const {
-    return buffer->data() == nullptr && !visible_.contains(buffer);
+    return role_of(buffer) == Role::temporary;
   }
 
-  /// Whether the buffer is an operand of a host step.
-  [[nodiscard]] bool is_hosted(const Buffer* buffer) const { return hosted_.contains(buffer); }
+  /// Whether the launch may touch memory that its operands do not name. No work is joined with it,
+  /// or moved or repeated across it.
+  [[nodiscard]] bool is_barrier(const Launch& record) const;
 
   /// Removes the launches whose kernel has been set to null, and counts them.
   int64_t drop_cleared();
@@ -30,15 +34,21 @@ class Program {
   std::vector<Launch> launches;
 
  private:
-  std::vector<Array> inputs_;
-  std::vector<Array> results_;
-  std::unordered_set<const Buffer*> visible_;
-  std::unordered_set<const Buffer*> hosted_;
+  struct Placeholder {
+    std::shared_ptr<Buffer> buffer;
+    std::size_t slot;
+  };
+  using Placeholders = std::unordered_map<const Buffer*, Placeholder>;
+
+  [[nodiscard]] Role role_of(const Buffer* buffer) const;
+
+  const Structure* structure_;
+  /// Shared by the copies of a program.
+  std::shared_ptr<Placeholders> placeholders_ = std::make_shared<Placeholders>();
 };
 
-inline const Buffer* buffer_of(const Operand& operand) { return operand.array.buffer().get(); }
-inline bool is_written(const Operand& operand) {
-  return operand.array && operand.access != Access::read;
+inline Fusion fusion_of(const Launch& record) {
+  return record.kernel->fuses == nullptr ? Fusion() : record.kernel->fuses(record);
 }
 
 /// The same view of another buffer.

@@ -1,6 +1,6 @@
 #include <map>
 
-#include "plan/cost.hpp"
+#include "launch/cost.hpp"
 #include "plan/savings.hpp"
 
 namespace pyneedle::plan {
@@ -24,10 +24,6 @@ struct Gap {
   std::size_t next;
   double best_merit;
 };
-
-/// In training, batch norm's results do not depend on the running statistics that it updates. So a
-/// repeat can be given throwaway buffers in their place.
-bool updates_only_statistics(const Launch& record) { return record.kernel->name == "batch_norm"; }
 
 /// The launches that make one temporary again, at the end of its gap.
 class Chain {
@@ -74,15 +70,16 @@ class Chain {
     if (life.writes.size() != 1 || life.writes.front() != life.uses.front()) return false;
     const std::size_t step = life.writes.front();
     const Launch& writer = program_.launches[step];
+    const bool updates_only_statistics = writer.kernel->effects.updates_only_statistics;
     const auto is_unchanged = [&](const Operand& operand) {
       if (!operand.array || operand.access == Access::write) return true;
       if (operand.access == Access::update) {
-        return updates_only_statistics(writer) && operand.array.buffer() != life.buffer;
+        return updates_only_statistics && operand.array.buffer() != life.buffer;
       }
       return !Timeline::any_in(timeline_.life(operand).writes, step, gap.next);
     };
-    return (writer.repeatable || updates_only_statistics(writer)) &&
-           !Timeline::any_in(timeline_.host_steps(), step, gap.next) &&
+    return (writer.repeatable || updates_only_statistics) &&
+           !Timeline::any_in(timeline_.barriers(), step, gap.next) &&
            std::ranges::all_of(writer.operands, is_unchanged);
   }
 
@@ -99,7 +96,7 @@ class Chain {
       if (!is_written(operand)) continue;
       const Life& old = timeline_.life(operand);
       std::shared_ptr<Buffer>& fresh = written[&old];
-      if (!fresh) fresh = std::make_shared<Buffer>(old.buffer->device(), old.buffer->bytes());
+      if (!fresh) fresh = old.buffer->twin();
       if (operand.access == Access::write && old.bytes > 0 && old.writes.size() == 1) {
         copies[&old] = fresh;
       }

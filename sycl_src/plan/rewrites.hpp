@@ -12,10 +12,10 @@ namespace pyneedle::plan {
 /// Drops the launches that write only temporaries which nothing reads.
 int64_t drop_dead_work(Program& program);
 
-/// Moves a bias, a residual add or a ReLU into the product or the batch norm before it.
+/// Moves a bias, a residual add or a ReLU into the kernel before it, if that can fuse it.
 int64_t fold_epilogues(Program& program);
 
-/// Moves the way back through a ReLU into the backward kernel of the batch norm that it follows.
+/// Moves the way back through a ReLU into the backward kernel after it, if that can fuse it.
 int64_t fold_relu_gates(Program& program);
 
 /// Joins an elementwise program to the only one that reads its result.

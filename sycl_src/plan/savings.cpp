@@ -2,21 +2,17 @@
 
 #include <span>
 
-#include "kernels/optim/optim.hpp"
-#include "plan/cost.hpp"
+#include "launch/cost.hpp"
 #include "plan/rewrites.hpp"
 
 namespace pyneedle::plan {
 namespace {
 
-// Among the operands of an optimiser's slot.
-constexpr std::size_t kGradient = 1;
-
 constexpr int kMaxMovesInVain = 8;
 
 Saving update_early(const Launch& update, std::size_t at, const Timeline& timeline) {
   const std::size_t peak = timeline.peak();
-  if (Timeline::any_in(timeline.host_steps(), peak, at) ||
+  if (Timeline::any_in(timeline.barriers(), peak, at + 1) ||
       Timeline::any_in(timeline.life(update.operands.front()).writes, peak, at)) {
     return {};
   }
@@ -25,13 +21,14 @@ Saving update_early(const Launch& update, std::size_t at, const Timeline& timeli
   };
   std::vector<Operand> early{update.operands.front()};
   std::vector<Operand> late = early;
+  const Roles& roles = update.kernel->roles;
   int64_t freed = 0;
-  for (std::size_t first = 1; first < update.operands.size(); first += kSlotOperands) {
-    const auto slot = std::span(update.operands).subspan(first, kSlotOperands);
-    const Timeline::Life& gradient = timeline.life(slot[kGradient]);
+  for (std::size_t first = 1; first < update.operands.size(); first += roles.group_size) {
+    const auto group = std::span(update.operands).subspan(first, roles.group_size);
+    const Timeline::Life& gradient = timeline.life(group[roles.gradient - 1]);
     const bool moves =
-        gradient.bytes > 0 && gradient.uses.back() == at && std::ranges::all_of(slot, is_idle);
-    std::ranges::copy(slot, std::back_inserter(moves ? early : late));
+        gradient.bytes > 0 && gradient.uses.back() == at && std::ranges::all_of(group, is_idle);
+    std::ranges::copy(group, std::back_inserter(moves ? early : late));
     if (moves) freed += gradient.bytes;
   }
   return {static_cast<double>(freed) * timeline.worth(peak, at) / kLaunchCost,
@@ -59,15 +56,11 @@ bool make(const Saving& saving, Program& program) {
 
 }  // namespace
 
-bool is_optimizer_step(const Launch& record) {
-  return record.kernel->name == "adam" || record.kernel->name == "sgd";
-}
-
 Saving propose_early_update(const Program& program, const Timeline& timeline) {
   Saving best;
   for (std::size_t at = timeline.peak() + 1; at < program.launches.size(); ++at) {
     const Launch& record = program.launches[at];
-    if (is_optimizer_step(record)) keep_better(best, update_early(record, at, timeline));
+    if (record.kernel->roles.group_size > 0) keep_better(best, update_early(record, at, timeline));
   }
   return best;
 }

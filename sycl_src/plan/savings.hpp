@@ -37,8 +37,6 @@ class Recomputer {
   Families families_;
 };
 
-bool is_optimizer_step(const Launch& record);
-
 /// Updates the parameters whose gradients are final before the peak, which frees the gradients.
 Saving propose_early_update(const Program& program, const Timeline& timeline);
 

@@ -3,10 +3,30 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <vector>
 
+#include "base/host_hooks.hpp"
 #include "runtime/device.hpp"
 
 namespace pyneedle {
+
+class Buffer;
+
+/// While one is this thread's `innermost`, new buffers are pending: they get neither memory nor
+/// values until the work that was put off has run.
+struct Deferral {
+  explicit Deferral(bool keeps_origins) : keeps_origins(keeps_origins) {}
+
+  static Deferral*& innermost();
+
+  /// Whether buffers and launches remember where they were made, for a trace of the later run.
+  const bool keeps_origins;
+  const std::uint64_t id = next_id();
+  std::vector<std::weak_ptr<Buffer>> made;
+
+ private:
+  static std::uint64_t next_id();
+};
 
 /// Bytes of USM on one device, given back to the pool when the buffer is destroyed.
 /// That is safe with kernels in flight. The host never dereferences the memory.
@@ -30,8 +50,35 @@ class Buffer {
 
   /// Takes memory from the pool, unless the buffer has some.
   void back() {
-    if (data() == nullptr) allocation_ = device_.pool().allocate(bytes_, kind_, label_);
+    if (data() != nullptr) return;
+    allocation_ = device_.pool().allocate(bytes_, kind_, label_, origin_);
+    if (saved_by_ != 0) allocation_.annotate({.saved_by = saved_by_});
   }
+
+  /// Another buffer of this size, label and origin, with no memory.
+  [[nodiscard]] std::shared_ptr<Buffer> twin() const;
+
+  /// Makes where the program is now the origin of the memory that the buffer will get.
+  void locate() { origin_ = host_hooks().locate_allocation(); }
+
+  /// Tells traces what the buffer is for: now, or when it gets its memory.
+  void annotate(const Annotation& annotation);
+
+  [[nodiscard]] const Label& label() const { return label_; }
+  [[nodiscard]] const Origin& origin() const { return origin_; }
+  [[nodiscard]] std::uint32_t saved_by() const { return saved_by_; }
+
+  /// Whether the work that gives it values has been put off, and has not been queued since.
+  [[nodiscard]] bool is_pending() const { return awaited_ != 0; }
+  [[nodiscard]] bool awaits(const Deferral* deferral) const {
+    return deferral != nullptr && awaited_ == deferral->id;
+  }
+  void await(const Deferral& deferral) { awaited_ = deferral.id; }
+  void note_computed() { awaited_ = 0; }
+
+  /// Whether another library has ever been able to reach the memory.
+  [[nodiscard]] bool is_shared() const { return is_shared_; }
+  void note_shared() { is_shared_ = true; }
 
   /// Remembers the first kernel that writes to the buffer's memory, for error reports and traces.
   void note_writer(std::string_view kernel) {
@@ -60,6 +107,7 @@ class Buffer {
   /// Counts the launches that wrote to the buffer, so that autograd can notice a stale value.
   [[nodiscard]] std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void bump_version() { version_.fetch_add(1, std::memory_order_relaxed); }
+  void set_version(std::uint64_t version) { version_.store(version, std::memory_order_relaxed); }
 
  private:
   Device& device_;
@@ -67,32 +115,23 @@ class Buffer {
   UsmKind kind_;
   bool is_read_only_ = false;
   Label label_;
+  Origin origin_;
+  std::uint32_t saved_by_ = 0;
+  std::atomic<std::uint64_t> awaited_ = 0;
+  std::atomic<bool> is_shared_ = false;
   std::atomic<bool> has_writer_ = false;
   Allocation allocation_;
   std::shared_ptr<std::byte> foreign_;
   std::atomic<std::uint64_t> version_ = 0;
 };
 
-/// While one of these lives, this thread's new buffers get no memory until a launch needs it.
-class DeferredBacking {
- public:
-  DeferredBacking() { ++depth_; }
-  DeferredBacking(const DeferredBacking&) = delete;
-  DeferredBacking& operator=(const DeferredBacking&) = delete;
-  ~DeferredBacking() { --depth_; }
-
-  static bool active() { return depth_ > 0; }
-
- private:
-  static inline thread_local int depth_ = 0;
-};
+/// Gives a new buffer its memory, or leaves it pending under this thread's Deferral.
+std::shared_ptr<Buffer> provided(std::shared_ptr<Buffer> buffer);
 
 inline std::shared_ptr<Buffer> make_buffer(Device& device, std::size_t bytes,
                                            UsmKind kind = UsmKind::device,
                                            const Label& label = {}) {
-  auto buffer = std::make_shared<Buffer>(device, bytes, kind, label);
-  if (!DeferredBacking::active()) buffer->back();
-  return buffer;
+  return provided(std::make_shared<Buffer>(device, bytes, kind, label));
 }
 
 }  // namespace pyneedle

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "kernels/optim/kernels.hpp"
+#include "launch/cost.hpp"
 
 namespace pyneedle::testing {
 namespace {
@@ -37,6 +38,22 @@ const Kernel kWriteByte{"write_byte", [](const Submission& submission) {
                           submission.once([=] { *byte = 1; });
                         }};
 
+template <bool Checks>
+void submit_copy(const Submission& submission) {
+  if (Checks && submission.fault() == nullptr) fail("the queue has nowhere to report a bad index");
+  const Array& from = submission.array(1);
+  submission.queue().submit([&](sycl::handler& handler) {
+    handler.memcpy(submission.array(0).data(), from.data(), from.size() * item_size(from.dtype()));
+  });
+}
+
+const Kernel kCopies[] = {
+    {"new_copy", submit_copy<false>},
+    {"new_product", submit_copy<false>,
+     [](const Launch& record) { return for_each_element(record, 0, 100'000); }},
+    {.name = "new_check", .submit = submit_copy<true>, .effects = {.checks_indices = true}},
+    {"undeclared_check", submit_copy<true>}};
+
 template <typename Task>
 void queue_host_task([[maybe_unused]] Device& device, [[maybe_unused]] const Task& task) {
 #ifdef __ADAPTIVECPP__
@@ -48,6 +65,14 @@ void queue_host_task([[maybe_unused]] Device& device, [[maybe_unused]] const Tas
 }
 
 }  // namespace
+
+Array copy_by(const std::string& kernel, const Array& array) {
+  const Kernel* found = std::ranges::find(kCopies, kernel, &Kernel::name);
+  if (found == std::end(kCopies) || !array.is_contiguous()) fail("cannot copy by ", kernel);
+  Array result = array.empty_like(array.dtype());
+  launch({.kernel = found, .operands = {writes(result), reads(array)}});
+  return result;
+}
 
 void write_byte(const Array& array, int64_t offset) {
   launch({.kernel = &kWriteByte, .params = Params(offset), .operands = {updates(array)}});

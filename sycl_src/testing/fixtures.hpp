@@ -19,6 +19,11 @@ void fail_later(Device& device, const std::string& message);
 /// A kernel with a bug: it sets the byte at `offset` from the array's start, inside it or not.
 void write_byte(const Array& array, int64_t offset);
 
+/// A copy of a contiguous array, by a kernel that the planner has never heard of. Its name is one
+/// of "new_copy", "new_product", "new_check" and "undeclared_check", and says how it describes
+/// itself.
+Array copy_by(const std::string& kernel, const Array& array);
+
 /// What lies at an address of the pool, whoever owns it.
 std::vector<std::uint8_t> read_bytes(Device& device, std::uintptr_t address, std::size_t count);
 

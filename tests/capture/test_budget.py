@@ -175,7 +175,7 @@ def test_a_budget_that_cannot_be_met_changes_no_state(no_gc):
 def test_prepare_plans_without_running():
     trainer = Trainer({})
     plan = trainer.step.prepare(*batch())
-    assert trainer.optimizer.t == 0 and trainer.step.prepare(*batch(1)) is plan
+    assert trainer.optimizer.t == 0 and trainer.step.prepare(*batch(1)) == plan
     trainer.step(*batch())
     assert trainer.step.plan is plan and trainer.step.recordings == trainer.optimizer.t == 1
 

@@ -2,11 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 import threading
 
 import numpy as np
 import pytest
-from capture_support import assert_identical, assert_runs_as_eager, classes, tensor
+from capture_support import assert_identical, assert_runs_as_eager, both_ways, classes, tensor
 from support import LAYOUTS, randn, tensor_in_layout
 
 import pyneedle as ndl
@@ -14,26 +15,15 @@ from pyneedle import nn
 from pyneedle._core import testing
 
 
-def test_results_are_not_overwritten_by_later_calls():
-    step = ndl.capture(lambda x: (x * 2 + 1)[1:])
+def capturing(static):
+    return functools.partial(ndl.capture, static=static)
+
+
+@both_ways
+def test_results_are_not_overwritten_by_later_calls(static):
+    step = capturing(static)(lambda x: (x * 2 + 1)[1:])
     results = [step(ndl.ones(3) * i) for i in range(4)]
     assert [result.tolist() for result in results] == [[2 * i + 1] * 2 for i in range(4)]
-
-
-def test_python_code_runs_only_at_recording():
-    class Counting(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.calls = 0
-
-        def forward(self, x):
-            self.calls += 1
-            return x + 1
-
-    model = Counting()
-    step = ndl.capture(model)
-    assert [step(ndl.ones() * i).item() for i in range(3)] == [1, 2, 3]
-    assert model.calls == step.recordings == 1
 
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -45,8 +35,9 @@ class Sample:
     scale: float
 
 
-def test_nested_arguments_and_results_keep_their_form():
-    @ndl.capture
+@both_ways
+def test_nested_arguments_and_results_keep_their_form(static):
+    @capturing(static)
     def step(pair, *, named):
         """Its documentation."""
         total = pair.left + pair.right[0] * named["sample"].scale + named["sample"].x
@@ -63,8 +54,9 @@ def test_nested_arguments_and_results_keep_their_form():
     assert (step.recordings, step.__name__, step.__doc__) == (1, "step", "Its documentation.")
 
 
-def test_each_layout_dtype_and_number_has_its_plan():
-    step = ndl.capture(lambda x, factor: x * factor, max_plans=20)
+@both_ways
+def test_each_layout_and_dtype_has_its_plan_and_no_number_has(static):
+    step = ndl.capture(lambda x, factor: x * factor, max_plans=20, static=static)
     values = randn(3, 4)
     for _ in range(2):
         for layout in LAYOUTS:
@@ -74,40 +66,46 @@ def test_each_layout_dtype_and_number_has_its_plan():
             result, expected = step(whole, factor), whole * factor
             assert result.dtype == expected.dtype
             assert result.numpy().tobytes() == expected.numpy().tobytes()
-    assert step.recordings == len(LAYOUTS) + 7
+    strides = {tensor_in_layout(values, layout, False).strides for layout in LAYOUTS}
+    assert step.recordings == len(strides) + 2  # and products of integers, and of floats
 
 
-def test_the_plans_are_bounded_and_thrashing_is_reported():
-    step, x = ndl.capture(lambda x, n: x + n, max_plans=2), ndl.zeros()
+@both_ways
+def test_the_plans_are_bounded_and_thrashing_is_reported(static):
+    step = ndl.capture(lambda x: (x + 1).sum(), max_plans=2, static=static)
     assert step.plan is None
-    assert [step(x, n).item() for n in (0, 1, 0, 2, 0, 1)] == [0, 1, 0, 2, 0, 1]
+    assert [step(ndl.zeros(n)).item() for n in (4, 5, 4, 6, 4, 5)] == [4, 5, 4, 6, 4, 5]
     assert (step.recordings, len(step.plans)) == (4, 2)
-    with pytest.warns(RuntimeWarning, match="recorded 5 times"):
-        step(x, 3)
+    with pytest.warns(RuntimeWarning, match="recorded 5 times") as caught:
+        step(ndl.zeros(3))
+    assert caught[0].filename == __file__
     step.reset()
-    assert step.plans == [] and step(x, 3).item() == 3
+    assert step.plans == [] and step(ndl.zeros(3)).item() == 3
 
 
-def test_slices_of_one_data_set_share_a_plan():
+@both_ways
+def test_slices_of_one_data_set_share_a_plan(static):
     values, weight = randn(40, 3), randn(3, 3)
     data, on_device = ndl.Tensor(values, requires_grad=False), ndl.Tensor(weight)
-    step = ndl.capture(lambda x, y: x @ on_device - y)
-    for i, j in ((0, 1), (7, 30), (33, 2), (5, 5)):
+    step = capturing(static)(lambda x, y: x @ on_device - y)
+    for i, j in ((0, 1), (7, 30), (33, 2), (5, 6)):
         x, y = data[i : i + 4], data[j : j + 4]
         np.testing.assert_allclose(step(x, y).numpy(), (x @ on_device - y).numpy(), atol=1e-6)
     assert step.recordings == 1
 
 
-def test_an_argument_that_the_step_also_closes_over():
+@both_ways
+def test_an_argument_that_the_step_also_closes_over(static):
     def scenario(capture):
         first = tensor(3)
         step = capture(lambda x: x - first)
         return step(first), step(tensor(3, seed=1)), step(first)
 
-    assert_runs_as_eager(scenario)
+    assert_runs_as_eager(scenario, static=static)
 
 
-def test_one_tensor_as_two_arguments_and_then_two_tensors():
+@both_ways
+def test_one_tensor_as_two_arguments_and_then_two_tensors(static):
     def scenario(capture):
         @capture
         def step(a, b):
@@ -119,10 +117,11 @@ def test_one_tensor_as_two_arguments_and_then_two_tensors():
         step(x, y)
         return together, x.grad, y.grad
 
-    assert_runs_as_eager(scenario)
+    assert_runs_as_eager(scenario, static=static)
 
 
-def test_writes_to_arguments_that_may_overlap():
+@both_ways
+def test_writes_to_arguments_that_may_overlap(static):
     def scenario(capture):
         state = tensor(4, seed=3)
 
@@ -136,12 +135,13 @@ def test_writes_to_arguments_that_may_overlap():
         calls = [(x[1:], y), (x[1:], x[:-1]), (x[:-1], y), (state, y), (y, y), (y, y.detach())]
         return [step(*call) for call in calls * 2], x, y, state
 
-    assert_runs_as_eager(scenario)
+    assert_runs_as_eager(scenario, static=static)
 
 
-def test_arguments_and_state_are_returned_as_themselves():
+@both_ways
+def test_arguments_and_state_are_returned_as_themselves(static):
     weight = tensor(2, 2)
-    step = ndl.capture(lambda x: (x, weight, x.T))
+    step = capturing(static)(lambda x: (x, weight, x.T))
     for seed in range(2):
         x = tensor(2, 3, seed=seed)
         same, state, view = step(x)
@@ -178,7 +178,8 @@ def test_a_method_serves_each_object():
     assert double.apply(x).item() == 5
 
 
-def test_gradients_accumulate_across_calls_and_reach_a_second_step():
+@both_ways
+def test_gradients_accumulate_across_calls_and_reach_a_second_step(static):
     def scenario(capture):
         model = nn.Linear(3, 2)
         optimizer = ndl.optim.SGD(model.parameters(), lr=0.1)
@@ -200,19 +201,21 @@ def test_gradients_accumulate_across_calls_and_reach_a_second_step():
         assert getattr(gather, "recordings", 2) == 2 and getattr(update, "recordings", 1) == 1
         return kept, model.parameters()
 
-    assert_runs_as_eager(scenario)
+    assert_runs_as_eager(scenario, static=static)
 
 
-def test_a_gradient_set_from_an_argument():
+@both_ways
+def test_a_gradient_set_from_an_argument(static):
     weight = tensor(3, requires_grad=True)
-    step = ndl.capture(lambda grad: setattr(weight, "grad", grad))
+    step = capturing(static)(lambda grad: setattr(weight, "grad", grad))
     for seed in range(2):
         step(grad := tensor(3, seed=seed))
         assert weight.grad is grad
 
 
 @pytest.mark.parametrize("kind", [ndl.Tensor, nn.Parameter])
-def test_an_argument_that_the_optimiser_also_holds(kind):
+@both_ways
+def test_an_argument_that_the_optimiser_also_holds(kind, static):
     def scenario(capture):
         weight, other = kind(randn(3)), kind(randn(3, seed=1))
         optimizer = ndl.optim.SGD([weight], lr=0.1)
@@ -227,10 +230,11 @@ def test_an_argument_that_the_optimiser_also_holds(kind):
             step(w)
         return weight, other, other.grad
 
-    assert_runs_as_eager(scenario)
+    assert_runs_as_eager(scenario, static=static)
 
 
-def test_gradients_go_on_through_the_ops_that_made_the_arguments():
+@both_ways
+def test_gradients_go_on_through_the_ops_that_made_the_arguments(static):
     def scenario(capture):
         data = tensor(6, 3, requires_grad=True)
         one = capture(lambda x: (x * x).sum().backward())
@@ -243,21 +247,51 @@ def test_gradients_go_on_through_the_ops_that_made_the_arguments():
             grads.append(data.grad)
         return grads
 
-    assert_runs_as_eager(scenario)
+    assert_runs_as_eager(scenario, static=static)
 
 
-def test_no_grad_is_part_of_the_key_and_results_are_detached():
+@both_ways
+def test_no_grad_is_followed_and_a_loss_that_has_had_its_backward_is_detached(static):
     weight = tensor(3, requires_grad=True)
-    step = ndl.capture(lambda x: (x * weight, (x * weight).requires_grad))
-    result, was_tracked = step(tensor(3))
-    assert was_tracked and not result.requires_grad
+
+    @capturing(static)
+    def step(x):
+        loss = (x * weight).sum()
+        if loss.requires_grad:
+            loss.backward()
+        return loss, loss.requires_grad
+
+    loss, was_tracked = step(tensor(3))
+    assert was_tracked and not loss.requires_grad
     with ndl.no_grad():
         assert not step(tensor(3))[1]
 
 
-def test_a_replay_counts_as_a_write_for_the_tape():
+@both_ways
+def test_arguments_that_need_gradients_get_them(static):
+    def scenario(capture):
+        weight, kept = tensor(3, requires_grad=True), tensor(3, seed=1, requires_grad=True)
+        step = capture(lambda x: (x * x * weight).sum().backward())
+        given = [kept, tensor(3, seed=2, requires_grad=True), kept, kept, tensor(3, seed=3)]
+        return [step(x) or x.grad for x in given], weight.grad
+
+    assert_runs_as_eager(scenario, static=static)
+
+
+@both_ways
+def test_an_argument_computed_from_the_steps_own_parameters(static):
+    def scenario(capture):
+        layer = nn.Linear(3, 3)
+        step = capture(lambda x: (layer(x) ** 2).sum().backward())
+        return [step(layer(tensor(2, 3, seed=i))) or layer.weight.grad for i in range(2)]
+
+    assert_runs_as_eager(scenario, rewrites=False, static=static)
+
+
+@both_ways
+def test_a_replay_counts_as_a_write_for_the_tape(static):
     weight = tensor(3, requires_grad=True)
-    step = ndl.capture(ndl.no_grad()(lambda: weight.copy_(weight * 2)))
+    step = capturing(static)(ndl.no_grad()(lambda: weight.copy_(weight * 2)))
     step()
     loss = (weight * weight).sum()
     step()
@@ -265,22 +299,25 @@ def test_a_replay_counts_as_a_write_for_the_tape():
         loss.backward()
 
 
-def test_a_captured_step_inside_another_becomes_part_of_it():
-    inner = ndl.capture(lambda x: x * 2)
-    outer = ndl.capture(lambda x: inner(x) + inner(x + 1))
+@both_ways
+def test_a_captured_step_inside_another_becomes_part_of_it(static):
+    inner = capturing(static)(lambda x: x * 2)
+    outer = capturing(static)(lambda x: inner(x) + inner(x + 1))
     assert [outer(ndl.ones() * i).item() for i in range(3)] == [2, 6, 10]
     assert inner.recordings == 0
 
 
-def test_empty_tensors_and_empty_steps():
-    step = ndl.capture(lambda x: ((x * 2).sum(), x + 1))
+@both_ways
+def test_empty_tensors_and_empty_steps(static):
+    step = capturing(static)(lambda x: ((x * 2).sum(), x + 1))
     for _ in range(2):
         total, same = step(ndl.zeros(0, 3))
         assert total.item() == 0 and same.shape == (0, 3)
-    assert ndl.capture(lambda: 5)() == 5 and step.recordings == 1
+    assert capturing(static)(lambda: 5)() == 5 and step.recordings == 1
 
 
-def test_host_steps_run_at_every_call_in_order():
+@both_ways
+def test_host_steps_run_at_every_call_in_order(static):
     def scenario(capture):
         seen, total = [], ndl.zeros(2)
 
@@ -299,12 +336,13 @@ def test_host_steps_run_at_every_call_in_order():
 
         return [step(tensor(2, 2, seed=i)) for i in range(3)], seen, total
 
-    assert_runs_as_eager(scenario)
+    assert_runs_as_eager(scenario, static=static)
 
 
-def test_a_host_step_may_raise_and_cannot_call_its_own_step():
+@both_ways
+def test_a_host_step_may_raise_and_cannot_call_its_own_step(static):
     actions = [lambda x: 1 / 0, lambda x: step(x), lambda x: None]
-    step = ndl.capture(lambda x: ndl.host_step(lambda x: actions.pop(0)(x), x) or x + 1)
+    step = capturing(static)(lambda x: ndl.host_step(lambda x: actions.pop(0)(x), x) or x + 1)
     with pytest.raises(ZeroDivisionError):
         step(ndl.ones())
     with pytest.raises(ValueError, match="its own host steps"):
@@ -312,7 +350,8 @@ def test_a_host_step_may_raise_and_cannot_call_its_own_step():
     assert step(ndl.ones()).item() == 2
 
 
-def test_threads_can_share_a_step():
+@both_ways
+def test_threads_can_share_a_step(static):
     weight = tensor(8, 8)
 
     def work(x):
@@ -320,7 +359,7 @@ def test_threads_can_share_a_step():
             x = (x @ weight).tanh()
         return x
 
-    step, inputs = ndl.capture(work), [tensor(8, 8, seed=i) for i in range(4)]
+    step, inputs = capturing(static)(work), [tensor(8, 8, seed=i) for i in range(4)]
     results = [[] for _ in inputs]
     threads = [
         threading.Thread(target=lambda x=x, out=out: out.extend(step(x) for _ in range(10)))
@@ -331,10 +370,10 @@ def test_threads_can_share_a_step():
     for thread in threads:
         thread.join()
     assert_identical(results, [[work(x)] * 10 for x in inputs])
-    assert "__getattribute__" not in vars(ndl.autograd.Value)
 
 
-def test_another_thread_runs_eagerly_while_one_records():
+@both_ways
+def test_another_thread_runs_eagerly_while_one_records(static):
     seen = []
 
     def eager():
@@ -342,7 +381,7 @@ def test_another_thread_runs_eagerly_while_one_records():
         x.data = x + 1
         seen.append(x.item())
 
-    @ndl.capture
+    @capturing(static)
     def step(x):
         thread = threading.Thread(target=eager)
         thread.start()
@@ -352,10 +391,11 @@ def test_another_thread_runs_eagerly_while_one_records():
     assert step(ndl.ones()).item() == 2 and seen == [2]
 
 
-def test_a_replay_lets_other_threads_run():
+@both_ways
+def test_a_replay_lets_other_threads_run(static):
     # The host step waits behind a gate, which only another thread's Python code opens.
     gate_was_closed = []
-    step = ndl.capture(lambda x: ndl.host_step(lambda x: None, x))
+    step = capturing(static)(lambda x: ndl.host_step(lambda x: None, x))
     step(x := ndl.ones())
     testing.close_gate(x.device, 20)
 

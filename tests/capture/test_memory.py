@@ -3,12 +3,14 @@
 import itertools
 
 import pytest
-from capture_support import Trainer, assert_identical, batch, tensor
+from capture_support import Trainer, assert_identical, batch, both_ways, tensor
 from hypothesis import given, strategies as st
 from support import output_of
 
 import pyneedle as ndl
+from pyneedle import nn
 from pyneedle._core import capture as native
+from pyneedle.runtime import generators
 
 
 def live():
@@ -17,9 +19,7 @@ def live():
 
 def test_recording_runs_no_kernel_and_takes_no_memory():
     trainer, (x, y), seen = Trainer(None), batch(), []
-    ndl.runtime.generators.device_state(
-        x.device
-    )  # or the process's first dropout would upload the seed
+    generators.device_state(x.device)  # or the process's first dropout would upload the seed
 
     def counters():
         kernels = [ndl._core.census(schedule).kernels for schedule in ndl._core.Schedule]
@@ -38,8 +38,9 @@ def test_recording_runs_no_kernel_and_takes_no_memory():
 
 
 @pytest.mark.default_allocator
-def test_a_replay_allocates_only_its_results(no_gc):
-    trainer, (x, y) = Trainer({}), batch()
+@both_ways
+def test_a_replay_allocates_only_its_results(no_gc, static):
+    trainer, (x, y) = Trainer({"static": static}), batch()
     trainer.step(x, y)
     before = live()
     ndl.memory.reset_peak()
@@ -50,9 +51,10 @@ def test_a_replay_allocates_only_its_results(no_gc):
 
 
 @pytest.mark.default_allocator
-def test_plans_share_one_arena_and_hold_no_argument(no_gc):
+@both_ways
+def test_plans_share_one_arena_and_hold_no_argument(no_gc, static):
     start = live()
-    trainer = Trainer({})
+    trainer = Trainer({"static": static})
     state = live()
     for rows in (20, 200, 50):
         trainer.step(*batch(rows=rows))
@@ -63,6 +65,39 @@ def test_plans_share_one_arena_and_hold_no_argument(no_gc):
     trainer.step(*batch())
     del trainer
     assert live() == start
+
+
+@pytest.mark.default_allocator
+@both_ways
+def test_the_arena_shrinks_when_its_plan_has_gone(no_gc, static):
+    step, start = ndl.capture(lambda x: (x @ x.T).tanh().sum(), static=static), live()
+    step(tensor(4000, 2))
+    assert live() - start >= 4000 * 4000 * 4
+    for rows in range(2, 15):
+        step(tensor(rows, 2))
+    assert live() - start == max(plan.arena_bytes for plan in step.plans) < 2000
+
+
+@pytest.mark.default_allocator
+def test_the_graph_of_a_result_holds_no_activation(no_gc):
+    model = nn.Sequential(*(layer for _ in range(8) for layer in (nn.Linear(64, 64), nn.Tanh())))
+    step, x = ndl.capture(model), tensor(256, 64)
+    with ndl.no_grad():
+        without_graph = step.prepare(x)
+    before, result = live(), step(x)
+    assert result.requires_grad and step.plan == without_graph
+    assert live() - before == step.plan.step_bytes
+
+
+def test_tensors_that_only_a_cycle_holds_do_not_break_the_budget(no_gc):
+    def fn(x):
+        cycle = [x := x.sin()]
+        cycle.append(cycle)
+        return x.sum()
+
+    step, x = ndl.capture(lambda x: fn(x) + fn(x * 2), memory_budget=300_000), tensor(256, 256)
+    assert step(x).item() == step(x).item() == pytest.approx((fn(x) + fn(x * 2)).item())
+    assert step.recordings == 1
 
 
 def test_a_plan_lets_go_of_a_parameters_former_memory(no_gc):
@@ -88,8 +123,9 @@ def test_a_step_needs_no_more_memory_than_eagerly(no_gc, arena):
     assert plan.lower_bound_bytes <= peaks[1] <= 1.05 * min(peaks[0], plan.lower_bound_bytes)
 
 
-def test_running_out_of_memory_changes_no_state(no_gc):
-    trainer, (x, y) = Trainer({}), batch(rows=20000)
+@both_ways
+def test_running_out_of_memory_changes_no_state(no_gc, static):
+    trainer, (x, y) = Trainer({"static": static}), batch(rows=20000)
     before = trainer.state()
     ndl.memory.empty_cache()
     with ndl.memory.limit(ndl.memory.stats().reserved_bytes), pytest.raises(ndl.OutOfMemoryError):

@@ -3,7 +3,7 @@
 import functools
 
 import pytest
-from capture_support import MODELS, Trainer, batch, mlp
+from capture_support import MODELS, Trainer, batch, both_ways, mlp
 
 import pyneedle as ndl
 from pyneedle import nn
@@ -33,12 +33,33 @@ def in_arena(trace):
 
 
 @pytest.mark.parametrize("name", ["mlp", *MODELS])
+@pytest.mark.parametrize("arena", [True, False])
+@both_ways
 @pytest.mark.default_allocator
-def test_lines_modules_ops_and_roles_are_the_eager_ones(name):
+def test_lines_modules_ops_and_roles_are_the_eager_ones(name, arena, static):
     parts = MODELS.get(name, (mlp, batch))
-    inside = in_arena(traced({"rewrites": False}, *parts)[1])
+    inside = in_arena(traced({"rewrites": False, "arena": arena, "static": static}, *parts)[1])
     assert len({a.module for a in inside}) >= 3
     assert names(inside) <= names(traced(None, *parts)[1].allocations())
+
+
+@both_ways
+def test_without_the_arena_every_block_is_named_as_it_is_eagerly(static):
+    replayed = traced({"rewrites": False, "arena": False, "static": static}, mlp, batch)[1]
+    eager = traced(None, mlp, batch)[1]
+    made = [
+        [a for a in trace.allocations() if a.allocated_at is not None]
+        for trace in (replayed, eager)
+    ]
+    assert names(made[0]) == names(made[1]) and "gradient" in {a.role for a in made[0]}
+
+
+def test_what_a_checkpoint_makes_again_is_named_as_it_was():
+    model, (x, _) = deep(), batch()
+    with ndl.memory.trace() as trace:
+        ndl.checkpoint(model, x).sum().backward()
+    tanhs = [a for a in trace.allocations() if a.op == "Tanh"]
+    assert len(tanhs) == 16 and len({(a.line, a.module, a.role) for a in tanhs}) == 8
 
 
 @pytest.mark.default_allocator

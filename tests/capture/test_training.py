@@ -11,6 +11,7 @@ from capture_support import (
     assert_identical,
     assert_trains_as_eager,
     batch,
+    both_ways,
     mlp,
     tensor,
 )
@@ -18,6 +19,7 @@ from support import assert_close, output_of
 
 import pyneedle as ndl
 from pyneedle import nn
+from pyneedle.ops.attention import attention_probabilities
 
 
 def fifty_steps(trainer):
@@ -99,14 +101,16 @@ def test_other_models_train_as_they_do_eagerly(name):
     assert trainer.step.recordings == 1
 
 
-def test_each_call_advances_training_once():
-    trainer = Trainer({})
+@both_ways
+def test_each_call_advances_training_once(static):
+    trainer = Trainer({"static": static})
     for count, rows in enumerate((12, 12, 7, 12, 7), start=1):
         trainer.step(*batch(rows=rows))
         assert trainer.optimizer.t == count
 
 
-def test_loading_a_state_between_calls_takes_effect():
+@both_ways
+def test_loading_a_state_between_calls_takes_effect(static):
     def scenario(trainer):
         model, optimizer = trainer.model, trainer.optimizer
         trainer.step(*batch())
@@ -122,7 +126,7 @@ def test_loading_a_state_between_calls_takes_effect():
         assert_identical([trainer.step(*batch(i)) for i in range(3)], first)
         return first
 
-    assert assert_trains_as_eager(scenario).recordings == 1
+    assert assert_trains_as_eager(scenario, static).recordings == 1
 
 
 def _dropout_of(trainer):
@@ -137,37 +141,42 @@ def _replace_bias(trainer):
     trainer.model[0].bias = nn.Parameter(tensor(*trainer.model[0].bias.shape))
 
 
-# A change between calls, and the number of recordings that it should take in all.
+# A change between calls, the plans that it should take in all, and whether a static step sees it.
 CHANGES = {
-    "eval": (lambda t: t.model.eval(), 2),
-    "one layer's mode": (lambda t: t.model[2].fn[1].eval(), 2),
-    "dropout's p": (lambda t: setattr(_dropout_of(t), "p", 0.6), 2),
-    "an equal p": (lambda t: setattr(_dropout_of(t), "p", float("0.2")), 1),
-    "weight decay": (lambda t: setattr(t.optimizer, "weight_decay", 0.5), 2),
-    "momentum": (lambda t: setattr(t.optimizer, "momentum", 0.9), 2),
-    "lr": (lambda t: setattr(t.optimizer, "lr", 0.3), 1),
-    "freezing": (lambda t: setattr(t.model[0].weight, "requires_grad", False), 2),
+    "eval": (lambda t: t.model.eval(), 2, True),
+    "one layer's mode": (lambda t: t.model[2].fn[1].eval(), 2, True),
+    "dropout's p": (lambda t: setattr(_dropout_of(t), "p", 0.6), 1, False),
+    "weight decay": (lambda t: setattr(t.optimizer, "weight_decay", 0.5), 1, False),
+    # The step after the change also makes the velocities.
+    "momentum": (lambda t: setattr(t.optimizer, "momentum", 0.9), 3, False),
+    "lr": (lambda t: setattr(t.optimizer, "lr", 0.3), 1, True),
+    "freezing": (lambda t: setattr(t.model[0].weight, "requires_grad", False), 2, True),
     # Nothing resets the gradient of a parameter outside the optimiser, so a third plan adds to it.
-    "fewer parameters": (lambda t: t.optimizer.params.pop(), 3),
-    "rebinding": (_rebind_weight, 1),
-    "a new parameter": (_replace_bias, 3),
-    "the seed": (lambda t: ndl.manual_seed(7), 1),
+    "fewer parameters": (lambda t: t.optimizer.params.pop(), 3, False),
+    "rebinding": (_rebind_weight, 1, True),
+    "a new parameter": (_replace_bias, 3, False),
+    "the seed": (lambda t: ndl.manual_seed(7), 1, True),
 }
 
 
-@pytest.mark.parametrize("name", CHANGES)
-def test_a_change_between_calls_takes_effect(name):
-    change, recordings = CHANGES[name]
+@pytest.mark.parametrize(
+    ("name", "static"),
+    [(name, static) for name, (*_, is_seen) in CHANGES.items() for static in {False, is_seen}],
+)
+def test_a_change_between_calls_takes_effect(name, static):
+    change, plans, _ = CHANGES[name]
 
     def scenario(trainer):
         losses = [trainer.step(*batch(i)) for i in range(2)]
         change(trainer)
         return losses + [trainer.step(*batch(i)) for i in range(3)]
 
-    assert assert_trains_as_eager(scenario, make_optimizer=ndl.optim.SGD).recordings == recordings
+    step = assert_trains_as_eager(scenario, static, make_optimizer=ndl.optim.SGD)
+    assert step.recordings == plans
 
 
-def test_optimiser_state_that_follows_a_new_dtype_is_made_once():
+@both_ways
+def test_optimiser_state_that_follows_a_new_dtype_is_made_once(static):
     def scenario(trainer):
         losses = [trainer.step(*batch())]
         trainer.model.to("float64")
@@ -175,18 +184,18 @@ def test_optimiser_state_that_follows_a_new_dtype_is_made_once():
         trainer.model.to("float32")
         return losses + [trainer.step(*batch(i)) for i in range(2)]
 
-    assert_trains_as_eager(scenario, make_model=lambda: nn.Linear(6, 4))
+    assert_trains_as_eager(scenario, static, make_model=lambda: nn.Linear(6, 4))
 
 
-def test_a_mode_that_the_step_sets_is_set_by_every_call():
+@both_ways
+def test_a_mode_that_the_step_sets_is_set_by_every_call(static):
     model = mlp()
 
-    @ndl.capture
     def predict(x):
         model.eval()
         return model(x)
 
-    x = tensor(5, 6)
+    predict, x = ndl.capture(predict, static=static), tensor(5, 6)
     for _ in range(2):
         model.train()
         result = predict(x)
@@ -209,7 +218,7 @@ def test_dropout_differs_between_calls_when_its_first_use_is_captured():
 
 
 def test_a_causal_mask_can_be_made_inside_a_step():
-    step = ndl.capture(lambda q: ndl.ops.attention.attention_probabilities(q, q, causal=True))
+    step = ndl.capture(lambda q: attention_probabilities(q, q, causal=True))
     for seed in range(2):
         q = tensor(2, 5, 4, seed=seed)
         scores = torch.tensor(q.numpy()) @ torch.tensor(q.numpy()).mT / 2

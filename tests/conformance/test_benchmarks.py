@@ -14,7 +14,7 @@ def test_the_sides_agree(cases):
     result = run_command("-m", "benchmarks", cases, "--rounds=0", timeout=1800)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "| matmul 100x784x100 a.T | agrees" in result.stdout
-    for way in ("pyneedle eager", "pyneedle captured", "PyTorch eager"):
+    for way in ("pyneedle eager", "pyneedle captured", "pyneedle static", "PyTorch eager"):
         assert f"\n| mlp | {way} | " in result.stdout  # only a way that agrees has a row
 
 

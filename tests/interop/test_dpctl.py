@@ -236,6 +236,33 @@ def test_two_imports_of_one_memory_may_meet_in_one_op():
     assert (forward.numpy() == 99_999).all()
 
 
+@pytest.mark.parametrize("static", [False, True])
+def test_a_plan_moves_no_read_past_a_write_through_another_import(static):
+    def fn(written, read):
+        before = read * 2
+        written += 1
+        return before + read
+
+    step = ndl.capture(fn, static=static)
+    apart = [ndl.asarray(dpnp.ones(4, dtype="float32")) for _ in range(2)]
+    assert step(*apart).tolist() == [3] * 4
+    theirs = dpnp.ones(4, dtype="float32")
+    assert step(ndl.asarray(theirs), ndl.asarray(theirs)).tolist() == [4] * 4
+
+
+def test_a_checkpoint_does_not_make_again_what_another_library_has_written():
+    def fn(x):
+        shift = ndl.zeros(3)
+        theirs = dpnp.from_dlpack(shift)
+        theirs += 1
+        theirs.sycl_queue.wait()
+        return (x + shift).sin()
+
+    x = ndl.Tensor(np.zeros(3))
+    ndl.checkpoint(fn, x).sum().backward()
+    np.testing.assert_allclose(x.grad.numpy(), np.cos(np.ones(3)), rtol=1e-6)
+
+
 def loss_that_saves(x):
     weight = ndl.Tensor(np.ones(x.shape, "float32"))
     return weight, (weight * x).sum()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from pyneedle._core import tracing
@@ -12,15 +10,6 @@ from pyneedle.memory.trace.file import PathLike, write
 
 Shape = tuple[int, ...]
 _MAX_SPANS = 200_000
-
-# Multiply-adds, from the shapes of the result and the two factors. A convolution has one for each
-# output position and weight.
-_PRODUCTS: dict[str, Callable[[Shape, Shape, Shape], int]] = {
-    "matmul": lambda result, left, _: math.prod(result) * left[-1],
-    "conv": lambda y, _, weight: math.prod(y[:-1]) * math.prod(weight),
-    "conv_input_gradient": lambda _, dy, weight: math.prod(dy[:-1]) * math.prod(weight),
-    "conv_weight_gradient": lambda dw, _, dy: math.prod(dy[:-1]) * math.prod(dw),
-}
 
 
 class KernelTime(NamedTuple):
@@ -36,7 +25,7 @@ class KernelTime(NamedTuple):
     bytes: int
     """The least that one call reads and writes."""
     flops: int | None
-    """Of one call, for matrix products and convolutions."""
+    """Of one call, for the kernels that multiply matrices. Masked attention counts in full."""
 
     @property
     def rate(self) -> str:
@@ -68,11 +57,10 @@ class Profile:
 
     def _cases(self) -> list[KernelTime]:
         cases = []
-        for name, device, operands, n_bytes, calls, total_ns, best_ns in self._recorder.cases():
+        for name, device, operands, n_bytes, flops, calls, *times_ns in self._recorder.cases():
             shapes = tuple(tuple(shape) for shape in operands if shape is not None)
-            flops = 2 * _PRODUCTS[name](*shapes[:3]) if name in _PRODUCTS else None
-            times = total_ns / 1e9, best_ns / 1e9
-            cases.append(KernelTime(name, device, shapes, calls, *times, n_bytes, flops))
+            times = times_ns[0] / 1e9, times_ns[1] / 1e9
+            cases.append(KernelTime(name, device, shapes, calls, *times, n_bytes, flops or None))
         return cases
 
     def kernels(self) -> list[KernelTime]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from pyneedle._core import Device
+from pyneedle._core import Device, capture
 from pyneedle.memory.trace.file import Result
-from pyneedle.memory.trace.history import ROW, History, Site
+from pyneedle.memory.trace.history import ROW, History, Site, Table, decode
 
 
 class Part(NamedTuple):
@@ -19,18 +19,27 @@ class Part(NamedTuple):
     site: Site
 
 
-Layout = Sequence[Part]
-"""In order of offset."""
-
-listeners: list[Callable[[Callable[[Device], int], Layout], None]] = []
-"""After a replay, each gets a way to find the arena's block id on a device, and the layout."""
+listeners: list[Callable[[Callable[[Device], int], Table], None]] = []
+"""After a replay, each gets a way to find the arena's block id on a device, and its contents."""
 
 
-def fuller(a: Layout, b: Layout) -> Layout:
-    return a if a is b else max(a, b, key=lambda layout: sum(part.bytes for part in layout))
+def note_replay(planner: capture.Planner, call: capture.Call) -> None:
+    for listener in listeners:
+        listener(planner.arena_id, planner.at_peak(call))
 
 
-def _with_gaps(layout: Layout, size: int, idle: Site) -> list[Part]:
+def filled_bytes(contents: Table) -> int:
+    columns, cells, _ = contents
+    return int(np.frombuffer(cells, np.int64)[columns.index("bytes") :: len(columns)].sum())
+
+
+def _parts(contents: Table) -> list[Part]:
+    sites, _, blocks, _ = decode(contents)
+    rows = np.sort(blocks, order="address")[["address", "bytes", "site"]].tolist()
+    return [Part(offset, size, sites[site]) for offset, size, site in rows]
+
+
+def _with_gaps(layout: list[Part], size: int, idle: Site) -> list[Part]:
     parts, end = [], 0
     for part in [*layout, Part(size, 0, idle)]:
         parts += [Part(end, part.offset - end, idle), part]
@@ -38,7 +47,7 @@ def _with_gaps(layout: Layout, size: int, idle: Site) -> list[Part]:
     return [part for part in parts if part.bytes]
 
 
-def opened(result: Result, layouts: Mapping[int, Layout]) -> Result:
+def opened(result: Result, layouts: Mapping[int, Table]) -> Result:
     """Each part becomes a block, with the arena's lifetime and holder."""
     history, holders = result.history, dict(result.holders)
     is_arena = np.isin(history.blocks["id"], list(layouts))
@@ -48,7 +57,7 @@ def opened(result: Result, layouts: Mapping[int, Layout]) -> Result:
     last_id = int(max(history.blocks["id"].max(), history.segments["id"].max(initial=0)))
     for arena in history.blocks[is_arena]:
         idle = dataclasses.replace(sites[arena["site"]], op="unused arena")
-        parts = _with_gaps(layouts[int(arena["id"])], int(arena["bytes"]), idle)
+        parts = _with_gaps(_parts(layouts[int(arena["id"])]), int(arena["bytes"]), idle)
         rows = np.full(len(parts), arena, ROW)
         rows["id"] = last_id + 1 + np.arange(len(parts))
         rows["site"] = len(sites) + np.arange(len(parts))

@@ -3,6 +3,7 @@
 #include "kernels/attention/cpu.hpp"
 #include "kernels/common/rows.hpp"
 #include "kernels/elementwise/elementwise.hpp"
+#include "launch/cost.hpp"
 
 namespace pyneedle {
 namespace {
@@ -72,8 +73,16 @@ void submit_backward(const Submission& submission) {
   });
 }
 
-const Kernel kAttention{"attention", submit_forward};
-const Kernel kAttentionBackward{"attention_backward", submit_backward};
+/// The work of so many products of the queries with all keys, as if none were masked.
+template <int Products>
+double attention_work(const Launch& record) {
+  return for_each_element(record, kQueries, Products * record.array(kKeys).extent(-2));
+}
+
+const Kernel kAttention{
+    .name = "attention", .submit = submit_forward, .multiply_adds = attention_work<2>};
+const Kernel kAttentionBackward{
+    .name = "attention_backward", .submit = submit_backward, .multiply_adds = attention_work<5>};
 
 void check(const AttentionInputs& inputs, const AttentionOptions& options) {
   const auto& [q, k, v, random_key] = inputs;

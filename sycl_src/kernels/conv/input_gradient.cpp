@@ -86,6 +86,9 @@ void submit_input_gradient(const Submission& submission) {
 
 }  // namespace
 
-const Kernel kConvInputGradient{"conv_input_gradient", submit_input_gradient};
+const Kernel kConvInputGradient{.name = "conv_input_gradient",
+                                .submit = submit_input_gradient,
+                                .multiply_adds = conv_work<1, 2>,
+                                .fuses = addend_fusion};
 
 }  // namespace pyneedle

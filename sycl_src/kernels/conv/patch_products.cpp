@@ -64,7 +64,13 @@ void submit_patch_product(const Submission& submission) {
 
 }  // namespace
 
-const Kernel kConv{"conv", submit_patch_product};
-const Kernel kConvWeightGradient{"conv_weight_gradient", submit_patch_product};
+const Kernel kConv{.name = "conv",
+                   .submit = submit_patch_product,
+                   .multiply_adds = conv_work<0, 2>,
+                   .fuses = product_fusion};
+const Kernel kConvWeightGradient{.name = "conv_weight_gradient",
+                                 .submit = submit_patch_product,
+                                 .multiply_adds = conv_work<2, 0>,
+                                 .fuses = addend_fusion};
 
 }  // namespace pyneedle

@@ -45,6 +45,12 @@ struct ConvParams {
   gemm::Shape product;
 };
 
+/// One multiply-add for each element of the conv's output and each weight of its filter.
+template <int Output, int Weight>
+double conv_work(const Launch& record) {
+  return for_each_element(record, Output, record.array(Weight).shape().first(3).product());
+}
+
 // Operands: the result, then the two arguments in the order of the functions in conv.hpp.
 extern const Kernel kConv;
 extern const Kernel kConvInputGradient;

@@ -128,6 +128,7 @@ void submit_elementwise(const Submission& submission) {
 
 }  // namespace
 
-const Kernel kElementwise{"elementwise", submit_elementwise};
+const Kernel kElementwise{
+    .name = "elementwise", .submit = submit_elementwise, .is_elementwise = true};
 
 }  // namespace pyneedle

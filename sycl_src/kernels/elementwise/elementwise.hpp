@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "array/array.hpp"
-#include "kernels/elementwise/expression.hpp"
+#include "launch/expression.hpp"
 
 namespace pyneedle {
 

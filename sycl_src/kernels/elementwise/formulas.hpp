@@ -3,7 +3,7 @@
 // What each opcode computes, for both schedules.
 
 #include "kernels/common/simd.hpp"
-#include "kernels/elementwise/expression.hpp"
+#include "launch/expression.hpp"
 
 namespace pyneedle {
 

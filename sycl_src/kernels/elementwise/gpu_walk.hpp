@@ -6,7 +6,7 @@
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/lanes.hpp"
 #include "kernels/common/strided.hpp"
-#include "kernels/elementwise/expression.hpp"
+#include "launch/expression.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {

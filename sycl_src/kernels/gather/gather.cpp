@@ -190,7 +190,8 @@ void submit_scatter(const Submission& submission) {
   });
 }
 
-const Kernel kRowPositions{"row_positions", submit_row_positions};
+const Kernel kRowPositions{
+    .name = "row_positions", .submit = submit_row_positions, .effects = {.checks_indices = true}};
 const Kernel kTruePositions{"true_positions", submit_true_positions};
 const Kernel kGather{"gather", submit_gather};
 const Kernel kScatter{"scatter", submit_scatter};

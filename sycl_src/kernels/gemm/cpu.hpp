@@ -173,7 +173,7 @@ void submit(const Submission& submission, const Shape& shape, const Problem& pro
   const DType dtype = submission.array(0).dtype();
   const Epilogue& epilogue = submission.record().epilogue;
   const std::span<T> partials = scratch_after_totals<T>(submission);
-  const bool may_split = epilogue.bias == Epilogue::kNone && !epilogue.relu;
+  const bool may_split = epilogue.bias == kNoOperand && !epilogue.relu;
   const Tiling tiling(submission.info(), dtype, shape,
                       may_split ? 1 + (std::ssize(partials) / size) : 1);
 

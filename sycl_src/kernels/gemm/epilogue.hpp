@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/elementwise/elementwise.hpp"
-#include "launch/launch.hpp"
+#include "launch/cost.hpp"
 
 namespace pyneedle {
 
@@ -30,5 +30,15 @@ struct Fused {
     record.epilogue.relu = relu;
   }
 };
+
+/// What a product can take on. On a CPU, a bias or a ReLU rules out sharing the depth among tasks,
+/// which is what its scratch is for.
+inline Fusion product_fusion(const Launch& record) {
+  const bool is_free =
+      record.scratch.preferred == 0 || record.device().info().schedule == Schedule::gpu;
+  return {.addend = true, .bias = is_free, .relu = is_free};
+}
+
+inline Fusion addend_fusion(const Launch& /*record*/) { return {.addend = true}; }
 
 }  // namespace pyneedle

@@ -95,7 +95,14 @@ void submit_matmul(const Submission& submission) {
   });
 }
 
-const Kernel kMatmul{"matmul", submit_matmul};
+double matmul_work(const Launch& record) {
+  return for_each_element(record, 0, record.array(1).extent(-1));
+}
+
+const Kernel kMatmul{.name = "matmul",
+                     .submit = submit_matmul,
+                     .multiply_adds = matmul_work,
+                     .fuses = product_fusion};
 
 }  // namespace
 

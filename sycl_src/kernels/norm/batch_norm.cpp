@@ -47,7 +47,7 @@ struct Normalization {
         row_count(params.split.rows),
         columns(params.split.columns),
         training(params.options.training),
-        relu(params.options.relu) {}
+        relu(submission.record().epilogue.relu) {}
 
   template <typename Lanes, typename V>
   [[nodiscard]] PYNEEDLE_INLINE Channels<V> channels(const Lanes& lanes, V mean,
@@ -242,8 +242,15 @@ void submit_backward(const Submission& submission) {
   });
 }
 
-const Kernel kBatchNorm{"batch_norm", submit_forward};
-const Kernel kBatchNormBackward{"batch_norm_backward", submit_backward};
+const Kernel kBatchNorm{.name = "batch_norm",
+                        .submit = submit_forward,
+                        .fuses = [](const Launch&) { return Fusion{.relu = true}; },
+                        .roles = {.result = 6, .statistics = 3},
+                        .effects = {.updates_only_statistics = true}};
+const Kernel kBatchNormBackward{.name = "batch_norm_backward",
+                                .submit = submit_backward,
+                                .fuses = [](const Launch&) { return Fusion{.relu_gate = true}; },
+                                .roles = {.result = 5, .gradient = 4, .statistics = 3}};
 
 Dims channels_last(int rank) {
   Dims order = Dims::iota(rank);
@@ -289,6 +296,7 @@ BatchNormResult batch_norm(const Array& x, const Array& weight, const Array& bia
                        {mean, running},
                        {variance, running},
                        writes(result.output)},
+          .epilogue = {.relu = options.relu},
           .scratch = split.scratch(x.device(), dtype),
           .repeatable = !options.training});
   if (options.training) {
@@ -315,14 +323,9 @@ LayerGradients batch_norm_backward(const Array& grad, const Array& x, const Arra
                        reads(contiguous(bias, dtype)), reads(contiguous(statistics, dtype)),
                        reads(dense(grad, dtype, order)), writes(result.input),
                        writes(result.weight), writes(result.bias)},
+          .epilogue = {.relu = options.relu},
           .scratch = split.scratch(x.device(), dtype)});
   return result;
-}
-
-void add_relu_to_batch_norm(Launch& record) {
-  BatchNormParams params = record.params.as<BatchNormParams>();
-  params.options.relu = true;
-  record.params = Params(params);
 }
 
 }  // namespace pyneedle

@@ -6,8 +6,6 @@
 
 namespace pyneedle {
 
-struct Launch;
-
 struct BatchNormOptions {
   /// Use the batch's statistics and update the running ones; otherwise use the running ones.
   bool training = true;
@@ -32,8 +30,5 @@ BatchNormResult batch_norm(const Array& x, const Array& weight, const Array& bia
 LayerGradients batch_norm_backward(const Array& grad, const Array& x, const Array& weight,
                                    const Array& bias, const Array& statistics,
                                    const BatchNormOptions& options);
-
-/// Sets `relu` in the options of a record that either function above has made.
-void add_relu_to_batch_norm(Launch& record);
 
 }  // namespace pyneedle

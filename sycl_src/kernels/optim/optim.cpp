@@ -8,17 +8,20 @@
 namespace pyneedle {
 namespace {
 
-const Kernel kAdam{"adam", [](const Submission& submission) {
-                     dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-                       optim::submit_step<optim::AdamRule<optim::NativeStorage<T>>>(submission);
-                     });
-                   }};
+void submit_adam(const Submission& submission) {
+  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
+    optim::submit_step<optim::AdamRule<optim::NativeStorage<T>>>(submission);
+  });
+}
 
-const Kernel kSgd{"sgd", [](const Submission& submission) {
-                    dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-                      optim::submit_step<optim::SgdRule<T>>(submission);
-                    });
-                  }};
+void submit_sgd(const Submission& submission) {
+  dispatch_float(submission.array(0).dtype(),
+                 [&]<typename T>() { optim::submit_step<optim::SgdRule<T>>(submission); });
+}
+
+constexpr Roles kRoles{.gradient = 2, .group_size = kSlotOperands};
+const Kernel kAdam{.name = "adam", .submit = submit_adam, .roles = kRoles};
+const Kernel kSgd{.name = "sgd", .submit = submit_sgd, .roles = kRoles};
 
 void check(const OptimizerSlot& slot, DType dtype) {
   const Dims& shape = slot.parameter.shape();

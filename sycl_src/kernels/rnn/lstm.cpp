@@ -6,6 +6,7 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gemm/cpu_panel.hpp"
 #include "kernels/rnn/record.hpp"
+#include "launch/cost.hpp"
 
 namespace pyneedle {
 namespace {
@@ -212,8 +213,14 @@ void submit_backward(const Submission& submission) {
   });
 }
 
-const Kernel kLstm{"lstm", submit_forward};
-const Kernel kLstmBackward{"lstm_backward", submit_backward};
+/// Each gate takes one multiply-add for each element of the hidden state.
+double lstm_work(const Launch& record) {
+  return for_each_element(record, 1, record.array(0).extent(0));
+}
+
+const Kernel kLstm{.name = "lstm", .submit = submit_forward, .multiply_adds = lstm_work};
+const Kernel kLstmBackward{
+    .name = "lstm_backward", .submit = submit_backward, .multiply_adds = lstm_work};
 
 /// The shape of a run, from an array of shape (T, B, parts * H).
 Shape shape_of(const Array& sequence, int64_t parts, const Array& weight) {

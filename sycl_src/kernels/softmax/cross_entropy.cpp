@@ -227,7 +227,8 @@ void submit_backward(const Submission& submission) {
   });
 }
 
-const Kernel kCrossEntropy{"cross_entropy", submit_forward};
+const Kernel kCrossEntropy{
+    .name = "cross_entropy", .submit = submit_forward, .effects = {.checks_indices = true}};
 const Kernel kCrossEntropyBackward{"cross_entropy_backward", submit_backward};
 
 Launch record_for(const Kernel& kernel, const Array& logits, const Array& labels,

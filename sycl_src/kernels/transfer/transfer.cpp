@@ -3,13 +3,13 @@
 #include "base/host_hooks.hpp"
 #include "kernels/common/simd.hpp"
 #include "kernels/elementwise/elementwise.hpp"
-#include "launch/control.hpp"
+#include "launch/recording.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
 namespace {
 
-// The host's memory is valid for this call only, which is why these records cannot be kept.
+// The host's memory is valid for this call only, so a recorded upload points into a copy.
 struct HostCopy {
   const std::byte* source;  // null for a download
   std::byte* target;        // null for an upload
@@ -49,35 +49,41 @@ void submit_copy(const Submission& submission) {
   });
 }
 
-const Kernel kUpload{"upload", submit_copy};
-const Kernel kDownload{"download", submit_copy};
+const Kernel kUpload{
+    .name = "upload", .submit = submit_copy, .effects = {.copies_with_host = true}};
+const Kernel kDownload{
+    .name = "download", .submit = submit_copy, .effects = {.copies_with_host = true}};
 
 std::size_t bytes_of(const Array& array) { return array.size() * item_size(array.dtype()); }
 
-void launch_copy(const Kernel& kernel, Operand operand, const HostCopy& copy) {
-  if (Recording::current() != nullptr) {
-    fail<RecordingError>(
-        &kernel == &kUpload
-            ? "a recording cannot upload an array: make the tensor outside the step, and pass it in"
-            : "a recording cannot read a tensor on the host: return it, and read it after the "
-              "step");
-  }
+void launch_copy(const Kernel& kernel, Operand operand, const HostCopy& copy,
+                 std::shared_ptr<const void> host_memory = nullptr) {
   if (!operand.array.is_contiguous() || bytes_of(operand.array) != copy.bytes) {
     fail(kernel.name, " of ", copy.bytes, " bytes needs a contiguous array of that size");
   }
   launch({.kernel = &kernel,
           .params = Params(copy),
           .operands = {std::move(operand)},
-          .repeatable = false});
+          .repeatable = false,
+          .host_memory = std::move(host_memory)});
 }
 
 }  // namespace
 
 void upload(const Array& to, std::span<const std::byte> from) {
-  launch_copy(kUpload, writes(to), {from.data(), nullptr, from.size()});
+  std::shared_ptr<const std::vector<std::byte>> kept;
+  if (Recording::current() != nullptr) {
+    kept = std::make_shared<const std::vector<std::byte>>(from.begin(), from.end());
+    from = *kept;
+  }
+  launch_copy(kUpload, writes(to), {from.data(), nullptr, from.size()}, kept);
 }
 
 void download(const Array& from, std::span<std::byte> to) {
+  if (Recording::current() != nullptr) {
+    fail<RecordingError>(
+        "a captured step cannot read a tensor on the host: return it, and read it after the step");
+  }
   launch_copy(kDownload, reads(contiguous(from, from.dtype())), {nullptr, to.data(), to.size()});
   from.device().synchronize();
 }

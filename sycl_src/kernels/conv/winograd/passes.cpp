@@ -91,11 +91,18 @@ void submit_or_fall_back(const Submission& submission) {
   }
 }
 
+// This scratch does not stand in the way of a bias or a ReLU.
+Fusion whole_fusion(const Launch& /*record*/) {
+  return {.addend = true, .bias = true, .relu = true};
+}
+
 // In the order of Direction.
 const Kernel kKernels[] = {
-    {"conv", submit_or_fall_back<Direction::forward, kConv>},
-    {"conv_input_gradient", submit_or_fall_back<Direction::input_gradient, kConvInputGradient>},
-    {"conv_weight_gradient", submit_or_fall_back<Direction::weight_gradient, kConvWeightGradient>}};
+    {"conv", submit_or_fall_back<Direction::forward, kConv>, conv_work<0, 2>, whole_fusion},
+    {"conv_input_gradient", submit_or_fall_back<Direction::input_gradient, kConvInputGradient>,
+     conv_work<1, 2>, addend_fusion},
+    {"conv_weight_gradient", submit_or_fall_back<Direction::weight_gradient, kConvWeightGradient>,
+     conv_work<2, 0>, addend_fusion}};
 
 }  // namespace
 
@@ -107,11 +114,6 @@ void adopt(Launch& record, Direction direction) {
   if (!plan) return;
   record.kernel = &kKernels[static_cast<int>(direction)];
   record.scratch.preferred = record.scratch.least + (plan->scratch_elements * sizeof(float));
-}
-
-bool is_adopted(const Launch& record) {
-  return std::ranges::any_of(kKernels,
-                             [&](const Kernel& kernel) { return &kernel == record.kernel; });
 }
 
 }  // namespace pyneedle::winograd

@@ -60,7 +60,4 @@ std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g, Di
 /// not 0. It keeps its name, operands and epilogue, and without scratch it runs as it would have.
 void adopt(Launch& record, Direction direction);
 
-/// Whether `record` was adopted. Its scratch does not stand in the way of a bias or a ReLU.
-bool is_adopted(const Launch& record);
-
 }  // namespace pyneedle::winograd

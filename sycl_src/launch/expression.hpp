@@ -3,6 +3,8 @@
 #include <array>
 #include <cstdint>
 
+#include "array/dtype.hpp"
+
 namespace pyneedle {
 
 /// The elementwise operations, with NumPy's names where it has them. Grouped by operand count.
@@ -45,6 +47,8 @@ struct Scalar {
 
   static Scalar of(double value) { return {value, 0, false}; }
   static Scalar of(std::int64_t value) { return {static_cast<double>(value), value, true}; }
+
+  bool operator==(const Scalar&) const = default;
 };
 
 /// A straight-line program over arrays. One kernel interprets all of them, a strip at a time,
@@ -59,6 +63,8 @@ struct Expression {
   struct Step {
     Opcode op;
     std::array<std::uint8_t, 3> operands;
+
+    bool operator==(const Step&) const = default;
   };
 
   int inputs = 0;
@@ -66,6 +72,16 @@ struct Expression {
   int step_count = 0;
   std::array<Scalar, kMaxConstants> constants{};
   std::array<Step, kMaxValues> steps{};
+
+  bool operator==(const Expression&) const = default;
+};
+
+struct ElementwiseParams {
+  Expression expression;
+  /// The dtype of the arithmetic.
+  DType compute;
+
+  bool operator==(const ElementwiseParams&) const = default;
 };
 
 }  // namespace pyneedle

@@ -1,0 +1,146 @@
+"""Puts back what a captured call has changed in Python, if its plan never runs.
+
+Recording a call launches nothing, so the values of parameters and optimiser state are safe. But it
+does set `.grad`, rebind tensors and set rates. Each place that does so tells this file first.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from pyneedle.runtime import trees
+
+if TYPE_CHECKING:
+    from pyneedle.autograd.value import Value
+
+
+class Fields:
+    """A tensor as it was before the call."""
+
+    __slots__ = ("array", "grad", "grad_version", "node", "requires_grad", "tensor")
+
+    def __init__(self, tensor: Value) -> None:
+        # Weakly, or a gradient that the step has dropped would outlive it.
+        self.tensor = weakref.ref(tensor)
+        self.array, self.node = tensor._array, tensor._node
+        self.grad, self.grad_version = tensor._grad, tensor._grad_version
+        self.requires_grad = tensor.requires_grad
+
+    def restore(self) -> None:
+        if (tensor := self.tensor()) is not None:
+            if tensor._node is not None and tensor._node.op is not None:  # as a write leaves it
+                tensor.requires_grad = self.requires_grad
+            tensor._array, tensor._node = self.array, self.node
+            tensor._grad, tensor._grad_version = self.grad, self.grad_version
+
+
+def _inner_containers(container: Any) -> trees.Pairs:
+    return [pair for pair in trees.items(container) or () if isinstance(pair[1], (dict, list))]
+
+
+class Attributes:
+    """An object's attributes as they were, and the contents of the dicts and lists among them."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+        self.copies = [
+            (each, each.copy()) for _, each in trees.walk(vars(owner), _inner_containers)
+        ]
+
+    def restore(self) -> None:
+        for container, copy in self.copies:
+            container.clear()
+            (container.update if isinstance(container, dict) else container.extend)(copy)
+
+
+class Rollback:
+    def __init__(self, first_serial: int, hand_written: Iterable[object]) -> None:
+        """A hand-written optimiser's `step` tells this nothing, so its state is noted now."""
+        self.first_serial = first_serial
+        """Graph nodes with a lower one are older than the call."""
+        self.tensors: dict[int, Fields] = {}
+        self.modes: dict[int, tuple[weakref.ref[Any], bool]] = {}
+        self.then: list[Callable[[], None]] = []
+        """What else to do, once all has been put back."""
+        self._noted: dict[int, Attributes] = {}
+        self._unnoted = list(map(Attributes, hand_written))
+
+    def note_tensor(self, tensor: Value) -> Fields | None:
+        """Returns None for a tensor that the call has computed."""
+        fields = self.tensors.get(id(tensor))
+        if fields is None or fields.tensor() is not tensor:
+            if tensor._array.is_pending:
+                return None
+            fields = self.tensors[id(tensor)] = Fields(tensor)
+        return fields
+
+    def reads_grad(self, tensor: Value) -> None:
+        self.note_tensor(tensor)
+
+    def writes_grad(self, tensor: Value) -> None:
+        self.note_tensor(tensor)
+
+    def note_mode(self, module: Any, training: bool) -> None:
+        known = self.modes.get(id(module))
+        if known is None or known[0]() is not module:
+            self.modes[id(module)] = weakref.ref(module), training
+
+    def note_attributes(self, owner: object) -> None:
+        if id(owner) not in self._noted:
+            self._noted[id(owner)] = Attributes(owner)
+
+    def before_step(self, optimizer: Any) -> None:
+        self.note_attributes(optimizer)
+
+    def allow(self, change: str) -> None:
+        """Raise if a replay would have to repeat this change, and could not."""
+
+    def objects(self) -> Iterator[Attributes]:
+        """The oldest state of an object comes last."""
+        yield from self._noted.values()
+        # One whose parameters the call has not touched may be another thread's.
+        for before in self._unnoted:
+            if any(id(each) in self.tensors for each in getattr(before.owner, "params", ())):
+                yield before
+
+    def undo(self) -> None:
+        for fields in self.tensors.values():
+            fields.restore()
+        for attributes in self.objects():
+            attributes.restore()
+        for reference, training in self.modes.values():
+            if (module := reference()) is not None:
+                module.training = training
+        for action in self.then:
+            action()
+
+
+class _ThreadState(threading.local):
+    current: Rollback | None = None
+    """That of the call which this thread is recording."""
+
+
+thread = _ThreadState()
+rebindings = 0
+"""How often a tensor has been given other memory, which outdates a static step's recordings."""
+
+
+def before_changing(tensor: Value, change: str) -> None:
+    """For a change to a tensor's memory or graph. `change` completes "a static step cannot"."""
+    if thread.current is not None and thread.current.note_tensor(tensor) is not None:
+        thread.current.allow(change)
+
+
+def before_rebinding(tensor: Value) -> None:
+    global rebindings
+    before_changing(tensor, "rebind a tensor to other memory")
+    rebindings += 1
+
+
+def before_setting(owner: object, change: str) -> None:
+    if thread.current is not None:
+        thread.current.allow(change)
+        thread.current.note_attributes(owner)

@@ -1,0 +1,66 @@
+#pragma once
+
+// What a kernel says of itself. The planner and the profiler know nothing else of it.
+
+#include <string_view>
+
+namespace pyneedle {
+
+class Submission;
+struct Launch;
+
+inline constexpr int kNoOperand = -1;
+
+/// The parts of an Epilogue that a launch can still take on.
+struct Fusion {
+  bool addend = false;
+  bool bias = false;
+  bool relu = false;
+  /// For a backward kernel: it can pass its incoming gradient through the ReLU that followed its
+  /// forward kernel. The two are paired by their statistics.
+  bool relu_gate = false;
+};
+
+/// The positions of the operands that mean something to the planner.
+struct Roles {
+  int result = 0;
+  /// The incoming gradient. If there are groups, that of the first group.
+  int gradient = kNoOperand;
+  /// What a forward kernel leaves for its backward kernel.
+  int statistics = kNoOperand;
+  /// If not 0, the operands after the first form independent groups of this size, and the kernel
+  /// may be launched on any of them. An optimiser has one for each parameter.
+  int group_size = 0;
+};
+
+/// What a launch does that its operands do not show. Drawing numbers and changing state do show,
+/// as an operand that it updates.
+struct Effects {
+  /// It reports bad labels or indices, so it runs even if nothing reads its result.
+  bool checks_indices = false;
+  /// Its results do not depend on the operands that it updates, such as running statistics. So it
+  /// can be repeated, with throwaway buffers in their place.
+  bool updates_only_statistics = false;
+  /// It copies from or to the host's memory.
+  bool copies_with_host = false;
+  /// It runs the user's code, which may see any memory. No work is moved or repeated across it.
+  bool runs_on_host = false;
+};
+
+/// A kind of launch. Compared by address.
+///
+/// One plan serves every launch that differs only in its `params`. So the functions here read a
+/// record's operands and scratch, and never its `params`.
+struct Kernel {
+  std::string_view name;
+  void (*submit)(const Submission&);
+  /// Null for a kernel whose time goes to memory traffic.
+  double (*multiply_adds)(const Launch&) = nullptr;
+  Fusion (*fuses)(const Launch&) = nullptr;
+  Roles roles{};
+  Effects effects{};
+  /// Its params are an ElementwiseParams, and its operands the result and then the inputs.
+  bool is_elementwise = false;
+};
+
+}  // namespace pyneedle

@@ -1,0 +1,176 @@
+"""`static=True` skips the Python, and refuses what it can see that a replay would miss."""
+
+import random
+import types
+
+import numpy as np
+import pytest
+from capture_support import (
+    MODELS,
+    Trainer,
+    assert_identical,
+    assert_names_the_marked_line,
+    assert_runs_as_eager,
+    assert_trains_as_eager,
+    batch,
+    mlp,
+    tensor,
+)
+
+import pyneedle as ndl
+from pyneedle import nn
+
+
+@pytest.mark.parametrize("clearing", ["first", "last", "never"])
+def test_python_runs_once_for_each_mode(clearing):
+    def scenario(capture):
+        model, modes = mlp(), []
+        optimizer, losses = ndl.optim.Adam(model.parameters()), []
+
+        def train(x, y):
+            modes.append(model.training)
+            if clearing == "first":
+                optimizer.zero_grad()
+            (loss := nn.SoftmaxLoss()(model(x), y)).backward()
+            optimizer.step()
+            if clearing == "last":
+                optimizer.zero_grad()
+            return loss
+
+        step = capture(train)
+        for i in range(8):
+            model.train(i % 4 < 2)
+            optimizer.lr = 0.01 * i
+            x, y = batch(i)
+            losses.append(step(ndl.Tensor(x.numpy()), y))  # which needs a gradient, by default
+        assert step is train or modes == [True, False]
+        return losses, [(each, each.grad) for each in model.parameters()]
+
+    assert_runs_as_eager(scenario, static=True, rewrites=False)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_train_as_they_do_eagerly(name):
+    make_model, make_batch = MODELS[name]
+    step = assert_trains_as_eager(
+        lambda t: [t.step(*make_batch(i)) for i in range(3)], static=True, make_model=make_model
+    )
+    assert step.recordings == 1
+
+
+def test_values_written_in_place_are_followed_and_python_values_after_reset():
+    scale, shift = 2, ndl.zeros()
+    step = ndl.capture(lambda x: x * scale + shift, static=True)
+    results = [step(ndl.ones()).item()]
+    scale, _ = 3, shift.fill_(10)
+    results.append(step(ndl.ones()).item())
+    step.reset()
+    assert [*results, step(ndl.ones()).item()] == [2, 12, 13]
+
+
+def test_the_mode_of_a_module_that_is_not_called_is_followed():
+    layer = nn.Dropout(0.0)
+    step = ndl.capture(lambda x: x + 1 if layer.training else x - 1, static=True)
+    assert [layer.train(mode) and step(ndl.ones()).item() for mode in (True, False)] == [2, 0]
+
+
+def test_backward_cannot_enter_a_result():
+    body, head = nn.Linear(3, 3), nn.Linear(3, 1)
+    step = ndl.capture(body, static=True)
+    for _ in range(2):
+        with pytest.raises(ndl.CaptureError, match="cannot enter a static step"):
+            head(step(tensor(2, 3))).sum().backward()
+    head(step(tensor(2, 3)).detach()).sum().backward()
+    assert body.weight.grad is None and head.weight.grad is not None
+
+
+def seeds(t, loss):
+    ndl.manual_seed(1)  # here
+
+
+def sets_the_rate(t, loss):
+    t.optimizer.lr = 0.5  # here
+
+
+def steps_the_schedule(t, loss):
+    t.schedule.step()  # here
+
+
+def makes_an_optimiser(t, loss):
+    ndl.optim.SGD(t.model.parameters())  # here
+
+
+def rebinds_a_parameter(t, loss):
+    weight = t.model[0].weight
+    weight.data = weight.data * 0.5  # here
+
+
+def keeps_in_a_list(t, loss):
+    t.history.append(loss * 2)  # here
+
+
+def ties_state_to_the_graph(t, loss):
+    t.total += loss  # here
+
+
+FAULTS = {
+    seeds: "set the seed",
+    sets_the_rate: "set the learning rate",
+    steps_the_schedule: "step a schedule",
+    makes_an_optimiser: "set the learning rate",
+    rebinds_a_parameter: "rebind a tensor",
+    keeps_in_a_list: "keep the tensor",
+    ties_state_to_the_graph: "tie a tensor",
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_broken_promise_names_its_line_and_changes_no_state(fault):
+    trainer = Trainer(None)
+    trainer.schedule = ndl.optim.ExponentialLR(trainer.optimizer, 0.5)
+    trainer.history, trainer.total = [], ndl.zeros()
+    before = trainer.state()
+    step = ndl.capture(lambda x, y: fault(trainer, trainer.step(x, y)), static=True)
+    with pytest.raises(ndl.CaptureError, match=f"{FAULTS[fault]}.*drop static=True") as raised:
+        step(*batch())
+    assert_names_the_marked_line(raised.value)
+    assert_identical(trainer.state(), before)
+    assert (trainer.optimizer.lr, trainer.schedule.steps, step.plans) == (0.01, 0, [])
+    assert not trainer.total.requires_grad
+    assert_identical(trainer.step(*batch()), Trainer(None).step(*batch()))
+
+
+def test_an_optimiser_that_counts_in_python_is_refused():
+    class Counting(ndl.optim.Optimizer):
+        t = 0
+
+        def step(self):
+            self.t += 1
+            self.reset_grad()
+
+    optimizer = Counting([tensor(2)])
+    with pytest.raises(ndl.CaptureError, match="attributes of Counting"):
+        ndl.capture(optimizer.step, static=True)()
+    assert optimizer.t == 0
+
+
+@pytest.mark.parametrize("kind", [dict, types.SimpleNamespace])
+def test_changing_a_container_argument_is_refused(kind):
+    def step(state):
+        fields = state if kind is dict else vars(state)
+        fields["h"] = fields["h"] + 1
+
+    with pytest.raises(ndl.CaptureError, match="that it was given"):
+        ndl.capture(step, static=True)(kind(h=ndl.ones(2)))
+
+
+def test_rebinding_an_argument_is_refused():
+    with pytest.raises(ndl.CaptureError, match="rebind an argument"):
+        ndl.capture(lambda x: setattr(x, "data", x + 1), static=True)(ndl.ones(2))
+
+
+@pytest.mark.parametrize("draw", [np.random.rand, random.random])
+def test_a_draw_on_the_host_is_warned_of(draw):
+    with pytest.warns(RuntimeWarning, match="same numbers") as caught:
+        ndl.capture(lambda x: x * draw(), static=True)(tensor(2))
+    assert caught[0].filename == __file__
