@@ -19,6 +19,7 @@ from pyneedle.autograd.op import Gradients, Op, first_order
 from pyneedle.autograd.value import wrap
 from pyneedle.capture import host_step
 from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import is_floating
 from pyneedle.tensor import Tensor
 
 __all__ = ["KernelOp", "kernel", "launch"]
@@ -128,7 +129,7 @@ class _Call(Op):
         grads = {
             position: wrap(_core.full(array.device, array.shape, array.dtype, 0))
             for position, array in enumerate(inputs)
-            if array.dtype.kind == "f"
+            if is_floating(array.dtype)
         }
         op, known = self.definition, _packed([*inputs, node.array(OUTPUT), grad._array])
         grid = op.backward_grid(*(array.shape for array in inputs))

@@ -16,6 +16,7 @@ from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.ops.arguments import Ints, as_ints, as_number
 from pyneedle.runtime import arrays
+from pyneedle.runtime.dtypes import check_fits, dtype_or_float32
 from pyneedle.tensor import Tensor
 
 __all__ = [
@@ -76,7 +77,7 @@ def _upload(
     requires_grad: bool = False,
     usm: str = "device",
 ) -> Tensor:
-    return Tensor(values, device, arrays.dtype_or_float32(dtype), requires_grad, usm)
+    return Tensor(values, device, dtype_or_float32(dtype), requires_grad, usm)
 
 
 def empty(
@@ -87,7 +88,7 @@ def empty(
     usm: str = "device",
 ) -> Tensor:
     """A tensor whose values are whatever its memory held."""
-    element = arrays.dtype_or_float32(dtype)
+    element = dtype_or_float32(dtype)
     tensor = wrap(_core.empty(backend.device(device), _shape(shape), element, arrays.as_usm(usm)))
     arrays.note_source()
     tensor.requires_grad = requires_grad
@@ -97,7 +98,7 @@ def empty(
 @_named_in_errors
 def constant(*shape: Ints, c: float = 1.0, **options: Unpack[Options]) -> Tensor:
     tensor = empty(*shape, **options)
-    arrays.check_fits(number := as_number(c), tensor.dtype)
+    check_fits(number := as_number(c), tensor.dtype)
     tensor._array.assign(number)
     return tensor
 

@@ -20,7 +20,8 @@ from pyneedle.ops.arguments import Ints, any_spelling, as_ints
 from pyneedle.ops.copying import Cast, Compact, Transfer
 from pyneedle.ops.operands import Operand
 from pyneedle.runtime import arrays, rollback
-from pyneedle.runtime.arrays import BareArray, DType, Shape
+from pyneedle.runtime.arrays import BareArray, Shape
+from pyneedle.runtime.dtypes import DType, as_dtype, default_dtype, is_floating, names_dtype
 from pyneedle.runtime.habits import habits
 
 
@@ -72,7 +73,7 @@ class Tensor(Value):
             protocols.speaks_dlpack(array) or importing.is_sycl_array(array)
         ):
             array = copied = importing.asarray(array, dtype, device=device, copy=True)
-            dtype = arrays.default_dtype(copied.dtype, copied.device) if dtype is None else dtype
+            dtype = default_dtype(copied.dtype, copied.device) if dtype is None else dtype
         if isinstance(array, Tensor | BareArray):
             source = wrap(array._array)
             self._array = source.to(
@@ -221,9 +222,9 @@ class Tensor(Value):
         A dtype may stand in the place of the device, or after it.
         """
         place: Any = device
-        if arrays.names_dtype(place):
+        if names_dtype(place):
             place, dtype = None, place
-        elif arrays.names_dtype(usm):
+        elif names_dtype(usm):
             usm, dtype = None, usm
         target = self.device if place is None else backend.device(place)
         kind = self._array.usm if usm is None else arrays.as_usm(usm)
@@ -234,10 +235,10 @@ class Tensor(Value):
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """This tensor if it has `dtype`; else a copy. Only floats carry a gradient."""
-        target = arrays.as_dtype(dtype)
+        target = as_dtype(dtype)
         if target is self.dtype:
             return self
-        return Cast(target)(self if target.kind == "f" else self.detach())
+        return Cast(target)(self if is_floating(target) else self.detach())
 
     def clone(self) -> Tensor:
         copy = Cast(self.dtype)(self)

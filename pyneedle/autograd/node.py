@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pyneedle._core import Array, tracing
 from pyneedle.autograd.value import wrap
+from pyneedle.runtime.dtypes import is_floating
 
 if TYPE_CHECKING:
     from pyneedle.autograd.op import Op
@@ -104,7 +105,7 @@ class Node:
         """Undo, on a gradient, the broadcasting and promotion that this value went through."""
         if grad._array.shape != self.shape:
             grad = grad.sum_to(self.shape)
-        if grad._array.dtype is not self.dtype and self.dtype.kind == "f":
+        if grad._array.dtype is not self.dtype and is_floating(self.dtype):
             grad = grad.astype(self.dtype)
         return grad
 

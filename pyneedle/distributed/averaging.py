@@ -14,7 +14,7 @@ from pyneedle.autograd.value import wrap
 from pyneedle.distributed.agreement import FRESH, NONE, STALE, Offer, agree
 from pyneedle.distributed.bucket import Bucket
 from pyneedle.nn.module import Module
-from pyneedle.runtime.arrays import DType
+from pyneedle.runtime.dtypes import DType
 from pyneedle.runtime.unrecorded import unrecorded
 from pyneedle.tensor import Tensor
 

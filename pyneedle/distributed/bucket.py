@@ -10,7 +10,7 @@ import numpy as np
 from pyneedle import _core
 from pyneedle._core import Array, Device, Opcode, UsmKind
 from pyneedle.distributed import world
-from pyneedle.runtime.arrays import DType
+from pyneedle.runtime.dtypes import DType
 
 
 def _loads(arrays: Sequence[Array], capacity: int) -> Iterator[list[tuple[Array, int]]]:

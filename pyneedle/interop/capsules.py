@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pyneedle._core import Device, interop
 from pyneedle.interop import protocols
-from pyneedle.runtime.arrays import DType
+from pyneedle.runtime.dtypes import DType
 
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 """Stands for bfloat16, which NumPy lacks."""

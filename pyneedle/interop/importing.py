@@ -16,7 +16,7 @@ from pyneedle.interop import capsules, ledger, offers, protocols
 from pyneedle.interop.offers import Offer
 from pyneedle.interop.protocols import is_sycl_array as is_sycl_array
 from pyneedle.runtime import arrays, extras
-from pyneedle.runtime.arrays import DType
+from pyneedle.runtime.dtypes import DType, as_dtype, is_supported, natural_dtype
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -42,7 +42,7 @@ def _obstacle(offer: Offer) -> str:
     """Why no tensor can lie on the offer's memory, or ""."""
     if offer.device is None:
         return _FOREIGN_CONTEXT
-    if not arrays.is_supported(offer.dtype):
+    if not is_supported(offer.dtype):
         name = "bfloat16" if offer.dtype == capsules.BFLOAT16 else offer.dtype
         return f"tensors cannot have its dtype, {name}"
     if offer.address % offer.dtype.itemsize:
@@ -52,7 +52,7 @@ def _obstacle(offer: Offer) -> str:
 
 def _on_host(offer: Offer, producer: Any) -> NDArray[Any]:
     if offer.device is not None:
-        raw = arrays.to_numpy(_borrow(offer, arrays.as_dtype("uint8")))
+        raw = arrays.to_numpy(_borrow(offer, as_dtype("uint8")))
         return capsules.widened(raw.reshape(-1).view(offer.dtype).reshape(offer.shape))
     if offer.protocol == protocols.DLPACK:
         return capsules.host_copy(producer)
@@ -65,7 +65,7 @@ def _converted(
 ) -> Array:
     """`array` itself, unless `copy`, `device` or `dtype` asks for another."""
     target = array.device if device is None else backend.device(device)
-    wanted = array.dtype if dtype is None else arrays.as_dtype(dtype)
+    wanted = array.dtype if dtype is None else as_dtype(dtype)
     if not copy and target is array.device and wanted is array.dtype:
         return array
     if copy is False:
@@ -84,15 +84,13 @@ def _accept(
     if min(offer.shape, default=0) >= 0 and math.prod(offer.shape) == 0:
         target = backend.device(device or offer.device)
         own = capsules.widened(np.empty(0, offer.dtype)).dtype
-        return _core.empty(
-            target, offer.shape, arrays.as_dtype(dtype or arrays.natural_dtype(own, target))
-        )
+        return _core.empty(target, offer.shape, as_dtype(dtype or natural_dtype(own, target)))
     if obstacle := _obstacle(offer):
         if not copy:
             raise _unshareable(producer, obstacle)
         target = backend.device(device or offer.device)
         return arrays.from_numpy(_on_host(offer, producer), target, dtype)
-    shared = _borrow(offer, arrays.as_dtype(offer.dtype))
+    shared = _borrow(offer, as_dtype(offer.dtype))
     result = _converted(shared, device, dtype, copy)
     if result is shared:
         ledger.note(ledger.IMPORTED, offer.protocol, shared, offer.owner.watch())

@@ -12,7 +12,8 @@ import numpy as np
 from pyneedle import backend
 from pyneedle._core import Device, interop
 from pyneedle.interop import capsules, protocols
-from pyneedle.runtime.arrays import DType, Shape
+from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import DType
 
 
 class Offer(NamedTuple):

@@ -23,6 +23,7 @@ from pyneedle._core import Opcode, Reduction
 from pyneedle.backend import DeviceLike
 from pyneedle.ndarray.devices import BackendDevice
 from pyneedle.ndarray.strided import Ints, NDArray, apply
+from pyneedle.runtime.dtypes import is_floating
 
 __all__ = [
     "absolute",
@@ -181,7 +182,7 @@ def split(a: NDArray, indices_or_sections: int | Sequence[int], axis: int = 0) -
 
 def cumprod(a: NDArray, axis: int | None = None) -> NDArray:
     """Each pass doubles the length of the runs whose products are known."""
-    result = a.astype(a.dtype if a.dtype.kind == "f" else "int64")
+    result = a.astype(a.dtype if is_floating(a.dtype) else "int64")
     if axis is None:
         result, axis = result.reshape(a.size), 0
     known = 1

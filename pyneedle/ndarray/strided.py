@@ -16,7 +16,8 @@ from pyneedle.backend import DeviceLike
 from pyneedle.ndarray.calls import Handle
 from pyneedle.ndarray.devices import BackendDevice
 from pyneedle.runtime import arrays, indexing, products
-from pyneedle.runtime.arrays import DType, Shape
+from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import DType, dtype_or_float32, is_floating
 
 Ints = int | Sequence[int]
 HostArray = np.ndarray[Any, DType]
@@ -58,7 +59,7 @@ def _float_result(method: _Binary, default: DTypeLike | None) -> _Binary:
 
     def converted(self: NDArray, other: Any) -> NDArray:
         result = method(self, other)
-        dtype = self.dtype if self.dtype.kind == "f" else default
+        dtype = self.dtype if is_floating(self.dtype) else default
         if result is NotImplemented or dtype is None or result.dtype == dtype:
             return result
         return result.astype(dtype)
@@ -89,7 +90,7 @@ class NDArray(arrays.BareArray):
     def __init__(
         self, other: object, device: DeviceLike = None, dtype: DTypeLike | None = None
     ) -> None:
-        dtype = arrays.dtype_or_float32(dtype)
+        dtype = dtype_or_float32(dtype)
         if isinstance(other, NDArray):
             source = other._array if other.dtype is dtype else other._array.copy(dtype)
             target = source.device if device is None else backend.device(device)
@@ -113,7 +114,7 @@ class NDArray(arrays.BareArray):
         """A view of `handle`; without one, of a new, uninitialised buffer."""
         shape = _ints(shape)
         if handle is None:
-            element = arrays.dtype_or_float32(dtype)
+            element = dtype_or_float32(dtype)
             handle = Handle(_core.empty(backend.device(device), shape, element))
         strides = NDArray.compact_strides(shape) if strides is None else _ints(strides)
         view = handle.view(shape, strides, offset)

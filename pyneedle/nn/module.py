@@ -18,7 +18,8 @@ from pyneedle.nn.moving import move
 from pyneedle.nn.parts import Parameter as Parameter, Part
 from pyneedle.nn.printing import describe_arguments
 from pyneedle.ops import ties
-from pyneedle.runtime import arrays, rollback
+from pyneedle.runtime import rollback
+from pyneedle.runtime.dtypes import as_dtype, is_floating, names_dtype
 from pyneedle.runtime.habits import habits
 from pyneedle.serialization.marks import Layout
 from pyneedle.serialization.restoring import Mismatch
@@ -116,11 +117,11 @@ class Module(Part):
     def to(self, device: DeviceLike | DTypeLike = None, dtype: DTypeLike | None = None) -> Self:
         """Move every tensor, and convert those of floats. Each stays the same Python object."""
         place: Any = device
-        if arrays.names_dtype(place):
+        if names_dtype(place):
             place, dtype = None, place
         target = None if place is None else backend.device(place)
-        floats = None if dtype is None else arrays.as_dtype(dtype)
-        if floats is not None and floats.kind != "f":
+        floats = None if dtype is None else as_dtype(dtype)
+        if floats is not None and not is_floating(floats):
             raise TypeError(f"a module can become float32 or float64, but not {floats}")
 
         move([part for _, part in self._descendants() if isinstance(part, Tensor)], target, floats)

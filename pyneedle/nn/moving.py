@@ -8,14 +8,15 @@ from pyneedle._core import Array, Device
 from pyneedle.autograd.value import wrap
 from pyneedle.ops import ties
 from pyneedle.runtime import arrays
+from pyneedle.runtime.dtypes import DType, is_floating
 from pyneedle.tensor import Tensor
 
 
-def _moved(sources: list[Array], device: Device | None, dtype: arrays.DType | None) -> list[Array]:
+def _moved(sources: list[Array], device: Device | None, dtype: DType | None) -> list[Array]:
     """The arrays on `device`, with floats as `dtype`. Views of one buffer remain so."""
 
     def copy(array: Array) -> Array:
-        wanted = dtype if dtype is not None and array.dtype.kind == "f" else array.dtype
+        wanted = dtype if dtype is not None and is_floating(array.dtype) else array.dtype
         if device is not None and device is not array.device:
             return arrays.from_numpy(arrays.to_numpy(array), device, wanted, array.usm)
         return array if wanted is array.dtype else array.copy(wanted)
@@ -35,7 +36,7 @@ def _moved(sources: list[Array], device: Device | None, dtype: arrays.DType | No
     return results
 
 
-def move(tensors: list[Tensor], device: Device | None, dtype: arrays.DType | None) -> None:
+def move(tensors: list[Tensor], device: Device | None, dtype: DType | None) -> None:
     """Give the tensors and their gradients new memory. Views of a parameter stay tied to it."""
     tied = {tensor: tie for tensor in tensors if (tie := ties.tie_of(tensor)) is not None}
     with_grads = [(t, t.grad._array, t._has_pending_grad) for t in tensors if t.grad is not None]

@@ -12,6 +12,7 @@ from pyneedle.autograd.value import wrap
 from pyneedle.ops.arguments import as_number
 from pyneedle.ops.selection import where
 from pyneedle.ops.unary import log
+from pyneedle.runtime.dtypes import is_floating
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -134,7 +135,7 @@ _ONE_OVER_ROOT = (Step(Opcode.sqrt, 0), Step(Opcode.divide, 1, 2))
 
 
 def check_exponent(base: Array, exponent: float) -> None:
-    if isinstance(exponent, int) and exponent < 0 and base.dtype.kind != "f":
+    if isinstance(exponent, int) and exponent < 0 and not is_floating(base.dtype):
         raise ValueError(
             f"a tensor of {base.dtype} cannot be raised to the power {exponent}: convert it to "
             f"floats, or write {float(exponent)}"
@@ -147,7 +148,7 @@ class PowerScalar(ScalarOp):
 
     def compute(self, a: Array) -> Array:
         check_exponent(a, self.scalar)
-        if self.scalar == 2 and a.dtype.kind == "f":
+        if self.scalar == 2 and is_floating(a.dtype):
             return elementwise(Opcode.multiply, (a, a))
         # As in PyTorch, these are roots, which differ from pow at -0.0 and at minus infinity.
         if self.scalar == 0.5:

@@ -17,6 +17,7 @@ from pyneedle.ops.arguments import as_flag
 from pyneedle.ops.dropout import check_probability, dropout as drop
 from pyneedle.ops.softmax import softmax
 from pyneedle.runtime import arrays, generators
+from pyneedle.runtime.dtypes import as_dtype
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def _is_causal(causal: object) -> bool:
 
 def causal_mask(queries: int, keys: int, device: Device, dtype: DTypeLike = "float32") -> Tensor:
     """(queries, keys): zero where a key is seen, and the lowest finite number where it is not."""
-    element = arrays.as_dtype(dtype)
+    element = as_dtype(dtype)
     last_seen_and_key = np.arange(keys - queries, keys)[:, None], np.arange(keys)
     positions = [arrays.from_numpy(part, device) for part in last_seen_and_key]
     hidden = elementwise(Opcode.less, positions)

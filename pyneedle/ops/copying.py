@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pyneedle._core import Array, Device, UsmKind
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.runtime.arrays import DType
+from pyneedle.runtime.dtypes import DType
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor

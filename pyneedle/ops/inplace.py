@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyneedle import _core
-from pyneedle._core import Array, Opcode, elementwise
+from pyneedle._core import Array, DTypeKind, Opcode, elementwise
 from pyneedle.autograd import aliases, modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
@@ -21,6 +21,7 @@ from pyneedle.ops.operands import Operand, argument, as_operand, is_number, stor
 from pyneedle.ops.selection import where
 from pyneedle.runtime import arrays, indexing, rollback
 from pyneedle.runtime.arrays import BareArray, Shape
+from pyneedle.runtime.dtypes import TABLE, as_dtype, check_fits, is_floating
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class Overwrite(Op):
             return stored(0, grad).broadcast_to(grad.shape) if is_cut_off else None, grad
         for_view = for_value = None
         if node.needs(0):
-            written = _core.full(grad.device, (self.elements,), arrays.as_dtype(bool), 0)
+            written = _core.full(grad.device, (self.elements,), as_dtype(bool), 0)
             written.as_strided(*self.region).assign(1)
             for_view = where(wrap(written.as_strided(*self.view)), 0, grad)
         if node.needs(1):
@@ -95,7 +96,7 @@ def _is_recorded(target: Tensor, value: Tensor | float) -> bool:
             "cannot write in place to a leaf that requires a gradient, or to a view of one: write "
             "inside no_grad() or to a clone(), or make the tensor with requires_grad=False"
         )
-    return target.dtype.kind == "f" or target.requires_grad
+    return is_floating(target.dtype) or target.requires_grad
 
 
 def _stand_in(tensor: Tensor) -> Tensor:
@@ -139,7 +140,7 @@ def _as_value(value: Operand, target: Tensor) -> Tensor | float:
     """Host data goes straight to the target's dtype, so that no id passes through a float32."""
     if is_number(value, target):
         number = as_number(value)
-        arrays.check_fits(number, target.dtype)
+        check_fits(number, target.dtype)
         return number
     if isinstance(value, Value | BareArray):
         return as_operand(value, target)
@@ -176,13 +177,13 @@ def set_item(a: Tensor, index: Any, value: Operand) -> None:
         _core.scatter(table._array, row_axes, positions._array, rows._array, False)
 
 
-_KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
+_KINDS: dict[type, DTypeKind] = {bool: DTypeKind.boolean, int: DTypeKind.integer}
 
 
 def _check_dtype(symbol: str, a: Tensor, b: Tensor | float) -> None:
     """As NumPy does, refuse to drop a result's fraction, or to keep a number in a bool."""
-    kind = b.dtype.kind if isinstance(b, Value) else {bool: "b", int: "i"}.get(type(b), "f")
-    if _KINDS["f" if symbol == "/=" else kind] > _KINDS[a.dtype.kind]:
+    kind = TABLE[b.dtype].kind if isinstance(b, Value) else _KINDS.get(type(b), DTypeKind.floating)
+    if (DTypeKind.floating if symbol == "/=" else kind) > TABLE[a.dtype].kind:
         other = b.dtype if isinstance(b, Value) else type(b).__name__
         raise TypeError(f"the result of {symbol} with {other} does not fit a tensor of {a.dtype}")
 

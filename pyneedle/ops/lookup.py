@@ -15,8 +15,8 @@ from pyneedle.autograd.value import wrap
 from pyneedle.ops.arguments import any_spelling, as_axis
 from pyneedle.ops.operands import Operand, as_tensor
 from pyneedle.ops.selection import where
-from pyneedle.runtime import arrays
 from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import as_dtype
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -108,7 +108,7 @@ def _whole_numbers(indices: Array) -> Array:
 
 
 def _counting(count: int, device: Device) -> Array:
-    return _core.true_positions(_core.full(device, (count,), arrays.as_dtype(bool), 1), count)
+    return _core.true_positions(_core.full(device, (count,), as_dtype(bool), 1), count)
 
 
 def row_positions(lists: Sequence[tuple[Array, int]], wraps: bool) -> Array:

@@ -12,6 +12,7 @@ from pyneedle.autograd.op import Gradients, Op, first_order
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.formula import Formula, FormulaOp
 from pyneedle.runtime import arrays
+from pyneedle.runtime.dtypes import is_floating
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -124,9 +125,11 @@ def _reduced(op: FormulaOp, prediction: Tensor, target: Tensor, reduction: str) 
             f"a loss needs a prediction and a target of one shape, but got {prediction.shape} "
             f"and {target.shape}"
         )
-    if prediction.dtype.kind != "f":
+    if not is_floating(prediction.dtype):
         raise TypeError(f"a loss needs a prediction of float32 or float64, not {prediction.dtype}")
-    losses = op(prediction, target if target.dtype.kind == "f" else target.astype(prediction.dtype))
+    if not is_floating(target.dtype):
+        target = target.astype(prediction.dtype)
+    losses = op(prediction, target)
     if reduction == "none":
         return losses
     return losses.mean() if reduction == "mean" else losses.sum()

@@ -13,6 +13,7 @@ from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops.arguments import as_number
 from pyneedle.runtime import arrays
 from pyneedle.runtime.arrays import BareArray
+from pyneedle.runtime.dtypes import check_fits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -49,7 +50,7 @@ def as_operand(value: Operand, beside: Tensor) -> Tensor | float:
 
 def stored(number: float, like: Tensor) -> Tensor:
     """A constant with no axes, in the dtype of `like`."""
-    arrays.check_fits(number, like.dtype)
+    check_fits(number, like.dtype)
     return wrap(_core.full(like.device, (), like.dtype, number))
 
 

@@ -10,6 +10,7 @@ from pyneedle.autograd.op import Op
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops import arithmetic, linalg, selection
 from pyneedle.ops.operands import Operand, as_operand, as_tensor
+from pyneedle.runtime.dtypes import TABLE
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def _operator(
 
 def _difference(a: Tensor, b: Tensor) -> Tensor:
     # needle's graph has a node for the negation. Unsigned values would wrap in it.
-    if habits.kept_graphs and b.dtype.kind in "if":
+    if habits.kept_graphs and TABLE[b.dtype].is_signed:
         return a + -b
     return arithmetic.subtract(a, b)
 

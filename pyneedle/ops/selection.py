@@ -11,6 +11,7 @@ from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, require_tensors, wrap
 from pyneedle.ops.operands import Operand, argument, as_operand, as_tensor, stored
+from pyneedle.runtime.dtypes import is_floating
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -162,7 +163,7 @@ def masked_fill(a: Tensor, mask: Operand, value: Operand) -> Tensor:
     filler = as_operand(value, a)
     if isinstance(filler, Value):
         filler = filler.astype(a.dtype)
-    elif a.dtype.kind != "f":
+    elif not is_floating(a.dtype):
         filler = stored(filler, a)
     return where(mask, filler, a)
 
@@ -180,7 +181,7 @@ def clip(a: Tensor, min: Operand | None = None, max: Operand | None = None) -> T
     if min is None and max is None:
         raise ValueError("clip needs min, max or both")
     # Infinite bounds would turn integers into floats.
-    lowest, highest = (-math.inf, math.inf) if a.dtype.kind == "f" else (-(2**63), 2**63 - 1)
+    lowest, highest = (-math.inf, math.inf) if is_floating(a.dtype) else (-(2**63), 2**63 - 1)
     return Clip.of(a, lowest if min is None else min, highest if max is None else max)
 
 

@@ -18,6 +18,7 @@ from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops.arguments import as_number
 from pyneedle.runtime import arrays, trees
+from pyneedle.runtime.dtypes import DType, as_dtype
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -32,7 +33,7 @@ __all__ = [
     "tuple_get_item",
 ]
 
-_Form = tuple[_core.Device, arrays.Shape, arrays.DType]
+_Form = tuple[_core.Device, arrays.Shape, DType]
 
 
 @trees.sequence
@@ -119,7 +120,7 @@ class _Slots:
 
 
 def _nothing(device: _core.Device) -> Array:
-    return _core.empty(device, (0,), arrays.as_dtype("float32"))
+    return _core.empty(device, (0,), as_dtype("float32"))
 
 
 class TupleGetItem(AccumulatingOp):

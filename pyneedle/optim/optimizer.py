@@ -14,7 +14,8 @@ from pyneedle.optim import checks
 from pyneedle.optim.clipping import clip_grad_norm
 from pyneedle.optim.labels import label_optimiser, note_class, note_hand_written
 from pyneedle.runtime import rollback
-from pyneedle.runtime.arrays import DType, Shape
+from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import DType, is_floating
 from pyneedle.runtime.habits import habits
 from pyneedle.serialization.restoring import restore
 from pyneedle.tensor import Tensor
@@ -134,7 +135,7 @@ class FusedOptimizer(Optimizer):
     def _follow_parameters(self) -> None:
         moved, buffers = False, []
         for position, parameter in enumerate(self.params):
-            if not isinstance(parameter, Tensor) or parameter.dtype.kind != "f":
+            if not isinstance(parameter, Tensor) or not is_floating(parameter.dtype):
                 got = getattr(parameter, "dtype", type(parameter).__name__)
                 raise TypeError(f"parameter {position} must be a Tensor of floats, not {got}")
             array = parameter._array

@@ -1,4 +1,4 @@
-"""Device arrays, below autograd: their dtypes, and moving them to and from NumPy."""
+"""Device arrays, below autograd: moving them to and from NumPy."""
 
 from __future__ import annotations
 
@@ -10,25 +10,17 @@ from numpy.typing import DTypeLike, NDArray
 
 from pyneedle import _core
 from pyneedle._core import Array, Device, UsmKind
-from pyneedle.runtime.habits import habits
+from pyneedle.runtime.dtypes import (
+    as_dtype,
+    check_fits,
+    default_dtype,
+    dtype_or_float32,
+    is_floating,
+    natural_dtype,
+)
 
-DType = np.dtype[Any]
 Shape = tuple[int, ...]
 MAX_RANK = 8
-
-# The extension knows a dtype by its identity, and NumPy has several objects for int64.
-_DTYPES = {
-    dtype: dtype
-    for dtype in map(np.dtype, ("bool", "uint8", "int32", "int64", "float32", "float64"))
-}
-# Data in these arrives without loss in a wider dtype.
-_WIDENED = {
-    "int8": "int32",
-    "int16": "int32",
-    "uint16": "int32",
-    "uint32": "int64",
-    "float16": "float32",
-}
 
 
 class BareArray:
@@ -48,51 +40,15 @@ class BareArray:
         return result
 
 
-def as_dtype(dtype: DTypeLike) -> DType:
-    wanted = np.dtype(dtype)
-    known = _DTYPES.get(wanted) or _DTYPES.get(wanted.newbyteorder("="))
-    if known is None:
-        names = ", ".join(dtype.name for dtype in _DTYPES)
-        raise TypeError(f"dtype {wanted} is not supported; the dtypes are {names}")
-    return known
-
-
-def is_supported(dtype: DType) -> bool:
-    return dtype in _DTYPES
-
-
-def dtype_or_float32(dtype: DTypeLike | None) -> DType:
-    return as_dtype("float32" if dtype is None else dtype)
-
-
 def as_usm(usm: str) -> UsmKind:
     if usm not in UsmKind.__members__:
         raise ValueError(f'usm must be "device", "host" or "shared", not {usm!r}')
     return UsmKind[usm]
 
 
-def natural_dtype(dtype: DType, device: Device) -> DType:
-    """The dtype that holds data of `dtype` on `device`, as exactly as the device can."""
-    result = _DTYPES.get(dtype) or as_dtype(_WIDENED.get(dtype.name, dtype))
-    return as_dtype("float32") if result == np.float64 and not device.has_float64 else result
-
-
-def default_dtype(dtype: DType, device: Device) -> DType:
-    """What data of `dtype` becomes in a new Tensor, unless the caller names a dtype."""
-    if dtype.kind == "f" and not (habits.numpy_dtypes and device.kind == "cpu"):
-        return as_dtype("float32")
-    return natural_dtype(dtype, device)
-
-
-def check_fits(number: float, dtype: DType) -> None:
-    """Refuse to store a number that an integer dtype would wrap around."""
-    if dtype.kind in "iu" and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
-        raise OverflowError(f"{number} does not fit a tensor of {dtype}")
-
-
 def _real(values: object) -> NDArray[Any]:
     host = np.asarray(values)
-    if host.dtype.kind not in "biuf":
+    if host.dtype.kind not in "biuf" and not is_floating(host.dtype):
         raise TypeError(f"a tensor holds real numbers, but this data has dtype {host.dtype}")
     return host
 
@@ -135,11 +91,6 @@ def to_meet(values: object, other: Array) -> Array:
     host = np.asarray(values)
     keeps_float64 = host.dtype == other.dtype == np.float64
     return from_data(host, other.device, host.dtype if keeps_float64 else None)
-
-
-def names_dtype(value: object) -> bool:
-    """Whether the argument of a `to` is a dtype, and not a device."""
-    return isinstance(value, np.dtype | type) or (isinstance(value, str) and value in np.sctypeDict)
 
 
 def to_numpy(array: Array) -> NDArray[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pyneedle import _core
 from pyneedle._core import Array, Opcode, Reduction
 from pyneedle.runtime import indexing
+from pyneedle.runtime.dtypes import is_integer
 
 _MOST_TERMS = 1 << 22
 
@@ -12,7 +13,7 @@ _MOST_TERMS = 1 << 22
 def matmul(a: Array, b: Array) -> Array:
     """Integers are multiplied as integers, since a float would lose their last digits."""
     fit = min(a.ndim, b.ndim) >= 2 and a.shape[-1] == b.shape[-2]
-    if not (fit and a.dtype.kind in "iu" and b.dtype.kind in "iu"):
+    if not (fit and is_integer(a.dtype) and is_integer(b.dtype)):
         return _core.matmul(a, b)
 
     def partial(start: int, stop: int) -> Array:

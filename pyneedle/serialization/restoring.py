@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pyneedle._core import Array
 from pyneedle.runtime import arrays
+from pyneedle.runtime.dtypes import is_floating
 from pyneedle.serialization.nested import identity
 from pyneedle.serialization.torch_files import to_numpy
 from pyneedle.tensor import Tensor
@@ -45,7 +46,7 @@ def is_broadcast(tensor: Tensor) -> bool:
 
 
 def _misfit(source: Source, target: Tensor) -> str | None:
-    kinds = "biuf" if target.dtype.kind == "f" else "biu"
+    kinds = "biuf" if is_floating(target.dtype) else "biu"
     if source.dtype.kind not in kinds:
         return f"holds {source.dtype}, but must be {target.dtype}"
     if source.shape != target.shape:

@@ -60,16 +60,15 @@ void bind_array(nb::module_& module) {
           },
           "target"_a.noconvert());
 
-  nb::enum_<DTypeKind>(module, "DTypeKind")
+  nb::enum_<DTypeKind>(module, "DTypeKind", nb::is_arithmetic())
       .value("boolean", DTypeKind::boolean)
       .value("integer", DTypeKind::integer)
       .value("floating", DTypeKind::floating);
-  module.def("dtype_kinds", [] {
-    std::vector<std::pair<DType, DTypeKind>> kinds;
-    kinds.reserve(kDTypes.size());
-    for (const DTypeInfo& row : kDTypes) kinds.emplace_back(row.dtype, row.kind);
-    return kinds;
-  });
+  nb::class_<DTypeInfo>(module, "DTypeInfo")
+      .def_ro("dtype", &DTypeInfo::dtype)
+      .def_ro("kind", &DTypeInfo::kind)
+      .def_ro("is_signed", &DTypeInfo::is_signed);
+  module.def("dtype_table", [] { return kDTypes; });
 
   module.def("empty", &Array::empty, "device"_a, "shape"_a, "dtype"_a, "usm"_a = UsmKind::device);
   module.def("full", &full, "device"_a, "shape"_a, "dtype"_a, "value"_a, "usm"_a = UsmKind::device);
