@@ -65,7 +65,8 @@ test-full: build browser test-dpex test-allocator-modes
 	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest tests/core/test_long_sums.py
 	cmake -S . -B build/sm_90 -G Ninja -DCMAKE_BUILD_TYPE=Release -DPYNEEDLE_NVIDIA=sm_90 \
 		-DPython_EXECUTABLE="$(BIN)/python"
-	cmake --build build/sm_90 --target pyneedle_nvidia --parallel $(shell nproc)
+	cmake --build build/sm_90 --target pyneedle_nvidia pyneedle_fixtures_nvidia \
+		--parallel $(shell nproc)
 	"$(BIN)/python" tools/check_nvidia.py build/sm_90 $(BUILD)/_core.*.so
 
 bench: build

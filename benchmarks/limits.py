@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import pyneedle as ndl
-from pyneedle._core import testing
+from pyneedle._core import testing  # type: ignore[attr-defined]  # fixtures have no stubs
 
 TRIES = 15
 STREAM_ELEMENTS = 2**26  # 256 MiB an array, which no cache holds

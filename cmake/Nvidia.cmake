@@ -13,9 +13,11 @@ else()
                       "not \"${PYNEEDLE_NVIDIA}\".")
 endif()
 
-# Makes the library pyneedle_nvidia of these sources. ptxas's reports go to nvidia/**/*.log.
+file(REMOVE "${PROJECT_BINARY_DIR}/nvidia/logs.txt")
+
+# Makes the library `target` of these sources. ptxas's reports go to nvidia/**/*.log.
 # Link it whole: nothing refers to its images, which register themselves when they are loaded.
-function(add_nvidia_code)
+function(add_nvidia_code target)
   if(NOT nvidia_flags)
     message(FATAL_ERROR "PYNEEDLE_NVIDIA is for DPC++ 2025. With AdaptiveCpp, set ACPP_TARGETS.")
   endif()
@@ -50,7 +52,7 @@ function(add_nvidia_code)
     list(APPEND objects "${stem}.o")
     string(APPEND logs "${name}.log\n")
   endforeach()
-  file(WRITE "${PROJECT_BINARY_DIR}/nvidia/logs.txt" "${logs}")
-  add_library(pyneedle_nvidia STATIC ${objects})
-  set_target_properties(pyneedle_nvidia PROPERTIES LINKER_LANGUAGE CXX)
+  file(APPEND "${PROJECT_BINARY_DIR}/nvidia/logs.txt" "${logs}")
+  add_library(${target} STATIC ${objects})
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
 endfunction()

@@ -5,7 +5,7 @@ set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/pyneedle")
 set(component COMPONENT cpp EXCLUDE_FROM_ALL)
 
 # Static, so that the program's own kernels and ours go through one device link.
-add_library(runtime STATIC "$<FILTER:$<TARGET_OBJECTS:pyneedle_runtime>,EXCLUDE,/sycl_src/testing/>")
+add_library(runtime STATIC $<TARGET_OBJECTS:pyneedle_runtime>)
 set_target_properties(runtime PROPERTIES OUTPUT_NAME pyneedle LINKER_LANGUAGE CXX)
 target_compile_features(runtime INTERFACE cxx_std_20)
 target_compile_options(runtime INTERFACE ${host_flags} ${sycl_flags} -Wno-psabi)

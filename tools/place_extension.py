@@ -10,6 +10,8 @@ import sysconfig
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent / "pyneedle"
+# The stubs are shipped, and the fixtures are not. A pattern with no body drops what it matches.
+NO_FIXTURES = rb"^pyneedle\._core\.testing$:"
 
 
 def main(build: Path) -> None:
@@ -20,9 +22,8 @@ def main(build: Path) -> None:
     # A rename, since writing into a library crashes the processes that have it mapped.
     Path(shutil.copy2(built, placed.with_suffix(".part"))).replace(placed)
     stubgen = [sys.executable, "-m", "nanobind.stubgen", "--quiet", "--module", "pyneedle._core"]
-    subprocess.run(
-        [*stubgen, "--output-file", PACKAGE / "_core.pyi"], cwd=PACKAGE.parent, check=True
-    )
+    files = ["--pattern-file", "/dev/stdin", "--output-file", str(PACKAGE / "_core.pyi")]
+    subprocess.run([*stubgen, *files], input=NO_FIXTURES, cwd=PACKAGE.parent, check=True)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,9 @@ folder=$PWD/build/dpex
 venv=$folder/venv
 test -x "$venv/bin/python" || "${PYTHON:-python3}" -m venv "$venv"
 "$venv/bin/pip" install --quiet cmake ninja "nanobind==3.1.*" py-rattler scikit-build-core
-PYNEEDLE_DPCPP=2024.2 PYNEEDLE_NVIDIA=0 PATH=$venv/bin:$PATH "$venv/bin/pip" install --quiet \
-  --no-build-isolation --config-settings=build-dir="$folder/cmake" . hypothesis pytest torch==2.13.0
+PYNEEDLE_DPCPP=2024.2 PYNEEDLE_NVIDIA=0 PYNEEDLE_FIXTURES=1 PATH=$venv/bin:$PATH \
+  "$venv/bin/pip" install --quiet --no-build-isolation \
+  --config-settings=build-dir="$folder/cmake" . hypothesis pytest torch==2.13.0
 
 # Away from the checkout's own package, which is built for another runtime.
 rm -rf "$folder/run"

@@ -21,6 +21,7 @@ void bind_interop(nb::module_& module);
 void bind_tracing(nb::module_& module);
 void bind_heap(nb::module_& module);
 void bind_capture(nb::module_& module);
+/// Defined in sycl_src/testing, which is not shipped.
 void bind_testing(nb::module_& module);
 
 }  // namespace pyneedle::bindings

@@ -57,5 +57,7 @@ NB_MODULE(_core, module) {
   bind_tracing(module);
   bind_heap(module);
   bind_capture(module);
+#ifdef PYNEEDLE_FIXTURES
   bind_testing(module);
+#endif
 }

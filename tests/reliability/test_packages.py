@@ -23,11 +23,15 @@ zero, small = ndl.zeros(1), ndl.init.constant(1, c=1e-38)
 print((zero / zero).item(), (small / 8).item() > 0, sys.float_info.min / 2 > 0)
 """
 
+# The names of the fixtures' class, of a kernel of theirs, and of a binding.
+FIXTURES = (b"FakeDevice", b"adam_bfloat16", b"multiply_add", b"refuse_allocations_after")
+
 
 def build(kind, folder, *settings):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     command = [sys.executable, "-m", "build", f"--{kind}", "--no-isolation", "--outdir", folder]
     environment = {**os.environ, "PATH": path, "PYNEEDLE_NVIDIA": "0"}
+    environment.pop("PYNEEDLE_FIXTURES", None)
     subprocess.run([*command, *settings, ROOT], env=environment, check=True, timeout=3000)
     (package,) = folder.iterdir()
     return package
@@ -58,11 +62,24 @@ def install_and_train(package, folder, cwd=None, **variables):
     shutil.rmtree(venv)
 
 
-def test_the_wheel_works_with_no_compiler_and_an_empty_environment(tmp_path):
-    # From a copy of the objects that are built already, so that only the link is repeated.
-    objects = shutil.copytree(BUILD, tmp_path / "objects")
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    # From a copy of the objects that are built already, so that little but the link is repeated.
+    folder = tmp_path_factory.mktemp("wheel")
+    objects = shutil.copytree(BUILD, folder / "objects")
     (objects / "CMakeCache.txt").unlink()
-    wheel = build("wheel", tmp_path / "dist", f"-Cbuild-dir={objects}")
+    return build("wheel", folder / "dist", f"-Cbuild-dir={objects}")
+
+
+def test_the_wheel_holds_no_fixtures(wheel):
+    (extension,) = BUILD.glob("_core.*.so")
+    assert all(name in extension.read_bytes() for name in FIXTURES)
+    for member in (extension.name, "_core.pyi"):
+        shipped = zipfile.Path(wheel, f"pyneedle/{member}").read_bytes()
+        assert not [name for name in FIXTURES if name in shipped], member
+
+
+def test_the_wheel_works_with_no_compiler_and_an_empty_environment(wheel, tmp_path):
     names = [Path(name).name for name in zipfile.ZipFile(wheel).namelist()]
     assert {"py.typed", "_core.pyi", "LICENSE"} <= set(names)
     assert [name.split(".")[0] for name in names if ".so" in name or name.endswith(".a")] == [
