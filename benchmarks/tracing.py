@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 import pyneedle as ndl
 from benchmarks.workloads import WORKLOADS, build
 
-GOALS = {"mlp": 0.25, "resnet18": 0.03}
+GOALS = {"mlp": 0.20, "resnet18": 0.03}
 SECONDS_PER_TURN = 0.1
 REPORT_EVENTS = 100_000
 REPORT_GOAL_SECONDS = 3

@@ -32,16 +32,13 @@ _enter_op, _enter_gradient = tracing.enter_op, tracing.enter_gradient
 
 
 class Observer:
-    """Hears of the events that mark a program's steps and loops, in any thread."""
+    """Hears of the events that mark a program's steps, in any thread."""
 
     def on_model(self, model: object) -> None:
         """A module is about to run, inside no other."""
 
     def on_backward(self) -> None:
         """A backward pass has ended."""
-
-    def on_run(self, stack: int) -> None:
-        """An op has run, inside no module and no other op."""
 
 
 active = False
@@ -50,14 +47,17 @@ nodes_made: dict[int, int] = collections.defaultdict(int)
 """By the stack of the op that made them."""
 unvisited: set[int] = set()
 """Serials of nodes. An observer adds them, and backward removes those that it reaches."""
+run_listeners: list[Callable[[int], None]] = []
+"""Each gets the stack of every op that runs inside no module and no other op."""
 labellers: list[Callable[[], None]] = []
 """Each labels what changes outside any scope. They run between steps, and when observing ends."""
 
 _lock = fork_safe_lock()
 _observers: tuple[Observer, ...] = ()
 _follows_backward = False
-_op_numbers: dict[str, int] = {}
-_gradient_numbers: dict[str, int] = {}
+# By the name of an op's class: its number, and that of its gradient.
+_ops: dict[str, int] = {}
+_gradients: dict[str, int] = {}
 
 
 @contextlib.contextmanager
@@ -109,7 +109,7 @@ def in_module(module: Any, label: Callable[[Any, int], int], args: Any, kwargs: 
 def in_op(op: Op, arrays: list[Array]) -> tuple[Array | tuple[Array, Array], tracing.Origin]:
     """Run `compute`. The ops that another op or a gradient is made of count as that one."""
     name = type(op).__name__
-    number = _op_numbers.get(name) or _op_numbers.setdefault(name, number_of(name))
+    number = _ops.get(name) or _ops.setdefault(name, number_of(name))
     outer = _current()
     try:
         _enter_op(number)
@@ -120,7 +120,7 @@ def in_op(op: Op, arrays: list[Array]) -> tuple[Array | tuple[Array, Array], tra
 
 
 def after_op(op: Op, node: Node | None, origin: tracing.Origin) -> None:
-    number = _op_numbers[type(op).__name__]
+    number = _ops[type(op).__name__]
     if node is not None:
         node.origin = origin
         nodes_made[origin.stack] += 1
@@ -128,9 +128,9 @@ def after_op(op: Op, node: Node | None, origin: tracing.Origin) -> None:
             _annotate(array, 0, 0, number)
         if node.extra is not None:
             _annotate(node.extra, 0, 0, number)
-    if not origin.module and origin.op == number:
-        for observer in _observers:
-            observer.on_run(origin.stack)
+    if run_listeners and not origin.module and origin.op == number:
+        for listener in run_listeners:
+            listener(origin.stack)
 
 
 def in_role(
@@ -160,11 +160,10 @@ def visit(node: Node | None) -> None:
         _enter_gradient(0, None)
         return
     name = type(node.op).__name__
-    if name not in _gradient_numbers:
-        _gradient_numbers[name] = number_of(f"{name}.backward")
+    op = _gradients.get(name) or _gradients.setdefault(name, number_of(f"{name}.backward"))
     if unvisited:
         unvisited.discard(node.serial)
-    _enter_gradient(_gradient_numbers[name], getattr(node, "origin", None))
+    _enter_gradient(op, getattr(node, "origin", None))
 
 
 def after_backward() -> None:

@@ -81,10 +81,6 @@ class _Steps(scopes.Observer):
         self._models = set()
         self._on_step()
 
-    def on_run(self, stack: int) -> None:
-        if self._watch is not None:
-            self._watch.on_run(stack)
-
 
 class LiveTrace(Trace):
     """A trace that records while its `with` block runs. Inside it, answers are as of now."""
@@ -129,6 +125,7 @@ class LiveTrace(Trace):
         undo.enter_context(scopes.observed(_Steps(self._on_step, watch)))
         if watch is not None:
             undo.enter_context(_listening(arrays.source_listeners, watch.on_source))
+            undo.enter_context(_listening(scopes.run_listeners, watch.on_run))
         self._shared = Tally(self._device)
         undo.enter_context(_listening(ledger.listeners, self._shared.add))
         undo.enter_context(_listening(out_of_memory.listeners, self._on_error))

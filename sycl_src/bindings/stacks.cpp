@@ -4,6 +4,7 @@
 
 #include <array>
 #include <map>
+#include <span>
 #include <unordered_map>
 
 namespace nb = nanobind;
@@ -29,6 +30,7 @@ struct Code {
 struct Link {
   std::uint32_t caller;  ///< a stack
   std::uint32_t frame;
+  bool operator==(const Link&) const = default;
 };
 
 struct Tables {
@@ -38,6 +40,8 @@ struct Tables {
   std::vector<Frame> frames{1};
   std::vector<Link> stacks{1};
   std::unordered_map<std::uint64_t, std::uint32_t> stack_of_link;
+  /// By depth, the last link that was looked up, and its stack. Successive stacks share most links.
+  std::array<std::pair<Link, std::uint32_t>, kMaxDepth> recent{};
 };
 
 Tables& tables() {
@@ -130,7 +134,14 @@ std::uint32_t capture_stack() {
     frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(current)));
   }
   std::uint32_t stack = 0;
-  while (depth > 0) stack = extend(stack, frames[--depth]);
+  for (auto& [link, extended] : std::span(tables().recent).first(depth)) {
+    const Link next{stack, frames[--depth]};
+    if (link != next) {
+      extended = extend(next.caller, next.frame);
+      link = next;
+    }
+    stack = extended;
+  }
   return stack;
 }
 
