@@ -13,7 +13,7 @@ from support import output_of
 import pyneedle as ndl
 from pyneedle import nn
 from pyneedle._core import testing, tracing
-from pyneedle.autograd import Op
+from pyneedle.autograd import Op, scopes
 from pyneedle.memory.trace import history
 
 programs = st.lists(
@@ -208,14 +208,14 @@ def test_a_trace_keeps_nothing_alive(no_gc):
     assert "<generated>" in {frame.file for block in tr.allocations() for frame in block.stack}
 
 
-def test_nothing_stays_hooked_after_the_last_trace():
+def test_no_scope_stays_open_after_the_last_trace():
     classes = (nn.Module, nn.Parameter, Op, ndl.Tensor, ndl.optim.Optimizer, ndl.optim.Adam)
     before = [dict(vars(kind)) for kind in classes]
     with pytest.raises(ValueError, match="shape"), ndl.memory.trace() as outer:
         with ndl.memory.trace() as inner:
             Net()(floats(2, 20))
         Net()(floats(2, 7))
-    assert [dict(vars(kind)) for kind in classes] == before
+    assert [dict(vars(kind)) for kind in classes] == before and not scopes.active
     assert outer.events > inner.events > 0
     with ndl.memory.trace() as later:
         x = floats(3)
