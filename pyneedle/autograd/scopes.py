@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from pyneedle._core import Array, tracing
 from pyneedle.autograd.labels import GRADIENT, number_of, paths
+from pyneedle.autograd.node import Node, next_serial
 from pyneedle.runtime.locks import fork_safe_lock
 
 if TYPE_CHECKING:
-    from pyneedle.autograd.node import Node
     from pyneedle.autograd.op import Op
 
 _Arguments = ParamSpec("_Arguments")
@@ -31,70 +31,71 @@ _current_module, _enter_module = tracing.current_module, tracing.enter_module
 _enter_op, _enter_gradient = tracing.enter_op, tracing.enter_gradient
 
 
-class Observer:
-    """Hears of the events that mark a program's steps, in any thread."""
-
-    def on_model(self, model: object) -> None:
-        """A module is about to run, inside no other."""
-
-    def on_backward(self) -> None:
-        """A backward pass has ended."""
-
-
 active = False
 """Whether anything observes. Read it as `scopes.active`, since it changes."""
 nodes_made: dict[int, int] = collections.defaultdict(int)
 """By the stack of the op that made them."""
 unvisited: set[int] = set()
 """Serials of nodes. An observer adds them, and backward removes those that it reaches."""
+last_backward = -1
+"""When it ended, as a node's serial."""
+models_run: set[int] = set()
+"""The ids of this step's outermost modules, and 0 if it follows a backward pass."""
+step_listeners: list[Callable[[], None]] = []
+"""Each is called after a backward pass, and when an outermost module begins a new step."""
 run_listeners: list[Callable[[int], None]] = []
 """Each gets the stack of every op that runs inside no module and no other op."""
 labellers: list[Callable[[], None]] = []
 """Each labels what changes outside any scope. They run between steps, and when observing ends."""
 
 _lock = fork_safe_lock()
-_observers: tuple[Observer, ...] = ()
-_follows_backward = False
+_observers: set[object] = set()
 # By the name of an op's class: its number, and that of its gradient.
 _ops: dict[str, int] = {}
 _gradients: dict[str, int] = {}
 
 
 @contextlib.contextmanager
-def observed(observer: Observer | None = None) -> Iterator[None]:
+def observed() -> Iterator[None]:
     """Turn scopes and labels on, in all threads. It nests, and needs no trace."""
-    global active, _observers
-    observer = observer or Observer()
+    global active
+    observer = object()
     try:
         with _lock():
-            _observers, active = (*_observers, observer), True
+            _observers.add(observer)
+            active = True
         yield
-        relabel()
+        _relabel()
     finally:
         with _lock():
-            _observers = tuple(other for other in _observers if other is not observer)
+            _observers.discard(observer)
             active = bool(_observers)
             if not active:
-                paths.clear()
-                nodes_made.clear()
-                unvisited.clear()
+                for table in (paths, models_run, nodes_made, unvisited):
+                    table.clear()
 
 
-def relabel() -> None:
+def _relabel() -> None:
     for labeller in labellers:
         labeller()
 
 
+def _end_step(first_of_next: int) -> None:
+    models_run.clear()
+    models_run.add(first_of_next)
+    for listener in tuple(step_listeners):
+        listener()
+
+
 def in_module(module: Any, label: Callable[[Any, int], int], args: Any, kwargs: Any) -> Any:
     """Run `forward`. For a new module, `label(module, its caller's path)` gives the path."""
-    global _follows_backward
     caller = _current_module()
     if not caller:
-        if _follows_backward:  # and so, most likely, an optimiser's step
-            _follows_backward = False
-            relabel()
-        for observer in _observers:
-            observer.on_model(module)
+        if models_run == {0}:  # an optimiser may have stepped since backward
+            _relabel()
+        if id(module) in models_run or not models_run:
+            _end_step(id(module))
+        models_run.add(id(module))
     known, outer = paths.get(id(module)), _current()
     try:
         _enter_module(known[0] if known else label(module, caller))
@@ -167,8 +168,7 @@ def visit(node: Node | None) -> None:
 
 
 def after_backward() -> None:
-    global _follows_backward
-    _follows_backward = True
-    relabel()
-    for observer in _observers:
-        observer.on_backward()
+    global last_backward
+    last_backward = next_serial()
+    _relabel()
+    _end_step(0)

@@ -61,27 +61,6 @@ def _label_idle(objects: list[object]) -> None:
         labels.paths.pop(key, None)
 
 
-class _Steps(scopes.Observer):
-    """Guesses that a step ends after each backward pass, and when a model is called again."""
-
-    def __init__(self, on_step: Callable[[], None], watch: Watch | None) -> None:
-        self._on_step, self._watch = on_step, watch
-        self._models: set[int] | None = None  # of this step; None before the first
-
-    def on_model(self, model: object) -> None:
-        if self._models is not None and id(model) not in self._models:
-            self._models.add(id(model))
-        else:
-            self._models = {id(model)}
-            self._on_step()
-
-    def on_backward(self) -> None:
-        if self._watch is not None:
-            self._watch.on_backward()
-        self._models = set()
-        self._on_step()
-
-
 class LiveTrace(Trace):
     """A trace that records while its `with` block runs. Inside it, answers are as of now."""
 
@@ -122,7 +101,9 @@ class LiveTrace(Trace):
         self._nodes_made_before = collections.Counter(scopes.nodes_made.copy())
         self._watch = watch = Watch(self._look) if self._is_watched else None
         labels.paths.clear()  # this trace has none of the labels that were given so far
-        undo.enter_context(scopes.observed(_Steps(self._on_step, watch)))
+        scopes.models_run.clear()
+        undo.enter_context(scopes.observed())
+        undo.enter_context(_listening(scopes.step_listeners, self._on_step))
         if watch is not None:
             undo.enter_context(_listening(arrays.source_listeners, watch.on_source))
             undo.enter_context(_listening(scopes.run_listeners, watch.on_run))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from pyneedle._core import tracing
 from pyneedle.autograd import scopes
-from pyneedle.autograd.node import next_serial
 from pyneedle.memory.leaks.verdicts import Sighting
 from pyneedle.memory.trace.findings import Finding
 
@@ -22,7 +21,6 @@ class Watch:
     def __init__(self, look: Callable[[bool], list[Sighting]]) -> None:
         self._look = look
         self._steps = self._loop_looks = 0
-        self._last_backward = -1  # as a serial
         self._runs: dict[int, int] = {}
         # By stack: the steps and looks so far when its count of runs last doubled.
         self._doubled_at: dict[int, int] = {}
@@ -39,9 +37,6 @@ class Watch:
                     self._seen[stack] = graphs
         if self._steps >= _FIRST_LOOK and self._steps.bit_count() == 1:
             self._remember(_STEPS, self._look(False))
-
-    def on_backward(self) -> None:
-        self._last_backward = next_serial()
 
     def on_source(self) -> None:
         """A tensor has been made without an op."""
@@ -63,7 +58,7 @@ class Watch:
 
     def _await_backward(self, serials: frozenset[int]) -> frozenset[int]:
         """Note these nodes as unvisited, unless they span a backward pass. Returns those noted."""
-        if min(serials, default=-1) <= self._last_backward:
+        if min(serials, default=-1) <= scopes.last_backward:
             return frozenset()
         scopes.unvisited.update(serials)
         return serials
