@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 import pyneedle as ndl
 from pyneedle import nn
 from pyneedle.memory import format_bytes
+from pyneedle.memory.trace.origins import ROLES
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +64,7 @@ def test_it_opens_at_the_peak_with_the_findings_on_top(browser, leaky):
         expect(page.locator("#moment")).to_contain_text(f"{format_bytes(tr.peak_live_bytes)} live")
         expect(page.locator("#allocations tr").first).to_contain_text("float32 (8388608)")
         names = plotted(page, "timeline", "data.map((series) => series.name)")
-        assert names == [*ndl.memory.origins.ROLES, "reserved"]
+        assert names == [*ROLES, "reserved"]
         assert plotted(page, "flame", "data[0].values[0]") == tr.peak_live_bytes
         assert page.locator("#flame .slice").count() > 5
         cells = plotted(page, "segments", "data[0].z.flat().filter((kind) => kind !== null)")
