@@ -11,13 +11,14 @@ BUILD := build/$(BUILD_TYPE)
 CPP_FILES = $(shell find sycl_src examples/cpp tests -name '*.cpp' -o -name '*.hpp')
 KERNEL_TESTS := tests/tensors tests/layers \
 	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views winograd)
+CAPTURE_TESTS := tests/capture tests/training/test_checkpointing.py
 ANY_ALLOCATOR := not full and not workstation and not default_allocator
 # Much of a test's time goes to one core: compiling kernels, or the reference.
 PYTEST = "$(BIN)/python" -m pytest -n $(WORKERS) --dist loadgroup
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-dpex \
-	test-allocator-modes test-full bench lint format clean browser
+	test-allocator-modes test-full bench lint lint-quick format clean browser
 
 # PYNEEDLE_NVIDIA=1 adds NVIDIA code. The build remembers it until PYNEEDLE_NVIDIA=0.
 build: $(BUILD)/build.ninja
@@ -34,16 +35,16 @@ demo: build
 test: build browser
 	$(PYTEST)
 
-# The kernel and autograd tests on a second vendor's driver.
+# The kernel, autograd and capture tests on a second vendor's driver.
 test-pocl: build
 	OCL_ICD_FILENAMES="$$("$(BIN)/python" tools/pocl.py)" SYCL_CACHE_PERSISTENT=0 \
-		$(PYTEST) --device cpu:0 $(KERNEL_TESTS)
+		$(PYTEST) --device cpu:0 $(KERNEL_TESTS) $(CAPTURE_TESTS)
 
 # The same tests on the GPU schedules, run on the CPU; then those that are only for them.
 test-gpu-schedule: build
-	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and not gpu_schedule" $(KERNEL_TESTS) \
+	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and not gpu_schedule" $(KERNEL_TESTS) $(CAPTURE_TESTS) \
 		$(patsubst %,tests/core/test_%.py,elementwise_paths item_kernel_paths reduction_sizes)
-	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest -m "not full and gpu_schedule"
+	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and gpu_schedule"
 
 # Adds NVIDIA code to the build, and checks that no kernel lacks it, and no important one spills.
 check-nvidia:
@@ -74,12 +75,17 @@ bench: build
 	"$(BIN)/python" -m benchmarks.tracing
 	"$(BIN)/python" -m benchmarks.scaling
 
-lint: build
+# Nothing is compiled. Configuring again brings clang-tidy's list of sources up to date.
+lint: lint-quick $(BUILD)/build.ninja
+	cmake --log-level=WARNING $(BUILD)
+	"$(BIN)/python" tools/clang_tidy.py $(BUILD)
+
+# All but clang-tidy, the fastest first. It needs no SYCL compiler.
+lint-quick: $(VENV)/.installed
 	ruff check .
 	ruff format --check .
-	mypy
 	@clang-format --dry-run --Werror $(CPP_FILES)
-	"$(BIN)/python" tools/clang_tidy.py $(BUILD)
+	mypy
 
 format: $(VENV)/.installed
 	ruff format .
