@@ -27,6 +27,21 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Rough seconds with no kernel compiled yet, to balance the workers. A wrong one costs only time.
+USUAL_SECONDS = 4
+LONG_FILES = {
+    "conformance/test_check.py": 60,
+    "memory/test_growth.py": 30,
+    "memory/test_leaks.py": 30,
+    "memory/test_report.py": 40,
+    "reliability/test_packages.py": 90,
+    "reliability/test_processes.py": 30,
+    "reliability/test_sanitizers.py": 40,
+    "reliability/test_scale.py": 40,
+    "reliability/test_wrong_calls.py": 20,
+    "tensors/test_ops_against_torch.py": 40,
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="the default device, such as cpu:1, in subprocesses too")
@@ -34,6 +49,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu_schedule: runs only where the schedule is the GPU's")
+    config.addinivalue_line("markers", "cpu_schedule: runs only where the schedule is the CPU's")
     if name := config.getoption("--device"):
         try:
             os.environ["PYNEEDLE_DEVICE"] = ndl.device(name).id
@@ -49,11 +65,37 @@ def pytest_report_header(config):
     return None
 
 
+@pytest.hookimpl(trylast=True)  # after -m and -k have deselected theirs
 def pytest_collection_modifyitems(config, items):
-    marked = [item for item in items if item.get_closest_marker("gpu_schedule")]
-    if marked and ndl.default_device().schedule != "gpu":
-        config.hook.pytest_deselected(items=marked)
-        items[:] = [item for item in items if not item.get_closest_marker("gpu_schedule")]
+    _deselect_other_schedules(config, items)
+    if worker := getattr(config, "workerinput", None):
+        _share_out_files(items, worker["workercount"])
+
+
+def _deselect_other_schedules(config, items):
+    for schedule in ("cpu", "gpu"):
+        marked = [item for item in items if item.get_closest_marker(f"{schedule}_schedule")]
+        if marked and ndl.default_device().schedule != schedule:
+            config.hook.pytest_deselected(items=marked)
+            items[:] = [item for item in items if item not in marked]
+
+
+def _share_out_files(items, workers):
+    """Each file, the longest first, goes to the worker that has the least to do so far.
+
+    Workers do not take files as they fall idle: a test that depends on an earlier one would then
+    fail only now and then.
+    """
+
+    def seconds(path):
+        return LONG_FILES.get(f"{path.parent.name}/{path.name}", USUAL_SECONDS)
+
+    loads, groups = [0] * workers, {}
+    for path in sorted(dict.fromkeys(item.path for item in items), key=seconds, reverse=True):
+        groups[path] = loads.index(min(loads))
+        loads[groups[path]] += seconds(path)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(str(groups[item.path])))
 
 
 @pytest.fixture(autouse=True)
@@ -71,14 +113,7 @@ def _only_the_expected_schedule_runs():
         assert largest.local_bytes <= 48 << 10 and largest.argument_bytes < 4096 - 64
 
 
-_file_numbers = {}
-
-
 def pytest_itemcollected(item):
-    # Workers take whole files in turn, not as they fall idle, so that a run repeats.
-    if worker := getattr(item.config, "workerinput", None):
-        number = _file_numbers.setdefault(item.path, len(_file_numbers))
-        item.add_marker(pytest.mark.xdist_group(str(number % worker["workercount"])))
     if "with_pocl" in item.fixturenames:
         item.add_marker("workstation")
 

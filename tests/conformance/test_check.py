@@ -114,6 +114,7 @@ def test_a_device_without_float64_is_not_asked_for_it(monkeypatch):
     assert asked == ["float32"]
 
 
+@pytest.mark.full  # test_without_float64.py runs every family where such a tensor is an error
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_float32_pass_makes_no_float64_tensor(monkeypatch, family):
     real, seen = ndl.runtime.arrays.from_numpy, set()

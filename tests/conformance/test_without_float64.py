@@ -36,7 +36,8 @@ def without_float64(tmp_path_factory):
     return {"LD_PRELOAD": library, "PYNEEDLE_DEVICE": "cpu"}
 
 
-@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+# Nearly all of its time is compiling kernels, which the tests of that schedule do anyway.
+@pytest.mark.parametrize("schedule", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu_schedule)])
 def test_every_family_runs_in_float32(without_float64, schedule):
     env = {**without_float64, "PYNEEDLE_SCHEDULE": schedule}
     result = run_command("-m", "pyneedle", "check", "--device=cpu", env=env, timeout=900)

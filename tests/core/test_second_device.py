@@ -1,5 +1,6 @@
 """Another vendor's driver, PoCL, beside Intel's in one process."""
 
+import pytest
 from support import output_of, run_command
 
 
@@ -31,6 +32,7 @@ def test_training_across_devices(with_pocl):
     assert result.returncode == 0 and "device: cpu:1" in result.stdout, result.stdout
 
 
+@pytest.mark.full  # `make test-pocl` runs the same test
 def test_training_matches_pytorch_on_pocl(with_pocl):
     test = "tests/core/test_training.py::test_ten_steps_match_pytorch"
     result = run_command("-m", "pytest", "-q", "-p", "no:cacheprovider", test, env=with_pocl)

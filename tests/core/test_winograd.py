@@ -163,6 +163,7 @@ def test_a_bad_switch_is_explained(monkeypatch):
 
 
 @pytest.mark.workstation
+@pytest.mark.cpu_schedule
 def test_the_avx2_tile_with_little_local_memory_stays_in_bounds():
     source = """
         import numpy as np

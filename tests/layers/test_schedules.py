@@ -9,6 +9,7 @@ from pyneedle import nn
 from pyneedle._core import testing
 
 
+@pytest.mark.cpu_schedule
 def test_attention_and_lstm_with_eight_lanes():
     tests = "test_attention.py::test_common_and_lopsided_shapes", "test_recurrent.py::test_lstm"
     result = run_command(
