@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent.parent / "sycl_src"
 
 
-def check(entry: dict[str, str]) -> bool:
+def tool_and_flags(name: str, entry: dict[str, str]) -> tuple[Path, list[str]]:
     compiler, *arguments = shlex.split(entry["command"])
     tools = Path(compiler).resolve().parent
     # The host pass sees every kernel too, and needs none of icpx's own flags.
@@ -23,11 +26,35 @@ def check(entry: dict[str, str]) -> bool:
     ]
     flags += [f"-isystem{tools.parent / 'include'}", "-DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING"]
     flags += ["-w"]  # the build reports the compiler's own warnings
+    return tools / "compiler" / name, flags
+
+
+@cache
+def includes_sycl(source: Path) -> bool:
+    text = source.read_text()
+    headers = [SOURCES / name for name in re.findall(r'^#include "(.*)"', text, re.M)]
+    return "<sycl/sycl.hpp>" in text or any(h.exists() and includes_sycl(h) for h in headers)
+
+
+def precompile_sycl(entry: dict[str, str], folder: Path) -> Path:
+    """clang-tidy walks all of sycl.hpp, only to drop what it finds there.
+
+    In this copy, a function template has no body until it is used. Our own code is parsed in full.
+    """
+    header, precompiled = folder / "sycl.hpp", folder / "sycl.pch"
+    header.write_text("#include <sycl/sycl.hpp>\n")
+    clang, flags = tool_and_flags("clang++", entry)
+    flags += ["-fdelayed-template-parsing", "-fpch-instantiate-templates"]
+    subprocess.run([clang, "-xc++-header", *flags, header, "-o", precompiled], check=True)
+    return precompiled
+
+
+def check(precompiled: Path, entry: dict[str, str]) -> bool:
+    tidy, flags = tool_and_flags("clang-tidy", entry)
+    if includes_sycl(Path(entry["file"])):
+        flags += ["-include-pch", str(precompiled)]
     result = subprocess.run(
-        [tools / "compiler/clang-tidy", "--quiet", entry["file"], "--", *flags],
-        capture_output=True,
-        text=True,
-        check=False,
+        [tidy, "--quiet", entry["file"], "--", *flags], capture_output=True, text=True, check=False
     )
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -37,10 +64,13 @@ def check(entry: dict[str, str]) -> bool:
 def main(build: Path) -> None:
     entries = json.loads((build / "compile_commands.json").read_text())
     ours = [entry for entry in entries if SOURCES in Path(entry["file"]).resolve().parents]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failures = list(pool.map(check, ours)).count(False)
+    if not ours:
+        sys.exit(f"clang-tidy: {build} compiles nothing from {SOURCES}")
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        precompiled = precompile_sycl(ours[0], Path(folder))
+        failures = list(pool.map(partial(check, precompiled), ours)).count(False)
     print(f"clang-tidy: {len(ours)} files, {failures} with findings")
-    sys.exit(1 if failures or not ours else 0)
+    sys.exit(1 if failures else 0)
 
 
 if __name__ == "__main__":
