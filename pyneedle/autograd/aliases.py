@@ -36,7 +36,7 @@ class Family:
 def link(base: Tensor, view: Tensor) -> None:
     """Note that an op made `view` of `base`, if they share memory. As with `detach`, a view that
     is made while no graph is recorded stands apart."""
-    if not modes.thread.recording or base._array.buffer_id != view._array.buffer_id:
+    if not modes.thread.grad_enabled or base._array.buffer_id != view._array.buffer_id:
         return
     family = getattr(base, "_aliases", None)
     if family is None:

@@ -169,7 +169,7 @@ def _backward(
     create_graph = create_graph or habits.kept_graphs
     if accumulate is None and habits.overwritten_gradients:
         accumulate = False
-    with modes.recording(create_graph):
+    with modes.set_grad_enabled(create_graph):
         results = Sweep(create_graph or retain_graph, accumulate).run(node_of(root), seed)
         if not create_graph:
             results = _unshare(results, seed)

@@ -1,4 +1,4 @@
-"""Whether this thread's ops are recorded on the tape."""
+"""Whether gradients are enabled in this thread, so that its ops are added to the tape."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _ThreadState(threading.local):
-    recording = True
+    grad_enabled = True
 
     def __init__(self) -> None:
         self.before_no_grad: list[bool] = []
@@ -23,31 +23,31 @@ thread = _ThreadState()
 
 
 def is_grad_enabled() -> bool:
-    return thread.recording
+    return thread.grad_enabled
 
 
 @contextlib.contextmanager
-def recording(enabled: bool) -> Iterator[None]:
-    before, thread.recording = thread.recording, enabled
+def set_grad_enabled(enabled: bool) -> Iterator[None]:
+    before, thread.grad_enabled = thread.grad_enabled, enabled
     try:
         yield
     finally:
-        thread.recording = before
+        thread.grad_enabled = before
 
 
 class no_grad:
     """A block, or a decorator, in which this thread's ops record no graph."""
 
     def __enter__(self) -> None:
-        thread.before_no_grad.append(thread.recording)
-        thread.recording = False
+        thread.before_no_grad.append(thread.grad_enabled)
+        thread.grad_enabled = False
 
     def __exit__(self, *_exception: object) -> None:
-        thread.recording = thread.before_no_grad.pop()
+        thread.grad_enabled = thread.before_no_grad.pop()
 
     def __call__(self, function: _Function) -> _Function:
         if not inspect.isgeneratorfunction(function):
-            return recording(False)(function)
+            return set_grad_enabled(False)(function)
 
         @functools.wraps(function)
         def resume_without_grad(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -56,7 +56,7 @@ class no_grad:
                 sent = None
                 while True:
                     try:
-                        with recording(False):
+                        with set_grad_enabled(False):
                             item = generator.send(sent)
                     except StopIteration as end:
                         return end.value

@@ -59,7 +59,7 @@ class Op:
             result = self.compute(*arrays)
         if isinstance(result, tuple):
             result, extra = result
-        for tensor in inputs if modes.thread.recording else ():
+        for tensor in inputs if modes.thread.grad_enabled else ():
             if tensor.requires_grad:
                 output = self._record(inputs, [*arrays, result], extra)
                 break
@@ -113,7 +113,7 @@ class _FirstOrderOnly(Op):
 
 def first_order(result: Array, grad: Tensor, node: Node) -> Tensor:
     """A fused backward kernel's result as a Tensor, which raises if it is differentiated."""
-    if not modes.thread.recording:
+    if not modes.thread.grad_enabled:
         return wrap(result)
     # The second input ties it to the op's node, for when `grad` is a constant.
     return _FirstOrderOnly(result, node.op)(grad, wrap(result, node))

@@ -27,7 +27,7 @@ def checkpoint(
     `fn` is called once. Backward repeats its kernels with the same numbers and the same dropout,
     and leaves batch norm's running statistics alone. So gradients are those of a plain call.
     """
-    if habits.kept_graphs or not modes.thread.recording:
+    if habits.kept_graphs or not modes.thread.grad_enabled:
         return fn(*args, **kwargs)
     transcript, serial = native.Transcript(scopes.active), next_serial()
     results: list[_Result] = []

@@ -163,7 +163,7 @@ class CapturedStep(Generic[_Parameters, _Result]):
         if self._rebindings != rollback.rebindings:  # a recording holds the memory that it found
             self._statics = []
         states = [(static.state_of(tensor), tensor._grad is None) for tensor in arguments]
-        key = form, states, modes.thread.recording, engine.gradient_hooks
+        key = form, states, modes.thread.grad_enabled, engine.gradient_hooks
         for recorded in self._statics:
             if (inputs := recorded.inputs(key, arguments)) is not None:
                 break

@@ -91,7 +91,7 @@ class FormulaOp(Op):
         positions = range(len(self.slopes))
 
         def apply(slope: Formula) -> Tensor:
-            if modes.thread.recording and self.has_second_derivative:
+            if modes.thread.grad_enabled and self.has_second_derivative:
                 result: Tensor = slope.definition(unary, grad, *map(node.input, positions))
                 return result
             return first_order(slope(grad._array, *map(node.array, positions)), grad, node)

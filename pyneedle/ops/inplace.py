@@ -89,7 +89,7 @@ class Overwrite(Op):
 def _is_recorded(target: Tensor, value: Tensor | float) -> bool:
     """Whether gradients must pass through this write. Refuses one where they cannot."""
     value_needs_grad = isinstance(value, Value) and value.requires_grad
-    if not modes.thread.recording or not (target.requires_grad or value_needs_grad):
+    if not modes.thread.grad_enabled or not (target.requires_grad or value_needs_grad):
         return False
     if any(view.requires_grad and view.is_leaf() for view in aliases.family_of(target)):
         raise RuntimeError(

@@ -66,7 +66,7 @@ class Linear(AccumulatingOp):
         return _core.linear(x, weight, bias, self.relu)
 
     def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
-        if modes.thread.recording:
+        if modes.thread.grad_enabled:
             return self._differentiable_gradient(grad, node, so_far)
         wanted = node.needs(0), node.needs(1), node.needs(2)
         for_x, for_weight, for_bias = _core.linear_backward(

@@ -73,7 +73,7 @@ class LayerNorm(AccumulatingOp):
     def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
         assert node.extra is not None
         addend = None
-        if so_far[0] is not None and not modes.thread.recording:
+        if so_far[0] is not None and not modes.thread.grad_enabled:
             addend, so_far = so_far[0]._array, [None, *so_far[1:]]
         results = _core.layer_norm_backward(
             grad._array, node.array(0), node.array(1), node.extra, addend

@@ -31,7 +31,7 @@ class Softmax(Op):
         return _core.softmax(x, self.axis, self.logarithm)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        if not modes.thread.recording:
+        if not modes.thread.grad_enabled:
             output = node.array(OUTPUT)
             return (wrap(_core.softmax_backward(grad._array, output, self.axis, self.logarithm)),)
         y = node.output()

@@ -26,7 +26,7 @@ class Tie(NamedTuple):
         # A frozen parameter may thaw, and backward passes it over until then.
         was_trainable, parameter.requires_grad = parameter.requires_grad, True
         try:
-            with modes.recording(True):
+            with modes.set_grad_enabled(True):
                 for step in self.steps:
                     result = result[step] if isinstance(step, int) else step(result)
         finally:
@@ -40,7 +40,7 @@ class Tie(NamedTuple):
         view = self.view()
         rollback.before_rebinding(tensor)
         tensor._array, tensor._node = view._array, view._node
-        with modes.recording(True):
+        with modes.set_grad_enabled(True):
             aliases.link(self.parameter, tensor)
 
 
