@@ -18,6 +18,7 @@ from pyneedle.autograd.node import next_serial
 from pyneedle.autograd.value import wrap
 from pyneedle.capture import blame, recording, trees
 from pyneedle.errors import CaptureError
+from pyneedle.memory.leaks import heap
 from pyneedle.optim.labels import hand_written
 from pyneedle.runtime import trees as walks
 from pyneedle.runtime.rollback import Attributes, Fields, Rollback
@@ -230,9 +231,11 @@ def record(
     generators, records = _host_generators(), native.Recording(keeps_origins=True)
     with scopes.observed():  # for a trace that begins later
         made = _record(fn, key, form, arguments, records)
-    if records.survivors():
-        gc.collect()
     if kept := records.survivors():
+        with heap.looking():
+            gc.collect()
+            kept = records.survivors()
+    if kept:
         # A kept tensor's graph may hold older ones.
         raise blame.error_at(kept[-1].stack, _refusal("keep the tensor that is made here"))
     if _host_generators() != generators:

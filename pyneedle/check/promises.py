@@ -81,12 +81,12 @@ def _limit(probe: Probe) -> None:
 
 
 def _trace(probe: Probe) -> None:
-    with trace(probe.device) as recording:
+    with trace(probe.device) as recorded:
         x = _ones(probe)
         both = [x, x + x]
         peak = stats(probe.device).live_bytes
         del x, both
-    traced = recording.peak_live_bytes
+    traced = recorded.peak_live_bytes
     probe.require(traced == peak, f"the trace's peak is {traced} bytes, and the pool's {peak}")
 
 

@@ -186,11 +186,11 @@ def test_a_private_tensor_is_saved_and_may_be_missing(tmp_path):
     assert fresh.load_state_dict(public) == ([], [])
 
 
-@pytest.mark.parametrize("recording", [True, False])
+@pytest.mark.parametrize("grad_enabled", [True, False])
 @pytest.mark.parametrize(("saved_rows", "own_rows"), [(3, 0), (3, 3), (3, 5), (0, 3)])
-def test_what_forward_keeps_does_not_stop_a_load(tmp_path, recording, saved_rows, own_rows):
+def test_what_forward_keeps_does_not_stop_a_load(tmp_path, grad_enabled, saved_rows, own_rows):
     model, fresh, own = Keeper(), Keeper(), ndl.zeros(own_rows, 2)
-    with ndl.autograd.modes.set_grad_enabled(recording):
+    with ndl.autograd.modes.set_grad_enabled(grad_enabled):
         if saved_rows:
             model(ndl.ones(saved_rows, 2))
         if own_rows:

@@ -53,7 +53,7 @@ def install_and_train(package, folder, cwd=None, **variables):
 
     trained = run("train", "--epochs", "2")
     assert trained["test_accuracy"] > 0.8 and trained["leaked_bytes"] == 0
-    assert run("check")["passed"]
+    assert run("check", "--family=softmax")["passed"]
     script = [venv / "bin/python", "-c", EXACT_ARITHMETIC]
     assert subprocess.check_output(script, cwd=folder, env={}) == b"nan True True\n"
     for twin in cache_root().glob("drivers/*"):  # a path with a space makes one

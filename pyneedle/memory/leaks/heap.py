@@ -36,11 +36,3 @@ def is_half_built(item: object) -> bool:
 
 def instances(*bases: type) -> list[object]:
     return [item for item in _core.instances(bases) if not is_half_built(item)]
-
-
-def array_owners() -> tuple[type, ...]:
-    """Our classes with an `_array` slot: Value, and NDArray, which the core does not import."""
-    ours = (
-        kind for kind in object.__subclasses__() if str(kind.__module__).startswith("pyneedle.")
-    )
-    return tuple(kind for kind in ours if "_array" in vars(kind))
