@@ -206,7 +206,7 @@ def test_draws_and_uploads_are_new_at_each_call_and_share_a_plan():
 def test_numbers_of_any_kernel_may_change_at_each_call_and_share_a_plan():
     def scenario(capture):
         data, norm, weight = tensor(40, 2, 4), nn.BatchNorm1d(2), tensor(4, requires_grad=True)
-        optimizer, results = ndl.optim.Adam([weight]), []
+        optimizer = ndl.optim.Adam([weight, *norm.parameters()])
 
         @capture
         def step(i):
