@@ -20,8 +20,8 @@ from pyneedle.ops.arguments import Ints, any_spelling, as_ints
 from pyneedle.ops.copying import Cast, Compact, Transfer
 from pyneedle.ops.operands import Operand
 from pyneedle.runtime import arrays, rollback
-from pyneedle.runtime.arrays import BareArray, Shape
-from pyneedle.runtime.dtypes import DType, as_dtype, default_dtype, is_floating, names_dtype
+from pyneedle.runtime.arrays import ArrayOwner, BareArray
+from pyneedle.runtime.dtypes import as_dtype, default_dtype, is_floating, names_dtype
 from pyneedle.runtime.habits import habits
 
 
@@ -69,12 +69,12 @@ class Tensor(Value):
                 "requires_grad and usm"
             )
         kind = arrays.as_usm(usm)
-        if not isinstance(array, Tensor | BareArray | np.ndarray) and (
+        if not isinstance(array, ArrayOwner | np.ndarray) and (
             protocols.speaks_dlpack(array) or importing.is_sycl_array(array)
         ):
             array = copied = importing.asarray(array, dtype, device=device, copy=True)
             dtype = default_dtype(copied.dtype, copied.device) if dtype is None else dtype
-        if isinstance(array, Tensor | BareArray):
+        if isinstance(array, ArrayOwner):
             source = wrap(array._array)
             self._array = source.to(
                 source.device if device is None else device, usm, dtype=dtype
@@ -88,7 +88,7 @@ class Tensor(Value):
     @staticmethod
     def make_const(data: object, requires_grad: bool = False) -> Tensor:
         """A leaf on the memory of `data`, if that is a Tensor or an NDArray."""
-        usm = data._array.usm.name if isinstance(data, Tensor | BareArray) else "device"
+        usm = data._array.usm.name if isinstance(data, ArrayOwner) else "device"
         return Tensor(data, requires_grad=requires_grad, usm=usm)
 
     @staticmethod
@@ -96,27 +96,6 @@ class Tensor(Value):
         return op(*inputs)
 
     # What it is
-
-    @property
-    def shape(self) -> Shape:
-        return self._array.shape
-
-    @property
-    def strides(self) -> Shape:
-        """In elements."""
-        return self._array.strides
-
-    @property
-    def ndim(self) -> int:
-        return self._array.ndim
-
-    @property
-    def size(self) -> int:
-        return self._array.size
-
-    @property
-    def dtype(self) -> DType:
-        return self._array.dtype
 
     @property
     def device(self) -> Device:
@@ -158,30 +137,13 @@ class Tensor(Value):
 
     # Reading and moving
 
-    def numpy(self) -> npt.NDArray[Any]:
-        """A copy on the host. It waits for the device, and raises any error of queued work."""
-        return arrays.to_numpy(self._array)
-
     def item(self) -> Any:
         if self.size != 1:
             raise ValueError(f"item() needs one element, but the shape is {self.shape}")
         return self.numpy().item()
 
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
     def tolist(self) -> Any:
         return self.numpy().tolist()
-
-    def __array__(
-        self, dtype: DTypeLike | None = None, copy: bool | None = None
-    ) -> npt.NDArray[Any]:
-        if copy is False:
-            raise ValueError("a Tensor lies in device memory, so NumPy can only have a copy of it")
-        return np.asarray(self.numpy(), dtype)
 
     @property
     def __sycl_usm_array_interface__(self) -> dict[str, Any]:
@@ -408,8 +370,8 @@ class Tensor(Value):
     argmax = ops.argmax
     argmin = ops.argmin
     logsumexp = ops.logsumexp
-    softmax = any_spelling(ops.softmax)
-    log_softmax = any_spelling(ops.log_softmax)
+    softmax = ops.softmax
+    log_softmax = ops.log_softmax
     any = reductions.any_of
     all = reductions.all_of
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from pyneedle._core import Array
 from pyneedle.runtime import rollback
+from pyneedle.runtime.arrays import ArrayOwner
 
 if TYPE_CHECKING:
     from pyneedle.autograd.node import Node
@@ -23,23 +24,14 @@ def live_values() -> int:
     return sys.getrefcount(_COUNTED) - _OTHER_REFERENCES
 
 
-class Value:
+class Value(ArrayOwner):
     """An array, and its place in a graph. Tensor adds the operators, which need the ops."""
 
-    __slots__ = (
-        "__weakref__",
-        "_array",
-        "_counted",
-        "_grad",
-        "_grad_version",
-        "_node",
-        "requires_grad",
-    )
+    __slots__ = ("__weakref__", "_counted", "_grad", "_grad_version", "_node", "requires_grad")
 
     # Set by pyneedle.tensor, so that ops can make Tensors without importing them.
     tensor_type: ClassVar[type[Tensor]]
 
-    _array: Array
     _counted: object
     _node: Node | None
     _grad: Tensor | None

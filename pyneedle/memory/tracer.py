@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 
 from pyneedle import backend
 from pyneedle._core import capture, tracing
-from pyneedle.autograd import Node, Value, labels, scopes
+from pyneedle.autograd import Node, labels, scopes
 from pyneedle.autograd.node import next_serial
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import OutOfMemoryError
@@ -31,7 +31,7 @@ from pyneedle.nn.module import Module
 from pyneedle.optim.labels import label_optimiser
 from pyneedle.optim.optimizer import Optimizer
 from pyneedle.runtime import arrays
-from pyneedle.runtime.arrays import BareArray
+from pyneedle.runtime.arrays import ArrayOwner
 
 MAX_EVENTS = 500_000
 _ERRORS_KEPT = 4
@@ -86,7 +86,7 @@ class LiveTrace(Trace):
         if self._device.pool.stats().live_bytes >= verdicts.LEAST_PINNED_BYTES:
             with heap.looking():
                 self._in_view_at_start = holders.bytes_in_view(
-                    self._device, heap.instances(Value, BareArray, Node)
+                    self._device, heap.instances(ArrayOwner, Node)
                 )
         with contextlib.ExitStack() as undo:
             self._start(undo)
@@ -169,7 +169,7 @@ class LiveTrace(Trace):
         return dataclasses.replace(now, findings=[*self._errors, *now.findings, *earlier])
 
     def _evidence(self, recorder: tracing.Trace) -> verdicts.Evidence:
-        objects = heap.instances(Value, BareArray, Node, Module, Optimizer)
+        objects = heap.instances(ArrayOwner, Node, Module, Optimizer)
         _label_idle(objects)
         recorded = history.read(recorder)
         nodes = [

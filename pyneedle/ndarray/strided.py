@@ -125,26 +125,6 @@ class NDArray(arrays.BareArray):
     # What it is
 
     @property
-    def shape(self) -> Shape:
-        return self._array.shape
-
-    @property
-    def strides(self) -> Shape:
-        return self._array.strides
-
-    @property
-    def ndim(self) -> int:
-        return self._array.ndim
-
-    @property
-    def size(self) -> int:
-        return self._array.size
-
-    @property
-    def dtype(self) -> DType:
-        return self._array.dtype
-
-    @property
     def device(self) -> BackendDevice:
         return BackendDevice.of(self._array.device)
 
@@ -156,7 +136,7 @@ class NDArray(arrays.BareArray):
     def _handle(self) -> Handle:
         return Handle(self._array)
 
-    _shape, _strides, _device = shape, strides, device
+    _shape, _strides, _device = arrays.ArrayOwner.shape, arrays.ArrayOwner.strides, device
 
     def is_compact(self) -> bool:
         """Whether it is row-major, and spans its whole buffer."""
@@ -168,24 +148,6 @@ class NDArray(arrays.BareArray):
         return self.shape[0]
 
     # Reading and moving
-
-    def numpy(self) -> HostArray:
-        """A copy on the host."""
-        return arrays.to_numpy(self._array)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
-        if copy is False:
-            raise ValueError("device memory cannot reach NumPy without a copy")
-        return np.asarray(self.numpy(), dtype)
-
-    def item(self) -> Any:
-        return self.numpy().item()
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
 
     def __bool__(self) -> bool:
         return bool(self.numpy())

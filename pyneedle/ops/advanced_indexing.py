@@ -14,12 +14,12 @@ from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops.lookup import Gather, row_positions
 from pyneedle.ops.shape import Slice, permute
 from pyneedle.runtime import arrays, indexing
-from pyneedle.runtime.arrays import BareArray, Shape
+from pyneedle.runtime.arrays import ArrayOwner, Shape
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-_ARRAY_LIKE = (Value, BareArray, np.ndarray, list, tuple, range, bool, np.bool_)
+_ARRAY_LIKE = (ArrayOwner, np.ndarray, list, tuple, range, bool, np.bool_)
 
 
 def is_advanced(index: object) -> bool:
@@ -65,7 +65,7 @@ def _index_part(part: Any) -> Any:
     """A basic part as it is, and any other as a device array or a NumPy array."""
     if part is None or part is Ellipsis or isinstance(part, slice):
         return part
-    if isinstance(part, Value | BareArray):
+    if isinstance(part, ArrayOwner):
         return part._array
     host = np.asarray(part)
     if host.size == 0 and not isinstance(part, np.ndarray):

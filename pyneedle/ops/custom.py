@@ -14,7 +14,7 @@ from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops.tuples import TensorTuple, TupleOp, tie
 from pyneedle.runtime import arrays
-from pyneedle.runtime.arrays import BareArray
+from pyneedle.runtime.arrays import ArrayOwner, BareArray
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -29,7 +29,7 @@ __all__ = ["TensorOp", "TensorTupleOp"]
 
 def as_array(value: object, beside: Array) -> Array:
     """The memory of an NDArray or a Tensor; or a copy of what NumPy takes, on the same device."""
-    return value._array if isinstance(value, BareArray | Value) else arrays.to_meet(value, beside)
+    return value._array if isinstance(value, ArrayOwner) else arrays.to_meet(value, beside)
 
 
 class _UserOp(_NeedleOp):

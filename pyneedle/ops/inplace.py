@@ -20,7 +20,7 @@ from pyneedle.ops.arguments import as_number
 from pyneedle.ops.operands import Operand, argument, as_operand, is_number, stored
 from pyneedle.ops.selection import where
 from pyneedle.runtime import arrays, indexing, rollback
-from pyneedle.runtime.arrays import BareArray, Shape
+from pyneedle.runtime.arrays import ArrayOwner, Shape
 from pyneedle.runtime.dtypes import TABLE, as_dtype, check_fits, is_floating
 from pyneedle.runtime.habits import habits
 
@@ -142,7 +142,7 @@ def _as_value(value: Operand, target: Tensor) -> Tensor | float:
         number = as_number(value)
         check_fits(number, target.dtype)
         return number
-    if isinstance(value, Value | BareArray):
+    if isinstance(value, ArrayOwner):
         return as_operand(value, target)
     return wrap(arrays.from_data(value, target.device, target.dtype))
 

@@ -12,7 +12,7 @@ from pyneedle._core import Array
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops.arguments import as_number
 from pyneedle.runtime import arrays
-from pyneedle.runtime.arrays import BareArray
+from pyneedle.runtime.arrays import ArrayOwner, BareArray
 from pyneedle.runtime.dtypes import check_fits
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def is_number(value: object, beside: Tensor) -> bool:
     """A NumPy array of one element is one too, unless it would add axes to the result."""
     if isinstance(value, np.ndarray):
         return value.size == 1 and value.ndim <= beside.ndim
-    return not isinstance(value, Value | BareArray | list | tuple | range)
+    return not isinstance(value, ArrayOwner | list | tuple | range)
 
 
 def as_operand(value: Operand, beside: Tensor) -> Tensor | float:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from pyneedle import _core
 from pyneedle._core import Array, Device, UsmKind
 from pyneedle.runtime.dtypes import (
+    DType,
     as_dtype,
     check_fits,
     default_dtype,
@@ -23,11 +24,57 @@ Shape = tuple[int, ...]
 MAX_RANK = 8
 
 
-class BareArray:
-    """An array outside any graph. This is all that the core knows of needle's NDArray."""
+class ArrayOwner:
+    """The base of Tensor and NDArray: a runtime array, its description, and reads of it."""
 
     __slots__ = ("_array",)
+
     _array: Array
+
+    @property
+    def shape(self) -> Shape:
+        return self._array.shape
+
+    @property
+    def strides(self) -> Shape:
+        """In elements."""
+        return self._array.strides
+
+    @property
+    def ndim(self) -> int:
+        return self._array.ndim
+
+    @property
+    def size(self) -> int:
+        return self._array.size
+
+    @property
+    def dtype(self) -> DType:
+        return self._array.dtype
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host. It waits for the device, and raises any error of queued work."""
+        return to_numpy(self._array)
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("device memory cannot reach NumPy without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+
+class BareArray(ArrayOwner):
+    """An array outside any graph. This is all that the core knows of needle's NDArray."""
+
+    __slots__ = ()
 
     # NDArray, which sets this itself, so that the core can hand one out without importing it.
     shown_type: ClassVar[type[BareArray]]
