@@ -17,13 +17,11 @@ _numbers = {"": 0}
 _naming = fork_safe_lock()
 
 
+@functools.cache
 def number_of(name: str) -> int:
-    number = _numbers.get(name)
-    if number is None:
-        with _naming():
-            _names.append(name)
-            number = _numbers.setdefault(name, len(_names) - 1)
-    return number
+    with _naming():  # two threads may both miss the cache
+        _names.append(name)
+        return _numbers.setdefault(name, len(_names) - 1)
 
 
 def name_of(number: int) -> str:

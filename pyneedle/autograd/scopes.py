@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from pyneedle._core import Array, tracing
 from pyneedle.autograd.labels import GRADIENT, number_of, paths
 from pyneedle.autograd.node import Node, next_serial
+from pyneedle.runtime.arrays import run_listeners
 from pyneedle.runtime.locks import fork_safe_lock
 
 if TYPE_CHECKING:
@@ -43,16 +44,11 @@ models_run: set[int] = set()
 """The ids of this step's outermost modules, and 0 if it follows a backward pass."""
 step_listeners: list[Callable[[], None]] = []
 """Each is called after a backward pass, and when an outermost module begins a new step."""
-run_listeners: list[Callable[[int], None]] = []
-"""Each gets the stack of every op that runs inside no module and no other op."""
 labellers: list[Callable[[], None]] = []
 """Each labels what changes outside any scope. They run between steps, and when observing ends."""
 
 _lock = fork_safe_lock()
 _observers: set[object] = set()
-# By the name of an op's class: its number, and that of its gradient.
-_ops: dict[str, int] = {}
-_gradients: dict[str, int] = {}
 
 
 @contextlib.contextmanager
@@ -109,11 +105,9 @@ def in_module(module: Any, label: Callable[[Any, int], int], args: Any, kwargs: 
 
 def in_op(op: Op, arrays: list[Array]) -> tuple[Array | tuple[Array, Array], tracing.Origin]:
     """Run `compute`. The ops that another op or a gradient is made of count as that one."""
-    name = type(op).__name__
-    number = _ops.get(name) or _ops.setdefault(name, number_of(name))
     outer = _current()
     try:
-        _enter_op(number)
+        _enter_op(number_of(type(op).__name__))
         return op.compute(*arrays), _leave(outer)
     except BaseException:
         _leave(outer)
@@ -121,7 +115,7 @@ def in_op(op: Op, arrays: list[Array]) -> tuple[Array | tuple[Array, Array], tra
 
 
 def after_op(op: Op, node: Node | None, origin: tracing.Origin) -> None:
-    number = _ops[type(op).__name__]
+    number = number_of(type(op).__name__)
     if node is not None:
         node.origin = origin
         nodes_made[origin.stack] += 1
@@ -160,11 +154,9 @@ def visit(node: Node | None) -> None:
     if node is None:
         _enter_gradient(0, None)
         return
-    name = type(node.op).__name__
-    op = _gradients.get(name) or _gradients.setdefault(name, number_of(f"{name}.backward"))
     if unvisited:
         unvisited.discard(node.serial)
-    _enter_gradient(op, getattr(node, "origin", None))
+    _enter_gradient(number_of(f"{type(node.op).__name__}.backward"), getattr(node, "origin", None))
 
 
 def after_backward() -> None:

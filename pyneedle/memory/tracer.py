@@ -8,7 +8,7 @@ import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import Any, Self
 
 from pyneedle import backend
 from pyneedle._core import capture, tracing
@@ -35,17 +35,6 @@ from pyneedle.runtime.arrays import ArrayOwner
 
 MAX_EVENTS = 500_000
 _ERRORS_KEPT = 4
-
-_Listener = TypeVar("_Listener")
-
-
-@contextlib.contextmanager
-def _listening(listeners: list[_Listener], listener: _Listener) -> Iterator[None]:
-    listeners.append(listener)
-    try:
-        yield
-    finally:
-        listeners.remove(listener)
 
 
 def _label_idle(objects: list[object]) -> None:
@@ -100,18 +89,22 @@ class LiveTrace(Trace):
         undo.callback(tracing.detach, self._device.pool, recorder)
         self._first_serial = next_serial()
         self._nodes_made_before = collections.Counter(scopes.nodes_made.copy())
-        self._watch = watch = Watch(self._look) if self._is_watched else None
+        self._watch = Watch(self._look) if self._is_watched else None
         labels.paths.clear()  # this trace has none of the labels that were given so far
         scopes.models_run.clear()
         undo.enter_context(scopes.observed())
-        undo.enter_context(_listening(scopes.step_listeners, self._on_step))
-        if watch is not None:
-            undo.enter_context(_listening(arrays.source_listeners, watch.on_source))
-            undo.enter_context(_listening(scopes.run_listeners, watch.on_run))
         self._shared = Tally(self._device)
-        undo.enter_context(_listening(ledger.listeners, self._shared.add))
-        undo.enter_context(_listening(out_of_memory.listeners, self._on_error))
-        undo.enter_context(_listening(arenas.listeners, self._on_replay))
+        subscriptions: list[tuple[list[Any], object]] = [
+            (scopes.step_listeners, self._on_step),
+            (ledger.listeners, self._shared.add),
+            (out_of_memory.listeners, self._on_error),
+            (arenas.listeners, self._on_replay),
+        ]
+        if self._watch is not None:
+            subscriptions.append((arrays.run_listeners, self._watch.on_run))
+        for listeners, listener in subscriptions:
+            listeners.append(listener)
+            undo.callback(listeners.remove, listener)
 
     def _forget_recorder(self) -> None:
         self._recorder = self._watch = None

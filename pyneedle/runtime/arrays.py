@@ -100,13 +100,16 @@ def _real(values: object) -> NDArray[Any]:
     return host
 
 
-source_listeners: list[Callable[[], None]] = []
+run_listeners: list[Callable[[int], None]] = []
+"""For traces that watch for loops. Each gets the stack of every op, and of every array that is
+made without one, inside no module and no other op."""
 
 
 def note_source() -> None:
-    """Tell the traces that watch for loops that an array has been made without an op."""
-    for listener in source_listeners:
-        listener()
+    """Say that an array has been made without an op."""
+    if run_listeners and not (origin := _core.tracing.here()).module and not origin.op:
+        for listener in run_listeners:
+            listener(origin.stack)
 
 
 def from_numpy(

@@ -35,7 +35,7 @@ def test_a_trace_that_is_interrupted_as_it_starts_leaves_no_observer(monkeypatch
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(owner, name, interrupt)
         ndl.memory.trace(watch=True).__enter__()
-    assert not scopes.active and not arrays.source_listeners
+    assert not scopes.active and not arrays.run_listeners
 
 
 def test_a_constructors_error_passes_through_a_trace():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pyneedle._core import tracing
 from pyneedle.autograd import scopes
 from pyneedle.memory.leaks.verdicts import Sighting
 from pyneedle.memory.trace.findings import Finding
@@ -37,12 +36,6 @@ class Watch:
                     self._seen[stack] = graphs
         if self._steps >= _FIRST_LOOK and self._steps.bit_count() == 1:
             self._remember(_STEPS, self._look(False))
-
-    def on_source(self) -> None:
-        """A tensor has been made without an op."""
-        origin = tracing.here()
-        if not origin.module and not origin.op:
-            self.on_run(origin.stack)
 
     def on_run(self, stack: int) -> None:
         runs = self._runs[stack] = self._runs.get(stack, 0) + 1
