@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Sequence
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from pyneedle.data import DataLoader
 from pyneedle.distributed import DataParallel, ShardedLoader, world
 from pyneedle.nn import Module
 from pyneedle.runtime import launcher
-from pyneedle.tensor import Tensor
 
 _Number = TypeVar("_Number", int, float, NDArray[np.int64])
 
@@ -37,15 +36,6 @@ class Alone:
     def share(self, model: Module) -> Module:
         return model
 
-    def settle(self, model: Module) -> None:
-        """Makes every process's running statistics those that a checkpoint holds."""
-
-    def weight(self, loader: DataLoader) -> Tensor | None:
-        return None
-
-    def own_items(self, loader: DataLoader, batch: Tensor) -> int:
-        return len(batch)
-
     def total(self, value: _Number) -> _Number:
         return value
 
@@ -63,15 +53,6 @@ class Ranks(Alone):
 
     def share(self, model: Module) -> Module:
         return DataParallel(model)
-
-    def settle(self, model: Module) -> None:
-        cast("DataParallel", model).broadcast_state()
-
-    def weight(self, loader: DataLoader) -> Tensor | None:
-        return cast("ShardedLoader", loader).weight
-
-    def own_items(self, loader: DataLoader, batch: Tensor) -> int:
-        return cast("ShardedLoader", loader).own_items
 
     def total(self, value: _Number) -> _Number:
         return functools.reduce(operator.add, distributed.gather(value))

@@ -21,6 +21,7 @@ from pyneedle.cli.image_sets import load_image_sets
 from pyneedle.cli.jobs import Alone, job_of_this_process
 from pyneedle.cli.models import MODELS
 from pyneedle.data import FASHION_MNIST_SAMPLE, DataLoader
+from pyneedle.distributed import DataParallel, ShardedLoader
 from pyneedle.memory.sizes import as_bytes
 from pyneedle.runtime.generators import manual_seed
 from pyneedle.serialization.atomic import check_writable
@@ -162,6 +163,10 @@ def _diverged(what: str, epoch: int, arguments: argparse.Namespace) -> ValueErro
     )
 
 
+def _own_items(loader: DataLoader, batch: Tensor) -> int:
+    return loader.own_items if isinstance(loader, ShardedLoader) else len(batch)
+
+
 def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, job: Alone) -> float:
     """Train with a cosine schedule. Returns images a second, not counting the first step."""
     epochs, done = arguments.epochs, 0
@@ -181,7 +186,7 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, jo
     if done == epochs and arguments.save is not None:
         job.save_checkpoint(arguments.save, **parts, epoch=done, options=options)
 
-    weight = job.weight(loader)
+    weight = loader.weight if isinstance(loader, ShardedLoader) else None
 
     def update(x: Tensor, y: Tensor) -> Tensor:
         loss: Tensor = loss_fn(model(x), y)
@@ -201,9 +206,10 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, jo
                 schedule.step()
                 if not math.isfinite(value := loss.item()):
                     raise _diverged("the loss became", epoch, arguments)
-                total += value * job.own_items(loader, x)
-                seen += job.own_items(loader, x)
-                images += job.own_items(loader, x)
+                own = _own_items(loader, x)
+                total += value * own
+                seen += own
+                images += own
                 if schedule.steps == first_step < schedule.T_max:
                     images, start = 0, time.perf_counter()
                 bar.update(task, advance=1, description=f"epoch {epoch}/{epochs}")
@@ -217,12 +223,13 @@ def _fit(model: nn.Module, loader: DataLoader, arguments: argparse.Namespace, jo
 
 def _test(model: nn.Module, loader: DataLoader, classes: int, job: Alone) -> NDArray[np.int64]:
     """For each class: its images, its predictions, and those that are right."""
-    job.settle(model)
+    if isinstance(model, DataParallel):
+        model.broadcast_state()  # every rank tests the running statistics that a checkpoint holds
     model.eval()
     counts = np.zeros((3, classes), np.int64)
     with no_grad():
         for x, y in loader:
-            if job.own_items(loader, x):
+            if _own_items(loader, x):
                 labels, predicted = y.numpy(), model(x).argmax(1).numpy()
                 rows = labels, predicted, labels[labels == predicted]
                 counts += [np.bincount(row, minlength=classes) for row in rows]
