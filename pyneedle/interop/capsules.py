@@ -13,9 +13,6 @@ from pyneedle._core import Device, interop
 from pyneedle.interop import protocols
 from pyneedle.runtime.dtypes import DType
 
-BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
-"""Stands for bfloat16, which NumPy lacks."""
-
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _BFLOAT = 4
 # How producers turn down a stream that they do not understand.
@@ -25,7 +22,10 @@ _REFUSALS = TypeError, ValueError, NotImplementedError, AssertionError
 def dtype_of(contents: interop.Contents) -> DType:
     code, bits, lanes = contents.dtype
     if (code, bits, lanes) == (_BFLOAT, 16, 1):
-        return BFLOAT16
+        import ml_dtypes  # slow to import
+
+        bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     try:
         if lanes == 1 and bits % 8 == 0:
             return np.dtype(f"{_KINDS[code]}{bits // 8}")
@@ -36,11 +36,7 @@ def dtype_of(contents: interop.Contents) -> DType:
 
 def widened(values: NDArray[Any]) -> NDArray[Any]:
     """bfloat16 as float32, of which it is the upper half. Any other dtype stays."""
-    if values.dtype != BFLOAT16:
-        return values
-    bits = values["bfloat16"].astype(np.uint32)
-    bits <<= np.uint32(16)
-    return bits.view(np.float32)
+    return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
 
 
 def _settled(producer: Any) -> Any:

@@ -43,8 +43,7 @@ def _obstacle(offer: Offer) -> str:
     if offer.device is None:
         return _FOREIGN_CONTEXT
     if not is_supported(offer.dtype):
-        name = "bfloat16" if offer.dtype == capsules.BFLOAT16 else offer.dtype
-        return f"tensors cannot have its dtype, {name}"
+        return f"tensors cannot have its dtype, {offer.dtype}"
     if offer.address % offer.dtype.itemsize:
         return f"its address is no multiple of the {offer.dtype.itemsize} bytes of an element"
     return ""
