@@ -17,7 +17,7 @@ from pyneedle import (
 )
 from pyneedle.autograd import *  # noqa: F403
 from pyneedle.autograd import Op as Op, Value as Value
-from pyneedle.autograd.value import live_values
+from pyneedle.autograd.value import live_tensors
 
 LAZY_MODE = False
 """Setting it changes nothing: an op is queued when it is called, and awaited when it is read."""
@@ -33,11 +33,11 @@ class _Module(ModuleType):
 
     @property
     def TENSOR_COUNTER(self) -> int:
-        return live_values() - self._counter_origin
+        return live_tensors() - self._counter_origin
 
     @TENSOR_COUNTER.setter
     def TENSOR_COUNTER(self, value: int) -> None:
-        self._counter_origin = live_values() - value
+        self._counter_origin = live_tensors() - value
 
 
 sys.modules[__name__].__class__ = _Module

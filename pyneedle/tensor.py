@@ -70,7 +70,7 @@ class Tensor(Value):
             )
         kind = arrays.as_usm(usm)
         if not isinstance(array, ArrayOwner | np.ndarray) and (
-            protocols.speaks_dlpack(array) or importing.is_sycl_array(array)
+            protocols.speaks_dlpack(array) or protocols.is_sycl_array(array)
         ):
             array = copied = importing.asarray(array, dtype, device=device, copy=True)
             dtype = default_dtype(copied.dtype, copied.device) if dtype is None else dtype

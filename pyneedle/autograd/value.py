@@ -20,7 +20,8 @@ _COUNTED = object()
 _OTHER_REFERENCES = sys.getrefcount(_COUNTED)
 
 
-def live_values() -> int:
+def live_tensors() -> int:
+    """How many Tensor objects exist in this process."""
     return sys.getrefcount(_COUNTED) - _OTHER_REFERENCES
 
 

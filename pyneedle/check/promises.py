@@ -11,6 +11,7 @@ from pyneedle import init, ops
 from pyneedle.check.probe import Probe
 from pyneedle.errors import OutOfMemoryError
 from pyneedle.memory import empty_cache, limit, stats, trace
+from pyneedle.memory.leaks import heap
 from pyneedle.tensor import Tensor
 
 _COUNT = 1_000_003
@@ -101,14 +102,9 @@ _PROMISES = {
 
 
 def memory(probe: Probe) -> None:
-    was_collecting = gc.isenabled()
     gc.collect()
-    try:
-        gc.disable()
+    with heap.looking():  # which turns the collector off
         for name, check in _PROMISES.items():
             with probe.case(name):
                 empty_cache(probe.device)
                 check(probe)
-    finally:
-        if was_collecting:
-            gc.enable()

@@ -51,7 +51,7 @@ class _Pass:
 
 class _Iterator(Iterator[Any]):
     def __init__(self, loader: DataLoader) -> None:
-        self._loader, self._loads = loader, loader._loads
+        self._loader = loader
         self.follow(loader._start())
 
     def follow(self, current: _Pass) -> None:

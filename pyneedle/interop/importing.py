@@ -14,7 +14,6 @@ from pyneedle.autograd.value import Value, wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.interop import capsules, ledger, offers, protocols
 from pyneedle.interop.offers import Offer
-from pyneedle.interop.protocols import is_sycl_array as is_sycl_array
 from pyneedle.runtime import arrays, extras
 from pyneedle.runtime.dtypes import DType, as_dtype, is_supported, natural_dtype
 
@@ -144,7 +143,7 @@ def asarray(
     """As `from_dlpack`, also for `__sycl_usm_array_interface__` and for whatever NumPy takes."""
     if isinstance(x, Value):
         return wrap(_converted(x._array, device, dtype, copy))
-    if is_sycl_array(x):
+    if protocols.is_sycl_array(x):
         return wrap(_accept(offers.from_usm_interface(x), x, device, dtype, copy))
     if protocols.speaks_dlpack(x):
         return wrap(_through_dlpack(x, device, dtype, copy))

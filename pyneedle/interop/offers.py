@@ -12,7 +12,7 @@ import numpy as np
 from pyneedle import backend
 from pyneedle._core import Device, interop
 from pyneedle.interop import capsules, protocols
-from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.arrays import Shape, compact_strides
 from pyneedle.runtime.dtypes import DType
 
 
@@ -31,13 +31,7 @@ class Offer(NamedTuple):
 
 
 def _strides(given: Sequence[int] | None, shape: Shape) -> Shape:
-    if given is not None:
-        return tuple(map(operator.index, given))
-    strides, step = [], 1
-    for extent in reversed(shape):
-        strides.append(step)
-        step *= extent
-    return tuple(reversed(strides))
+    return compact_strides(shape) if given is None else tuple(map(operator.index, given))
 
 
 def _usable_devices() -> list[Device]:

@@ -1,7 +1,8 @@
 """Device memory: its counters, its cache and its limit, and traces of where it goes."""
 
 from pyneedle._core import MemoryStats, format_bytes
-from pyneedle.memory.pool import empty_cache, limit, live_tensors, reset_peak, stats
+from pyneedle.autograd.value import live_tensors
+from pyneedle.memory.pool import empty_cache, limit, reset_peak, stats
 from pyneedle.memory.report.queries import Trace, load_trace
 from pyneedle.memory.trace.exchanges import Exchange
 from pyneedle.memory.trace.findings import Finding

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from pyneedle import backend
 from pyneedle._core import Device, MemoryStats
-from pyneedle.autograd.value import live_values
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import DeviceError
 from pyneedle.runtime.locks import fork_safe_lock
@@ -21,11 +20,6 @@ _limits_lock = fork_safe_lock()
 def stats(device: DeviceLike = None) -> MemoryStats:
     """The pool's counters now. It does not wait for the device."""
     return backend.device(device).pool.stats()
-
-
-def live_tensors() -> int:
-    """How many Tensor objects exist in this process."""
-    return live_values()
 
 
 def reset_peak(device: DeviceLike = None) -> None:

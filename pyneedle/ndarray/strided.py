@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -98,9 +97,7 @@ class NDArray(arrays.BareArray):
         else:
             self._array = arrays.from_numpy(other, backend.device(device), dtype)
 
-    @staticmethod
-    def compact_strides(shape: Sequence[int]) -> Shape:
-        return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    compact_strides = staticmethod(arrays.compact_strides)
 
     @staticmethod
     def make(

@@ -105,13 +105,10 @@ class ConvInputGradient(_ConvGradient):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         for_grad = self.conv.without_relu()(grad, node.input(1)) if node.needs(0) else None
-        if not node.needs(1):
-            return for_grad, None, grad
-        return (
-            for_grad,
-            ConvWeightGradient(self.conv, node.input_shape(1))(grad, node.input(0)),
-            grad,
-        )
+        for_weight = None
+        if node.needs(1):
+            for_weight = ConvWeightGradient(self.conv, node.input_shape(1))(grad, node.input(0))
+        return for_grad, for_weight, grad
 
 
 class ConvWeightGradient(_ConvGradient):
@@ -123,13 +120,10 @@ class ConvWeightGradient(_ConvGradient):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         for_grad = self.conv.without_relu()(node.input(0), grad) if node.needs(1) else None
-        if not node.needs(0):
-            return None, for_grad, grad
-        return (
-            ConvInputGradient(self.conv, node.input_shape(0))(node.input(1), grad),
-            for_grad,
-            grad,
-        )
+        for_x = None
+        if node.needs(0):
+            for_x = ConvInputGradient(self.conv, node.input_shape(0))(node.input(1), grad)
+        return for_x, for_grad, grad
 
 
 def conv(a: Tensor, b: Tensor, stride: Ints = 1, padding: Ints = 1) -> Tensor:

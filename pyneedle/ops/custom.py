@@ -12,7 +12,7 @@ from pyneedle.autograd import aliases
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ops.tuples import TensorTuple, TupleOp, tie
+from pyneedle.ops.tuples import TensorTuple, TupleOp, flattened, tie
 from pyneedle.runtime import arrays
 from pyneedle.runtime.arrays import ArrayOwner, BareArray
 
@@ -45,7 +45,7 @@ class _UserOp(_NeedleOp):
 
     def _run(self, base: type, inputs: Sequence[Tensor | TensorTuple]) -> Any:
         call = _named_like(base, type(self).__name__)(self, inputs)
-        tensors = _flattened(inputs)
+        tensors = flattened(inputs)
         if not tensors:
             raise TypeError(f"{type(self).__name__} needs at least one Tensor")
         call.reads = ((*range(len(tensors)), OUTPUT),) * len(tensors)
@@ -67,10 +67,6 @@ class TensorTupleOp(_UserOp):
 
     def __call__(self, *inputs: Tensor | TensorTuple) -> TensorTuple:
         return cast("TensorTuple", self._run(_TupleCall, inputs))
-
-
-def _flattened(values: Iterable[Tensor | TensorTuple]) -> list[Tensor]:
-    return [x for value in values for x in (value if isinstance(value, TensorTuple) else (value,))]
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from pyneedle._core import Array
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.ops.arguments import any_spelling, as_axis, checking_position
-from pyneedle.ops.tuples import TensorTuple, TupleOp
+from pyneedle.ops.tuples import TensorTuple, TupleOp, flattened
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -52,8 +52,7 @@ class _Join(Op):
 
     def __call__(self, *inputs: Tensor | TensorTuple) -> Tensor:
         """Takes the tensors one by one or, as needle's does, in a TensorTuple."""
-        groups = [x if isinstance(x, TensorTuple) else (x,) for x in inputs]
-        tensors = [tensor for group in groups for tensor in group]
+        tensors = flattened(inputs)
         if not tensors:
             raise ValueError(f"{type(self).__name__} needs at least one tensor")
         return super().__call__(*tensors)

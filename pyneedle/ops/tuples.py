@@ -97,6 +97,10 @@ class TensorTuple(Sequence["Tensor"]):
         return self._items
 
 
+def flattened(values: Iterable[Tensor | TensorTuple]) -> list[Tensor]:
+    return [x for value in values for x in (value if isinstance(value, TensorTuple) else (value,))]
+
+
 class _Slots:
     """The gradients that have reached a hub in one backward pass."""
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -148,6 +149,10 @@ def to_numpy(array: Array) -> NDArray[Any]:
     host = np.empty(array.shape, array.dtype)
     array.download(host)
     return host
+
+
+def compact_strides(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def whole_buffer(view: Array) -> Array:
