@@ -73,6 +73,6 @@ def reduce(tensor: Tensor) -> tuple[Any, ...]:
 def restore(tensor: Tensor, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
     attributes, slots = state
     vars(tensor).update(attributes or {})
-    tensor.requires_grad = slots["requires_grad"]
+    tensor._requires_grad = slots["requires_grad"]
     # Version 0.1 wrote no such entry, and its backward never added to a gradient.
     tensor._set_grad(slots["grad"], slots.get("is_pending", False))

@@ -83,7 +83,7 @@ class Tensor(Value):
             self._array = arrays.from_data(array, backend.device(device), dtype, kind)
         self._node = None
         self._grad = self._grad_version = None
-        self.requires_grad = bool(requires_grad)
+        self._requires_grad = bool(requires_grad)
 
     @staticmethod
     def make_const(data: object, requires_grad: bool = False) -> Tensor:
@@ -257,7 +257,8 @@ class Tensor(Value):
         self._rebind(custom.as_array(value, self._array))
 
     def _rebind(self, array: Array) -> None:
-        rollback.before_rebinding(self)
+        if array is not self._array:  # as it is at the end of `p.data -= step`
+            rollback.before_rebinding(self)
         tied = ties.held_views(self) if hasattr(self, "_aliases") else []
         if array.shape != self.shape or array.dtype is not self.dtype:
             self._node = None

@@ -93,12 +93,12 @@ class Sweep:
             grad = self.whole(node, grad)
         if node.owner is not None and (tensor := node.owner()) is not None:
             tensor._grad = grad
+        if self.rollback is not None and node.serial < self.rollback.first_serial:
+            self.rollback.then.append(node.restorer())
         parents, gradients = node.parents, self.gradients(node, grad)
         del grad
         # A node that holds no memory may serve again: a reshape made once, outside the loop.
         if not self.keep_graph and (node.saved or node.extra is not None):
-            if self.rollback is not None and node.serial < self.rollback.first_serial:
-                self.rollback.then.append(node.restorer())
             node.release()
         for parent, gradient in zip(parents, gradients, strict=False):
             if parent is not None and gradient is not None:
@@ -118,7 +118,7 @@ class Sweep:
             (leaf, self.whole(node, grad))
             for node, grad in self.pending.items()
             if grad is not None and node.owner and (leaf := node.owner()) is not None
-            if leaf.requires_grad
+            if leaf._requires_grad
         ]
 
 

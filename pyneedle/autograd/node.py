@@ -126,11 +126,14 @@ class Node:
         return inputs
 
     def restorer(self) -> Callable[[], None]:
-        """What would undo a `release` that follows."""
+        """What would undo a visit of backward that follows."""
         held = self.parents, self.saved, self.extra
+        dropped = dict(getattr(self, "dropped", {}))
 
         def restore() -> None:
             self.parents, self.saved, self.extra = held
+            if dropped:
+                self.dropped = dropped
 
         return restore
 

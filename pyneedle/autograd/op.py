@@ -60,7 +60,7 @@ class Op:
         if isinstance(result, tuple):
             result, extra = result
         for tensor in inputs if modes.thread.grad_enabled else ():
-            if tensor.requires_grad:
+            if tensor._requires_grad:
                 output = self._record(inputs, [*arrays, result], extra)
                 break
         else:
@@ -71,7 +71,7 @@ class Op:
 
     def _record(self, inputs: Sequence[Tensor], arrays: list[Array], extra: Array | None) -> Tensor:
         node = Node(arrays[OUTPUT], self)
-        node.parents = parents = tuple([node_of(t) if t.requires_grad else None for t in inputs])
+        node.parents = parents = tuple([node_of(t) if t._requires_grad else None for t in inputs])
         node.extra = extra
         output = wrap(arrays[OUTPUT], node)
         node.saved = saved = {}

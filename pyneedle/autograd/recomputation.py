@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from pyneedle._core import Array, capture
-
-if TYPE_CHECKING:
-    from pyneedle.autograd.node import Node
+from pyneedle.autograd.node import Node, next_serial
+from pyneedle.runtime import rollback
 
 Table = dict[int, tuple["Array | Region", int]]
 """Like `Node.saved`, in which an array and its version may give way to a region and a position."""
@@ -20,11 +18,13 @@ class Region:
     """Makes the dropped arrays of one call, all at once, when the first of them is needed."""
 
     def __init__(self, recipe: capture.Recipe, inputs: list[Array]) -> None:
-        self._recipe = recipe
+        self._recipe, self._serial = recipe, next_serial()
         self.inputs: Table = {i: (array, array.version) for i, array in enumerate(inputs)}
         self._made: dict[int, Array] | None = None
 
     def take(self, position: int) -> Array:
+        if (changes := rollback.thread.current) is not None and self._serial < changes.first_serial:
+            changes.note_attributes(self)
         if self._made is None:
             inputs = _filled(self.inputs).values()
             if any(array.version != version for array, version in inputs):

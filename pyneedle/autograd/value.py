@@ -28,7 +28,7 @@ def live_tensors() -> int:
 class Value(ArrayOwner):
     """An array, and its place in a graph. Tensor adds the operators, which need the ops."""
 
-    __slots__ = ("__weakref__", "_counted", "_grad", "_grad_version", "_node", "requires_grad")
+    __slots__ = ("__weakref__", "_counted", "_grad", "_grad_version", "_node", "_requires_grad")
 
     # Set by pyneedle.tensor, so that ops can make Tensors without importing them.
     tensor_type: ClassVar[type[Tensor]]
@@ -38,12 +38,22 @@ class Value(ArrayOwner):
     _grad: Tensor | None
     _grad_version: int | None
     """The version of this tensor's memory when `.grad` was set; None once that is outdated."""
-    requires_grad: bool
+    _requires_grad: bool
 
     def __new__(cls, *_args: object, **_kwargs: object) -> Self:
         value = object.__new__(cls)
         value._counted = _COUNTED
         return value
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        if value != self._requires_grad:
+            rollback.before_freezing(self)
+        self._requires_grad = value
 
     @property
     def grad(self) -> Tensor | None:
@@ -93,5 +103,5 @@ def wrap(array: Array, node: Node | None = None) -> Tensor:
     tensor._array = array
     tensor._node = node
     tensor._grad = tensor._grad_version = None
-    tensor.requires_grad = node is not None
+    tensor._requires_grad = node is not None
     return tensor

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import inspect
 import threading
 import types
@@ -12,11 +11,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from pyneedle._core import capture as native
-from pyneedle.autograd import engine, modes, scopes
+from pyneedle.autograd import scopes
 from pyneedle.autograd.node import next_serial
-from pyneedle.capture import recording, static, trees
+from pyneedle.capture import recording
+from pyneedle.capture.static import Recordings
 from pyneedle.capture.summary import PlanSummary
-from pyneedle.errors import CaptureError, OutOfMemoryError
+from pyneedle.errors import CaptureError
 from pyneedle.memory.sizes import as_bytes
 from pyneedle.memory.trace import arenas
 from pyneedle.optim.labels import hand_written
@@ -62,7 +62,6 @@ class CapturedStep(Generic[_Parameters, _Result]):
         self._fn, self._make_planner = fn, make_planner
         self._max_plans, self._is_static = max_plans, is_static
         self._lock, self._is_running = threading.RLock(), False
-        self._leaves_garbage = False
         self.recordings = 0
         """How many plans it has made."""
         self.reset()
@@ -70,8 +69,7 @@ class CapturedStep(Generic[_Parameters, _Result]):
     def reset(self) -> None:
         """Drop the plans and the arena. A static step runs its Python again at the next call."""
         self._planner = self._make_planner()
-        self._statics: list[static.StaticRecording] = []
-        self._rebindings = rollback.rebindings
+        self._statics = Recordings(self._max_plans)
 
     @property
     def plans(self) -> list[PlanSummary]:
@@ -123,66 +121,33 @@ class CapturedStep(Generic[_Parameters, _Result]):
             return result if runs else PlanSummary.of(planner.plans()[0])
 
     def _run_python(self, planner: native.Planner, args: Any, kwargs: Any, runs: bool) -> Any:
-        records, changes = (
-            native.Recording(scopes.active),
-            rollback.Rollback(next_serial(), hand_written()),
-        )
-        call = None
+        changes = rollback.Rollback(next_serial(), hand_written())
+        records, call = native.Recording(scopes.active), None
         try:
             result = recording.record(lambda: self._fn(*args, **kwargs), records, changes)
             recording.trim_graphs(result, records, changes.first_serial)
             call = native.Call(records)
-            self._plan(planner, call)
-            if runs:
-                planner.run(call)
-                arenas.note_replay(planner, call)
+            if not runs:
+                return planner.prepare(call)
+            planner.run(call)
+            arenas.note_replay(planner, call)
             return result
         finally:
             if call is None or not call.is_finished:
                 records.discard()
                 changes.undo()
 
-    def _plan(self, planner: native.Planner, call: native.Call) -> None:
-        """Tensors that only a reference cycle holds look like results, and may break the budget."""
-        if self._leaves_garbage:
-            gc.collect()
-            call.drop_unheld_results()
-        try:
-            planner.prepare(call)
-        except OutOfMemoryError:
-            gc.collect()
-            if not call.drop_unheld_results():
-                raise
-            self._leaves_garbage = True
-            planner.prepare(call)
-
     def _skip_python(self, planner: native.Planner, args: Any, kwargs: Any, runs: bool) -> Any:
-        form, arguments = trees.flatten((args, kwargs))
-        if native.has_listener() or not all(map(static.can_stand_in, arguments)):
-            return self._run_python(planner, args, kwargs, runs)
-        if self._rebindings != rollback.rebindings:  # a recording holds the memory that it found
-            self._statics = []
-        states = [(static.state_of(tensor), tensor._grad is None) for tensor in arguments]
-        key = form, states, modes.thread.grad_enabled, engine.gradient_hooks
-        for recorded in self._statics:
-            if (inputs := recorded.inputs(key, arguments)) is not None:
-                break
-        else:
-            recorded = static.record(self._fn, key, form, arguments)
-            if (inputs := recorded.inputs(key, arguments)) is None:
-                raise CaptureError("a tensor or a module changed while a static step was recorded")
-            self._statics = [recorded, *self._statics][: self._max_plans]
-            self._rebindings = rollback.rebindings
-        if not recorded.leaves.keys().isdisjoint(arguments):  # one tensor, and two gradients
-            return self._run_python(planner, args, kwargs, runs)
-        if not runs:
-            return planner.prepare(recorded.call.call)
-        outputs = recorded.call.replay([tensor._array for tensor in inputs], planner)
-        if outputs is None:  # the step writes to memory that its inputs share
-            return self._run_python(planner, args, kwargs, runs)
-        result = recorded.finish(inputs, outputs)
-        arenas.note_replay(planner, recorded.call.call)
-        return result
+        if found := self._statics.find(self._fn, args, kwargs):
+            recorded, inputs = found
+            if not runs:
+                return planner.prepare(recorded.call.call)
+            outputs = recorded.call.replay([tensor._array for tensor in inputs], planner)
+            if outputs is not None:  # or else it writes to memory that its inputs share
+                result = recorded.finish(inputs, outputs)
+                arenas.note_replay(planner, recorded.call.call)
+                return result
+        return self._run_python(planner, args, kwargs, runs)
 
 
 def capture(

@@ -54,15 +54,13 @@ class Module(Part):
 
     @property
     def training(self) -> bool:
+        if rollback.thread.current is not None:  # a static step follows the modes that it reads
+            rollback.thread.current.note_attribute(self, "training")
         mode: bool = self.__dict__.get("training", True)
-        if rollback.thread.current is not None:
-            rollback.thread.current.note_mode(self, mode)
         return mode
 
     @training.setter
     def training(self, mode: bool) -> None:
-        if rollback.thread.current is not None:
-            rollback.thread.current.note_mode(self, self.training)
         self.__dict__["training"] = mode
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -76,6 +74,8 @@ class Module(Part):
 
         def __setattr__(self, name, value):
             _note_assignment(self, name, value)
+            if rollback.thread.current is not None:
+                rollback.thread.current.note_attribute(self, name)
             super().__setattr__(name, value)
 
     def _children(self) -> list[Module]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from pyneedle import _core
 from pyneedle._core import Array, Device
@@ -31,14 +31,17 @@ class Optimizer:
         super().__init_subclass__(**options)
         note_class(cls)
 
-    def __new__(cls, *_args: Any, **_kwargs: Any) -> Self:
-        optimizer = super().__new__(cls)
-        if cls.step is not FusedOptimizer.step:
-            note_hand_written(optimizer)
-        return optimizer
-
     def __init__(self, params: Iterable[Tensor]) -> None:
         self.params = checks.listed(params)
+        self._register()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._register()
+
+    def _register(self) -> None:
+        if type(self).step is not FusedOptimizer.step:
+            note_hand_written(self)
 
     def step(self) -> None:
         raise NotImplementedError
@@ -100,10 +103,12 @@ class FusedOptimizer(Optimizer):
         return {**vars(self), "_rates": {}, "_fitted": {}, "_buffers": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_buffers": [], **state})  # a pickle of version 0.1 has none
+        super().__setstate__({"_buffers": [], **state})  # a pickle of version 0.1 has none
 
     @property
     def lr(self) -> float:
+        if rollback.thread.current is not None:
+            rollback.thread.current.reads_rate(self)
         return self._lr
 
     @lr.setter

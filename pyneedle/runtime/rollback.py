@@ -1,20 +1,26 @@
 """Puts back what a captured call has changed in Python, if its plan never runs.
 
 Recording a call launches nothing, so the values of parameters and optimiser state are safe. But it
-does set `.grad`, rebind tensors and set rates. Each place that does so tells this file first.
+does set `.grad`, rebind tensors and set attributes. Each place that does so tells this file first.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import threading
+import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pyneedle.runtime import trees
 
 if TYPE_CHECKING:
     from pyneedle.autograd.value import Value
+
+
+UNSET = object()
 
 
 class Fields:
@@ -27,28 +33,32 @@ class Fields:
         self.tensor = weakref.ref(tensor)
         self.array, self.node = tensor._array, tensor._node
         self.grad, self.grad_version = tensor._grad, tensor._grad_version
-        self.requires_grad = tensor.requires_grad
+        self.requires_grad = tensor._requires_grad
 
     def restore(self) -> None:
         if (tensor := self.tensor()) is not None:
-            if tensor._node is not None and tensor._node.op is not None:  # as a write leaves it
-                tensor.requires_grad = self.requires_grad
+            tensor._requires_grad = self.requires_grad
             tensor._array, tensor._node = self.array, self.node
             tensor._grad, tensor._grad_version = self.grad, self.grad_version
 
 
 def _inner_containers(container: Any) -> trees.Pairs:
-    return [pair for pair in trees.items(container) or () if isinstance(pair[1], (dict, list))]
+    inner = []
+    for key, item in trees.items(container) or ():
+        if isinstance(item, (dict, list, tuple)):
+            inner.append((key, item))
+        elif isinstance(item, types.SimpleNamespace) or dataclasses.is_dataclass(type(item)):
+            inner.append((key, getattr(item, "__dict__", ())))
+    return inner
 
 
 class Attributes:
-    """An object's attributes as they were, and the contents of the dicts and lists among them."""
+    """An object's attributes as they were, and the contents of the containers among them."""
 
     def __init__(self, owner: object) -> None:
         self.owner = owner
-        self.copies = [
-            (each, each.copy()) for _, each in trees.walk(vars(owner), _inner_containers)
-        ]
+        found = (each for _, each in trees.walk(vars(owner), _inner_containers))
+        self.copies = [(each, each.copy()) for each in found if not isinstance(each, tuple)]
 
     def restore(self) -> None:
         for container, copy in self.copies:
@@ -62,9 +72,10 @@ class Rollback:
         self.first_serial = first_serial
         """Graph nodes with a lower one are older than the call."""
         self.tensors: dict[int, Fields] = {}
-        self.modes: dict[int, tuple[weakref.ref[Any], bool]] = {}
+        self.of_modules: dict[tuple[int, str], tuple[weakref.ref[Any], object]] = {}
+        """By a module's id and a name: the module, and that attribute as it was, or UNSET."""
         self.then: list[Callable[[], None]] = []
-        """What else to do, once all has been put back."""
+        """What else to do, the last first, once all has been put back."""
         self._noted: dict[int, Attributes] = {}
         self._unnoted = list(map(Attributes, hand_written))
 
@@ -83,10 +94,10 @@ class Rollback:
     def writes_grad(self, tensor: Value) -> None:
         self.note_tensor(tensor)
 
-    def note_mode(self, module: Any, training: bool) -> None:
-        known = self.modes.get(id(module))
+    def note_attribute(self, module: object, name: str) -> None:
+        known = self.of_modules.get((id(module), name))
         if known is None or known[0]() is not module:
-            self.modes[id(module)] = weakref.ref(module), training
+            self.of_modules[id(module), name] = weakref.ref(module), vars(module).get(name, UNSET)
 
     def note_attributes(self, owner: object) -> None:
         if id(owner) not in self._noted:
@@ -94,6 +105,9 @@ class Rollback:
 
     def before_step(self, optimizer: Any) -> None:
         self.note_attributes(optimizer)
+
+    def reads_rate(self, optimizer: object) -> None:
+        """Only a static step needs to know."""
 
     def allow(self, change: str) -> None:
         """Raise if a replay would have to repeat this change, and could not."""
@@ -111,10 +125,12 @@ class Rollback:
             fields.restore()
         for attributes in self.objects():
             attributes.restore()
-        for reference, training in self.modes.values():
+        for (_, name), (reference, before) in self.of_modules.items():
             if (module := reference()) is not None:
-                module.training = training
-        for action in self.then:
+                vars(module)[name] = before
+                if before is UNSET:
+                    del vars(module)[name]
+        for action in reversed(self.then):
             action()
 
 
@@ -124,8 +140,25 @@ class _ThreadState(threading.local):
 
 
 thread = _ThreadState()
-rebindings = 0
-"""How often a tensor has been given other memory, which outdates a static step's recordings."""
+
+
+class Watcher(Protocol):
+    """A static step's recordings, which hear of changes to tensors between its calls."""
+
+    def before_rebinding(self, tensor: Value) -> None: ...
+
+    def before_freezing(self, tensor: Value) -> None: ...
+
+
+_watchers: dict[int, weakref.ref[Watcher]] = {}
+
+
+def add_watcher(watcher: Watcher) -> None:
+    _watchers[id(watcher)] = weakref.ref(watcher, functools.partial(_watchers.pop, id(watcher)))
+
+
+def _live_watchers() -> list[Watcher]:
+    return [each for reference in _watchers.copy().values() if (each := reference()) is not None]
 
 
 def before_changing(tensor: Value, change: str) -> None:
@@ -135,9 +168,17 @@ def before_changing(tensor: Value, change: str) -> None:
 
 
 def before_rebinding(tensor: Value) -> None:
-    global rebindings
     before_changing(tensor, "rebind a tensor to other memory")
-    rebindings += 1
+    for watcher in _live_watchers() if _watchers else ():
+        watcher.before_rebinding(tensor)
+
+
+def before_freezing(tensor: Value) -> None:
+    """For a change to `requires_grad`, either way."""
+    if thread.current is not None:
+        thread.current.note_tensor(tensor)
+    for watcher in _live_watchers() if _watchers else ():
+        watcher.before_freezing(tensor)
 
 
 def before_setting(owner: object, change: str) -> None:

@@ -89,7 +89,6 @@ void bind_planner(nb::class_<Capture>& scope) {
   using plan::StaticCall;
   nb::class_<Call>(scope, "Call")
       .def(nb::init<Recording&>(), "recording"_a)
-      .def("drop_unheld_results", &Call::drop_unheld_results)
       .def_ro("is_finished", &Call::is_finished);
   nb::class_<PlanFacts>(scope, "PlanFacts")
       .def_ro("recorded_launches", &PlanFacts::recorded_launches)
@@ -129,6 +128,13 @@ void bind_planner(nb::class_<Capture>& scope) {
   nb::class_<StaticCall>(scope, "StaticCall")
       .def(nb::init<Recording&, Arrays, Arrays>(), "recording"_a, "stand_ins"_a, "outputs"_a)
       .def_prop_ro("call", &StaticCall::call)
+      .def("buffer_ids", [](const StaticCall& self) {
+        std::vector<std::uintptr_t> ids;
+        for (const plan::Binding& binding : self.call().bindings) {
+          ids.push_back(reinterpret_cast<std::uintptr_t>(binding.buffer.get()));
+        }
+        return ids;
+      })
       .def(
           "fits",
           [](const StaticCall& self, const Arrays& arguments) { return self.fits(arguments); },

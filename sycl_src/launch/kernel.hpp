@@ -60,6 +60,7 @@ struct Kernel {
   Roles roles{};
   Effects effects{};
   /// Its params are an ElementwiseParams, and its operands the result and then the inputs.
+  /// The planner reads that expression, but not its constants.
   bool is_elementwise = false;
 };
 

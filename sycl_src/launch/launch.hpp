@@ -62,6 +62,12 @@ class Params {
     return std::any_cast<const T&>(value_);
   }
 
+  /// Null if they are of another type.
+  template <typename T>
+  [[nodiscard]] const T* if_is() const {
+    return std::any_cast<T>(&value_);
+  }
+
  private:
   std::any value_;
 };

@@ -119,25 +119,18 @@ Call::Call(Recording& recording, std::span<const Array> stand_ins)
   for (const Binding& binding : bindings) versions_.push_back(binding.buffer->version());
   recording.discard();
 
-  is_hosted_.resize(bindings.size());
-  for (const Step& step : structure.steps) {
-    if (!step.kernel->effects.runs_on_host) continue;
-    for (const Use& use : step.uses) is_hosted_[use.slot] = true;
+  for (std::size_t i = 0; i < bindings.size(); ++i) {
+    Role& role = structure.slots[i].role;
+    if (role == Role::result && bindings[i].buffer.use_count() == 1) role = Role::temporary;
   }
-  drop_unheld_results();
+  for (const Step& step : structure.steps) {
+    for (const Use& use : step.kernel->effects.runs_on_host ? step.uses : std::span<const Use>()) {
+      Role& role = structure.slots[use.slot].role;
+      if (role == Role::temporary) role = Role::result;  // the host may keep it
+    }
+  }
   trim_inputs(structure, bindings);
   structure.has_aliases = writes_shared_memory(structure.slots, bindings);
-}
-
-bool Call::drop_unheld_results() {
-  bool found = false;
-  for (std::size_t i = 0; i < structure.slots.size(); ++i) {
-    Role& role = structure.slots[i].role;
-    if (role != Role::result || is_hosted_[i] || bindings[i].buffer.use_count() > 1) continue;
-    role = Role::temporary;
-    found = true;
-  }
-  return found;
 }
 
 void Call::finish() {

@@ -20,9 +20,6 @@ struct Call {
   /// results, but for those of `stand_ins`, which are inputs.
   explicit Call(Recording& recording, std::span<const Array> stand_ins = {});
 
-  /// Makes temporaries of the results that have since been let go. Returns whether there were any.
-  bool drop_unheld_results();
-
   /// After a replay: the results may be read, and each buffer has the version that was recorded.
   void finish();
 
@@ -37,7 +34,6 @@ struct Call {
 
  private:
   std::vector<std::uint64_t> versions_;
-  std::vector<bool> is_hosted_;
 };
 
 /// Whether the buffer of a written input overlaps that of another input.

@@ -7,7 +7,7 @@ namespace {
 /// The op of `reader`, if it is one op on arrays alone that maps `link` onto a buffer of the same
 /// form, element for element. Then the writer of `link` could as well store to that buffer.
 std::optional<Expression::Step> single_op(const Launch& reader, const Array& link) {
-  if (!reader.kernel->is_elementwise) return std::nullopt;
+  if (elementwise_of(reader) == nullptr) return std::nullopt;
   const auto& params = reader.params.as<ElementwiseParams>();
   const Array& out = reader.operands.front().array;
   const auto fits = [&](const Operand& operand) {

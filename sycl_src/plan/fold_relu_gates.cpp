@@ -28,7 +28,7 @@ Results results_by_statistics(const Program& program) {
 std::optional<Launch> fold(const Results& results, const Launch& gate, const Launch& backward,
                            const Array& link) {
   const Roles& roles = backward.kernel->roles;
-  if (!gate.kernel->is_elementwise || !fusion_of(backward).relu_gate ||
+  if (elementwise_of(gate) == nullptr || !fusion_of(backward).relu_gate ||
       !same_view(backward.array(roles.gradient), link)) {
     return std::nullopt;
   }

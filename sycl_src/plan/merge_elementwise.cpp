@@ -120,7 +120,7 @@ bool survives_store(const ElementwiseParams& params, DType dtype) {
 }
 
 std::optional<Launch> merge(const Launch& writer, const Launch& reader, const Array& link) {
-  if (!writer.kernel->is_elementwise || !reader.kernel->is_elementwise) return std::nullopt;
+  if (elementwise_of(writer) == nullptr || elementwise_of(reader) == nullptr) return std::nullopt;
   const auto& first = writer.params.as<ElementwiseParams>();
   const auto& second = reader.params.as<ElementwiseParams>();
   const Array& out = reader.operands.front().array;

@@ -61,13 +61,18 @@ void Plan::compile(const Program& program, const Recomputer& recomputer) {
   for (const Launch& record : program.launches) {
     facts_.kernels.push_back(record.kernel->name);
     Step step{record.kernel, 0, {}, record.epilogue, record.scratch, record.repeatable};
-    if (record.kernel->is_elementwise) {
-      step.elementwise = record.params.as<ElementwiseParams>();
-    } else {
-      step.source = record.params.as<Program::Source>().position;
-    }
     for (const Operand& operand : record.operands) {
       step.uses.push_back(Use::of(operand, place_of(buffer_of(operand))));
+    }
+    if (const ElementwiseParams* params = elementwise_of(record)) {
+      step.elementwise = *params;
+    } else {
+      // Rewrites add operands, and replace those that fill a temporary, but move none.
+      step.source = record.params.as<Program::Source>().position;
+      const std::vector<Use>& recorded = structure_.steps[step.source].uses;
+      for (std::size_t i = 0; i < std::min(recorded.size(), step.uses.size()); ++i) {
+        step.uses[i].slides = recorded[i].slides;
+      }
     }
     instructions_.push_back({std::move(step)});
   }

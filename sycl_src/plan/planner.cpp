@@ -3,12 +3,20 @@
 namespace pyneedle::plan {
 
 const Plan& Planner::plan_for(const Structure& structure) {
-  const auto found = std::ranges::find(plans_, structure, &Plan::structure);
-  if (found != plans_.end()) {
-    std::rotate(plans_.begin(), found, found + 1);
+  auto nearest = plans_.end();
+  for (auto plan = plans_.begin(); plan != plans_.end(); ++plan) {
+    const Match found = match((*plan)->structure(), structure);
+    if (found == Match::but_for_offsets) nearest = plan;
+    if (found != Match::whole) continue;
+    std::rotate(plans_.begin(), plan, plan + 1);
     return *plans_.front();
   }
-  plans_.insert(plans_.begin(), std::make_unique<const Plan>(structure, options_));
+  // A fixed offset lets more be fused, so one slides only once it has been seen to change.
+  auto plan = std::make_unique<const Plan>(
+      nearest == plans_.end() ? structure : with_sliding_offsets((*nearest)->structure(), structure),
+      options_);
+  if (nearest != plans_.end()) plans_.erase(nearest);
+  plans_.insert(plans_.begin(), std::move(plan));
   ++plans_made_;
   if (plans_.size() > max_plans_) plans_.pop_back();
   std::erase_if(arenas_, [&](const auto& arena) {

@@ -16,9 +16,10 @@ Program::Program(const Structure& structure) : structure_(&structure) {
     (*placeholders_)[buffers.back().get()] = {buffers.back(), buffers.size() - 1};
   }
   for (const Step& step : structure.steps) {
+    const bool is_open = step.elementwise && std::ranges::none_of(step.uses, &Use::slides);
     Launch& record = launches.emplace_back(
         Launch{.kernel = step.kernel,
-               .params = step.elementwise ? Params(*step.elementwise) : Params(Source{step.source}),
+               .params = is_open ? Params(*step.elementwise) : Params(Source{step.source}),
                .epilogue = step.epilogue,
                .scratch = step.scratch,
                .repeatable = step.repeatable});

@@ -10,7 +10,7 @@ namespace pyneedle::plan {
 /// A structure as the rewrites see it: launches on placeholders, which have no memory.
 class Program {
  public:
-  /// Stands for the params of every launch but an elementwise one.
+  /// Stands for a launch's params, unless it has an expression that the rewrites may work on.
   struct Source {
     std::size_t position;
   };
@@ -46,6 +46,11 @@ class Program {
   /// Shared by the copies of a program.
   std::shared_ptr<Placeholders> placeholders_ = std::make_shared<Placeholders>();
 };
+
+/// Null unless the launch is elementwise, and none of its offsets slides.
+inline const ElementwiseParams* elementwise_of(const Launch& record) {
+  return record.params.if_is<ElementwiseParams>();
+}
 
 inline Fusion fusion_of(const Launch& record) {
   return record.kernel->fuses == nullptr ? Fusion() : record.kernel->fuses(record);

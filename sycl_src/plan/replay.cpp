@@ -53,7 +53,9 @@ void Plan::run(const Call& call, Bindings& bindings, std::byte* arena) const {
         continue;
       }
       const Binding& binding = bindings[use.slot];
-      record.operands.push_back(use.on(binding.buffer, binding.start));
+      const Use& placed =
+          use.slides ? call.structure.steps[step.source].uses[record.operands.size()] : use;
+      record.operands.push_back(placed.on(binding.buffer, binding.start));
       changes_state |= use.access != Access::read && places_[use.slot].slot.role == Role::input;
     }
     if (changes_state) await_checks(record.device());

@@ -38,7 +38,7 @@ int64_t reuse_inputs(Program& program) {
       if (found != successors.end()) operand.array = moved_to(operand.array, found->second);
     }
     Operand& out = record.operands.front();
-    if (!record.kernel->is_elementwise || !program.is_temporary(buffer_of(out)) ||
+    if (elementwise_of(record) == nullptr || !program.is_temporary(buffer_of(out)) ||
         lives.at(buffer_of(out)).first != i) {
       continue;
     }

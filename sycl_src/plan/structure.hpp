@@ -20,8 +20,6 @@ struct Slot {
   UsmKind kind;
   std::size_t bytes;
   bool is_written = false;
-
-  bool operator==(const Slot&) const = default;
 };
 
 /// An operand without its buffer.
@@ -34,6 +32,8 @@ struct Use {
   Dims shape;
   Dims strides;
   int64_t offset = 0;
+  /// In a plan: whether the offset differs between calls, so that a replay takes its own call's.
+  bool slides = false;
 
   static Use of(const Operand& operand, std::size_t slot) {
     const Array& array = operand.array;
@@ -44,8 +44,6 @@ struct Use {
   [[nodiscard]] Operand on(std::shared_ptr<Buffer> buffer, int64_t start) const {
     return {{std::move(buffer), dtype, shape, strides, start + offset}, access};
   }
-
-  bool operator==(const Use&) const = default;
 };
 
 /// A launch without its buffers and numbers.
@@ -59,18 +57,22 @@ struct Step {
   bool repeatable;
   /// For an elementwise kernel. In place of each constant stands its position among the call's.
   std::optional<ElementwiseParams> elementwise;
-
-  bool operator==(const Step&) const = default;
 };
 
-/// All that the planner is told of a call. So one plan serves every call of equal structure.
+/// All that the planner is told of a call. So one plan serves every call that matches it.
 struct Structure {
   std::vector<Slot> slots;
   std::vector<Step> steps;
   /// Whether a written input shares memory with another, as two imports of one array do.
   bool has_aliases = false;
-
-  bool operator==(const Structure&) const = default;
 };
+
+enum class Match : std::uint8_t { none, but_for_offsets, whole };
+
+/// Whether a plan that was made for the first structure serves a call of the second.
+Match match(const Structure& planned, const Structure& called);
+
+/// `called`, in which the offsets slide that differ from those of `planned`, or that slide there.
+Structure with_sliding_offsets(const Structure& planned, Structure called);
 
 }  // namespace pyneedle::plan

@@ -177,7 +177,7 @@ def test_prepare_plans_without_running():
     plan = trainer.step.prepare(*batch())
     assert trainer.optimizer.t == 0 and trainer.step.prepare(*batch(1)) == plan
     trainer.step(*batch())
-    assert trainer.step.plan is plan and trainer.step.recordings == trainer.optimizer.t == 1
+    assert trainer.step.plan == plan and trainer.step.recordings == trainer.optimizer.t == 1
 
 
 def test_a_budget_holds_after_another_plan_grew_the_arena(no_gc):

@@ -1,5 +1,7 @@
 """A call that fails changes no state, and a tensor that it never computed raises when read."""
 
+import types
+
 import numpy as np
 import pytest
 from capture_support import (
@@ -12,6 +14,7 @@ from capture_support import (
     classes,
     tensor,
 )
+from support import assert_close
 
 import pyneedle as ndl
 from pyneedle import nn
@@ -49,6 +52,8 @@ def test_a_host_read_names_its_line_and_changes_no_state(fault, static):
         loss = trainer.step(x, y)
         trainer.model.eval()
         trainer.model[0].weight.grad = x
+        trainer.model[0].bias.requires_grad = False
+        trainer.model.kept = loss
         fault(trainer, loss)
 
     step = ndl.capture(train, static=static)
@@ -56,7 +61,7 @@ def test_a_host_read_names_its_line_and_changes_no_state(fault, static):
         step(*batch())
     assert_names_the_marked_line(raised.value)
     assert_identical(trainer.state(), before)
-    assert trainer.model.training and step.plans == []
+    assert trainer.model.training and not hasattr(trainer.model, "kept") and step.plans == []
     assert all(parameter.grad is None for parameter in trainer.model.parameters())
     assert_identical(trainer.step(*batch()), Trainer(None).step(*batch()))
 
@@ -129,12 +134,36 @@ def test_a_bad_label_sets_no_gradient(static):
     assert layer.weight.grad is None
 
 
-def test_the_graph_of_an_argument_outlives_prepare():
+@pytest.mark.parametrize(
+    "run", [lambda fn, x: fn(x), ndl.checkpoint, lambda fn, x: ndl.capture(fn)(x)]
+)
+def test_the_graph_of_an_argument_outlives_prepare(run):
     weight = tensor(3, requires_grad=True)
-    step, x = ndl.capture(lambda x: x.sum().backward()), weight.sin()
+    step, x = ndl.capture(lambda x: x.sum().backward()), run(lambda a: a.exp().sin(), weight)
     step.prepare(x)
     step(x)
-    assert_identical(weight.grad, weight.cos())
+    assert_close(weight.grad, np.exp(weight.numpy()) * np.cos(np.exp(weight.numpy())))
+
+
+def test_prepare_leaves_no_tensor_without_values_on_a_module_or_an_optimiser():
+    class Caching(nn.Module):
+        table = None
+
+        def forward(self, x):
+            self.table = ndl.ones(3) * 2 if self.table is None else self.table
+            return x * self.table
+
+    class Summing(ndl.optim.Optimizer):
+        def step(self):
+            self.state.sums = (self.state.sums[0] + self.params[0].grad,)
+
+    model, weight = Caching(), tensor(3, requires_grad=True)
+    optimizer = Summing([weight])
+    optimizer.state = types.SimpleNamespace(sums=(0,))
+    step = ndl.capture(lambda: model(weight).sum().backward() or optimizer.step())
+    step.prepare()
+    step()
+    assert optimizer.state.sums[0].tolist() == model.table.tolist() == [2] * 3
 
 
 def test_a_tensor_that_was_never_computed_cannot_be_passed_on():

@@ -89,20 +89,23 @@ def test_the_graph_of_a_result_holds_no_activation(no_gc):
     assert live() - before == step.plan.step_bytes
 
 
-def test_tensors_that_only_a_cycle_holds_do_not_break_the_budget(no_gc):
+def test_tensors_that_only_a_cycle_holds_are_no_results():
     def fn(x):
+        litter.append([[] for _ in range(300)])  # so that the collector would run now and then
         cycle = [x := x.sin()]
         cycle.append(cycle)
         return x.sum()
 
     step, x = ndl.capture(lambda x: fn(x) + fn(x * 2), memory_budget=300_000), tensor(256, 256)
-    assert step(x).item() == step(x).item() == pytest.approx((fn(x) + fn(x * 2)).item())
+    litter = []
+    assert [step(x).item() for _ in range(20)] == [pytest.approx((fn(x) + fn(x * 2)).item())] * 20
     assert step.recordings == 1
 
 
-def test_a_plan_lets_go_of_a_parameters_former_memory(no_gc):
+@both_ways
+def test_a_plan_lets_go_of_a_parameters_former_memory(no_gc, static):
     weight = tensor(64, 64)
-    step = ndl.capture(lambda: weight.sum())
+    step = ndl.capture(lambda: weight.sum(), static=static)
     step()
     before = live()
     weight.data = ndl.ones(64, 64)

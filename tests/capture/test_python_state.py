@@ -13,6 +13,7 @@ from capture_support import (
     assert_runs_as_eager,
     assert_trains_as_eager,
     batch,
+    both_ways,
     mlp,
     tensor,
 )
@@ -225,6 +226,28 @@ def test_numbers_of_any_kernel_may_change_at_each_call_and_share_a_plan():
     assert_runs_as_eager(scenario, rewrites=False)
 
 
+@pytest.mark.parametrize("budget", [None, "1MB"])
+def test_an_index_that_changes_at_each_call_takes_one_more_plan(budget):
+    def scenario(capture):
+        table, cache = tensor(12, 4, 4, requires_grad=True), ndl.zeros(12, 4)
+
+        @capture
+        def step(x, i):
+            hidden = (x * 2 + 1).tanh()
+            row = (hidden[i] * 2 + hidden[0]).sin() * 2
+            cache[i] = row
+            cache[i + 1] += cache[i - 1]
+            table.grad = None
+            (hidden[i : i + 2] @ table[i]).relu().sum().backward()
+            return row, cache.sum(0), table.grad
+
+        results = [step(tensor(12, 4, seed=i), i) for i in (2, 3, 9, 1, 5, 2)]
+        assert getattr(step, "recordings", 2) <= 3 and len(getattr(step, "plans", [0])) == 1
+        return results
+
+    assert_runs_as_eager(scenario, memory_budget=budget)
+
+
 def test_equal_numbers_of_merged_ops_may_later_differ():
     step = ndl.capture(lambda x, a, b: (x * a + b) * a)
     assert [step(ndl.ones(), a, b).item() for a, b in [(2, 2), (3, 5), (1, 1)]] == [8, 24, 2]
@@ -338,6 +361,24 @@ def test_gradients_flow_back_through_a_result():
         return x.grad, [each.grad for each in body.parameters()], list(body.state_dict().values())
 
     assert_runs_as_eager(scenario, rewrites=False)
+
+
+@both_ways
+@pytest.mark.parametrize("fault", ["written", "freed"])
+def test_backward_through_a_result_raises_where_it_would_plainly(fault, static):
+    weight, other = tensor(3, requires_grad=True), tensor(3, requires_grad=True)
+
+    def body(x):
+        hidden = (x * weight).tanh()
+        if fault == "written":
+            hidden += 1
+        else:
+            hidden.sum().backward()
+        return hidden + other * x
+
+    for run in (body, ndl.capture(body, static=static)):
+        with pytest.raises(RuntimeError, match=r"in place|freed|cannot enter"):
+            (run(tensor(3)) * other).sum().backward()
 
 
 def test_a_host_step_sees_this_calls_closure():

@@ -76,6 +76,7 @@ OPS = [
     lambda w, h: h.T if w.calls % 2 else h.tanh(),
     lambda w, h: (h @ w.state).tanh(),
     lambda w, h: h + w.total,
+    lambda w, h: (h * 2)[w.calls % 4] + h + w.total[w.calls % 3],
     lambda w, h: h + w.history[-1].detach() if w.history else h,
 ]
 

@@ -74,11 +74,81 @@ def test_the_mode_of_a_module_that_is_not_called_is_followed():
     assert [layer.train(mode) and step(ndl.ones()).item() for mode in (True, False)] == [2, 0]
 
 
+class InPlace(ndl.optim.Optimizer):
+    def __init__(self, params, lr):
+        super().__init__(params)
+        self.lr = lr
+
+    def step(self):
+        for parameter in self.params:
+            parameter.data -= self.lr * parameter.grad
+
+
+@pytest.mark.parametrize("kind", [InPlace, ndl.optim.SGD])
+def test_a_rate_that_python_reads_is_followed(kind):
+    def scenario(capture):
+        weight = tensor(3, requires_grad=True)
+        optimizer = kind([weight], lr=0.1)
+        step = capture(
+            lambda: (weight * weight * optimizer.lr).sum().backward() or optimizer.step()
+        )
+        for optimizer.lr in (0.1, 0.1, 0.5, 0.1):
+            step()
+        return weight
+
+    assert_runs_as_eager(scenario, static=True, rewrites=False)
+
+
+def test_freezing_and_thawing_are_followed_and_repeated():
+    def scenario(capture):
+        a, b, runs, grads = tensor(3), tensor(3, seed=1, requires_grad=True), [], []
+        step = capture(lambda: runs.append(0) or (a * b).sum().backward(accumulate=False))
+        freeze = capture(lambda: setattr(a, "requires_grad", False))
+        for _ in range(3):
+            for change in (lambda: setattr(a, "requires_grad", True), freeze):
+                a.grad = b.grad = None
+                step()
+                grads.append(a.grad)
+                change()
+        assert len(runs) in (2, 6)
+        return grads
+
+    assert_runs_as_eager(scenario, static=True)
+
+
+def test_python_is_skipped_for_a_result_fed_back_and_after_an_unrelated_rebinding():
+    layer, other, runs = nn.Linear(3, 3), tensor(3), []
+    step = ndl.capture(lambda h: runs.append(0) or layer(h).tanh(), static=True)
+    h = expected = tensor(2, 3)
+    for _ in range(5):
+        h, expected, other.data = step(h), layer(expected).tanh(), other + 1
+    assert len(runs) == 2 and h.inputs == []
+    assert_identical(h, expected)
+
+
+def test_a_leaf_that_the_step_makes_and_returns_has_its_gradient():
+    def saliency(x):
+        (x := x + 1).requires_grad = True
+        (x * x).sum().backward()
+        return x
+
+    step = ndl.capture(saliency, static=True)
+    assert [step(ndl.ones() * i).grad.item() for i in range(3)] == [2, 4, 6]
+
+
+def test_state_that_is_rebound_on_a_module_is_refused_and_put_back():
+    model = nn.Module()
+    model.h = first = ndl.ones(2)
+    with pytest.raises(ndl.CaptureError, match=r"rebind Module\.h"):
+        ndl.capture(lambda: setattr(model, "h", model.h + 1), static=True)()
+    assert model.h is first
+
+
 def test_backward_cannot_enter_a_result():
     body, head = nn.Linear(3, 3), nn.Linear(3, 1)
     step = ndl.capture(body, static=True)
     for _ in range(2):
-        with pytest.raises(ndl.CaptureError, match="cannot enter a static step"):
+        with pytest.raises(ndl.CaptureError, match="drop static=True"):
             head(step(tensor(2, 3))).sum().backward()
     head(step(tensor(2, 3)).detach()).sum().backward()
     assert body.weight.grad is None and head.weight.grad is not None

@@ -146,7 +146,7 @@ CHANGES = {
     "eval": (lambda t: t.model.eval(), 2, True),
     "one layer's mode": (lambda t: t.model[2].fn[1].eval(), 2, True),
     "dropout's p": (lambda t: setattr(_dropout_of(t), "p", 0.6), 1, False),
-    "weight decay": (lambda t: setattr(t.optimizer, "weight_decay", 0.5), 1, False),
+    "weight decay": (lambda t: setattr(t.optimizer, "weight_decay", 0.5), 1, True),
     # The step after the change also makes the velocities.
     "momentum": (lambda t: setattr(t.optimizer, "momentum", 0.9), 3, False),
     "lr": (lambda t: setattr(t.optimizer, "lr", 0.3), 1, True),

@@ -48,7 +48,9 @@ def test_the_archive_runs_on_its_own_package_and_runtime(run):
     script = "import pyneedle as n; print(n.ones(3).sum().item(), open('/proc/self/maps').read())"
     total, *mapped = run("python", "-c", script).stdout.splitlines()
     ours = [
-        line for line in mapped if "/libsycl." in line or "/libur_" in line or "/_core." in line
+        line
+        for line in mapped
+        if "/libsycl." in line or "/libur_" in line or "pyneedle/_core." in line
     ]
     assert total.startswith("3.0 ") and ours
     assert all("/pyneedle-offline/" in line for line in ours)

@@ -158,7 +158,8 @@ def test_a_recorded_step_runs_nothing_and_its_replays_equal_eager_steps():
     assert ndl.memory.stats().peak_live_bytes == before and optimizer.t == 0
     unrepeatable = {record.kernel for record in records if not record.repeatable}
     assert unrepeatable == {"adam", "batch_norm", "draw_key"}
-    assert [record.kernel for record in records if record.fuses_relu] == ["matmul"]
+    fused = [record.kernel for record in records if record.fuses_relu]
+    assert fused == ["batch_norm", "matmul", "batch_norm_backward"]
 
     replayed = train(lambda: [record.submit() for record in records], optimizer)
     for got, expected in zip(replayed, eager, strict=True):
@@ -170,7 +171,7 @@ def test_a_host_step_runs_in_order_at_each_replay():
 
     def work():
         x._array.assign((x + 1)._array)
-        ndl._core.capture.host_step([], [x._array], lambda: seen.append(x.item()))
+        ndl._core.capture.host_step([], [x._array], lambda _: seen.append(x.item()))
 
     records = testing.record(work)
     assert seen == []
@@ -179,11 +180,10 @@ def test_a_host_step_runs_in_order_at_each_replay():
     assert seen == [1, 2]
 
 
-@pytest.mark.parametrize("work", [lambda x: x.item(), lambda x: ndl.Tensor([1.0])])
-def test_host_copies_cannot_be_recorded(work):
+def test_a_download_cannot_be_recorded():
     x = ndl.ones(1)
-    with pytest.raises((ValueError, RuntimeError), match="recording"):
-        testing.record(lambda: work(x))
+    with pytest.raises(ndl.CaptureError, match="read a tensor on the host"):
+        testing.record(x.item)
     assert (x + 1).item() == 2
 
 
