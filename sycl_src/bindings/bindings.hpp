@@ -15,7 +15,6 @@ void bind_runtime(nb::module_& module);
 void bind_array(nb::module_& module);
 void bind_math(nb::module_& module);
 void bind_layers(nb::module_& module);
-void bind_sequence(nb::module_& module);
 void bind_optim(nb::module_& module);
 void bind_interop(nb::module_& module);
 void bind_tracing(nb::module_& module);

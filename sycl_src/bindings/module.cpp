@@ -51,7 +51,6 @@ NB_MODULE(_core, module) {
   bind_array(module);
   bind_math(module);
   bind_layers(module);
-  bind_sequence(module);
   bind_optim(module);
   bind_interop(module);
   bind_tracing(module);

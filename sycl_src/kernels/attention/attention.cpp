@@ -8,24 +8,20 @@
 namespace pyneedle {
 namespace {
 
-using sequence::AttentionSettings;
-using sequence::AttentionShape;
-using sequence::leading;
-using sequence::Place;
-using enum sequence::Place;
+using namespace attn;
 
 // More workers than cores, so that a delayed one holds up little.
 constexpr int64_t kWorkersPerCore = 4;
 
 template <typename T>
-sequence::Heads<T> heads_at(const Submission& submission, Place place) {
+Heads<T> heads_at(const Submission& submission, Place place) {
   const Array& array = submission.array(place);
   return {submission.data<T>(place), Indexer(leading(array.shape()), leading(array.strides())),
           array.stride(-2), array.stride(-1)};
 }
 
 template <typename T, int Lanes>
-sequence::Attention<T, Lanes> problem_of(const Submission& submission) {
+Attention<T, Lanes> problem_of(const Submission& submission) {
   const auto& settings = submission.params<AttentionSettings>();
   return {settings.shape,
           heads_at<T>(submission, kQueries),
@@ -54,18 +50,18 @@ void submit_workers(const Submission& submission, int64_t tasks, const Task& bod
 }
 
 void submit_forward(const Submission& submission) {
-  if (submission.on_gpu_schedule()) return sequence::submit_attention_on_gpu(submission);
-  sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
-    const sequence::AttentionForward<T, Lanes> task{problem_of<T, Lanes>(submission)};
-    const int64_t panels = ceil_div(task.shape.queries, sequence::Panel<T, Lanes>::kColumns);
+  if (submission.on_gpu_schedule()) return submit_attention_on_gpu(submission);
+  gemm::dispatch_panels(submission, [&]<typename T, int Lanes>() {
+    const AttentionForward<T, Lanes> task{problem_of<T, Lanes>(submission)};
+    const int64_t panels = ceil_div(task.shape.queries, Panel<T, Lanes>::kColumns);
     submit_workers<T>(submission, task.shape.heads * panels, task);
   });
 }
 
 void submit_backward(const Submission& submission) {
-  if (submission.on_gpu_schedule()) return sequence::submit_attention_backward_on_gpu(submission);
-  sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
-    const sequence::AttentionBackward<T, Lanes> task{
+  if (submission.on_gpu_schedule()) return submit_attention_backward_on_gpu(submission);
+  gemm::dispatch_panels(submission, [&]<typename T, int Lanes>() {
+    const AttentionBackward<T, Lanes> task{
         problem_of<T, Lanes>(submission), heads_at<T>(submission, kGrad),
         heads_at<T>(submission, kForQueries), heads_at<T>(submission, kForKeys),
         heads_at<T>(submission, kForValues)};
@@ -123,10 +119,10 @@ Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
   const AttentionShape shape{batch.product(), q.extent(-2), k.extent(-2), k.extent(-1),
                              v.extent(-1)};
   const DeviceInfo& device = q.device().info();
-  const int64_t columns = sequence::panel_columns(device, dtype);
+  const int64_t columns = gemm::panel_columns(device, dtype);
   const bool is_backward = &kernel == &kAttentionBackward;
-  const int64_t totals = is_backward && shape.heads > 0 ? sequence::gradient_totals(shape) : 0;
-  const int64_t workspace = sequence::attention_workspace(shape, columns) + totals;
+  const int64_t totals = is_backward && shape.heads > 0 ? gradient_totals(shape) : 0;
+  const int64_t workspace = attention_workspace(shape, columns) + totals;
   const auto bytes = static_cast<std::size_t>(workspace * item_size(dtype));
   const int64_t tasks = shape.heads * (is_backward ? 1 : ceil_div(shape.queries, columns));
   const int64_t workers = std::clamp<int64_t>(tasks, 1, kWorkersPerCore * device.compute_units);

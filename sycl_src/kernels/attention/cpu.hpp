@@ -12,7 +12,11 @@
 #include "kernels/common/strided.hpp"
 #include "kernels/gemm/cpu_panel.hpp"
 
-namespace pyneedle::sequence {
+namespace pyneedle::attn {
+
+using gemm::Matrix;
+using gemm::Panel;
+using gemm::Target;
 
 inline constexpr int64_t kKeyBlock = 48;
 /// The keys or queries of a long sequence between two settlements.
@@ -387,4 +391,4 @@ struct AttentionBackward : Attention<T, Lanes> {
   }
 };
 
-}  // namespace pyneedle::sequence
+}  // namespace pyneedle::attn

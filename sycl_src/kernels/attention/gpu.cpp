@@ -4,7 +4,7 @@
 #include "kernels/common/dispatch.hpp"
 #include "launch/submission.hpp"
 
-namespace pyneedle::sequence {
+namespace pyneedle::attn {
 namespace {
 
 template <typename T>
@@ -92,4 +92,4 @@ void submit_attention_backward_on_gpu(const Submission& submission) {
   });
 }
 
-}  // namespace pyneedle::sequence
+}  // namespace pyneedle::attn

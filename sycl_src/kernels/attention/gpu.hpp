@@ -10,7 +10,7 @@
 #include "kernels/attention/weight_hash.hpp"
 #include "kernels/common/exponential.hpp"
 
-namespace pyneedle::sequence {
+namespace pyneedle::attn {
 
 template <typename T>
 struct TeamAttention {
@@ -352,4 +352,4 @@ struct KeyGradientTeam : TeamAttention<T> {
   }
 };
 
-}  // namespace pyneedle::sequence
+}  // namespace pyneedle::attn

@@ -10,7 +10,7 @@
 #include "kernels/common/simd.hpp"
 #include "launch/team.hpp"
 
-namespace pyneedle::sequence {
+namespace pyneedle::attn {
 
 template <typename T>
 using Quad = simd::Vec<T, 4>;
@@ -286,4 +286,4 @@ class TeamTiles {
   int across_;
 };
 
-}  // namespace pyneedle::sequence
+}  // namespace pyneedle::attn

@@ -5,7 +5,7 @@
 #include "kernels/attention/attention.hpp"
 #include "launch/launch.hpp"
 
-namespace pyneedle::sequence {
+namespace pyneedle::attn {
 
 /// The operands in order. Forward ends with the statistics.
 enum Place : std::uint8_t {
@@ -56,4 +56,4 @@ void submit_attention_on_gpu(const Submission& submission);
 /// Needs an element of scratch for each query of each head.
 void submit_attention_backward_on_gpu(const Submission& submission);
 
-}  // namespace pyneedle::sequence
+}  // namespace pyneedle::attn

@@ -6,7 +6,7 @@
 
 #include "base/compiler.hpp"
 
-namespace pyneedle::sequence::weight_hash {
+namespace pyneedle::attn::weight_hash {
 
 /// A draw is a whole number below 2**24. This scales it to [0, 1).
 inline constexpr float kUnit = 0x1p-24F;
@@ -41,4 +41,4 @@ PYNEEDLE_INLINE Bits draw(Bits low, Bits high, std::int64_t key) {
   return scramble<Bits>(scramble<Bits>(low + static_cast<std::uint32_t>(key)) ^ high) >> 8U;
 }
 
-}  // namespace pyneedle::sequence::weight_hash
+}  // namespace pyneedle::attn::weight_hash

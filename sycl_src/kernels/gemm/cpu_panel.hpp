@@ -6,9 +6,7 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/gemm/cpu.hpp"
 
-namespace pyneedle::sequence {
-
-using gemm::Matrix;
+namespace pyneedle::gemm {
 
 template <typename T>
 PYNEEDLE_INLINE Matrix<T> transposed(const Matrix<T>& matrix) {
@@ -88,11 +86,11 @@ struct Target {
 /// A tile of whole vectors and at most `Rows` rows. Depths are short here, so the sums go
 /// straight from registers to the target, and the compiler drops those of the other rows.
 template <int Rows, int Lanes, typename T>
-PYNEEDLE_INLINE void multiply_full_width(const gemm::TileOperands<T>& operands, T* to,
+PYNEEDLE_INLINE void multiply_full_width(const TileOperands<T>& operands, T* to,
                                          const Target<T>& target) {
   constexpr int kPitch = Panel<T, Lanes>::kColumns;
-  alignas(64) T sums[gemm::kTileRows * kPitch];
-  gemm::multiply_tile<Lanes, 2>(operands, sums, kPitch);
+  alignas(64) T sums[kTileRows * kPitch];
+  multiply_tile<Lanes, 2>(operands, sums, kPitch);
 #pragma unroll
   for (int row = 0; row < Rows; ++row, to += target.pitch) {
     if (row >= operands.rows) break;
@@ -105,16 +103,16 @@ PYNEEDLE_INLINE void multiply_full_width(const gemm::TileOperands<T>& operands, 
 }
 
 template <int Lanes, typename T>
-PYNEEDLE_INLINE void multiply_narrow(const gemm::TileOperands<T>& operands, T* to,
+PYNEEDLE_INLINE void multiply_narrow(const TileOperands<T>& operands, T* to,
                                      const Target<T>& target) {
   constexpr int kPitch = Panel<T, Lanes>::kColumns;
-  alignas(64) T sums[gemm::kTileRows * kPitch];
+  alignas(64) T sums[kTileRows * kPitch];
   if (target.columns > Lanes) {
-    gemm::multiply_tile<Lanes, 2>(operands, sums, kPitch);
+    multiply_tile<Lanes, 2>(operands, sums, kPitch);
   } else {
-    gemm::multiply_tile<Lanes, 1>(operands, sums, kPitch);
+    multiply_tile<Lanes, 1>(operands, sums, kPitch);
   }
-  const gemm::Output<T> output{to, nullptr, target.adds ? to : nullptr, false};
+  const Output<T> output{to, nullptr, target.adds ? to : nullptr, false};
 #pragma nounroll
   for (int64_t row = 0; row < operands.rows; ++row) {
     output.template store_row<Lanes>(sums + (row * kPitch), row * target.pitch, 0, target.columns);
@@ -126,17 +124,17 @@ template <typename T, int Lanes>
 PYNEEDLE_INLINE void multiply(const Matrix<T>& a, const Panel<T, Lanes>& panel,
                               const Target<T>& target) {
 #pragma nounroll
-  for (int64_t top = 0; top < target.rows; top += gemm::kTileRows) {
-    const int64_t rows = smaller(gemm::kTileRows, target.rows - top);
-    const gemm::TileOperands<T> operands{a.at(top, 0), a.row_stride, a.column_stride,
-                                         rows,         panel.data,   panel.rows};
+  for (int64_t top = 0; top < target.rows; top += kTileRows) {
+    const int64_t rows = smaller(kTileRows, target.rows - top);
+    const TileOperands<T> operands{a.at(top, 0), a.row_stride, a.column_stride,
+                                   rows,         panel.data,   panel.rows};
     T* const to = target.data + (top * target.pitch);
     if (target.columns < Panel<T, Lanes>::kColumns) {
       multiply_narrow<Lanes>(operands, to, target);
     } else if (rows <= 2) {  // what is left of 8, 32 or 128 rows
       multiply_full_width<2, Lanes>(operands, to, target);
     } else {
-      multiply_full_width<gemm::kTileRows, Lanes>(operands, to, target);
+      multiply_full_width<kTileRows, Lanes>(operands, to, target);
     }
   }
 }
@@ -162,7 +160,7 @@ PYNEEDLE_INLINE void multiply(const Matrix<T>& a, const Panel<T, Lanes>& panel,
 
 /// The most columns that a panel has on this device.
 inline int64_t panel_columns(const DeviceInfo& device, DType dtype) {
-  return gemm::lanes_for(device, dtype) == 16 ? 32 : 16;
+  return lanes_for(device, dtype) == 16 ? 32 : 16;
 }
 
 /// Calls `body.template operator()<T, Lanes>()` for the dtype of operand 0.
@@ -178,4 +176,4 @@ void dispatch_panels(const Submission& submission, const Body& body) {
   }
 }
 
-}  // namespace pyneedle::sequence
+}  // namespace pyneedle::gemm

@@ -6,7 +6,7 @@
 #include "kernels/rnn/record.hpp"
 #include "launch/submission.hpp"
 
-namespace pyneedle::sequence {
+namespace pyneedle::rnn {
 namespace {
 
 /// For each gate, the product of a step's rows and that gate's square of the weight. Backward
@@ -290,4 +290,4 @@ void submit_lstm_backward_on_gpu(const Submission& submission) {
   });
 }
 
-}  // namespace pyneedle::sequence
+}  // namespace pyneedle::rnn

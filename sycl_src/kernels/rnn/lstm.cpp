@@ -11,12 +11,9 @@
 namespace pyneedle {
 namespace {
 
-using sequence::Cell;
-using sequence::kGates;
-using sequence::kSaved;
-using sequence::Matrix;
-using sequence::Target;
-using Shape = sequence::LstmShape;
+using namespace rnn;
+using gemm::Matrix;
+using gemm::Target;
 
 constexpr int64_t kTaskRows = 48;
 
@@ -31,15 +28,15 @@ struct Share {
 /// What both directions share.
 template <typename T, int Lanes>
 struct Recurrence {
-  using Tile = sequence::Panel<T, Lanes>;
+  using Tile = gemm::Panel<T, Lanes>;
 
-  Shape shape;
+  LstmShape shape;
   Matrix<T> weight;
   T* gates;
   T* packed;
 
   explicit Recurrence(const Submission& submission)
-      : shape(submission.params<Shape>()),
+      : shape(submission.params<LstmShape>()),
         weight{submission.data<T>(0), submission.array(0).stride(0), submission.array(0).stride(1)},
         gates(submission.data<T>(1)),
         packed(submission.scratch<T>().data()) {}
@@ -100,7 +97,7 @@ struct Forward : Recurrence<T, Lanes> {
 
   PYNEEDLE_INLINE void start(const Share& part) const {
     for (int64_t gate = 0; gate < kGates && part.row == 0; ++gate) {
-      panel(part, gate).pack(sequence::from(this->weight, 0, (gate * shape.size) + part.unit));
+      panel(part, gate).pack(gemm::from(this->weight, 0, (gate * shape.size) + part.unit));
     }
     Base::for_each_vector(part, [&](int64_t row, const auto& load, const auto& store) {
       store(states + offset(0, row), load(first_hidden + offset(0, row)));
@@ -161,7 +158,7 @@ struct Backward : Recurrence<T, Lanes> {
                     Target<T>{for_hidden + offset(0, part.row) + part.unit, size, part.rows,
                               part.units, false});
     } else if (part.row == 0) {
-      panel.pack(sequence::from(sequence::transposed(this->weight), 0, part.unit));
+      panel.pack(gemm::from(gemm::transposed(this->weight), 0, part.unit));
     }
     Base::for_each_vector(part, [&](int64_t row, const auto& load, const auto& store) {
       V hidden = load(grad + offset(done, row));
@@ -186,8 +183,8 @@ struct Backward : Recurrence<T, Lanes> {
 };
 
 void submit_forward(const Submission& submission) {
-  if (submission.on_gpu_schedule()) return sequence::submit_lstm_on_gpu(submission);
-  sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
+  if (submission.on_gpu_schedule()) return submit_lstm_on_gpu(submission);
+  gemm::dispatch_panels(submission, [&]<typename T, int Lanes>() {
     const auto operand = [&](int index) { return submission.data<T>(index); };
     const Forward<T, Lanes> body{Recurrence<T, Lanes>(submission), operand(2), operand(3),
                                  operand(4), operand(5)};
@@ -201,8 +198,8 @@ void submit_forward(const Submission& submission) {
 }
 
 void submit_backward(const Submission& submission) {
-  if (submission.on_gpu_schedule()) return sequence::submit_lstm_backward_on_gpu(submission);
-  sequence::dispatch_panels(submission, [&]<typename T, int Lanes>() {
+  if (submission.on_gpu_schedule()) return submit_lstm_backward_on_gpu(submission);
+  gemm::dispatch_panels(submission, [&]<typename T, int Lanes>() {
     const auto operand = [&](int index) { return submission.data<T>(index); };
     const Backward<T, Lanes> body{Recurrence<T, Lanes>(submission), operand(2), operand(3),
                                   operand(4), operand(5)};
@@ -223,7 +220,7 @@ const Kernel kLstmBackward{
     .name = "lstm_backward", .submit = submit_backward, .multiply_adds = lstm_work};
 
 /// The shape of a run, from an array of shape (T, B, parts * H).
-Shape shape_of(const Array& sequence, int64_t parts, const Array& weight) {
+LstmShape shape_of(const Array& sequence, int64_t parts, const Array& weight) {
   if (weight.rank() != 2 || weight.extent(1) != kGates * weight.extent(0)) {
     fail("an LSTM's recurrent weight must have shape (H, 4H), but has ", weight.shape());
   }
@@ -235,9 +232,9 @@ Shape shape_of(const Array& sequence, int64_t parts, const Array& weight) {
   return {sequence.extent(0), sequence.extent(1), size};
 }
 
-Scratch packed_weight(const Device& device, DType dtype, const Shape& shape) {
+Scratch packed_weight(const Device& device, DType dtype, const LstmShape& shape) {
   if (device.info().schedule == Schedule::gpu) return {};
-  const int64_t units = round_up(shape.size, sequence::panel_columns(device.info(), dtype));
+  const int64_t units = round_up(shape.size, gemm::panel_columns(device.info(), dtype));
   const auto bytes = static_cast<std::size_t>(units * kGates * shape.size * item_size(dtype));
   return {bytes, bytes};
 }
@@ -247,7 +244,7 @@ Scratch packed_weight(const Device& device, DType dtype, const Shape& shape) {
 LstmResult lstm(const Array& projected, const Array& weight, const Array& hidden,
                 const Array& cell) {
   const DType dtype = float_dtype("LSTM", {&projected, &weight, &hidden, &cell});
-  const Shape shape = shape_of(projected, kGates, weight);
+  const LstmShape shape = shape_of(projected, kGates, weight);
   const auto [steps, batch, size] = shape;
   require_shape("the LSTM's hidden state", hidden, {batch, size});
   require_shape("the LSTM's cell state", cell, {batch, size});
@@ -265,7 +262,7 @@ LstmResult lstm(const Array& projected, const Array& weight, const Array& hidden
 
 LstmGradients lstm_backward(const Array& grad, const Array& weight, const Array& gates) {
   const DType dtype = float_dtype("LSTM", {&grad, &weight, &gates});
-  const Shape shape = shape_of(gates, kSaved, weight);
+  const LstmShape shape = shape_of(gates, kSaved, weight);
   const auto [steps, batch, size] = shape;
   require_shape("the gradient of the LSTM's states", grad, {steps + 2, batch, size});
   Device& device = grad.device();

@@ -5,7 +5,7 @@
 #include "kernels/common/exponential.hpp"
 #include "launch/launch.hpp"
 
-namespace pyneedle::sequence {
+namespace pyneedle::rnn {
 
 inline constexpr int64_t kGates = 4;
 inline constexpr int64_t kSaved = kGates + 1;
@@ -58,4 +58,4 @@ void submit_lstm_on_gpu(const Submission& submission);
 /// Operands: the weight, gates, the states' gradient, and the three results.
 void submit_lstm_backward_on_gpu(const Submission& submission);
 
-}  // namespace pyneedle::sequence
+}  // namespace pyneedle::rnn
