@@ -12,6 +12,24 @@
 namespace pyneedle::bindings {
 namespace {
 
+/// Wraps a function that returns a struct of two arrays, so that Python gets a tuple.
+template <typename Result, typename... Arguments>
+auto returning_pair(Result (*function)(Arguments...)) {
+  return [function](Arguments... arguments) {
+    const auto [first, second] = function(arguments...);
+    return std::pair(first, second);
+  };
+}
+
+/// The same for three.
+template <typename Result, typename... Arguments>
+auto returning_triple(Result (*function)(Arguments...)) {
+  return [function](Arguments... arguments) {
+    const auto [first, second, third] = function(arguments...);
+    return std::tuple(first, second, third);
+  };
+}
+
 void bind_linear(nb::module_& module) {
   module.def(
       "linear",
@@ -59,36 +77,15 @@ void bind_conv(nb::module_& module) {
       "x"_a, "grad"_a, "weight_shape"_a, "options"_a, "addend"_a = nb::none());
 }
 
-void bind_batch_norm(nb::module_& module) {
+void bind_norm(nb::module_& module) {
   nb::class_<BatchNormOptions>(module, "BatchNormOptions")
       .def(nb::init<bool, double, double, bool, bool>(), "training"_a, "momentum"_a, "eps"_a,
            "relu"_a, "biased"_a = false);
-  module.def(
-      "batch_norm",
-      [](const Array& x, const Array& weight, const Array& bias, const Array& running_mean,
-         const Array& running_variance, const BatchNormOptions& options) {
-        const auto result = batch_norm(x, weight, bias, running_mean, running_variance, options);
-        return std::pair(result.output, result.statistics);
-      },
-      "x"_a, "weight"_a, "bias"_a, "running_mean"_a, "running_variance"_a, "options"_a);
-  module.def(
-      "batch_norm_backward",
-      [](const Array& grad, const Array& x, const Array& weight, const Array& bias,
-         const Array& statistics, const BatchNormOptions& options) {
-        const auto result = batch_norm_backward(grad, x, weight, bias, statistics, options);
-        return std::tuple(result.input, result.weight, result.bias);
-      },
-      "grad"_a, "x"_a, "weight"_a, "bias"_a, "statistics"_a, "options"_a);
-}
-
-void bind_layer_norm(nb::module_& module) {
-  module.def(
-      "layer_norm",
-      [](const Array& x, const Array& weight, const Array& bias, double eps) {
-        const LayerNormResult result = layer_norm(x, weight, bias, eps);
-        return std::pair(result.output, result.statistics);
-      },
-      "x"_a, "weight"_a, "bias"_a, "eps"_a);
+  module.def("batch_norm", returning_pair(batch_norm), "x"_a, "weight"_a, "bias"_a,
+             "running_mean"_a, "running_variance"_a, "options"_a);
+  module.def("batch_norm_backward", returning_triple(batch_norm_backward), "grad"_a, "x"_a,
+             "weight"_a, "bias"_a, "statistics"_a, "options"_a);
+  module.def("layer_norm", returning_pair(layer_norm), "x"_a, "weight"_a, "bias"_a, "eps"_a);
   module.def(
       "layer_norm_backward",
       [](const Array& grad, const Array& x, const Array& weight, const Array& statistics,
@@ -102,18 +99,16 @@ void bind_layer_norm(nb::module_& module) {
 void bind_softmax(nb::module_& module) {
   module.def("softmax", &softmax, "x"_a, "axis"_a, "logarithm"_a);
   module.def("softmax_backward", &softmax_backward, "grad"_a, "output"_a, "axis"_a, "logarithm"_a);
+  module.def("cross_entropy", returning_pair(cross_entropy), "logits"_a, "labels"_a,
+             "ignored"_a.none());
+  module.def("cross_entropy_backward", &cross_entropy_backward, "grad"_a, "logits"_a, "labels"_a,
+             "statistics"_a, "ignored"_a.none());
 }
 
 void bind_pooling(nb::module_& module) {
   nb::class_<PoolOptions>(module, "PoolOptions")
       .def(nb::init<Pair, Pair, Pair, bool>(), "size"_a, "stride"_a, "padding"_a, "adaptive"_a);
-  module.def(
-      "max_pool",
-      [](const Array& x, const PoolOptions& options) {
-        const MaxPoolResult result = max_pool(x, options);
-        return std::pair(result.output, result.winners);
-      },
-      "x"_a, "options"_a);
+  module.def("max_pool", returning_pair(max_pool), "x"_a, "options"_a);
   module.def("average_pool", &average_pool, "x"_a, "options"_a);
   module.def(
       "pool_backward",
@@ -122,18 +117,6 @@ void bind_pooling(nb::module_& module) {
         return pool_backward(grad, or_absent(winners), input_shape, options);
       },
       "grad"_a, "winners"_a.none(), "input_shape"_a, "options"_a);
-}
-
-void bind_cross_entropy(nb::module_& module) {
-  module.def(
-      "cross_entropy",
-      [](const Array& logits, const Array& labels, std::optional<int64_t> ignored) {
-        const CrossEntropyResult result = cross_entropy(logits, labels, ignored);
-        return std::pair(result.loss, result.statistics);
-      },
-      "logits"_a, "labels"_a, "ignored"_a.none());
-  module.def("cross_entropy_backward", &cross_entropy_backward, "grad"_a, "logits"_a, "labels"_a,
-             "statistics"_a, "ignored"_a.none());
 }
 
 void bind_attention(nb::module_& module) {
@@ -161,20 +144,8 @@ void bind_attention(nb::module_& module) {
 }
 
 void bind_lstm(nb::module_& module) {
-  module.def(
-      "lstm",
-      [](const Array& projected, const Array& weight, const Array& hidden, const Array& cell) {
-        const LstmResult result = lstm(projected, weight, hidden, cell);
-        return std::pair(result.states, result.gates);
-      },
-      "projected"_a, "weight"_a, "hidden"_a, "cell"_a);
-  module.def(
-      "lstm_backward",
-      [](const Array& grad, const Array& weight, const Array& gates) {
-        const LstmGradients result = lstm_backward(grad, weight, gates);
-        return std::tuple(result.projected, result.hidden, result.cell);
-      },
-      "grad"_a, "weight"_a, "gates"_a);
+  module.def("lstm", returning_pair(lstm), "projected"_a, "weight"_a, "hidden"_a, "cell"_a);
+  module.def("lstm_backward", returning_triple(lstm_backward), "grad"_a, "weight"_a, "gates"_a);
 }
 
 }  // namespace
@@ -182,11 +153,9 @@ void bind_lstm(nb::module_& module) {
 void bind_layers(nb::module_& module) {
   bind_linear(module);
   bind_conv(module);
-  bind_batch_norm(module);
-  bind_layer_norm(module);
+  bind_norm(module);
   bind_softmax(module);
   bind_pooling(module);
-  bind_cross_entropy(module);
   bind_attention(module);
   bind_lstm(module);
 }
