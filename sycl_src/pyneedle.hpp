@@ -20,7 +20,7 @@
 #include "kernels/softmax/softmax.hpp"
 #include "kernels/transfer/transfer.hpp"
 #include "launch/submission.hpp"
-#include "memory/summary.hpp"
+#include "memory/trace.hpp"
 #include "plan/planner.hpp"
 
 namespace pyneedle {

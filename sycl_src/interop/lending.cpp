@@ -1,7 +1,6 @@
 #include "interop/lending.hpp"
 
 #include "runtime/queue.hpp"
-#include "runtime/waiting.hpp"
 
 namespace pyneedle::interop {
 namespace {

@@ -5,7 +5,6 @@
 
 #include "base/arithmetic.hpp"
 #include "base/host_hooks.hpp"
-#include "memory/faults.hpp"
 
 namespace pyneedle {
 namespace {
@@ -22,6 +21,15 @@ constexpr std::size_t kMaxSplitRatio = 4;
 // Before the pool grows, it releases cache past this multiple of the working set, plus the slack.
 constexpr std::size_t kCacheRatio = 2;
 constexpr std::size_t kCacheSlack = std::size_t{16} << 20;
+
+/// Counts one request.
+bool must_refuse_allocation() {
+  std::int64_t left = allocations_left.load(std::memory_order_relaxed);
+  while (left > 0) {
+    if (allocations_left.compare_exchange_weak(left, left - 1)) return false;
+  }
+  return left == 0;
+}
 
 BlockMap::Request tidy_request(std::size_t bytes, UsmKind kind) {
   const bool small = bytes <= kLargestSmallBlock;

@@ -147,4 +147,7 @@ class Pool {
   std::size_t working_set_bytes_ = 0;
 };
 
+/// For tests: how many more requests the pools grant before they refuse all. Negative: no bound.
+inline std::atomic<std::int64_t> allocations_left = -1;
+
 }  // namespace pyneedle

@@ -1,4 +1,4 @@
-#include "memory/summary.hpp"
+#include "memory/trace.hpp"
 
 #include <algorithm>
 #include <iomanip>

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <deque>
 #include <mutex>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -94,5 +95,8 @@ class Trace {
   std::deque<Lifetime> released_;
   std::vector<Lifetime> kept_for_peak_;
 };
+
+/// A trace as text: its totals, what was live at the peak, and what is new and still live.
+std::string summarise(const Trace::Snapshot& snapshot);
 
 }  // namespace pyneedle

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
-#include "runtime/waiting.hpp"
+#include "base/host_hooks.hpp"
 
 namespace pyneedle {
 namespace {
@@ -27,6 +27,10 @@ void prefer_huge_pages(void* memory, std::size_t bytes) {
   }
 }
 
+[[noreturn]] void raise_failed_work(const std::exception& cause) {
+  fail<DeviceError>("queued work failed on the device: ", cause.what());
+}
+
 [[noreturn]] void raise_fault(const IndexFault& fault) {
   const bool is_label = fault.kind == IndexFault::Kind::label;
   const char* const what = is_label ? "label " : "index ";
@@ -43,6 +47,14 @@ void prefer_huge_pages(void* memory, std::size_t bytes) {
 }
 
 }  // namespace
+
+void wait_for_device(const std::function<void()>& wait) {
+  try {
+    blocking(wait);
+  } catch (const sycl::exception& cause) {
+    raise_failed_work(cause);
+  }
+}
 
 Queue::Queue(const sycl::device& device)
     : errors_(std::make_shared<AsyncErrors>()),

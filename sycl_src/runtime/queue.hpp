@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -99,5 +100,9 @@ class Queue final : public Upstream, public ByteAccess {
   std::mutex check_mutex_;
   std::optional<sycl::event> last_check_;
 };
+
+/// Every wait for a queue or an event goes through here. CUDA reports a kernel's fault from the
+/// wait itself, and not through the queue's handler.
+void wait_for_device(const std::function<void()>& wait);
 
 }  // namespace pyneedle

@@ -5,11 +5,10 @@
 #include "kernels/gemm/gpu_tiling.hpp"
 #include "launch/launch.hpp"
 #include "launch/recording.hpp"
-#include "memory/faults.hpp"
 #include "memory/host_memory.hpp"
+#include "memory/pool.hpp"
 #include "testing/fake_device.hpp"
 #include "testing/fixtures.hpp"
-#include "testing/peak_rate.hpp"
 
 namespace pyneedle::bindings {
 namespace {

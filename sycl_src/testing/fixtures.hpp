@@ -31,4 +31,8 @@ std::vector<std::uint8_t> read_bytes(Device& device, std::uintptr_t address, std
 /// It reaches past 2^31 elements in half the memory.
 void adam_step_bfloat16(const OptimizerSlot& slot, const Array& rate, const AdamOptions& options);
 
+/// Does `x = x * factor + 1` to each value `rounds` times, in registers, to find a device's peak.
+/// `values` is contiguous float32, and its size a multiple of 192.
+void multiply_add(const Array& values, float factor, int rounds);
+
 }  // namespace pyneedle::testing

@@ -1,4 +1,4 @@
-#include "testing/peak_rate.hpp"
+#include "testing/fixtures.hpp"
 
 #include "kernels/common/simd.hpp"
 #include "kernels/gemm/cpu_tiling.hpp"

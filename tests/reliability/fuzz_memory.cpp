@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "memory/pool.hpp"
-#include "memory/summary.hpp"
+#include "memory/trace.hpp"
 #include "plan/placement.hpp"
 
 namespace {

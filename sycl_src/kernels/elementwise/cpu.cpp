@@ -3,7 +3,6 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/strided.hpp"
 #include "kernels/elementwise/formulas.hpp"
-#include "kernels/elementwise/gpu.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {

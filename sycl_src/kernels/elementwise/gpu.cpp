@@ -1,4 +1,3 @@
-#include "kernels/elementwise/gpu.hpp"
 
 #include <numeric>
 

@@ -5,7 +5,6 @@
 #include "kernels/common/long_sum.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gather/carries.hpp"
-#include "kernels/gather/gpu.hpp"
 #include "kernels/gather/record.hpp"
 #include "launch/submission.hpp"
 

@@ -1,4 +1,3 @@
-#include "kernels/gather/gpu.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/fast_divisor.hpp"

@@ -2,9 +2,9 @@
 
 // What the two schedules of gather.hpp's kernels share.
 
-#include "array/dims.hpp"
 #include "base/compiler.hpp"
 #include "kernels/common/dispatch.hpp"
+#include "launch/launch.hpp"
 
 namespace pyneedle::lookup {
 
@@ -45,5 +45,13 @@ inline Dims after(const Dims& dims, int count) {
   for (int axis = count; axis < dims.size(); ++axis) rest.push_back(dims[axis]);
   return rest;
 }
+
+/// What `row_positions` needs for `size` indices, and `true_positions` for a mask of that size.
+Scratch positions_scratch(const Device& device, int64_t size);
+
+void row_positions_on_gpu(const Submission& submission);
+void true_positions_on_gpu(const Submission& submission);
+void gather_on_gpu(const Submission& submission);
+void scatter_on_gpu(const Submission& submission);
 
 }  // namespace pyneedle::lookup

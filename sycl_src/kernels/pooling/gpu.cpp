@@ -1,4 +1,4 @@
-#include "kernels/pooling/gpu.hpp"
+#include "kernels/pooling/record.hpp"
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/pooling/formulas.hpp"

@@ -3,7 +3,7 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/pooling/formulas.hpp"
-#include "kernels/pooling/gpu.hpp"
+#include "kernels/pooling/record.hpp"
 
 namespace pyneedle {
 namespace {

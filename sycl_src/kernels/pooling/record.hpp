@@ -1,8 +1,8 @@
 #pragma once
 
-#include "array/layout.hpp"
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/pooling/pooling.hpp"
+#include "launch/launch.hpp"
 
 namespace pyneedle::pooling {
 
@@ -87,5 +87,8 @@ struct PoolGeometry {
     return height.size * width.size <= 256 ? DType::uint8 : DType::int32;
   }
 };
+
+void forward_on_gpu(const Submission& submission);
+void backward_on_gpu(const Submission& submission);
 
 }  // namespace pyneedle::pooling
