@@ -6,15 +6,8 @@ namespace pyneedle {
 namespace {
 
 bool lies_within(int64_t elements, const Dims& shape, const Dims& strides, int64_t offset) {
-  int64_t lowest = offset;
-  int64_t highest = offset;
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    int64_t reach = 0;
-    if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &reach)) return false;
-    int64_t& end = reach < 0 ? lowest : highest;
-    if (__builtin_add_overflow(end, reach, &end)) return false;
-  }
-  return lowest >= 0 && highest < elements;
+  const std::optional<Reach> reach = checked_reach(shape, strides);
+  return reach && offset >= 0 && reach->first >= -offset && reach->last < elements - offset;
 }
 
 Dims infer_extent(const Dims& wanted, const Dims& from) {

@@ -63,10 +63,13 @@ Dims dense_strides(const Dims& shape, const Dims& order) {
   return strides;
 }
 
-Reach reach_of(const Dims& shape, const Dims& strides) {
+std::optional<Reach> checked_reach(const Dims& shape, const Dims& strides) {
   Reach reach;
   for (int axis = 0; axis < shape.size(); ++axis) {
-    (strides[axis] < 0 ? reach.first : reach.last) += (shape[axis] - 1) * strides[axis];
+    int64_t& end = strides[axis] < 0 ? reach.first : reach.last;
+    int64_t along = 0;
+    if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &along)) return std::nullopt;
+    if (__builtin_add_overflow(end, along, &end)) return std::nullopt;
   }
   return reach;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "array/dims.hpp"
@@ -31,7 +32,14 @@ struct Reach {
   int64_t first = 0;
   int64_t last = 0;
 };
-Reach reach_of(const Dims& shape, const Dims& strides);
+
+/// Nothing if it does not fit in 64 bits.
+std::optional<Reach> checked_reach(const Dims& shape, const Dims& strides);
+
+/// For the shape and strides of an Array, which always fit.
+inline Reach reach_of(const Dims& shape, const Dims& strides) {
+  return checked_reach(shape, strides).value_or(Reach());
+}
 
 /// The axes from outermost to innermost in memory. Broadcast and unit axes keep their places.
 Dims memory_order(const Dims& shape, const Dims& strides);

@@ -7,28 +7,6 @@ namespace {
 
 sycl::queue& native(const ForeignQueue& queue) { return *static_cast<sycl::queue*>(queue.get()); }
 
-/// The bytes that an offer's elements span, counted from its first element.
-struct Span {
-  int64_t begin = 0;
-  int64_t end = 0;
-};
-
-Span span_of(const Offer& offer) {
-  Span span{0, offer.item_bytes};
-  for (int axis = 0; axis < offer.shape.size(); ++axis) {
-    int64_t reach = 0;
-    int64_t size = 0;
-    int64_t& edge = offer.strides[axis] < 0 ? span.begin : span.end;
-    if (__builtin_mul_overflow(offer.shape[axis] - 1, offer.strides[axis], &reach) ||
-        __builtin_mul_overflow(reach, offer.item_bytes, &reach) ||
-        __builtin_add_overflow(edge, reach, &edge) ||
-        __builtin_sub_overflow(span.end, span.begin, &size)) {
-      fail("an array of shape ", offer.shape, " and strides ", offer.strides, " is too large");
-    }
-  }
-  return span;
-}
-
 struct Borrowed {
   explicit Borrowed(Array elements) : array(std::move(elements)), shared(array) {}
 
@@ -90,10 +68,16 @@ Array borrow(Device& device, const Offer& offer, DType dtype, std::shared_ptr<vo
     fail("an item of ", offer.item_bytes, " bytes cannot be cut into parts of ", item);
   }
   if (checked_size(offer.shape) == 0) fail("an array with no elements has no memory to share");
-  const Span span = span_of(offer);
-  std::byte* base = offer.first + span.begin;
+  const std::optional<Reach> reach = checked_reach(offer.shape, offer.strides);
+  int64_t bytes = 0;
+  if (!reach || __builtin_sub_overflow(reach->last, reach->first, &bytes) ||
+      __builtin_add_overflow(bytes, 1, &bytes) ||
+      __builtin_mul_overflow(bytes, offer.item_bytes, &bytes)) {
+    fail("an array of shape ", offer.shape, " and strides ", offer.strides, " is too large");
+  }
+  std::byte* base = offer.first + (reach->first * offer.item_bytes);
   const std::optional<UsmKind> kind = usm_kind(device, base);
-  if (!kind || usm_kind(device, offer.first + span.end - 1) != kind) {
+  if (!kind || usm_kind(device, base + bytes - 1) != kind) {
     fail("an array of shape ", offer.shape, " and strides ", offer.strides,
          " reaches outside the USM of ", device.info().id());
   }
@@ -114,9 +98,8 @@ Array borrow(Device& device, const Offer& offer, DType dtype, std::shared_ptr<vo
   std::shared_ptr<std::byte> memory(base, [&queue, owner = std::move(owner)](std::byte*) mutable {
     if (!is_forked_child()) queue.retire(std::move(owner));
   });
-  auto buffer = std::make_shared<Buffer>(device, std::move(memory), span.end - span.begin, *kind,
-                                         offer.read_only);
-  return as_shared({std::move(buffer), dtype, shape, strides, -span.begin / item});
+  auto buffer = std::make_shared<Buffer>(device, std::move(memory), bytes, *kind, offer.read_only);
+  return as_shared({std::move(buffer), dtype, shape, strides, -reach->first * parts});
 }
 
 }  // namespace pyneedle::interop
