@@ -21,6 +21,15 @@ Dims inverse(const Dims& order);
 
 Dims broadcast_shapes(const Dims& a, const Dims& b);
 
+/// All but the last two axes, which are those of a matrix.
+inline Dims batch_axes(const Dims& dims) { return dims.first(dims.size() - 2); }
+
+inline Dims with_matrix_axes(Dims batch, int64_t rows, int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
 /// Strides that pack `shape` without gaps, with its axes in `order`, outermost first.
 Dims dense_strides(const Dims& shape, const Dims& order);
 inline Dims dense_strides(const Dims& shape) {

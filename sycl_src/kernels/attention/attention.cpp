@@ -16,8 +16,9 @@ constexpr int64_t kWorkersPerCore = 4;
 template <typename T>
 Heads<T> heads_at(const Submission& submission, Place place) {
   const Array& array = submission.array(place);
-  return {submission.data<T>(place), Indexer(leading(array.shape()), leading(array.strides())),
-          array.stride(-2), array.stride(-1)};
+  return {submission.data<T>(place),
+          Indexer(batch_axes(array.shape()), batch_axes(array.strides())), array.stride(-2),
+          array.stride(-1)};
 }
 
 template <typename T, int Lanes>
@@ -105,12 +106,10 @@ Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
   check(inputs, options);
   const auto& [q, k, v, random_key] = inputs;
   const DType dtype = float_dtype("attention", {&q, &k, &v});
-  const Dims batch = broadcast_shapes(broadcast_shapes(leading(q.shape()), leading(k.shape())),
-                                      leading(v.shape()));
+  const Dims batch = broadcast_shapes(
+      broadcast_shapes(batch_axes(q.shape()), batch_axes(k.shape())), batch_axes(v.shape()));
   const auto read = [&](const Array& array) {
-    Dims shape = batch;
-    shape.push_back(array.extent(-2));
-    shape.push_back(array.extent(-1));
+    const Dims shape = with_matrix_axes(batch, array.extent(-2), array.extent(-1));
     return reads(as_dtype(array, dtype).broadcast_to(shape));
   };
   // First, since broadcasting checks the sizes that are multiplied below.

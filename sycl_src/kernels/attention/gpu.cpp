@@ -21,7 +21,7 @@ template <typename T>
 TeamAttention<T> problem_of(const Submission& submission) {
   const auto& settings = submission.params<AttentionSettings>();
   const auto dropout = static_cast<T>(settings.options.dropout);
-  const Dims batch = leading(submission.array(kQueries).shape());
+  const Dims batch = batch_axes(submission.array(kQueries).shape());
   TeamAttention<T> problem{.shape = settings.shape,
                            .axes = batch.size(),
                            .statistics = submission.data<T>(kStatistics),
@@ -36,7 +36,7 @@ TeamAttention<T> problem_of(const Submission& submission) {
     if (place == kRandomKey || place == kStatistics) continue;
     const Array& array = submission.array(place);
     problem.matrices[place] = first_head(array, submission.data<T>(place));
-    std::ranges::reverse_copy(leading(array.strides()), problem.strides[place]);
+    std::ranges::reverse_copy(batch_axes(array.strides()), problem.strides[place]);
   }
   return problem;
 }

@@ -49,8 +49,6 @@ struct AttentionSettings {
   int64_t workspace;
 };
 
-inline Dims leading(const Dims& dims) { return dims.first(dims.size() - 2); }
-
 void submit_attention_on_gpu(const Submission& submission);
 
 /// Needs an element of scratch for each query of each head.

@@ -41,9 +41,7 @@ void dispatch_stored(DType dtype, const Body& body) {
 }
 
 inline Dims after(const Dims& dims, int count) {
-  Dims rest;
-  for (int axis = count; axis < dims.size(); ++axis) rest.push_back(dims[axis]);
-  return rest;
+  return Dims::of({dims.begin() + count, dims.end()});
 }
 
 /// What `row_positions` needs for `size` indices, and `true_positions` for a mask of that size.

@@ -51,14 +51,6 @@ struct MatmulProblem {
   }
 };
 
-Dims batch_axes(const Dims& dims) { return dims.first(dims.size() - 2); }
-
-Dims with_matrix_axes(Dims batch, int64_t rows, int64_t columns) {
-  batch.push_back(rows);
-  batch.push_back(columns);
-  return batch;
-}
-
 /// Whether some matrix of `array` cannot be read in aligned runs. Its depth is axis `depth_axis`.
 bool is_ragged(const Array& array, int depth_axis, int side_axis) {
   const auto off_run = [](int64_t count) { return count % gemm::gpu::kRun != 0; };
