@@ -20,12 +20,6 @@ constexpr double kMinTaskWork = 3e5;
 // Multiply-adds above which a core gets several tasks, so that a delayed one holds up little.
 constexpr double kLongTaskWork = 2e7;
 
-/// The size of equal pieces of `total`, each a multiple of `unit` and at most about `most`.
-int64_t balanced(int64_t total, int64_t most, int64_t unit) {
-  const int64_t pieces = ceil_div(total, larger(most / unit, 1) * unit);
-  return round_up(ceil_div(total, pieces), unit);
-}
-
 int64_t wanted_tasks(const DeviceInfo& device, const Shape& shape) {
   double work = 1;
   for (const int64_t side : {shape.batches, shape.rows, shape.columns, shape.depth + 8}) {
@@ -57,7 +51,7 @@ Tiling::Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_
       smaller(static_cast<int64_t>(device.local_memory_bytes), kMaxWorkspaceBytes) /
       item_size(dtype);
 
-  task_columns = balanced(columns, smaller(kMaxTaskColumns, budget / 128), panel);
+  task_columns = even_piece(columns, smaller(kMaxTaskColumns, budget / 128), panel);
   column_tasks = ceil_div(columns, task_columns);
   row_tasks = ceil_div(rows, kMaxTaskRows);
 
@@ -97,7 +91,7 @@ Tiling::Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_
   block_rows = smaller(shape.a_transposed ? transposed_rows : 24, task_rows);
   const int64_t a_line = shape.a_transposed ? pitch(block_rows) : block_rows;
   const int64_t deepest = (budget - (block_rows * 48)) / (packed_columns + a_line);
-  block_depth = balanced(task_depth, smaller(deepest, kMaxBlockDepth), 16);
+  block_depth = even_piece(task_depth, smaller(deepest, kMaxBlockDepth), 16);
   if (depth > kLongDepth) {
     passes = ceil_div(task_depth, kPassBlocks * block_depth);
     task_depth = ceil_div(task_depth, passes);

@@ -14,6 +14,12 @@ int lanes_for(const DeviceInfo& device, DType dtype);
 /// Vectors in a row of the register tile: four with AVX-512's 32 registers, else two.
 constexpr int panel_vectors(int lanes) { return lanes == 16 ? 4 : 2; }
 
+/// The size of equal pieces of `total`, each a multiple of `unit` and at most about `most`.
+inline int64_t even_piece(int64_t total, int64_t most, int64_t unit) {
+  const int64_t pieces = ceil_div(total, larger(most / unit, 1) * unit);
+  return round_up(ceil_div(total, pieces), unit);
+}
+
 /// How a product is cut into tasks, and a task into blocks that fit its local memory.
 struct Tiling {
   int64_t task_rows;

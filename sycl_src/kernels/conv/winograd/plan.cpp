@@ -22,11 +22,6 @@ constexpr int64_t kMaxTaskTiles = 192;
 constexpr int64_t kMaxTaskChannels = 24;
 constexpr int64_t kMaxBlockDepth = 128;
 
-/// The size of equal pieces of `total`, each a multiple of `unit` and at most `most`.
-int64_t even_piece(int64_t total, int64_t most, int64_t unit) {
-  return round_up(ceil_div(total, ceil_div(total, most / unit * unit)), unit);
-}
-
 bool applies_to(const ConvGeometry& g) {
   const auto plain = [](const ConvAxis& axis) {
     return axis.taps == kTaps && axis.stride == 1 && axis.dilation == 1;
@@ -68,9 +63,9 @@ bool choose_chunks(Plan& plan, int64_t cap) {
   const int64_t most =
       larger(tiles_beside(columns), smaller(kGoodChunkTiles, tiles_beside(plan.panel)));
   if (most < kMinTiles) return false;
-  plan.chunk_tiles = even_piece(plan.tiles, most, 1);
+  plan.chunk_tiles = gemm::even_piece(plan.tiles, most, 1);
   const int64_t rows = plan.chunk_tiles + 1;
-  plan.chunk_columns = even_piece(columns, (room / rows) - depth - kLine, plan.panel);
+  plan.chunk_columns = gemm::even_piece(columns, (room / rows) - depth - kLine, plan.panel);
   plan.source_elements = kPoints * rows * depth;
   plan.scratch_elements = plan.source_elements + (kPoints * rows * (plan.chunk_columns + kLine));
   return true;
@@ -93,11 +88,11 @@ bool choose_tasks(Plan& plan, const DeviceInfo& device, Direction direction) {
     return ceil_div(rows, plan.task_rows) * (plan.chunk_columns / plan.panel) *
            (for_weight ? 1 : kSide);
   };
-  plan.task_rows = even_piece(rows, most_rows, gemm::kTileRows);
+  plan.task_rows = gemm::even_piece(rows, most_rows, gemm::kTileRows);
   while (tasks() < 2 * device.compute_units && plan.task_rows > least_rows) {
     plan.task_rows -= gemm::kTileRows;
   }
-  plan.block_depth = even_piece(plan.source.channels, most_depth, kLine);
+  plan.block_depth = gemm::even_piece(plan.source.channels, most_depth, kLine);
   plan.workspace_elements = for_weight ? kPoints * ((plan.task_rows * plan.panel) + kLine)
                                        : (kTaps + 1) * ((plan.block_depth * plan.panel) + kLine);
   return 2 * tasks() >= device.compute_units;
