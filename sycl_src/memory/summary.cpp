@@ -1,11 +1,10 @@
-#include "memory/trace.hpp"
-
 #include <algorithm>
 #include <iomanip>
 #include <map>
 
 #include "base/errors.hpp"
 #include "memory/out_of_memory.hpp"
+#include "memory/trace.hpp"
 
 namespace pyneedle {
 namespace {

@@ -1,4 +1,3 @@
-
 #include <numeric>
 
 #include "kernels/common/dispatch.hpp"

@@ -1,4 +1,3 @@
-
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/indices.hpp"

@@ -1,5 +1,3 @@
-#include "kernels/pooling/record.hpp"
-
 #include "kernels/common/dispatch.hpp"
 #include "kernels/pooling/formulas.hpp"
 

@@ -4,7 +4,6 @@
 #include "kernels/common/strided.hpp"
 #include "kernels/common/team_fold.hpp"
 #include "kernels/reduce/formulas.hpp"
-#include "kernels/reduce/gpu_plan.hpp"
 
 namespace pyneedle {
 namespace {

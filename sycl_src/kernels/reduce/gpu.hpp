@@ -1,10 +1,81 @@
 #pragma once
 
-// The GPU schedule of reductions. Results are flat, in the row-major order of the kept axes.
+// The GPU schedule of reductions, and how it shares an array out among teams.
+// Results are flat, in the row-major order of the kept axes.
 
+#include "kernels/common/strided.hpp"
+#include "kernels/common/team_fold.hpp"
 #include "kernels/reduce/reduce.hpp"
 
 namespace pyneedle {
+
+// A member loads kBatch values at a time, and folds at most kPartBatches of those. Longer
+// reductions leave one result for each part, and those are reduced in turn.
+inline constexpr int kBatch = 8;
+inline constexpr int64_t kPartBatches = 32;
+/// Up to here, a second pass costs more than it saves.
+inline constexpr int64_t kShortBatches = 8;
+
+/// A team is `across` outputs by `along` members for each. Both kinds of axis are walked in memory
+/// order, and neighbouring members follow whichever kind is innermost.
+struct TeamPlan {
+  Indexer kept;
+  Indexer reduced;
+  /// From an output's number to its place in the result.
+  Indexer placed;
+  int64_t outputs;
+  int64_t length;
+  bool outputs_are_inner;
+  int along;
+  int across;
+  int64_t blocks;
+  int64_t part_length;
+  int64_t parts;
+
+  TeamPlan(const Array& array, const Dims& axes) {
+    Dims kept_axes;
+    Dims reduced_axes;
+    for (const int64_t axis : array.order()) {
+      (std::ranges::count(axes, axis) > 0 ? reduced_axes : kept_axes).push_back(axis);
+    }
+    Dims result_shape = array.shape();
+    for (const int64_t axis : axes) result_shape[static_cast<int>(axis)] = 1;
+    kept = Indexer(array.shape().at(kept_axes), array.strides().at(kept_axes));
+    reduced = Indexer(array.shape().at(reduced_axes), array.strides().at(reduced_axes));
+    placed = Indexer(array.shape().at(kept_axes), dense_strides(result_shape).at(kept_axes));
+    outputs = result_shape.product();
+    length = array.shape().at(reduced_axes).product();
+    outputs_are_inner =
+        outputs > 1 && std::abs(kept.inner_stride()) < std::abs(reduced.inner_stride());
+    along = members_for(ceil_div(length, kBatch), most_along());
+    across = kTeamSize / along;
+    blocks = ceil_div(outputs, across);
+    part_length = part_batches() * along * kBatch;
+    parts = larger(ceil_div(length, part_length), 1);
+  }
+
+  [[nodiscard]] int most_along() const {
+    if (!outputs_are_inner) {
+      return outputs < 8 * kBusyTeams ? kTeamSize : members_for(larger(length / (4 * kBatch), 32));
+    }
+    // A row of 8 outputs is a sector, and one of 32 a cache line.
+    const bool is_small = length <= 32 * kBatch * kShortBatches && outputs < 32 * kBusyTeams;
+    return kTeamSize / members_for(outputs, is_small ? 8 : 32);
+  }
+
+  [[nodiscard]] int64_t part_batches() const {
+    const int64_t batches = ceil_div(length, along * kBatch);
+    if (batches <= kShortBatches || blocks >= kBusyTeams) return kPartBatches;
+    return std::clamp<int64_t>(ceil_div(batches * blocks, 4 * kBusyTeams), 2, kPartBatches);
+  }
+
+  /// Whether each output's values are whole, aligned chunks of `chunk` elements.
+  [[nodiscard]] bool has_chunks(int64_t chunk) const {
+    const auto is_whole = [&](int64_t stride) { return stride % chunk == 0; };
+    return reduced.is_flat() && is_whole(length) &&
+           (outputs == 1 || std::all_of(kept.strides, kept.strides + kept.rank, is_whole));
+  }
+};
 
 /// A floating result is divided by `divisor`.
 Array reduce_on_teams(Reduction op, const Array& array, const Dims& axes, DType dtype,
