@@ -36,7 +36,6 @@ void bind_census(nb::module_& module) {
   nb::class_<Census>(module, "Census", "The kernels queued under one schedule, and their maxima.")
       .def_ro("kernels", &Census::kernels)
       .def_prop_ro("groups", largest_field<&Geometry::groups>)
-      .def_prop_ro("group_size", largest_field<&Geometry::group_size>)
       .def_prop_ro("local_bytes", largest_field<&Geometry::local_bytes>)
       .def_prop_ro("argument_bytes", largest_field<&Geometry::argument_bytes>);
   module.def("census", &census, "schedule"_a);
