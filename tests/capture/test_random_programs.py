@@ -13,13 +13,14 @@ from pyneedle import nn
 class World:
     """All that a step may read or change."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, dtype):
         ndl.manual_seed(seed)
         self.linear, self.norm, self.dropout = nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.3)
-        self.model = nn.Sequential(self.linear, self.norm, nn.ReLU(), self.dropout)
+        self.model = nn.Sequential(self.linear, self.norm, nn.ReLU(), self.dropout).to(dtype)
         self.optimizer = ndl.optim.SGD(self.model.parameters(), lr=0.05, momentum=0.5)
         self.rng, self.calls, self.scale = np.random.default_rng(seed), 0, 1.0
-        self.data, self.state, self.total = tensor(20, 4), tensor(4, 4, seed=1), ndl.zeros(4, 4)
+        self.data, self.state = tensor(20, 4).astype(dtype), tensor(4, 4, seed=1).astype(dtype)
+        self.total = ndl.zeros(4, 4, dtype=dtype)
         self.history, self.seen = [], []
 
     @property
@@ -107,9 +108,10 @@ def program(seed):
     return step
 
 
-def outcome(seed, capture):
-    world, step = World(seed), capture(program(seed))
-    losses = [step(world, tensor(4, 4, seed=call)) for call in range(7)]
+def outcome(seed, dtype, **options):
+    world, step = World(seed, dtype), program(seed)
+    step = ndl.capture(step, **options) if options else step
+    losses = [step(world, tensor(4, 4, seed=call).astype(dtype)) for call in range(7)]
     return [on_host(losses), world.observable()]
 
 
@@ -120,10 +122,11 @@ def flat(value):
 @pytest.mark.parametrize("first_seed", range(0, 120, 30))
 def test_captured_equals_plain(first_seed):
     for seed in range(first_seed, first_seed + 30):
-        expected = outcome(seed, lambda fn: fn)
-        exact = outcome(seed, lambda fn: ndl.capture(fn, rewrites=False, arena=seed % 2))  # noqa: B023
-        np.testing.assert_equal(exact, expected, f"seed {seed}")
-        for actual, wanted in zip(flat(outcome(seed, ndl.capture)), flat(expected), strict=True):
-            assert (actual is None) == (wanted is None), f"seed {seed}"
-            if wanted is not None:
-                np.testing.assert_allclose(actual, wanted, 1e-3, 1e-4, err_msg=f"seed {seed}")
+        exact = outcome(seed, "float32", rewrites=False, arena=seed % 2)
+        np.testing.assert_equal(exact, outcome(seed, "float32"), f"seed {seed}")
+        # Rewrites round differently, and training can magnify that a hundred thousand times.
+        fused, plain = outcome(seed, "float64", rewrites=True), outcome(seed, "float64")
+        for actual, expected in zip(flat(fused), flat(plain), strict=True):
+            assert (actual is None) == (expected is None), f"seed {seed}"
+            if expected is not None:
+                np.testing.assert_allclose(actual, expected, 1e-7, 1e-9, err_msg=f"seed {seed}")
