@@ -77,6 +77,7 @@ class _Changes(Rollback):
     def before_step(self, optimizer: Any) -> None:
         settings = {name: getattr(optimizer, name) for name in optimizer._settings if name != "lr"}
         unrecorded(lambda: optimizer._named_tensors(settings))  # makes the state that is due, once
+        self._noted.pop(id(optimizer), None)  # and it stays, whatever becomes of the call
         for name, value in settings.items():
             self.depend_on(optimizer, name, value)
 

@@ -147,6 +147,7 @@ class FusedOptimizer(Optimizer):
             buffers.append(array.buffer_id)
             device, dtype, _ = form = array.device, array.dtype, array.shape
             if self._fitted.get(parameter) != form:
+                rollback.before_making_state(self)
                 if (device, dtype) not in self._rates:
                     self._rates[device, dtype] = _core.full(device, (), dtype, self._lr)
                 self._fit_state(parameter)
@@ -172,10 +173,9 @@ class FusedOptimizer(Optimizer):
         self._follow_parameters()
         groups: dict[tuple[Device, DType], list[Slot]] = {group: [] for group in self._rates}
         for parameter in self.params:
-            if parameter.grad is None:
+            if (gradient := parameter.grad) is None:
                 continue
             array = parameter._array
-            gradient = parameter.grad
             if habits.rebound_storage:
                 parameter._array = array.copy(array.dtype)
                 parameter._set_grad(gradient.detach(), is_pending=False)

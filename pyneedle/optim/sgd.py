@@ -10,6 +10,7 @@ from pyneedle import _core, init
 from pyneedle._core import Array
 from pyneedle.ops.arguments import checking_position
 from pyneedle.optim.optimizer import FusedOptimizer, Slot, check_range, fitted_moment
+from pyneedle.runtime import rollback
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
@@ -63,6 +64,7 @@ class SGD(FusedOptimizer):
 
     def _velocity(self, parameter: Tensor) -> Tensor:
         if parameter not in self.u:
+            rollback.before_making_state(self)
             if self.dampening:
                 self._started[parameter] = init.zeros(device=parameter.device, dtype="int64")
             self.u[parameter] = fitted_moment(parameter, None)
@@ -70,6 +72,7 @@ class SGD(FusedOptimizer):
 
     def _has_started(self, parameter: Tensor) -> Tensor:
         if parameter not in self._started:  # dampening was switched on later
+            rollback.before_making_state(self)
             self._started[parameter] = init.ones(device=parameter.device, dtype="int64")
         return self._started[parameter]
 

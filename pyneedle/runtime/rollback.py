@@ -104,10 +104,10 @@ class Rollback:
             self._noted[id(owner)] = Attributes(owner)
 
     def before_step(self, optimizer: Any) -> None:
-        self.note_attributes(optimizer)
+        """Only a static step needs to know, as with the next two."""
 
     def reads_rate(self, optimizer: object) -> None:
-        """Only a static step needs to know."""
+        """For the rate of a built-in optimiser, read in Python."""
 
     def allow(self, change: str) -> None:
         """Raise if a replay would have to repeat this change, and could not."""
@@ -179,6 +179,11 @@ def before_freezing(tensor: Value) -> None:
         thread.current.note_tensor(tensor)
     for watcher in _live_watchers() if _watchers else ():
         watcher.before_freezing(tensor)
+
+
+def before_making_state(optimizer: object) -> None:
+    if thread.current is not None:
+        thread.current.note_attributes(optimizer)
 
 
 def before_setting(owner: object, change: str) -> None:
