@@ -218,6 +218,9 @@ class Array:
     @property
     def buffer_address(self) -> int: ...
 
+    def fills_buffer_like(self, other: Array) -> bool:
+        """Whether it is all of its buffer, in the memory order of `other`."""
+
     def as_strided(self, shape: Sequence[int], strides: Sequence[int], offset: int) -> Array: ...
 
     def permute(self, axes: Sequence[int]) -> Array: ...

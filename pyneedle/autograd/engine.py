@@ -66,7 +66,8 @@ class Sweep:
 
     def add(self, node: Node, grad: Tensor) -> None:
         grad = node.fit(grad)
-        so_far = self.take(node)
+        # An accumulating op has taken it already.
+        so_far = None if self.pending.get(node, grad) is None else self.take(node)
         self.pending[node] = grad if so_far is None else so_far + grad
 
     def gradients(self, node: Node, grad: Tensor) -> Gradients:
@@ -131,13 +132,12 @@ def _unshare(results: list[tuple[Tensor, Tensor]], seed: Tensor) -> list[tuple[T
     unshared = []
     for leaf, grad in results:
         array = grad._array
-        is_whole = array.size * array.dtype.itemsize == array.buffer_bytes
-        # A leaf may have been given another shape or device since the forward pass.
-        like = leaf._array if (leaf.shape, leaf.device) == (array.shape, array.device) else array
-        if array.buffer_id in taken or not is_whole or array.order != like.order:
-            grad = wrap(like.empty_like(array.dtype))
+        if (buffer := array.buffer_id) in taken or not array.fills_buffer_like(leaf._array):
+            # A leaf may have been given another shape or device since the forward pass.
+            is_alike = (leaf.shape, leaf.device) == (array.shape, array.device)
+            grad = wrap((leaf._array if is_alike else array).empty_like(array.dtype))
             grad._array.assign(array)
-        taken.add(array.buffer_id)
+        taken.add(buffer)
         unshared.append((leaf, grad))
     return unshared
 

@@ -71,13 +71,15 @@ class Op:
 
     def _record(self, inputs: Sequence[Tensor], arrays: list[Array], extra: Array | None) -> Tensor:
         node = Node(arrays[OUTPUT], self)
-        node.parents = parents = tuple([node_of(t) if t._requires_grad else None for t in inputs])
+        node.parents = parents = tuple(
+            [t._node or node_of(t) if t._requires_grad else None for t in inputs]
+        )
         node.extra = extra
         output = wrap(arrays[OUTPUT], node)
         node.saved = saved = {}
         for parent, positions in zip(parents, self.reads, strict=False):
-            if parent is not None:
-                for position in positions:
+            for position in positions if parent is not None else ():
+                if position not in saved:
                     saved[position] = (arrays[position], arrays[position].version)
         if habits.kept_graphs:
             saved.update((i, (array, array.version)) for i, array in enumerate(arrays[:OUTPUT]))

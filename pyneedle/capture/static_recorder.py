@@ -27,6 +27,7 @@ from pyneedle.capture.static_recording import (
 from pyneedle.errors import CaptureError
 from pyneedle.memory.leaks import heap
 from pyneedle.optim.labels import hand_written
+from pyneedle.optim.optimizer import FusedOptimizer
 from pyneedle.runtime import trees as walks
 from pyneedle.runtime.rollback import UNSET, Attributes, Fields, Rollback
 from pyneedle.runtime.unrecorded import unrecorded
@@ -41,6 +42,9 @@ class _Changes(Rollback):
     """Also learns which gradients the step reads, and refuses what a replay could not repeat."""
 
     def __init__(self) -> None:
+        for optimizer in hand_written():
+            if isinstance(optimizer, FusedOptimizer):
+                optimizer._follow_parameters()  # which would otherwise look like the step's doing
         super().__init__(next_serial(), hand_written())
         self.given: dict[Tensor, Array] = {}
         """The stand-ins, with the arrays that they began with."""
@@ -63,7 +67,7 @@ class _Changes(Rollback):
         self.depend_on(optimizer, "lr", optimizer._lr)
 
     def reads_grad(self, tensor: Value) -> None:
-        fields = self.note_tensor(tensor)
+        fields = self.fields_of(tensor)
         if fields is not None and fields not in self.known:
             self.known.add(fields)
             self.found[fields] = tensor._grad is not None
@@ -71,7 +75,7 @@ class _Changes(Rollback):
                 tensor._grad = self.stand_in(tensor._grad)
 
     def writes_grad(self, tensor: Value) -> None:
-        if (fields := self.note_tensor(tensor)) is not None:
+        if (fields := self.fields_of(tensor)) is not None:
             self.known.add(fields)
 
     def before_step(self, optimizer: Any) -> None:

@@ -26,6 +26,8 @@ def as_ints(values: Ints) -> tuple[int, ...]:
 
 def as_pair(name: str, value: Ints) -> tuple[int, int]:
     """A setting for the height and the width, given once or for each."""
+    if type(value) is int and not value >> 63:  # every conv comes here, three times
+        return value, value
     values = as_ints(value)
     if len(values) not in (1, 2):
         raise ValueError(f"{name} must be one integer or two, not {value!r}")
@@ -43,7 +45,7 @@ def as_number(value: object) -> float:
 
 def as_flag(name: str, value: object, advice: str = "") -> bool:
     """Anything has a truth value, so an argument that was meant for another place would pass."""
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         got = repr(value) if isinstance(value, int | float | str | None) else type(value).__name__
         raise TypeError(f"{name} must be True or False, not {got}{advice}")
     return bool(value)

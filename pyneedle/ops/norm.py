@@ -51,7 +51,7 @@ def batch_norm(
 ) -> Tensor:
     """Normalise over every axis but axis 1. Training updates the running statistics in place."""
     require_tensors("batch_norm", x, weight, bias, running_mean, running_var)
-    if running_mean.requires_grad and not weight.requires_grad and not habits.needle_arguments:
+    if running_mean._requires_grad and not weight.requires_grad and not habits.needle_arguments:
         raise ValueError(
             "batch_norm takes the weight and the bias before the running statistics, but only its "
             "running_mean requires a gradient: swap them, or pass the statistics detach()ed"

@@ -55,7 +55,7 @@ class LRScheduler:
         return lr * rate / self._last_rate if self._last_rate else rate or lr
 
     def step(self) -> None:
-        rollback.before_setting(self, "step a schedule")
+        rollback.before_setting(self)
         lr, step = self.optimizer.lr, self.steps + 1
         if not self.base_lr and lr != self._last_rate:  # a curve from zero has no ratios
             self.base_lr = lr

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
@@ -87,6 +88,7 @@ class FusedOptimizer(Optimizer):
     """The attributes that a state dict holds, each with the bound that it must stay below."""
     _optional_settings: ClassVar[tuple[str, ...]] = ()
     """Those that may be None."""
+    _followed: object = None
 
     def __init__(self, params: Iterable[Tensor], lr: float | None) -> None:
         super().__init__(params)
@@ -100,7 +102,7 @@ class FusedOptimizer(Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own rates on the device, at its first step."""
-        return {**vars(self), "_rates": {}, "_fitted": {}, "_buffers": []}
+        return {**vars(self), "_rates": {}, "_fitted": {}, "_buffers": [], "_followed": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"_buffers": [], **state})  # a pickle of version 0.1 has none
@@ -113,13 +115,11 @@ class FusedOptimizer(Optimizer):
 
     @lr.setter
     def lr(self, value: float) -> None:
-        rollback.before_setting(self, "set the learning rate")
-        if rollback.thread.current is not None:  # its replay may fail after writing the new one
-            rollback.thread.current.then.append(self._write_rates)
+        if (changes := rollback.thread.current) is not None:
+            changes.allow("set the learning rate")
+            if hasattr(self, "_lr"):  # a replay may fail after it has written the new one
+                changes.then.append(functools.partial(setattr, self, "lr", self._lr))
         self._lr = check_range("lr", value)
-        self._write_rates()
-
-    def _write_rates(self) -> None:
         for rate in self._rates.values():
             rate.assign(self._lr)
 
@@ -138,6 +138,9 @@ class FusedOptimizer(Optimizer):
         raise NotImplementedError
 
     def _follow_parameters(self) -> None:
+        seen = rollback.rebindings, list(map(id, self.params))
+        if seen == self._followed:
+            return
         moved, buffers = False, []
         for position, parameter in enumerate(self.params):
             if not isinstance(parameter, Tensor) or not is_floating(parameter.dtype):
@@ -147,7 +150,7 @@ class FusedOptimizer(Optimizer):
             buffers.append(array.buffer_id)
             device, dtype, _ = form = array.device, array.dtype, array.shape
             if self._fitted.get(parameter) != form:
-                rollback.before_making_state(self)
+                rollback.before_setting(self)
                 if (device, dtype) not in self._rates:
                     self._rates[device, dtype] = _core.full(device, (), dtype, self._lr)
                 self._fit_state(parameter)
@@ -159,6 +162,7 @@ class FusedOptimizer(Optimizer):
         if moved:
             groups = {form[:2] for form in self._fitted.values()}
             self._rates = {group: self._rates[group] for group in self._rates if group in groups}
+        self._followed = seen
 
     def step(self) -> None:
         """Update every parameter that has a gradient."""

@@ -64,7 +64,7 @@ class SGD(FusedOptimizer):
 
     def _velocity(self, parameter: Tensor) -> Tensor:
         if parameter not in self.u:
-            rollback.before_making_state(self)
+            rollback.before_setting(self)
             if self.dampening:
                 self._started[parameter] = init.zeros(device=parameter.device, dtype="int64")
             self.u[parameter] = fitted_moment(parameter, None)
@@ -72,7 +72,7 @@ class SGD(FusedOptimizer):
 
     def _has_started(self, parameter: Tensor) -> Tensor:
         if parameter not in self._started:  # dampening was switched on later
-            rollback.before_making_state(self)
+            rollback.before_setting(self)
             self._started[parameter] = init.ones(device=parameter.device, dtype="int64")
         return self._started[parameter]
 

@@ -79,20 +79,18 @@ class Rollback:
         self._noted: dict[int, Attributes] = {}
         self._unnoted = list(map(Attributes, hand_written))
 
-    def note_tensor(self, tensor: Value) -> Fields | None:
-        """Returns None for a tensor that the call has computed."""
+    def note_tensor(self, tensor: Value) -> None:
+        """Passes over a tensor that the call has computed."""
         fields = self.tensors.get(id(tensor))
-        if fields is None or fields.tensor() is not tensor:
-            if tensor._array.is_pending:
-                return None
-            fields = self.tensors[id(tensor)] = Fields(tensor)
-        return fields
+        if (fields is None or fields.tensor() is not tensor) and not tensor._array.is_pending:
+            self.tensors[id(tensor)] = Fields(tensor)
 
-    def reads_grad(self, tensor: Value) -> None:
+    def fields_of(self, tensor: Value) -> Fields | None:
         self.note_tensor(tensor)
+        fields = self.tensors.get(id(tensor))
+        return fields if fields is not None and fields.tensor() is tensor else None
 
-    def writes_grad(self, tensor: Value) -> None:
-        self.note_tensor(tensor)
+    reads_grad = writes_grad = note_tensor  # a static step tells them apart
 
     def note_attribute(self, module: object, name: str) -> None:
         known = self.of_modules.get((id(module), name))
@@ -121,6 +119,8 @@ class Rollback:
                 yield before
 
     def undo(self) -> None:
+        global rebindings
+        rebindings += 1
         for fields in self.tensors.values():
             fields.restore()
         for attributes in self.objects():
@@ -140,6 +140,8 @@ class _ThreadState(threading.local):
 
 
 thread = _ThreadState()
+rebindings = 0
+"""It changes whenever a tensor may have been given other memory."""
 
 
 class Watcher(Protocol):
@@ -163,11 +165,13 @@ def _live_watchers() -> list[Watcher]:
 
 def before_changing(tensor: Value, change: str) -> None:
     """For a change to a tensor's memory or graph. `change` completes "a static step cannot"."""
-    if thread.current is not None and thread.current.note_tensor(tensor) is not None:
+    if thread.current is not None and thread.current.fields_of(tensor) is not None:
         thread.current.allow(change)
 
 
 def before_rebinding(tensor: Value) -> None:
+    global rebindings
+    rebindings += 1
     before_changing(tensor, "rebind a tensor to other memory")
     for watcher in _live_watchers() if _watchers else ():
         watcher.before_rebinding(tensor)
@@ -181,12 +185,7 @@ def before_freezing(tensor: Value) -> None:
         watcher.before_freezing(tensor)
 
 
-def before_making_state(optimizer: object) -> None:
+def before_setting(owner: object) -> None:
+    """For a change to an optimiser's tables of state, or to a schedule."""
     if thread.current is not None:
-        thread.current.note_attributes(optimizer)
-
-
-def before_setting(owner: object, change: str) -> None:
-    if thread.current is not None:
-        thread.current.allow(change)
         thread.current.note_attributes(owner)

@@ -36,6 +36,13 @@ void bind_array(nb::module_& module) {
       .def_prop_ro(
           "buffer_address",
           [](const Array& self) { return reinterpret_cast<std::uintptr_t>(self.buffer()->data()); })
+      .def(
+          "fills_buffer_like",
+          [](const Array& self, const Array& other) {
+            return std::cmp_equal(self.size() * item_size(self.dtype()), self.buffer()->bytes()) &&
+                   self.order() == other.order();
+          },
+          "other"_a, "Whether it is all of its buffer, in the memory order of `other`.")
       .def("as_strided", &Array::as_strided, "shape"_a, "strides"_a, "offset"_a)
       .def("permute", &Array::permute, "axes"_a)
       .def("swap_axes", &Array::swap_axes, "a"_a, "b"_a)

@@ -128,13 +128,14 @@ void bind_planner(nb::class_<Capture>& scope) {
   nb::class_<StaticCall>(scope, "StaticCall")
       .def(nb::init<Recording&, Arrays, Arrays>(), "recording"_a, "stand_ins"_a, "outputs"_a)
       .def_prop_ro("call", &StaticCall::call)
-      .def("buffer_ids", [](const StaticCall& self) {
-        std::vector<std::uintptr_t> ids;
-        for (const plan::Binding& binding : self.call().bindings) {
-          ids.push_back(reinterpret_cast<std::uintptr_t>(binding.buffer.get()));
-        }
-        return ids;
-      })
+      .def("buffer_ids",
+           [](const StaticCall& self) {
+             std::vector<std::uintptr_t> ids;
+             for (const plan::Binding& binding : self.call().bindings) {
+               ids.push_back(reinterpret_cast<std::uintptr_t>(binding.buffer.get()));
+             }
+             return ids;
+           })
       .def(
           "fits",
           [](const StaticCall& self, const Arrays& arguments) { return self.fits(arguments); },

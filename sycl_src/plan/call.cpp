@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <map>
+#include <memory_resource>
 #include <unordered_map>
 
 namespace pyneedle::plan {
@@ -15,6 +16,10 @@ class SlotNumbers {
  public:
   SlotNumbers(const Recording& recording, std::span<const Array> stand_ins, Call& call)
       : call_(call) {
+    const std::size_t likely = 4 * recording.launches.size();
+    buffers_.reserve(likely);
+    call.structure.slots.reserve(likely);
+    call.bindings.reserve(likely);
     for (const Array& stand_in : stand_ins) buffers_[stand_in.buffer().get()].is_stand_in = true;
     for (const Launch& record : recording.launches) {
       for (const Operand& operand : record.operands) {
@@ -53,7 +58,8 @@ class SlotNumbers {
   };
 
   Call& call_;
-  std::unordered_map<const Buffer*, Known> buffers_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<const Buffer*, Known> buffers_{&memory_};
   std::map<std::pair<std::size_t, int64_t>, std::size_t> others_;
 };
 

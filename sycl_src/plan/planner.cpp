@@ -13,7 +13,8 @@ const Plan& Planner::plan_for(const Structure& structure) {
   }
   // A fixed offset lets more be fused, so one slides only once it has been seen to change.
   auto plan = std::make_unique<const Plan>(
-      nearest == plans_.end() ? structure : with_sliding_offsets((*nearest)->structure(), structure),
+      nearest == plans_.end() ? structure
+                              : with_sliding_offsets((*nearest)->structure(), structure),
       options_);
   if (nearest != plans_.end()) plans_.erase(nearest);
   plans_.insert(plans_.begin(), std::move(plan));

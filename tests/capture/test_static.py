@@ -186,7 +186,7 @@ def ties_state_to_the_graph(t, loss):
 FAULTS = {
     seeds: "set the seed",
     sets_the_rate: "set the learning rate",
-    steps_the_schedule: "step a schedule",
+    steps_the_schedule: "set the learning rate",
     makes_an_optimiser: "set the learning rate",
     rebinds_a_parameter: "rebind a tensor",
     keeps_in_a_list: "keep the tensor",
@@ -208,6 +208,19 @@ def test_a_broken_promise_names_its_line_and_changes_no_state(fault):
     assert (trainer.optimizer.lr, trainer.schedule.steps, step.plans) == (0.01, 0, [])
     assert not trainer.total.requires_grad
     assert_identical(trainer.step(*batch()), Trainer(None).step(*batch()))
+
+
+def test_a_built_in_optimiser_with_a_step_of_the_users_trains():
+    class Clipping(ndl.optim.Adam):
+        def step(self):
+            self.clip_grad_norm(0.1)
+            super().step()
+
+    def scenario(t):
+        t.model.to("float64")
+        return [t.step(*batch(i, rows)) for i, rows in enumerate((12, 12, 7))]
+
+    assert_trains_as_eager(scenario, static=True, make_optimizer=Clipping)
 
 
 def test_an_optimiser_that_counts_in_python_is_refused():
