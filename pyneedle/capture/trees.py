@@ -84,4 +84,6 @@ def constants(form: Form) -> list[object]:
 
 def tensors_in(value: object) -> list[Tensor]:
     """The tensors that `flatten` finds, also in a value that holds itself."""
+    if isinstance(value, Tensor):
+        return [value]
     return [leaf for leaf in trees.leaves(value, _is_leaf) if isinstance(leaf, Tensor)]
