@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.cases import CAPTURED, COMPILED, EAGER
+from benchmarks.cases import CAPTURED, COMPILED, EAGER, STATIC
 from benchmarks.steps import BUDGETED, Measured, Workload
 
 
@@ -22,16 +22,17 @@ def _speed_ups(workloads: Sequence[Workload]) -> Figure:
     bars = {
         "pyneedle, eager": [each.ours.get(EAGER) for each in workloads],
         "pyneedle, captured": [each.ours.get(CAPTURED) for each in workloads],
+        "pyneedle, static": [each.ours.get(STATIC) for each in workloads],
         "torch.compile": [each.theirs.get(COMPILED) for each in workloads],
     }
     for slot, (label, row) in enumerate(bars.items()):
         heights = {
-            place + 0.27 * (slot - 1): _milliseconds(workload.theirs[EAGER]) / _milliseconds(way)
+            place + 0.21 * (slot - 1.5): _milliseconds(workload.theirs[EAGER]) / _milliseconds(way)
             for place, (workload, way) in enumerate(zip(workloads, row, strict=True))
             if way is not None
         }
         if heights:
-            drawn = axes.bar(list(heights), list(heights.values()), 0.27, label=label)
+            drawn = axes.bar(list(heights), list(heights.values()), 0.21, label=label)
             axes.bar_label(drawn, fmt="%.1f", fontsize=8)
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(range(len(workloads)), [each.name for each in workloads])
@@ -51,7 +52,9 @@ def _budgets(workloads: Sequence[Workload]) -> Figure:
     for axes, workload in zip(
         figure.subplots(1, len(workloads), squeeze=False)[0], workloads, strict=True
     ):
-        curve = sorted(_point(each) for way, each in workload.ours.items() if way != EAGER)
+        curve = sorted(
+            _point(each) for way, each in workload.ours.items() if way.name == "captured"
+        )
         axes.plot(*zip(*curve, strict=True), "o-", label="pyneedle, captured")
         for way, measured in workload.theirs.items():
             if way != COMPILED:

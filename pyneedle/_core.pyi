@@ -720,9 +720,3 @@ class capture:
 
     @staticmethod
     def rewrite_names() -> list[str]: ...
-
-    @staticmethod
-    def place(block_bytes: Sequence[int], steps: Sequence[Sequence[int]]) -> tuple[list[int], int]: ...
-
-    @staticmethod
-    def check_placement(block_bytes: Sequence[int], steps: Sequence[Sequence[int]], offsets: Sequence[int], arena_bytes: int) -> int: ...

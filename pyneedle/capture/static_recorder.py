@@ -111,10 +111,9 @@ def _run(fn: Callable[..., Any], form: trees.Form, given: list[Tensor], log: _Ch
     for before in log.objects():
         if not _is_unchanged(before):
             log.allow(f"change the attributes of {type(before.owner).__name__}")
+        # A hand-written optimiser keeps its rate and settings in Python.
         for name, value in vars(before.owner).items():
-            if (
-                isinstance(value, int | float) and name != "_lr"
-            ):  # such as a hand-written one's rate
+            if isinstance(value, int | float) and name != "_lr":
                 log.depend_on(before.owner, name, value)
     return result
 
@@ -128,7 +127,8 @@ def _modes_set(log: _Changes) -> list[tuple[Any, bool]]:
         after = vars(module).get(name, UNSET)
         if name == "training":
             log.depend_on(module, name, before is UNSET or before)
-            modes += [(module, after)] * (after != before)
+            if after != before:
+                modes.append((module, after))
         elif after is not before and trees.tensors_in(after):
             raise blame.error_at(blame.here(), _refusal(f"rebind {type(module).__name__}.{name}"))
         else:

@@ -88,7 +88,9 @@ class FusedOptimizer(Optimizer):
     """The attributes that a state dict holds, each with the bound that it must stay below."""
     _optional_settings: ClassVar[tuple[str, ...]] = ()
     """Those that may be None."""
+    _lr: float
     _followed: object = None
+    """What `_follow_parameters` last saw."""
 
     def __init__(self, params: Iterable[Tensor], lr: float | None) -> None:
         super().__init__(params)

@@ -1,7 +1,6 @@
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
 #include "bindings/tracing.hpp"
-#include "plan/placement.hpp"
 #include "plan/recipe.hpp"
 #include "plan/rewrites.hpp"
 #include "plan/static_call.hpp"
@@ -153,25 +152,6 @@ void bind_planner(nb::class_<Capture>& scope) {
   });
 }
 
-void bind_placement(nb::class_<Capture>& scope) {
-  using Sizes = std::vector<std::size_t>;
-  scope
-      .def_static(
-          "place",
-          [](const Sizes& block_bytes, const std::vector<Sizes>& steps) {
-            const plan::Placement placement = plan::place({block_bytes, steps});
-            return std::pair(placement.offsets, placement.bytes);
-          },
-          "block_bytes"_a, "steps"_a)
-      .def_static(
-          "check_placement",
-          [](const Sizes& block_bytes, const std::vector<Sizes>& steps, const Sizes& offsets,
-             std::size_t bytes) {
-            return plan::check_placement({block_bytes, steps}, {offsets, bytes});
-          },
-          "block_bytes"_a, "steps"_a, "offsets"_a, "arena_bytes"_a);
-}
-
 }  // namespace
 
 void bind_capture(nb::module_& module) {
@@ -179,7 +159,6 @@ void bind_capture(nb::module_& module) {
   bind_recording(scope);
   bind_recipes(scope);
   bind_planner(scope);
-  bind_placement(scope);
 }
 
 }  // namespace pyneedle::bindings

@@ -120,7 +120,7 @@ Call::Call(Recording& recording, std::span<const Array> stand_ins)
   }
   for (const std::weak_ptr<Buffer>& made : recording.made) {
     const auto buffer = made.lock();
-    if (buffer && !numbers.knows(buffer.get())) numbers.of(buffer, 0);  // as `empty` makes them
+    if (buffer && !numbers.knows(buffer.get())) numbers.of(buffer, 0);  // nothing writes to it
   }
   for (const Binding& binding : bindings) versions_.push_back(binding.buffer->version());
   recording.discard();

@@ -7,6 +7,7 @@
 #include "launch/recording.hpp"
 #include "memory/host_memory.hpp"
 #include "memory/pool.hpp"
+#include "plan/placement.hpp"
 #include "testing/fake_device.hpp"
 #include "testing/fixtures.hpp"
 
@@ -63,6 +64,25 @@ void bind_records(nb::class_<TestHooks>& hooks) {
       "work"_a);
 }
 
+void bind_placement(nb::class_<TestHooks>& hooks) {
+  using Sizes = std::vector<std::size_t>;
+  hooks
+      .def_static(
+          "place",
+          [](const Sizes& block_bytes, const std::vector<Sizes>& steps) {
+            const plan::Placement placement = plan::place({block_bytes, steps});
+            return std::pair(placement.offsets, placement.bytes);
+          },
+          "block_bytes"_a, "steps"_a)
+      .def_static(
+          "check_placement",
+          [](const Sizes& block_bytes, const std::vector<Sizes>& steps, const Sizes& offsets,
+             std::size_t bytes) {
+            return plan::check_placement({block_bytes, steps}, {offsets, bytes});
+          },
+          "block_bytes"_a, "steps"_a, "offsets"_a, "arena_bytes"_a);
+}
+
 void bind_gpu_tiles(nb::class_<TestHooks>& hooks) {
   namespace gpu = gemm::gpu;
   hooks.def_static("gpu_tile_count", [] { return gpu::kTileCount; })
@@ -79,6 +99,7 @@ void bind_testing(nb::module_& module) {
   nb::class_<TestHooks> hooks(module, "testing", "Fixtures for pyneedle's own tests.");
   bind_fake_device(hooks);
   bind_records(hooks);
+  bind_placement(hooks);
   bind_gpu_tiles(hooks);
   hooks.def_static("close_gate", &testing::close_gate, "device"_a, "seconds"_a)
       .def_static("open_gate", &testing::open_gate)

@@ -9,7 +9,7 @@ from support import output_of
 
 import pyneedle as ndl
 from pyneedle import nn
-from pyneedle._core import capture as native
+from pyneedle._core import testing
 from pyneedle.runtime import generators
 
 
@@ -191,10 +191,10 @@ def overlaps(sizes, steps, offsets):
 @given(demands())
 def test_the_planner_keeps_live_blocks_apart(demand):
     sizes, steps = demand
-    offsets, arena_bytes = native.place(sizes, steps)
+    offsets, arena_bytes = testing.place(sizes, steps)
     assert not overlaps(sizes, steps, offsets)
     bound = max(sum(-(-sizes[b] // 256) * 256 for b in now) for now in live_sets(sizes, steps))
-    assert native.check_placement(sizes, steps, offsets, arena_bytes) == bound
+    assert testing.check_placement(sizes, steps, offsets, arena_bytes) == bound
     assert bound <= arena_bytes <= 1.5 * bound
 
 
@@ -204,12 +204,12 @@ def test_the_checker_refuses_exactly_the_placements_that_overlap(demand, data):
     offsets = [256 * data.draw(st.integers(0, 40)) for _ in sizes]
     if overlaps(sizes, steps, offsets):
         with pytest.raises(RuntimeError, match="overlaps"):
-            native.check_placement(sizes, steps, offsets, 1 << 20)
+            testing.check_placement(sizes, steps, offsets, 1 << 20)
     else:
-        assert native.check_placement(sizes, steps, offsets, 1 << 20) % 256 == 0
+        assert testing.check_placement(sizes, steps, offsets, 1 << 20) % 256 == 0
 
 
 @pytest.mark.parametrize(("offset", "fault"), [(4, "not aligned"), (1024, "outside the arena")])
 def test_the_checker_refuses_other_faults(offset, fault):
     with pytest.raises(RuntimeError, match=fault):
-        native.check_placement([100], [[0]], [offset], 1024)
+        testing.check_placement([100], [[0]], [offset], 1024)
