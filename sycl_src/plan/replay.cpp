@@ -33,8 +33,9 @@ std::shared_ptr<Buffer> Plan::blank_for(const Place& place, const Call& call) {
 
 void Plan::run(const Call& call, Bindings& bindings, std::byte* arena) const {
   Launch record;
-  for (const auto& [step, born, dying, scratch_offset] : instructions_) {
-    for (const std::size_t number : born) {
+  for (const Instruction& instruction : instructions_) {
+    const Step& step = instruction.step;
+    for (const std::size_t number : instruction.born) {
       const Place& place = places_[number];
       if (place.arena_offset) {
         // The arena outlives the replay, so the pointer needs no owner.
@@ -59,13 +60,13 @@ void Plan::run(const Call& call, Bindings& bindings, std::byte* arena) const {
       changes_state |= use.access != Access::read && places_[use.slot].slot.role == Role::input;
     }
     if (changes_state) await_checks(record.device());
-    if (scratch_offset) {
-      submit(record, {arena + *scratch_offset, step.scratch.most()});
+    if (const auto offset = instruction.scratch_offset) {
+      submit(record, {arena + *offset, step.scratch.most()});
     } else {
       submit(record);
     }
     record.operands.clear();
-    for (const std::size_t number : dying) bindings[number] = {};
+    for (const std::size_t number : instruction.dying) bindings[number] = {};
   }
   if (call.awaits_checks && device_ != nullptr) await_checks(*device_);
 }
