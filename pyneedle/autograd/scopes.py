@@ -2,17 +2,15 @@
 
 The innermost scope lives in the extension, which reads it at each allocation. Modules, ops,
 backward and optimisers enter theirs through this file, and only while something observes.
-
-A scope is both entered and left inside a `try`. With `finally` or `with`, a Ctrl-C at either end
-would leave the thread in that scope, and mislabel all that follows.
 """
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from pyneedle._core import Array, tracing
 from pyneedle.autograd.labels import GRADIENT, number_of, paths
@@ -27,9 +25,8 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 # These run for every module, op and node, so they are looked up once.
-_current, _leave, _annotate = tracing.current_scope, tracing.leave, tracing.annotate
-_current_module, _enter_module = tracing.current_module, tracing.enter_module
-_enter_op, _enter_gradient = tracing.enter_op, tracing.enter_gradient
+_annotate, _current_module = tracing.annotate, tracing.current_module
+_in_op, _enter_gradient = tracing.in_op, tracing.enter_gradient
 
 
 active = False
@@ -83,8 +80,8 @@ def _end_step(first_of_next: int) -> None:
         listener()
 
 
-def in_module(module: Any, label: Callable[[Any, int], int], args: Any, kwargs: Any) -> Any:
-    """Run `forward`. For a new module, `label(module, its caller's path)` gives the path."""
+def path_for_call(module: Any, label: Callable[[Any, int], int]) -> int:
+    """Of a module that is about to run. A new one gets `label(module, its caller's path)`."""
     caller = _current_module()
     if not caller:
         if models_run == {0}:  # an optimiser may have stepped since backward
@@ -92,30 +89,22 @@ def in_module(module: Any, label: Callable[[Any, int], int], args: Any, kwargs: 
         if id(module) in models_run or not models_run:
             _end_step(id(module))
         models_run.add(id(module))
-    known, outer = paths.get(id(module)), _current()
-    try:
-        _enter_module(known[0] if known else label(module, caller))
-        output = module.forward(*args, **kwargs)
-        _leave(outer)
-    except BaseException:
-        _leave(outer)
-        raise
-    return output
+    known = paths.get(id(module))
+    return known[0] if known else label(module, caller)
 
 
-def in_op(op: Op, arrays: list[Array]) -> tuple[Array | tuple[Array, Array], tracing.Origin]:
+@functools.cache
+def _op_numbers(name: str) -> tuple[int, int]:
+    return number_of(name), number_of(f"{name}.backward")
+
+
+def in_op(op: Op, arrays: list[Array]) -> tuple[Any, tracing.Origin]:
     """Run `compute`. The ops that another op or a gradient is made of count as that one."""
-    outer = _current()
-    try:
-        _enter_op(number_of(type(op).__name__))
-        return op.compute(*arrays), _leave(outer)
-    except BaseException:
-        _leave(outer)
-        raise
+    return _in_op(_op_numbers(type(op).__name__)[0], op.compute, arrays)
 
 
 def after_op(op: Op, node: Node | None, origin: tracing.Origin) -> None:
-    number = number_of(type(op).__name__)
+    number = _op_numbers(type(op).__name__)[0]
     if node is not None:
         node.origin = origin
         nodes_made[origin.stack] += 1
@@ -136,17 +125,9 @@ def in_role(
     **kwargs: _Arguments.kwargs,
 ) -> _Result:
     """Call `function`, whose allocations have one of the roles in `labels`."""
-    outer = _current()  # even if nothing observes yet: another thread may start to
-    try:
-        if active:
-            # All releases of a backward pass have its caller's line, which takes one stack walk.
-            tracing.enter_role(role, role == GRADIENT)
-        result = function(*args, **kwargs)
-        _leave(outer)
-    except BaseException:
-        _leave(outer)
-        raise
-    return result
+    # All releases of a backward pass have its caller's line, which takes one stack walk.
+    fixes_stack = active and role == GRADIENT
+    return cast("_Result", tracing.in_role(role, fixes_stack, function, args, kwargs))
 
 
 def visit(node: Node | None) -> None:
@@ -156,7 +137,7 @@ def visit(node: Node | None) -> None:
         return
     if unvisited:
         unvisited.discard(node.serial)
-    _enter_gradient(number_of(f"{type(node.op).__name__}.backward"), getattr(node, "origin", None))
+    _enter_gradient(_op_numbers(type(node.op).__name__)[1], getattr(node, "origin", None))
 
 
 def after_backward() -> None:

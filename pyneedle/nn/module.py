@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import DTypeLike
 
 from pyneedle import backend
+from pyneedle._core import tracing
 from pyneedle.autograd import scopes
 from pyneedle.backend import DeviceLike
 from pyneedle.nn import state as states
@@ -67,7 +68,8 @@ class Module(Part):
         if states.AT_START not in self.__dict__:
             states.note_start(self)
         if scopes.active:
-            return scopes.in_module(self, label_module, args, kwargs)
+            path = scopes.path_for_call(self, label_module)
+            return tracing.in_module(path, self.forward, args, kwargs)
         return self.forward(*args, **kwargs)
 
     if not TYPE_CHECKING:  # a checker would take any name for an attribute

@@ -5,6 +5,7 @@
 #include "bindings/gil.hpp"
 #include "bindings/stacks.hpp"
 #include "launch/profile.hpp"
+#include "launch/recording.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -26,21 +27,35 @@ std::uint32_t current_stack() {
   return Py_IsInitialized() != 0 && holds_gil() ? capture_stack() : 0;
 }
 
-void enter_module(std::uint32_t module) {
-  scope = {.origin = {.module = module, .role = scope.origin.role}};
+/// Calls `function` in the scope `inner`. The scope is left in C++, where no Ctrl-C can interfere.
+nb::object call_in(const Scope& inner, nb::handle function, const nb::tuple& args,
+                   nb::handle kwargs = {}) {
+  const Setting entered(scope, inner);
+  PyObject* result =
+      or_sleep_at_exit([&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); });
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+nb::object in_module(std::uint32_t module, nb::handle function, const nb::tuple& args,
+                     const nb::dict& kwargs) {
+  return call_in({.origin = {.module = module, .role = scope.origin.role}}, function, args, kwargs);
 }
 
 /// The ops that another op or a gradient is made of count as that one.
-void enter_op(std::uint32_t op) {
-  if (scope.origin.op == 0) {
-    scope.origin.op = op;
-    scope.origin.stack = scope.caller = current_stack();
+std::pair<nb::object, Origin> in_op(std::uint32_t op, nb::handle function, const nb::list& args) {
+  Scope inner = scope;
+  if (inner.origin.op == 0) {
+    inner.origin.op = op;
+    inner.origin.stack = inner.caller = current_stack();
   }
+  return {call_in(inner, function, nb::tuple(args)), inner.origin};
 }
 
-void enter_role(std::uint32_t role, bool fix_stack) {
-  const std::uint32_t caller = fix_stack ? current_stack() : 0;
-  scope = {.origin = {.role = role}, .caller = caller};
+nb::object in_role(std::uint32_t role, bool fix_stack, nb::handle function, const nb::tuple& args,
+                   const nb::dict& kwargs) {
+  return call_in({.origin = {.role = role}, .caller = fix_stack ? current_stack() : 0}, function,
+                 args, kwargs);
 }
 
 void enter_gradient(std::uint32_t op, const std::optional<Origin>& forward) {
@@ -55,14 +70,10 @@ void bind_scopes(nb::class_<Tracing>& tracing) {
       .def_ro("stack", &Origin::stack)
       .def_ro("module", &Origin::module)
       .def_ro("op", &Origin::op);
-  const nb::class_<Scope> opaque(tracing, "Scope", "What `leave` needs to undo an `enter_`.");
-  tracing.def_static("current_scope", [] { return scope; })
-      .def_static("enter_module", &enter_module, "module"_a)
-      .def_static("enter_op", &enter_op, "op"_a)
-      .def_static("enter_role", &enter_role, "role"_a, "fix_stack"_a)
-      .def_static("enter_gradient", &enter_gradient, "op"_a, "forward"_a.none())
-      .def_static(
-          "leave", [](const Scope& outer) { return std::exchange(scope, outer).origin; }, "outer"_a)
+  tracing.def_static("in_module", &in_module)
+      .def_static("in_op", &in_op)
+      .def_static("in_role", &in_role)
+      .def_static("enter_gradient", &enter_gradient)
       .def_static("current_module", [] { return scope.origin.module; })
       .def_static("here", &locate_allocation)
       .def_static("frames_of", &frames_of, "stack"_a);
