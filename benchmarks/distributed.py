@@ -15,7 +15,7 @@ from collections.abc import Callable
 import numpy as np
 
 import pyneedle as ndl
-from benchmarks.cases import CAPTURED
+from benchmarks.cases import STATIC
 from benchmarks.workloads import WORKLOADS, Training
 from pyneedle import distributed
 from pyneedle.autograd import engine
@@ -67,7 +67,7 @@ def _averaging_alone(model: distributed.DataParallel) -> float:
 def measure_step(name: str, seconds: float, bucket_bytes: int) -> None:
     training = Training(name)
     model = distributed.DataParallel(training.model, bucket_bytes)
-    step = training.runner(CAPTURED)
+    step = training.runner(STATIC)
 
     def turn(is_local: bool, count: int) -> float:
         with model.no_sync() if is_local else contextlib.nullcontext():

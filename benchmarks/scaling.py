@@ -62,9 +62,9 @@ def _training(model: nn.Module, x: ndl.Tensor, y: ndl.Tensor) -> Phases:
 
     yield "eager step", lambda: update(x, y).item()
     yield "capturing", lambda: ndl.capture(update).prepare(x, y)
-    step = ndl.capture(update)
+    step = ndl.capture(update, static=True)
     half = step.prepare(x, y).step_bytes // 2
-    yield "captured step", lambda: step(x, y).item()
+    yield "static step", lambda: step(x, y).item()
     step.reset()
     yield "capturing under a budget", lambda: ndl.capture(update, half).prepare(x, y)
 

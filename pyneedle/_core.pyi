@@ -533,6 +533,9 @@ class tracing:
     def enter_gradient(arg0: int, arg1: tracing.Origin | None, /) -> None: ...
 
     @staticmethod
+    def note_saved(saved: dict, extra: Array | None, op: int) -> None: ...
+
+    @staticmethod
     def current_module() -> int: ...
 
     @staticmethod

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from pyneedle._core import Array
-from pyneedle.autograd import modes, scopes
+from pyneedle._core import Array, tracing
+from pyneedle.autograd import labels, modes, scopes
 from pyneedle.autograd.node import OUTPUT, Node, node_of
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.runtime.habits import habits
@@ -34,6 +34,14 @@ class Op:
 
     compute: Callable[..., Array | tuple[Array, Array]]
 
+    _label: ClassVar[int] = 0
+    _gradient_label: ClassVar[int] = 0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._label = labels.number_of(cls.__name__)
+        cls._gradient_label = labels.number_of(f"{cls.__name__}.backward")
+
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         """One entry for each input; None where `node.needs` is false, or where there is none."""
         raise NotImplementedError(f"{type(self).__name__} has no gradient")
@@ -53,8 +61,9 @@ class Op:
             require_tensors(type(self).__name__, *inputs)
             raise
         extra = origin = None
+        result: Any
         if scopes.active:
-            result, origin = scopes.in_op(self, arrays)
+            result, origin = tracing.in_op(self._label, self.compute, arrays)
         else:
             result = self.compute(*arrays)
         if isinstance(result, tuple):

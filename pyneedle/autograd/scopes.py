@@ -1,19 +1,18 @@
 """Each thread's stack of scopes: the module, op and role that an allocation belongs to.
 
 The innermost scope lives in the extension, which reads it at each allocation. Modules, ops,
-backward and optimisers enter theirs through this file, and only while something observes.
+backward and optimisers enter theirs by an explicit call, and only while something observes.
 """
 
 from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
-from pyneedle._core import Array, tracing
-from pyneedle.autograd.labels import GRADIENT, number_of, paths
+from pyneedle._core import tracing
+from pyneedle.autograd.labels import GRADIENT, paths
 from pyneedle.autograd.node import Node, next_serial
 from pyneedle.runtime.arrays import run_listeners
 from pyneedle.runtime.locks import fork_safe_lock
@@ -25,8 +24,8 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 # These run for every module, op and node, so they are looked up once.
-_annotate, _current_module = tracing.annotate, tracing.current_module
-_in_op, _enter_gradient = tracing.in_op, tracing.enter_gradient
+_note_saved, _current_module = tracing.note_saved, tracing.current_module
+_enter_gradient = tracing.enter_gradient
 
 
 active = False
@@ -93,25 +92,12 @@ def path_for_call(module: Any, label: Callable[[Any, int], int]) -> int:
     return known[0] if known else label(module, caller)
 
 
-@functools.cache
-def _op_numbers(name: str) -> tuple[int, int]:
-    return number_of(name), number_of(f"{name}.backward")
-
-
-def in_op(op: Op, arrays: list[Array]) -> tuple[Any, tracing.Origin]:
-    """Run `compute`. The ops that another op or a gradient is made of count as that one."""
-    return _in_op(_op_numbers(type(op).__name__)[0], op.compute, arrays)
-
-
 def after_op(op: Op, node: Node | None, origin: tracing.Origin) -> None:
-    number = _op_numbers(type(op).__name__)[0]
+    number = op._label
     if node is not None:
         node.origin = origin
         nodes_made[origin.stack] += 1
-        for array, _ in (node.saved or {}).values():
-            _annotate(array, 0, 0, number)
-        if node.extra is not None:
-            _annotate(node.extra, 0, 0, number)
+        _note_saved(node.saved or {}, node.extra, number)
     if run_listeners and not origin.module and origin.op == number:
         for listener in run_listeners:
             listener(origin.stack)
@@ -132,12 +118,12 @@ def in_role(
 
 def visit(node: Node | None) -> None:
     """Inside `in_role(GRADIENT, ...)`: what follows belongs to this node's gradient, or to none."""
-    if node is None:
+    if node is None or node.op is None:
         _enter_gradient(0, None)
         return
     if unvisited:
         unvisited.discard(node.serial)
-    _enter_gradient(_op_numbers(type(node.op).__name__)[1], getattr(node, "origin", None))
+    _enter_gradient(node.op._gradient_label, getattr(node, "origin", None))
 
 
 def after_backward() -> None:

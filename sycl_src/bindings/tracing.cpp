@@ -65,6 +65,14 @@ void enter_gradient(std::uint32_t op, const std::optional<Origin>& forward) {
   scope.origin.role = role;
 }
 
+/// `saved` has a node's arrays, each with its version.
+void note_saved(const nb::dict& saved, const Array* extra, std::uint32_t op) {
+  for (const auto& [position, entry] : saved) {
+    nb::cast<const Array&>(entry[0]).buffer()->annotate({.saved_by = op});
+  }
+  if (extra != nullptr) extra->buffer()->annotate({.saved_by = op});
+}
+
 void bind_scopes(nb::class_<Tracing>& tracing) {
   nb::class_<Origin>(tracing, "Origin")
       .def_ro("stack", &Origin::stack)
@@ -74,6 +82,7 @@ void bind_scopes(nb::class_<Tracing>& tracing) {
       .def_static("in_op", &in_op)
       .def_static("in_role", &in_role)
       .def_static("enter_gradient", &enter_gradient)
+      .def_static("note_saved", &note_saved, "saved"_a, "extra"_a.none(), "op"_a)
       .def_static("current_module", [] { return scope.origin.module; })
       .def_static("here", &locate_allocation)
       .def_static("frames_of", &frames_of, "stack"_a);
