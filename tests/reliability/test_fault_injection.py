@@ -10,6 +10,7 @@ import pyneedle as ndl
 from pyneedle._core import testing
 
 WAYS = {"eager": None, "recording": {}, "replay": {}, "budget": {"memory_budget": "1MB"}}
+WAYS["static"] = {"static": True}
 
 
 def learnt(trainer):
@@ -34,7 +35,7 @@ def runs_out(step, arguments, granted):
 def test_a_failed_step_changes_no_parameter_leaks_nothing_and_the_next_works(
     name, way, no_gc, record_property, monkeypatch
 ):
-    monkeypatch.setattr("gc.collect", lambda: 0)  # so that only reference counts free memory
+    monkeypatch.setattr("gc.collect", lambda *_: 0)  # so that only reference counts free memory
     make_model, make_batch = MODELS.get(name, (mlp, batch))
     trainer, arguments = Trainer(WAYS[way], make_model), make_batch(0)
 

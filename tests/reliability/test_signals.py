@@ -172,6 +172,7 @@ def test_an_interrupt_in_a_traced_call_does_not_mislabel_what_comes_later(part):
 
     expected = origin_of_a_new_tensor()
     with ndl.memory.trace(watch=True):
-        package = "pyneedle" if part == "source" else "pyneedle.autograd.scopes"
+        packages = {"source": "pyneedle", "optimiser": "pyneedle.optim"}
+        package = packages.get(part, "pyneedle.autograd.scopes")
         assert len(list(interrupts_at_each_line(step, package))) >= 5
     assert origin_of_a_new_tensor() == expected
