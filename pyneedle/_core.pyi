@@ -69,6 +69,9 @@ class Census:
     def groups(self) -> int: ...
 
     @property
+    def group_size(self) -> int: ...
+
+    @property
     def local_bytes(self) -> int: ...
 
     @property
@@ -123,6 +126,9 @@ class Device:
 
     @property
     def max_block_bytes(self) -> int: ...
+
+    @property
+    def max_argument_bytes(self) -> int: ...
 
     @property
     def has_float64(self) -> bool: ...

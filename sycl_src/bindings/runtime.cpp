@@ -36,6 +36,7 @@ void bind_census(nb::module_& module) {
   nb::class_<Census>(module, "Census", "The kernels queued under one schedule, and their maxima.")
       .def_ro("kernels", &Census::kernels)
       .def_prop_ro("groups", largest_field<&Geometry::groups>)
+      .def_prop_ro("group_size", largest_field<&Geometry::group_size>)
       .def_prop_ro("local_bytes", largest_field<&Geometry::local_bytes>)
       .def_prop_ro("argument_bytes", largest_field<&Geometry::argument_bytes>);
   module.def("census", &census, "schedule"_a);
@@ -64,6 +65,7 @@ void bind_device(nb::module_& module) {
       .def_prop_ro("global_memory_bytes", info_field<&DeviceInfo::global_memory_bytes>)
       .def_prop_ro("local_memory_bytes", info_field<&DeviceInfo::local_memory_bytes>)
       .def_prop_ro("max_block_bytes", info_field<&DeviceInfo::max_block_bytes>)
+      .def_prop_ro("max_argument_bytes", info_field<&DeviceInfo::max_argument_bytes>)
       .def_prop_ro("has_float64", info_field<&DeviceInfo::has_float64>)
       .def_prop_ro("missing_code", info_field<&DeviceInfo::missing_code>)
       .def_prop_ro("schedule",

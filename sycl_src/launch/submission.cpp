@@ -16,6 +16,11 @@ sycl::nd_range<1> Submission::grid(Schedule schedule, Geometry geometry) const {
                       device.id(), " offers ", device.max_group_size, " and ",
                       device.local_memory_bytes);
   }
+  if (schedule == Schedule::gpu && geometry.argument_bytes > device.max_argument_bytes) {
+    fail<DeviceError>(record_.kernel->name, " needs ", geometry.argument_bytes,
+                      " bytes of arguments, but ", device.id(), " takes ",
+                      device.max_argument_bytes);
+  }
   geometry.groups = smaller(geometry.groups, max_work_groups());
   count_kernel(schedule, geometry);
   return {static_cast<std::size_t>(geometry.groups * geometry.group_size),

@@ -50,6 +50,12 @@ class Submission {
   /// Whether kernels take their GPU schedule: `for_each_item` and `for_each_team`.
   [[nodiscard]] bool on_gpu_schedule() const { return info().schedule == Schedule::gpu; }
 
+  /// Whether the device takes a GPU kernel whose body is this large.
+  template <typename Body>
+  [[nodiscard]] bool takes_arguments_of() const {
+    return kArgumentBytes<Body> <= info().max_argument_bytes;
+  }
+
   /// Queues `body()` on one work-item, under either schedule.
   template <typename Body>
   void once(const Body& body) const {
@@ -62,7 +68,7 @@ class Submission {
   template <typename Body>
   void for_each_task(int64_t tasks, const Body& body) const {
     if (tasks == 0) return;
-    const sycl::nd_range<1> range = grid(Schedule::cpu, {tasks, 1, 0, sizeof(Body)});
+    const sycl::nd_range<1> range = grid(Schedule::cpu, {tasks, 1, 0, kArgumentBytes<Body>});
     enqueue([&](sycl::handler& handler) {
       handler.parallel_for(range, [body, tasks](sycl::nd_item<1> item) {
         if constexpr (!kCompilingForGpu) {
@@ -77,7 +83,8 @@ class Submission {
   void for_each_task_with_workspace(int64_t tasks, int64_t elements, const Body& body) const {
     if (tasks == 0) return;
     const int64_t lines = lines_for<T>(elements);
-    const sycl::nd_range<1> range = grid(Schedule::cpu, {tasks, 1, lines * 64, sizeof(Body)});
+    const sycl::nd_range<1> range =
+        grid(Schedule::cpu, {tasks, 1, lines * 64, kArgumentBytes<Body>});
     enqueue([&](sycl::handler& handler) {
       const sycl::local_accessor<CacheLine<T>> local(lines, handler);
       handler.parallel_for(range, [body, tasks, local](sycl::nd_item<1> item) {
@@ -97,7 +104,7 @@ class Submission {
   void for_each_item(int64_t count, const Body& body) const {
     if (count == 0) return;
     const sycl::nd_range<1> range =
-        grid(Schedule::gpu, {ceil_div(count, kTeamSize), kTeamSize, 0, sizeof(Body)});
+        grid(Schedule::gpu, {ceil_div(count, kTeamSize), kTeamSize, 0, kArgumentBytes<Body>});
     const Items<Body> items{body, count};
     enqueue([&](sycl::handler& handler) {
       handler.parallel_for(range, [items](sycl::nd_item<1> item) {
@@ -118,7 +125,8 @@ class Submission {
     static_assert(Size <= kTeamSize);
     if (tasks == 0) return;
     const int64_t lines = lines_for<T>(elements);
-    const sycl::nd_range<1> range = grid(Schedule::gpu, {tasks, Size, lines * 64, sizeof(Body)});
+    const sycl::nd_range<1> range =
+        grid(Schedule::gpu, {tasks, Size, lines * 64, kArgumentBytes<Body>});
     enqueue([&](sycl::handler& handler) {
       const sycl::local_accessor<CacheLine<T>> local(lines, handler);
       handler.parallel_for(range, [body, tasks, local] PYNEEDLE_LAUNCH_BOUNDS(Size, Resident)(
@@ -134,6 +142,10 @@ class Submission {
   }
 
  private:
+  /// At most the body, a count of tasks, and a local accessor's pointer and three ranges.
+  template <typename Body>
+  static constexpr int64_t kArgumentBytes = round_up(sizeof(Body), 8) + 40;
+
   template <typename CommandGroup>
   void enqueue(const CommandGroup& commands) const {
     queue().submit(commands, checks_indices_);

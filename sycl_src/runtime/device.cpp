@@ -34,6 +34,12 @@ Schedule schedule_of(const sycl::device& device) {
   return device.is_cpu() && value != "gpu" ? Schedule::cpu : Schedule::gpu;
 }
 
+/// A CPU runs the GPU schedules only to test them, so it takes the least of any GPU: Intel's.
+int64_t argument_limit(const sycl::device& device) {
+  if (device.is_cpu()) return 2048;
+  return static_cast<int64_t>(device.get_info<sycl::info::device::max_parameter_size>());
+}
+
 #ifdef SYCL_IMPLEMENTATION_ONEAPI
 bool loads_spirv(const sycl::device& device) {
 #pragma clang diagnostic push
@@ -66,6 +72,7 @@ DeviceInfo describe(const sycl::device& device, int index, int ordinal) {
           .compute_units = device.get_info<info::max_compute_units>(),
           .float_lanes = device.get_info<info::native_vector_width_float>(),
           .max_group_size = static_cast<int64_t>(device.get_info<info::max_work_group_size>()),
+          .max_argument_bytes = argument_limit(device),
           .global_memory_bytes = device.get_info<info::global_mem_size>(),
           .local_memory_bytes = device.get_info<info::local_mem_size>(),
           .max_block_bytes = device.get_info<info::max_mem_alloc_size>(),

@@ -20,6 +20,7 @@ struct DeviceInfo {
   std::int64_t compute_units = 0;
   std::int64_t float_lanes = 0;
   std::int64_t max_group_size = 0;
+  std::int64_t max_argument_bytes = 0;  ///< of one kernel, on the GPU schedule
   std::size_t global_memory_bytes = 0;
   std::size_t local_memory_bytes = 0;
   std::size_t max_block_bytes = 0;

@@ -6,9 +6,9 @@
 namespace pyneedle::optim {
 
 /// Each team's task is a part of one slot.
-template <typename Stored>
+template <typename Stored, int Capacity>
 struct TeamTable {
-  static constexpr int kCapacity = 72;
+  static constexpr int kCapacity = Capacity;
   static constexpr int64_t kTaskElements = 4096;
 
   struct Part {
@@ -59,10 +59,10 @@ struct TeamTable {
   }
 };
 
-template <typename Rule>
+template <typename Rule, int Capacity>
 struct TeamStep {
   using Stored = typename Rule::Stored;
-  using Table = TeamTable<Stored>;
+  using Table = TeamTable<Stored, Capacity>;
   using Access = simd::ChunkAccess<simd::kChunk<typename Rule::T>>;
 
   /// What one member works out for the whole team.
@@ -97,11 +97,9 @@ struct TeamStep {
   }
 };
 
-template <typename Rule>
-void step_on_gpu(const Submission& submission, const Rule& rule) {
-  using Step = TeamStep<Rule>;
+template <typename Step, typename Rule>
+void step_in_tables(const Submission& submission, const Rule& rule) {
   using Table = typename Step::Table;
-  static_assert(sizeof(Step) <= 4000, "a kernel's arguments must stay under 4 KB");
   for_each_table<typename Rule::Stored, Table>(submission, [&](const Table& table) {
     if constexpr (Rule::kCountsSteps) {
       // A count that several teams read goes up before them; any other, in its slot's only team.
@@ -115,6 +113,17 @@ void step_on_gpu(const Submission& submission, const Rule& rule) {
     submission.for_each_team<std::byte>(table.tasks(), sizeof(typename Step::Job),
                                         Step{table, rule});
   });
+}
+
+template <typename Rule>
+void step_on_gpu(const Submission& submission, const Rule& rule) {
+  using For4096Bytes = TeamStep<Rule, 72>;  // CUDA's limit on a kernel's arguments
+  using For2048Bytes = TeamStep<Rule, 36>;  // that of Intel's GPUs
+  if (submission.takes_arguments_of<For4096Bytes>()) {
+    step_in_tables<For4096Bytes>(submission, rule);
+  } else {
+    step_in_tables<For2048Bytes>(submission, rule);
+  }
 }
 
 }  // namespace pyneedle::optim
