@@ -1,0 +1,115 @@
+// A kernel as the interpreter runs it: steps that each work on the 32 lanes of a warp.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ptx_source.hpp"
+
+namespace mock_cuda {
+class Memory;
+}
+
+namespace mock_cuda::ptx {
+
+inline constexpr unsigned kWarpSize = 32;
+
+// One bit for each lane.
+using Lanes = uint32_t;
+inline constexpr Lanes kAllLanes = ~Lanes{0};
+
+// A register in each lane. Bits above the width of its type mean nothing: readers drop them.
+using Row = std::array<uint64_t, kWarpSize>;
+using RowIndex = uint32_t;
+
+// The rows that every program starts with. The special registers take three each, for x, y and z.
+enum : RowIndex {
+  kThreadRows = 0,
+  kBlockSizeRows = 3,
+  kBlockRows = 6,
+  kGridSizeRows = 9,
+  kLaneRow = 12,
+  kCarryRow,
+  kDynamicSharedRow,
+  kScratchRow,
+  kFixedRowCount,
+  kNoRow = ~RowIndex{0},
+};
+
+// Where a state space appears among generic addresses. No host address is as high.
+constexpr uint64_t window_of(Space space) {
+  return space <= Space::global ? 0 : uint64_t{static_cast<uint8_t>(space)} << 56;
+}
+
+// The global address of a module's variables.
+inline constexpr uint64_t kModuleWindow = uint64_t{1} << 56;
+// As on a card, a block's shared memory does not start at 0.
+inline constexpr uint64_t kSharedStart = 1024;
+
+struct Step;
+struct Warp;
+using Handler = void (*)(const Step&, Warp&, Lanes);
+
+enum class Flow : uint8_t { next, branch, barrier, exit };
+
+struct Step {
+  Handler handler = nullptr;
+  Flow flow = Flow::next;
+  bool guard_negated = false;
+  Space space = Space::generic;
+  uint8_t vector_length = 1;
+  RowIndex guard = kNoRow;
+  // The destination and the sources; or for memory, the address and the values.
+  std::array<RowIndex, 5> rows{};
+  // A branch's target, an address's offset, or a rounding mode.
+  int64_t immediate = 0;
+  // The arithmetic that makes an atomic's new value from the old one and the sources.
+  Handler atomic_update = nullptr;
+};
+
+struct Constant {
+  RowIndex row;
+  uint64_t bits;
+};
+
+struct Program {
+  std::vector<Step> steps;
+  std::vector<Constant> constants;
+  RowIndex row_count = kFixedRowCount;
+  uint64_t static_shared_bytes = 0;
+  uint64_t local_bytes = 0;
+  std::string unsupported;  // If not empty, why it cannot run.
+};
+
+Program decode(const Source& source, const Routine& kernel);
+
+struct Launch {
+  Dimensions grid;
+  Dimensions block;
+  uint32_t dynamic_shared_bytes;
+  std::vector<std::byte> arguments;
+};
+
+// What all threads of a launch can address.
+struct GlobalMemory {
+  const Memory& allocations;
+  int device;
+  std::span<std::byte> module_variables;
+};
+
+// Throws a Fault where a card would raise one.
+void execute(const Program& program, Launch& launch, const GlobalMemory& memory);
+
+// What a step can reach.
+struct Warp {
+  std::span<Row> rows;
+  const GlobalMemory& global;
+  std::span<std::byte> arguments;
+  std::span<std::byte> shared;
+  std::span<std::byte> local;  // Of all lanes, one after another.
+};
+
+}  // namespace mock_cuda::ptx
