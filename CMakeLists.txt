@@ -16,7 +16,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # The runtime and kernels: everything that works without Python.
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS sycl_src/*.cpp)
-list(FILTER runtime_sources EXCLUDE REGEX "/sycl_src/(bindings|testing)/")
+list(FILTER runtime_sources EXCLUDE REGEX "/sycl_src/(bindings|cuda_adapter|testing)/")
 add_library(pyneedle_runtime OBJECT ${runtime_sources})
 target_include_directories(pyneedle_runtime PUBLIC sycl_src)
 target_link_libraries(pyneedle_runtime PRIVATE pyneedle_sycl pyneedle_warnings)
@@ -24,8 +24,10 @@ set_source_files_properties(sycl_src/runtime/device_code.cpp PROPERTIES
   COMPILE_DEFINITIONS "PYNEEDLE_NVIDIA_ARCHITECTURE=\"${nvidia_architecture}\"")
 if(nvidia_architecture)
   file(GLOB_RECURSE kernel_sources sycl_src/kernels/*.cpp)
-  add_nvidia_code(pyneedle_nvidia ${kernel_sources})
+  add_nvidia_code(pyneedle_nvidia ${kernel_sources}
+    "${PROJECT_SOURCE_DIR}/sycl_src/runtime/known_product.cpp")
 endif()
+include(cmake/CudaAdapter.cmake)
 include(cmake/Package.cmake)
 if(NOT PYNEEDLE_PYTHON)
   return()

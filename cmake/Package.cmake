@@ -14,9 +14,18 @@ if(SKBUILD)
   set_target_properties(runtime PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 if(TARGET pyneedle_nvidia)
+  # The program's own kernels get NVIDIA code too.
+  set(both_targets -fsycl-targets=spir64,nvptx64-nvidia-cuda -Wno-unknown-cuda-version
+    ${nvidia_target_flags})
+  # With the flag that this one undoes, the two targets disagree about a kernel's arguments.
+  target_compile_options(runtime INTERFACE ${both_targets} -fsycl-decompose-functor)
+  target_link_options(runtime INTERFACE ${both_targets})
   target_link_libraries(runtime INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,pyneedle::pyneedle_nvidia>")
   add_library(pyneedle::pyneedle_nvidia ALIAS pyneedle_nvidia)
   install(TARGETS pyneedle_nvidia EXPORT pyneedle ARCHIVE ${component})
+endif()
+if(TARGET ur_adapter_cuda)
+  install(TARGETS ur_adapter_cuda LIBRARY ${component})
 endif()
 install(TARGETS runtime EXPORT pyneedle ARCHIVE ${component}
   INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
@@ -29,7 +38,7 @@ install(CODE "set(target \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${CMAKE_INSTAL
   ${component})
 install(CODE [[
   file(GLOB_RECURSE headers RELATIVE "${sources}" "${sources}/*.hpp")
-  list(FILTER headers EXCLUDE REGEX "^(bindings|testing)/")
+  list(FILTER headers EXCLUDE REGEX "^(bindings|cuda_adapter|testing)/")
   foreach(header IN LISTS headers)
     file(READ "${sources}/${header}" text)
     string(REPLACE "#include \"" "#include \"pyneedle/" text "${text}")

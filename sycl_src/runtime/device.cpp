@@ -11,6 +11,7 @@
 #include "base/errors.hpp"
 #include "memory/host_memory.hpp"
 #include "runtime/device_code.hpp"
+#include "runtime/known_product.hpp"
 #include "runtime/queue.hpp"
 
 namespace pyneedle {
@@ -82,6 +83,19 @@ DeviceInfo describe(const sycl::device& device, int index, int ordinal) {
           .missing_code = missing};
 }
 
+/// A GPU's driver and adapter must prove themselves before they get any of the user's work.
+std::unique_ptr<Queue> start_queue(const DeviceInfo& info, const sycl::device& device) try {
+  auto queue = std::make_unique<Queue>(device);
+  if (info.schedule == Schedule::cpu) return queue;
+  if (const auto error = error_in_known_product(queue->native())) {
+    fail<DeviceError>(info.id(), " (", info.name, ") cannot be used: ", *error, ".");
+  }
+  return queue;
+} catch (const sycl::exception& error) {
+  fail<DeviceError>("the driver of ", info.id(), " could not start (", error.what(),
+                    "). `pyneedle devices` may say why.");
+}
+
 }  // namespace
 
 /// The process's devices, and what becomes of them in a forked child.
@@ -138,12 +152,7 @@ void Device::open() {
   const bool debug = environment_switch("PYNEEDLE_DEBUG", false);
   const bool bypass = environment_switch("PYNEEDLE_NO_POOL", false);
   std::call_once(opening_, [&] {
-    try {
-      queue_ = std::make_unique<Queue>(native_->device);
-    } catch (const sycl::exception& error) {
-      fail<DeviceError>("the driver of ", info_.id(), " could not start (", error.what(),
-                        "). `pyneedle devices` may say why.");
-    }
+    queue_ = start_queue(info_, native_->device);
     pool_ = std::make_unique<Pool>(*queue_, default_limit(), info_.max_block_bytes,
                                    AllocatorMode{debug ? queue_.get() : nullptr, bypass});
     is_open_ = true;

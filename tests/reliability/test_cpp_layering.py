@@ -48,6 +48,16 @@ def test_the_planner_includes_no_kernel():
     assert not [(source, header) for source, header in includes if header.startswith("kernels/")]
 
 
+def test_the_cuda_adapter_is_reached_only_through_sycl():
+    users = {
+        source.split("/")[0]
+        for layer in folders_in(SOURCES)
+        for source, header in includes_in(layer)
+        if header.startswith("cuda_adapter/")
+    }
+    assert users == {"cuda_adapter"}
+
+
 def test_kernel_families_include_one_another_one_way():
     assert not list(SOURCES.glob("kernels/*.?pp")), "a kernel belongs in its family's folder"
     needs = {
