@@ -151,6 +151,11 @@ class Device:
     @property
     def sycl_queue(self) -> object: ...
 
+    def start(self) -> None:
+        """
+        Make the queue and the pool now, and not at first use. A GPU checks a known product.
+        """
+
     def synchronize(self) -> None:
         """Wait for all queued work, and raise any error that it reported."""
 

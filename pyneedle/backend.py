@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from typing import Protocol, cast, runtime_checkable
 
 from pyneedle import _core
 from pyneedle._core import Device
 from pyneedle.errors import DeviceError
-from pyneedle.runtime import drivers, filters, kernel_cache, launcher
+from pyneedle.runtime import cuda_adapter, drivers, filters, kernel_cache, launcher
+from pyneedle.runtime.locks import fork_safe_lock
 
 __all__ = ["Device", "DeviceAlias", "DeviceLike", "default_device", "device", "devices"]
 
@@ -38,10 +40,20 @@ class OnSyclDevice(Protocol):
 DeviceLike = Device | DeviceAlias | SyclDevice | OnSyclDevice | str | None
 
 
+_starting = fork_safe_lock()
+
+
+@functools.cache
+def _start_sycl() -> None:
+    with cuda_adapter.hidden_if_it_crashes():
+        kernel_cache.enable()
+
+
 def devices() -> list[Device]:
     """Every SYCL device that has device USM."""
     try:
-        kernel_cache.enable()
+        with _starting():
+            _start_sycl()
         return _core.devices()
     except DeviceError:
         raise
@@ -107,6 +119,17 @@ def device(name: DeviceLike = None) -> Device:
     raise TypeError(f'a device is a Device or a name such as "cpu", not {name!r}')
 
 
+def why_unusable(candidate: Device) -> str:
+    """Empty if the device can take work. A GPU is started to find out, and checks a product."""
+    if candidate.missing_code or candidate.kind != "gpu":
+        return candidate.missing_code
+    try:
+        candidate.start()
+    except DeviceError as error:
+        return str(error)
+    return ""
+
+
 @functools.cache
 def default_device() -> Device:
     """The device that PYNEEDLE_DEVICE names; else the first usable GPU, or other device."""
@@ -116,6 +139,12 @@ def default_device() -> Device:
         except ValueError as error:
             raise ValueError(f"PYNEEDLE_DEVICE is set, but {error}") from None
     found = required_devices()
-    # An unusable one only if there is no other: using it then says what is wrong.
-    first = min(found, key=lambda each: (bool(each.missing_code), each.kind != "gpu"))
-    return _for_this_rank(first, found)
+    ranked = sorted(found, key=lambda each: (bool(each.missing_code), each.kind != "gpu"))
+    first = _for_this_rank(ranked[0], found)
+    if not (problem := why_unusable(first)):
+        return first
+    for other in ranked:
+        if other is not first and not why_unusable(other):
+            warnings.warn(f"using {other.id}, since {problem}", stacklevel=2)
+            return other
+    return first  # using it says what is wrong

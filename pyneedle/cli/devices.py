@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import warnings
 
 from pyneedle import backend
 from pyneedle.errors import DeviceError
@@ -23,6 +24,7 @@ _FIELDS = (
     "global_memory_bytes",
     "local_memory_bytes",
     "max_block_bytes",
+    "max_argument_bytes",
     "default_limit_bytes",
 )
 
@@ -31,9 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """It has no options of its own."""
 
 
-def _describe(device: backend.Device, is_default: bool) -> str:
+def _describe(device: backend.Device, is_default: bool, problem: str) -> str:
     float64 = "float64" if device.has_float64 else "no float64"
-    unusable = f"  unusable {device.missing_code}\n" if device.missing_code else ""
+    unusable = f"  unusable {problem}\n" if problem else ""
     return (
         f"{device.id}  {device.name}{'  (default)' if is_default else ''}\n"
         f"{unusable}"
@@ -50,19 +52,24 @@ def run(arguments: argparse.Namespace) -> int:
     found, default, problem = [], None, None
     try:
         found = backend.devices()
-        default = backend.default_device()
+        with warnings.catch_warnings(action="ignore"):  # the list gives each device's problem
+            default = backend.default_device()
     except (ValueError, DeviceError) as error:
         problem = error  # raised last: the list is most needed when something is wrong
     notes = drivers.diagnose(found)
+    unusable = {device.id: backend.why_unusable(device) for device in found}
     for device in found:
-        print(_describe(device, device is default))
+        print(_describe(device, device is default, unusable[device.id]))
     if found:
         print(f"kernel cache: {kernel_cache.status}")
     for note in notes:
         if note not in str(problem):
             print(f"note: {note}")
     if arguments.json:
-        listed = [{field: getattr(device, field) for field in _FIELDS} for device in found]
+        listed = [
+            {field: getattr(device, field) for field in _FIELDS} | {"unusable": unusable[device.id]}
+            for device in found
+        ]
         print(json.dumps({"default": default and default.id, "devices": listed, "notes": notes}))
     if problem:
         raise problem

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pyneedle import _core
-from pyneedle.runtime import loader
-from pyneedle.runtime.folders import has_space
+from pyneedle.runtime import nvidia_notes
+from pyneedle.runtime.folders import find_runtime_library, has_space, load_error, read_text
 
 _RELEASE = _core.dpcpp_release()
 _PACKAGES = ("intel-sycl-rt", "intel-opencl-rt", "intel-cmplr-lib-rt", "intel-cmplr-lib-ur")
@@ -20,23 +19,6 @@ _RUNTIME_LIBRARIES = (
     "libur_adapter_opencl",
     "libur_adapter_level",
 )
-_CUDA_ADAPTER = "libur_adapter_cuda.so.0"
-_NVIDIA_DRIVER_FILES = ("proc/driver/nvidia/version", "dev/nvidiactl")
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
-
-
-def _load_error(library: str) -> str | None:
-    try:
-        ctypes.CDLL(library)
-    except (OSError, ValueError) as error:
-        return str(error)
-    return None
 
 
 def _registered_drivers(root: Path) -> Iterator[tuple[str, str]]:
@@ -45,7 +27,7 @@ def _registered_drivers(root: Path) -> Iterator[tuple[str, str]]:
         yield library, "OCL_ICD_FILENAMES"
     folder = Path(os.environ.get("OCL_ICD_VENDORS") or root / "etc/OpenCL/vendors")
     for file in sorted(folder.glob("*.icd")):
-        yield _read(file).partition("\n")[0], str(file)
+        yield read_text(file).partition("\n")[0], str(file)
 
 
 def _broken_drivers(root: Path) -> Iterator[str]:
@@ -59,7 +41,7 @@ def _broken_drivers(root: Path) -> Iterator[str]:
                 f"of {source}, and set PYNEEDLE_CACHE_DIR to a writable folder without one."
             )
         # The loader has tried the same, and kept the reason to itself.
-        if error := _load_error(library):
+        if error := load_error(library):
             yield (
                 f"{source} names the driver {library!r}, which does not load ({error}). "
                 "Reinstall that driver, or correct or remove the entry."
@@ -87,7 +69,7 @@ def _mismatched_runtimes(root: Path) -> Iterator[str]:
                     f"Run `pip install '{package}=={_RELEASE}.*'`."
                 )
     mapped = {
-        Path(line.split(maxsplit=5)[-1]) for line in _read(root / "proc/self/maps").splitlines()
+        Path(line.split(maxsplit=5)[-1]) for line in read_text(root / "proc/self/maps").splitlines()
     }
     parts = sorted(path for path in mapped if path.name.startswith(_RUNTIME_LIBRARIES))
     if len({path.parent for path in parts}) > 1:
@@ -97,68 +79,16 @@ def _mismatched_runtimes(root: Path) -> Iterator[str]:
         )
 
 
-def _has_nvidia_card(root: Path) -> bool:
-    return any(
-        _read(card / "vendor").strip() == "0x10de" and _read(card / "class").startswith("0x03")
-        for card in root.glob("sys/bus/pci/devices/*")
-    )
-
-
-def _missing_nvidia_gpu(root: Path) -> Iterator[str]:
-    if not any((root / path).exists() for path in _NVIDIA_DRIVER_FILES):
-        if _has_nvidia_card(root):
-            yield (
-                "There is an NVIDIA GPU, but its driver is not loaded. Install NVIDIA's driver, or "
-                "give this container the GPU, and see that `nvidia-smi` works."
-            )
-        return
-    if not _core.nvidia_architecture():
-        yield (
-            "An NVIDIA driver is present, but this build has no NVIDIA code. "
-            "Build it again with PYNEEDLE_NVIDIA=1."
-        )
-    adapter = str(loader.find_runtime_library(_CUDA_ADAPTER) or _CUDA_ADAPTER)
-    if error := _load_error("libcuda.so.1"):
-        yield f"NVIDIA's driver library does not load ({error}). Reinstall the driver."
-    elif (error := _load_error(adapter)) and error.startswith(f"{_CUDA_ADAPTER}: cannot open"):
-        sycl = loader.find_sycl()
-        yield (
-            f"SYCL's CUDA adapter, {_CUDA_ADAPTER}, is not installed: Intel's packages lack it. "
-            f"Take the one for {_RELEASE} from https://github.com/intel/llvm, and put it in "
-            f"{sycl.parent if sycl else 'the folder of libsycl.so'}."
-        )
-    elif error:
-        yield (
-            f"SYCL's CUDA adapter, {adapter}, does not load ({error}). Install what it needs, or "
-            f"replace it with one for Intel's {_RELEASE} runtime."
-        )
-    elif _load_error("libcuda.so"):
-        yield (
-            "SYCL's CUDA adapter needs the name libcuda.so, but the driver has only libcuda.so.1. "
-            "Make that symbolic link in a folder on LD_LIBRARY_PATH."
-        )
-    elif "CUDA_VISIBLE_DEVICES" in os.environ:
-        setting = os.environ["CUDA_VISIBLE_DEVICES"]
-        yield f"CUDA_VISIBLE_DEVICES={setting} may hide the NVIDIA GPU. Unset it."
-    else:
-        yield (
-            "NVIDIA's driver and SYCL's CUDA adapter both load, but offer no GPU. See that "
-            f"`nvidia-smi` works and that the adapter is for Intel's {_RELEASE} runtime; "
-            "UR_LOG_LOADER='level:debug' shows what is loaded."
-        )
-
-
 def diagnose(found: Collection[_core.Device], root: Path = Path("/")) -> list[str]:
     """What may keep a device from SYCL, which found these. Each says what to do."""
     kinds = {device.kind for device in found}
     notes = [*_hiding_settings(root), *_broken_drivers(root), *_mismatched_runtimes(root)]
-    if "cpu" not in kinds and loader.find_runtime_library("libintelocl.so") is None:
+    if "cpu" not in kinds and find_runtime_library("libintelocl.so") is None:
         notes.append(
             "Intel's CPU driver is not installed in this environment. "
             f"Run `pip install 'intel-opencl-rt=={_RELEASE}.*'`."
         )
-    if not any(device.backend == "cuda" for device in found):
-        notes.extend(_missing_nvidia_gpu(root))
+    notes.extend(nvidia_notes.diagnose(any(each.backend == "cuda" for each in found), root))
     if not kinds and not notes:
         notes.append(
             "No driver offers a device with USM device allocations. "

@@ -1,13 +1,45 @@
-"""pyneedle's cache folder, and a place in it from which Intel's CPU driver can run."""
+"""Where Intel's runtime lies, our cache folder, and a place there for Intel's CPU driver."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import shutil
+import site
+import sys
 import tempfile
 import zlib
 from pathlib import Path
+
+
+def find_runtime_library(name: str) -> Path | None:
+    """Intel's wheels put their libraries in the lib/ of the prefix that they were installed to."""
+    prefixes = [Path(sys.prefix), Path(site.getuserbase())]
+    for entry in map(Path, sys.path):
+        prefixes.append(entry.parents[2] if entry.match("lib*/python*/*-packages") else entry)
+    return next((path for prefix in prefixes if (path := prefix / "lib" / name).is_file()), None)
+
+
+def on_library_path(name: str) -> list[Path]:
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    return [path for folder in folders if os.path.isfile(path := Path(folder, name))]
+
+
+def read_text(path: Path) -> str:
+    """Empty if it cannot be read."""
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def load_error(library: str) -> str | None:
+    try:
+        ctypes.CDLL(library)
+    except (OSError, ValueError) as error:
+        return str(error)
+    return None
 
 
 def cache_root() -> Path:

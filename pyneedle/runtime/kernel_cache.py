@@ -10,7 +10,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import fcntl
-import functools
 import os
 import shutil
 import tempfile
@@ -23,7 +22,6 @@ from pathlib import Path
 from pyneedle import _core
 from pyneedle.runtime import processor
 from pyneedle.runtime.folders import cache_root
-from pyneedle.runtime.locks import fork_safe_lock
 
 _SWITCH, _FOLDER = "SYCL_CACHE_PERSISTENT", "SYCL_CACHE_DIR"
 # Tells a child process that the two above are its parent's, and not the user's.
@@ -32,7 +30,6 @@ _ARCHIVES_KEPT = 8
 _GRACE_SECONDS = 60
 
 status = "off: no device is in use"
-_lock = fork_safe_lock()
 
 
 def _archive_name(devices: Collection[_core.Device]) -> str:
@@ -111,13 +108,7 @@ def _start(devices: Collection[_core.Device]) -> Path:
 
 
 def enable() -> None:
-    """Must come before the first launch, when SYCL reads its settings."""
-    with _lock():
-        _enable_once()
-
-
-@functools.cache
-def _enable_once() -> None:
+    """Call it once, before the first launch, when SYCL reads its settings."""
     global status
     inherited = os.environ.pop(_OURS, None)
     if inherited is not None and os.environ.get(_FOLDER) == inherited:

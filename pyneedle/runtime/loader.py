@@ -8,25 +8,16 @@ import ctypes
 import importlib
 import importlib.util
 import os
-import site
 import sys
 from pathlib import Path
 
-from pyneedle.runtime import processor
-from pyneedle.runtime.folders import without_spaces
+from pyneedle.runtime import cuda_adapter, processor
+from pyneedle.runtime.folders import find_runtime_library, without_spaces
 
 # Those of DPC++ 2025 and 2024. An environment holds the one that the build asked for.
 _SYCL_LIBRARIES = ("libsycl.so.8", "libsycl.so.7")
 _CPU_DRIVER = "libintelocl.so"
 _PACKAGE = Path(__file__).resolve().parent.parent
-
-
-def find_runtime_library(name: str) -> Path | None:
-    """Intel's wheels put their libraries in the lib/ of the prefix that they were installed to."""
-    prefixes = [Path(sys.prefix), Path(site.getuserbase())]
-    for entry in map(Path, sys.path):
-        prefixes.append(entry.parents[2] if entry.match("lib*/python*/*-packages") else entry)
-    return next((path for prefix in prefixes if (path := prefix / "lib" / name).is_file()), None)
 
 
 def find_sycl() -> Path | None:
@@ -107,6 +98,7 @@ def _load() -> None:
             "packages intel-sycl-rt and intel-opencl-rt of its compiler's release, by default "
             f"2025.3. {_advice()}"
         ) from error
+    cuda_adapter.preload()
     atexit.register(core.drain_devices)
 
 

@@ -76,6 +76,9 @@ void bind_device(nb::module_& module) {
       .def_prop_ro("pool", &Device::pool, nb::rv_policy::reference)
       .def_prop_ro("sycl_device", [](nb::handle self) { return from_dpctl("device_of", self); })
       .def_prop_ro("sycl_queue", [](nb::handle self) { return from_dpctl("queue_of", self); })
+      .def(
+          "start", [](Device& device) { static_cast<void>(device.queue()); },
+          "Make the queue and the pool now, and not at first use. A GPU checks a known product.")
       .def("synchronize", &Device::synchronize,
            "Wait for all queued work, and raise any error that it reported.")
       .def("__repr__", [](const Device& device) {
