@@ -55,6 +55,11 @@ else()
 endif()
 
 add_compile_options(${host_flags})
+add_link_options(${host_flags} -Wno-unused-command-line-argument)  # plain C++ targets too
+if(downloaded_toolchain_flags)
+  add_link_options(-pthread)  # a library of its own in glibc 2.28
+  include("${CMAKE_CURRENT_LIST_DIR}/OldLibstdcxx.cmake")
+endif()
 
 add_library(pyneedle_sycl INTERFACE)
 target_compile_options(pyneedle_sycl INTERFACE ${sycl_flags})

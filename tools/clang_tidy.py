@@ -20,7 +20,8 @@ def tool_and_flags(name: str, entry: dict[str, str]) -> tuple[Path, list[str]]:
     compiler, *arguments = shlex.split(entry["command"])
     tools = Path(compiler).resolve().parent
     # The host pass sees every kernel too, and needs none of icpx's own flags.
-    flags = [flag for flag in arguments if flag.startswith(("-I", "-D", "-std="))]
+    kept = ("-I", "-D", "-std=", "--gcc-", "--sysroot=")
+    flags = [flag for flag in arguments if flag.startswith(kept)]
     flags += [
         f"-isystem{arguments[i + 1]}" for i, flag in enumerate(arguments) if flag == "-isystem"
     ]
