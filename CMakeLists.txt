@@ -33,7 +33,7 @@ if(NOT PYNEEDLE_PYTHON)
   return()
 endif()
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+include(cmake/Python.cmake)
 if(NOT nanobind_ROOT)
   execute_process(
     COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
