@@ -7,6 +7,7 @@ BUILD_TYPE ?= Release
 WORKERS ?= 2
 
 BIN := $(abspath $(VENV))/bin
+INSTALLED := $(VENV)/.installed
 BUILD := build/$(BUILD_TYPE)
 CPP_FILES = $(shell find sycl_src examples/cpp tests -name '*.cpp' -o -name '*.hpp')
 KERNEL_TESTS := tests/tensors tests/layers \
@@ -32,16 +33,16 @@ debug:
 demo: build
 	"$(BIN)/python" -m pyneedle train
 
-test: build browser
+test: build $(INSTALLED)-test browser
 	$(PYTEST)
 
 # The kernel, autograd and capture tests on a second vendor's driver.
-test-pocl: build
+test-pocl: build $(INSTALLED)-test
 	OCL_ICD_FILENAMES="$$("$(BIN)/python" tools/pocl.py)" SYCL_CACHE_PERSISTENT=0 \
 		$(PYTEST) --device cpu:0 $(KERNEL_TESTS) $(CAPTURE_TESTS)
 
 # The same tests on the GPU schedules, run on the CPU; then those that are only for them.
-test-gpu-schedule: build
+test-gpu-schedule: build $(INSTALLED)-test
 	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and not gpu_schedule" $(KERNEL_TESTS) $(CAPTURE_TESTS) \
 		$(patsubst %,tests/core/test_%.py,elementwise_paths item_kernel_paths reduction_sizes)
 	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and gpu_schedule"
@@ -57,11 +58,11 @@ test-dpex:
 		$(patsubst %,tests/core/test_%.py,lifetime pool runtime)
 
 # The tests under debug mode's poison and guards, and with every block straight from the driver.
-test-allocator-modes: build
+test-allocator-modes: build $(INSTALLED)-test
 	PYNEEDLE_DEBUG=1 "$(BIN)/python" -m pytest -m "$(ANY_ALLOCATOR)"
 	PYNEEDLE_NO_POOL=1 "$(BIN)/python" -m pytest -m "$(ANY_ALLOCATOR)"
 
-test-full: build browser test-dpex test-allocator-modes
+test-full: build $(INSTALLED)-test browser test-dpex test-allocator-modes
 	"$(BIN)/python" -m pytest -m full
 	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest tests/core/test_long_sums.py
 	cmake -S . -B build/sm_90 -G Ninja -DCMAKE_BUILD_TYPE=Release -DPYNEEDLE_NVIDIA=sm_90 \
@@ -70,7 +71,7 @@ test-full: build browser test-dpex test-allocator-modes
 		--parallel $(shell nproc)
 	"$(BIN)/python" tools/check_nvidia.py build/sm_90 $(BUILD)/_core.*.so
 
-bench: build
+bench: build $(INSTALLED)-bench browser
 	"$(BIN)/python" -m benchmarks
 	"$(BIN)/python" -m benchmarks.tracing
 	"$(BIN)/python" -m benchmarks.scaling
@@ -81,13 +82,13 @@ lint: lint-quick $(BUILD)/build.ninja
 	"$(BIN)/python" tools/clang_tidy.py $(BUILD)
 
 # All but clang-tidy, the fastest first. It needs no SYCL compiler.
-lint-quick: $(VENV)/.installed
+lint-quick: $(INSTALLED)-dev
 	ruff check .
 	ruff format --check .
 	@clang-format --dry-run --Werror $(CPP_FILES)
 	mypy
 
-format: $(VENV)/.installed
+format: $(INSTALLED)-style
 	ruff format .
 	ruff check --fix .
 	@clang-format -i $(CPP_FILES)
@@ -99,12 +100,19 @@ browser:
 	@tools/install_chromium.sh
 
 # An editable install of the Python sources alone; CMake builds the extension, incrementally.
-$(VENV)/.installed: pyproject.toml
-	test -x "$(BIN)/python" || $(PYTHON) -m venv $(VENV)
-	"$(BIN)/python" -m pip install --quiet --editable ".[dev]" \
-		--config-settings=wheel.cmake=false --config-settings=editable.mode=inplace
+INSTALL_EXTRA = "$(BIN)/python" -m pip install --quiet --editable ".[$*]" \
+	--config-settings=wheel.cmake=false --config-settings=editable.mode=inplace
+
+# Without python3-venv, Debian leaves an environment that has a Python and no pip.
+$(INSTALLED)-build: $(INSTALLED)-%: pyproject.toml
+	test -x "$(BIN)/pip" || $(PYTHON) -m venv $(VENV)
+	$(INSTALL_EXTRA)
 	touch $@
 
-$(BUILD)/build.ninja: | $(VENV)/.installed
+$(INSTALLED)-%: $(INSTALLED)-build
+	$(INSTALL_EXTRA)
+	touch $@
+
+$(BUILD)/build.ninja: | $(INSTALLED)-build
 	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) \
 		-DPython_EXECUTABLE="$(BIN)/python"

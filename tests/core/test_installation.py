@@ -1,13 +1,19 @@
-"""The loader and the compiler download."""
+"""The loader, and what the build downloads and installs."""
 
+import contextlib
 import importlib
+import importlib.metadata
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from support import ROOT, output_of, run_command, run_script
 
 EXTENSION = "_core" + sysconfig.get_config_var("EXT_SUFFIX")
@@ -107,3 +113,73 @@ def test_an_interrupted_download_is_started_afresh(toolchain, monkeypatch, capsy
     assert "Intel End User License Agreement" in capsys.readouterr().err
     assert toolchain.find_compiler() == toolchain.find_compiler()
     assert attempts == [False, False]
+
+
+@pytest.fixture
+def python_headers(toolchain, tmp_path, monkeypatch):
+    """The build's finder of Python's headers, for a Python that has none."""
+    monkeypatch.setattr("sysconfig.get_path", lambda _: str(tmp_path))
+    monkeypatch.setattr("conda_cache.download", lambda _, prefix: prefix.mkdir())
+    return importlib.import_module("python_headers")
+
+
+def test_pythons_own_headers_come_before_a_download(python_headers, tmp_path, capsys):
+    downloaded = python_headers.find_headers()
+    assert downloaded.is_relative_to(os.environ["PYNEEDLE_CACHE_DIR"])
+    assert "has no headers" in capsys.readouterr().err
+    (tmp_path / "Python.h").touch()
+    assert python_headers.find_headers() == tmp_path
+
+
+@pytest.mark.parametrize(("abi", "forbidden"), [("t", "0"), ("", "1")])
+def test_headers_that_cannot_be_downloaded_are_named(python_headers, monkeypatch, abi, forbidden):
+    monkeypatch.setattr("sys.abiflags", abi)
+    monkeypatch.setenv("PYNEEDLE_NO_DOWNLOAD", forbidden)
+    with pytest.raises(python_headers.InstallError, match=r"python3\.\d+-dev"):
+        python_headers.find_headers()
+
+
+def installed_by(target, folder):
+    """What `make target` puts in a new environment. This one's metadata says what needs what."""
+    make = ["make", "--dry-run", target, f"VENV={folder}"]
+    commands = subprocess.check_output(make, cwd=ROOT, text=True)
+    extras = re.findall(r'pip install --quiet --editable "\.(\[.+\])" --config', commands)
+    assert len(extras) == commands.count("pip install")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    metadata = importlib.import_module("releases").dynamic_metadata
+    ours = metadata(project["tool"]["dynamic-metadata"][0], {})["dependencies"]
+    for extra, needs in project["project"]["optional-dependencies"].items():
+        ours += [f"{need}; extra == '{extra}'" for need in needs]
+
+    pending, seen = [Requirement(f"pyneedle-sycl{each}") for each in extras], set()
+    while pending:
+        seen.add(package := pending.pop())
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            is_ours = package.name == "pyneedle-sycl"
+            needs = ours if is_ours else importlib.metadata.requires(package.name) or []
+            for need in set(map(Requirement, needs)) - seen:
+                wanted = ({"extra": extra} for extra in ("", *package.extras))
+                if not need.marker or any(map(need.marker.evaluate, wanted)):
+                    pending.append(need)
+    return {canonicalize_name(package.name) for package in seen}
+
+
+@pytest.mark.workstation
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("build", set()),
+        ("demo", set()),
+        ("format", {"ruff"}),
+        ("bench", {"torch", "playwright", "mpich", "mpi4py"}),
+        ("test", {"torch", "playwright", "mpich", "mpi4py", "dpnp", "pytest"}),
+        ("lint", {"torch", "playwright", "mpich", "mpi4py", "dpnp", "pytest", "ruff", "mypy"}),
+    ],
+)
+def test_a_make_target_installs_only_what_it_needs(target, expected, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    installed = installed_by(target, tmp_path)
+    assert {"cmake", "nanobind", "intel-sycl-rt", "numpy"} <= installed
+    optional = {"torch", "playwright", "mpich", "mpi4py", "dpnp", "pytest", "ruff", "mypy"}
+    assert installed & optional == expected
+    assert "mkl" not in installed or "dpnp" in expected
