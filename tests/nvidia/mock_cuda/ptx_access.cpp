@@ -54,12 +54,12 @@ Region region_for(const Warp& warp, Space space, uint64_t address, Access access
   return global_region(warp.global, address);
 }
 
-[[noreturn]] void fault(CUresult code, const Step& step, const Warp& warp, unsigned lane,
+[[noreturn]] void fault(CUresult code, const Step& step, Warp& warp, unsigned lane,
                         uint64_t address, uint64_t size, Access access) {
   constexpr const char* kSpaceNames[] = {"generic", "global", "shared", "local", "param"};
   const auto index = [&](RowIndex x) {
-    return format("(%lu, %lu, %lu)", warp.rows[x][lane], warp.rows[x + 1][lane],
-                  warp.rows[x + 2][lane]);
+    return format("(%lu, %lu, %lu)", warp.registers.row(x)[lane], warp.registers.row(x + 1)[lane],
+                  warp.registers.row(x + 2)[lane]);
   };
   throw Fault{code, format("%s %s of %lu bytes at %s address %#lx, by thread %s of block %s",
                            code == CUDA_ERROR_MISALIGNED_ADDRESS ? "misaligned" : "illegal",
@@ -68,63 +68,98 @@ Region region_for(const Warp& warp, Space space, uint64_t address, Access access
                            index(kThreadRows).c_str(), index(kBlockRows).c_str())};
 }
 
+// The small spaces have 32-bit addresses, which may come from 32-bit registers.
+uint64_t address_from(const Step& step, uint64_t base) {
+  return (base + step.immediate) & (step.space <= Space::global ? ~uint64_t{0} : ~uint32_t{0});
+}
+
+// Where one lane's values are in the host's memory. `region` is a guess, which this corrects.
+std::byte* locate_one(const Step& step, Warp& warp, unsigned lane, uint64_t address, uint64_t size,
+                      Access access, Region& region) {
+  if ((address & (size - 1)) != 0) {
+    fault(CUDA_ERROR_MISALIGNED_ADDRESS, step, warp, lane, address, size, access);
+  }
+  if (!region.holds(address, size)) region = region_for(warp, step.space, address, access);
+  if (!region.holds(address, size)) {
+    fault(CUDA_ERROR_ILLEGAL_ADDRESS, step, warp, lane, address, size, access);
+  }
+  return region.bytes + (address - region.start) + lane * region.lane_stride;
+}
+
 using Places = std::array<std::byte*, kWarpSize>;
 
-// Where each lane's values are. Not inlined, as all handlers share it.
-[[gnu::noinline]] Places locate(const Step& step, const Warp& warp, Lanes lanes,
-                                uint64_t value_size, Access access) {
-  const uint64_t size = value_size * step.vector_length;
-  // The small spaces have 32-bit addresses, which may come from 32-bit registers.
-  const uint64_t address_mask = step.space <= Space::global ? ~uint64_t{0} : ~uint32_t{0};
-  const Row& bases = warp.rows[step.rows[0]];
+// Not inlined, as all handlers share it.
+[[gnu::noinline]] Places locate(const Step& step, Warp& warp, Lanes lanes, uint64_t size,
+                                Access access) {
+  const Row& bases = warp.registers.row(step.rows[0]);
+  Region region = region_for(warp, step.space, address_from(step, bases[*EachLane{lanes}]), access);
   Places places;
-  Region region;
+  // The usual case, without a branch: all 32 addresses are aligned, and in the first one's region.
+  if (region.size >= size && region.lane_stride == 0) {
+    const uint64_t start = region.start, last = region.size - size;
+    const auto bytes = reinterpret_cast<uintptr_t>(region.bytes);
+    uint64_t signs = 0, low_bits = 0;
+    for (unsigned lane = 0; lane < kWarpSize; ++lane) {
+      const uint64_t offset = address_from(step, bases[lane]) - start;
+      signs |= offset | (last - offset);
+      low_bits |= offset;  // Every region starts aligned.
+      places[lane] = reinterpret_cast<std::byte*>(bytes + offset);
+    }
+    if (signs >> 63 == 0 && (low_bits & (size - 1)) == 0) return places;
+  }
   for (const unsigned lane : EachLane{lanes}) {
-    const uint64_t address = (bases[lane] + step.immediate) & address_mask;
-    if ((address & (size - 1)) != 0) {
-      fault(CUDA_ERROR_MISALIGNED_ADDRESS, step, warp, lane, address, size, access);
-    }
-    if (!region.holds(address, size)) {
-      region = region_for(warp, step.space, address, access);
-      if (!region.holds(address, size)) {
-        fault(CUDA_ERROR_ILLEGAL_ADDRESS, step, warp, lane, address, size, access);
-      }
-    }
-    places[lane] = region.bytes + (address - region.start) + lane * region.lane_stride;
+    places[lane] =
+        locate_one(step, warp, lane, address_from(step, bases[lane]), size, access, region);
   }
   return places;
 }
 
+// Null unless all lanes read the same bytes.
+const std::byte* locate_uniform(const Step& step, Warp& warp, Lanes lanes, uint64_t size) {
+  if (!warp.registers.is_uniform(step.rows[0], lanes)) return nullptr;
+  const uint64_t address = address_from(step, warp.registers.uniform(step.rows[0]));
+  Region region;
+  const std::byte* place =
+      locate_one(step, warp, *EachLane{lanes}, address, size, Access::read, region);
+  return region.lane_stride == 0 ? place : nullptr;
+}
+
+// A signed value is extended by its sign.
 template <class T>
-T read(const std::byte* place) {
+uint64_t read(const std::byte* place, unsigned element = 0) {
   T value;
-  std::memcpy(&value, place, sizeof value);
-  return value;
+  std::memcpy(&value, place + element * sizeof value, sizeof value);
+  return static_cast<uint64_t>(value);
 }
 
 template <class T>
-void write(std::byte* place, uint64_t bits) {
+void write(uint64_t bits, std::byte* place, unsigned element = 0) {
   const auto value = static_cast<T>(bits);
-  std::memcpy(place, &value, sizeof value);
+  std::memcpy(place + element * sizeof value, &value, sizeof value);
 }
 
 template <class T>
 void load(const Step& step, Warp& warp, Lanes lanes) {
-  const Places places = locate(step, warp, lanes, sizeof(T), Access::read);
+  const uint64_t size = sizeof(T) * step.vector_length;
+  if (const std::byte* place = locate_uniform(step, warp, lanes, size)) {
+    for (unsigned i = 0; i < step.vector_length; ++i) {
+      warp.registers.set_uniform(step.rows[i + 1], read<T>(place, i), lanes);
+    }
+    return;
+  }
+  const Places places = locate(step, warp, lanes, size, Access::read);
   for (unsigned i = 0; i < step.vector_length; ++i) {
-    Row& values = warp.rows[step.rows[i + 1]];
-    for (const unsigned lane : EachLane{lanes})
-      values[lane] = to_bits(read<T>(places[lane] + i * sizeof(T)));
+    Row& values = warp.registers.overwrite(step.rows[i + 1], lanes);
+    for_each_lane(lanes, [&](unsigned lane) { values[lane] = read<T>(places[lane], i); });
   }
 }
 
 template <class T>
 void store(const Step& step, Warp& warp, Lanes lanes) {
-  const Places places = locate(step, warp, lanes, sizeof(T), Access::write);
+  const Places places = locate(step, warp, lanes, sizeof(T) * step.vector_length, Access::write);
   for (unsigned i = 0; i < step.vector_length; ++i) {
-    const Row& values = warp.rows[step.rows[i + 1]];
-    for (const unsigned lane : EachLane{lanes})
-      write<T>(places[lane] + i * sizeof(T), values[lane]);
+    const Row& values = warp.registers.row(step.rows[i + 1]);
+    for_each_lane(lanes, [&](unsigned lane) { write<T>(values[lane], places[lane], i); });
   }
 }
 
@@ -132,12 +167,13 @@ void store(const Step& step, Warp& warp, Lanes lanes) {
 template <class T>
 void atomic(const Step& step, Warp& warp, Lanes lanes) {
   const Places places = locate(step, warp, lanes, sizeof(T), Access::write);
-  const Step update{.rows = {kScratchRow, kScratchRow, step.rows[2], step.rows[3]}};
   for (const unsigned lane : EachLane{lanes}) {
-    const uint64_t old = warp.rows[kScratchRow][lane] = read<T>(places[lane]);
-    step.atomic_update(update, warp, Lanes{1} << lane);
-    write<T>(places[lane], warp.rows[kScratchRow][lane]);
-    warp.rows[step.rows[1]][lane] = old;
+    uint64_t sources[kMaxSources] = {read<T>(places[lane])};
+    for (unsigned i = 1; i < step.operation->source_count; ++i) {
+      sources[i] = warp.registers.row(step.rows[i + 1])[lane];
+    }
+    write<T>(step.operation->once(sources), places[lane]);
+    warp.registers.overwrite(step.rows[1], Lanes{1} << lane)[lane] = sources[0];
   }
 }
 

@@ -1,4 +1,4 @@
-// The operations on registers. Approximate instructions get the correctly rounded result.
+// Approximate instructions get the result of the exact ones.
 
 // Intel's compiler would otherwise fuse, reorder and approximate.
 #ifdef __clang__
@@ -6,13 +6,16 @@
 #pragma clang fp contract(off)
 #endif
 
+#include "ptx_arithmetic.hpp"
+
 #include <math.h>
 
-#include <cfenv>
+#include <bit>
 #include <limits>
+#include <type_traits>
 #include <utility>
 
-#include "ptx_handlers.hpp"
+#include "ptx_registers.hpp"
 
 namespace mock_cuda::ptx {
 namespace {
@@ -31,23 +34,49 @@ constexpr Type type_of() {
   return static_cast<Type>(static_cast<int>(first) + std::countr_zero(sizeof(T)));
 }
 
-// Runs a function of one lane's values, whose parameters say how to read the sources.
-template <class Function, auto call, class... Sources, size_t... index>
-void in_each_lane(const Step& step, Warp& warp, Lanes lanes, std::index_sequence<index...>) {
-  Row& result = warp.rows[step.rows[0]];
-  const Row* const sources[] = {&warp.rows[step.rows[index + 1]]...};
-  for (const unsigned lane : EachLane{lanes}) {
-    result[lane] = to_bits((Function{}.*call)(from_bits<Sources>((*sources[index])[lane])...));
+template <class T>
+T from_bits(u64 bits) {
+  if constexpr (std::is_same_v<T, float>) {
+    return std::bit_cast<float>(static_cast<u32>(bits));
+  } else if constexpr (std::is_same_v<T, double>) {
+    return std::bit_cast<double>(bits);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return (bits & 1) != 0;
+  } else {
+    return static_cast<T>(bits);
   }
+}
+
+// Integers are extended by their sign, and a card's float arithmetic has only one NaN.
+template <class T>
+u64 to_bits(T value) {
+  if constexpr (std::is_same_v<T, float>) {
+    return value != value ? 0x7FFFFFFF : std::bit_cast<u32>(value);
+  } else if constexpr (std::is_same_v<T, double>) {
+    return std::bit_cast<u64>(value);
+  } else {
+    return static_cast<u64>(value);
+  }
+}
+
+// A lambda's parameters say how to read the sources.
+template <class Function, auto call, class... Sources, size_t... index>
+constexpr Operation operation(std::index_sequence<index...>) {
+  return {[](const u64* sources) {
+            return to_bits((Function{}.*call)(from_bits<Sources>(sources[index])...));
+          },
+          [](const u64* const* sources, u64* __restrict results) {
+            for (unsigned lane = 0; lane < kWarpSize; ++lane) {
+              results[lane] =
+                  to_bits((Function{}.*call)(from_bits<Sources>(sources[index][lane])...));
+            }
+          },
+          sizeof...(Sources)};
 }
 
 template <auto call, class Function, class Result, class... Sources>
 constexpr Operation operation(Result (Function::*)(Sources...) const) {
-  const Handler handler = [](const Step& step, Warp& warp, Lanes lanes) {
-    in_each_lane<Function, call, Sources...>(step, warp, lanes,
-                                             std::index_sequence_for<Sources...>{});
-  };
-  return {handler, sizeof...(Sources)};
+  return operation<Function, call, Sources...>(std::index_sequence_for<Sources...>{});
 }
 
 struct Family {
@@ -253,18 +282,38 @@ constexpr Family kFamilies[] = {
            }),
 };
 
-}  // namespace
-
-Operation find_arithmetic(std::string_view name, Type type) {
-  for (const Family& family : kFamilies) {
-    const Operation& found = family.by_type[static_cast<int>(type)];
-    if (found.handler != nullptr && family.name == name) return found;
+#ifdef __x86_64__
+// Products spend their time here, and without the instruction each lane is a call into libm.
+template <class T>
+[[gnu::target("avx2,fma")]] void hardware_fma(const u64* const* sources, u64* __restrict results) {
+  for (unsigned lane = 0; lane < kWarpSize; ++lane) {
+    results[lane] = to_bits(fma(from_bits<T>(sources[0][lane]), from_bits<T>(sources[1][lane]),
+                                from_bits<T>(sources[2][lane])));
   }
-  return {};
 }
 
-void set_rounding(const Step& step, Warp&, Lanes) {
-  std::fesetround(static_cast<int>(step.immediate));
+template <class T>
+const Operation* accelerate_fma(const Operation& portable) {
+  static const Operation fast{portable.once, hardware_fma<T>, portable.source_count};
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &fast : &portable;
+}
+#else
+template <class T>
+const Operation* accelerate_fma(const Operation& portable) {
+  return &portable;
+}
+#endif
+
+}  // namespace
+
+const Operation* find_operation(std::string_view name, Type type) {
+  for (const Family& family : kFamilies) {
+    const Operation& found = family.by_type[static_cast<int>(type)];
+    if (found.once == nullptr || family.name != name) continue;
+    if (name != "fma") return &found;
+    return type == Type::f32 ? accelerate_fma<float>(found) : accelerate_fma<double>(found);
+  }
+  return nullptr;
 }
 
 }  // namespace mock_cuda::ptx

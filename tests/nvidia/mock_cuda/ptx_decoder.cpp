@@ -243,8 +243,9 @@ class BodyDecoder {
     const RowIndex index = value(Type::u32).row;
     lexer_.expect(",");
     for (uint64_t i = 0; const std::string_view target : target_lists_[lexer_.next()]) {
-      builder_.emit({.handler = find_arithmetic("setp.eq", Type::u32).handler,
-                     .rows = {kScratchRow, index, builder_.constant(i++)}});
+      builder_.emit({.handler = compute,
+                     .rows = {kScratchRow, index, builder_.constant(i++)},
+                     .operation = find_operation("setp.eq", Type::u32)});
       builder_.guard = kScratchRow;
       builder_.guard_negated = false;
       branch(target);

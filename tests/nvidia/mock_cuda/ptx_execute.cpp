@@ -39,18 +39,19 @@ class WarpRunner {
   WarpRunner(const Program& program, Launch& launch, const GlobalMemory& memory,
              std::span<std::byte> shared, uint64_t first_thread)
       : steps_(program.steps),
-        rows_(program.row_count, garbage_row()),
         local_(program.local_bytes * kWarpSize),
-        warp_{rows_, memory, launch.arguments, shared, local_} {
-    for (const Constant& constant : program.constants) rows_[constant.row].fill(constant.bits);
+        warp_{Registers(program.row_count), memory, launch.arguments, shared, local_} {
+    Registers& registers = warp_.registers;
+    for (const auto& [row, bits] : program.constants) registers.set_uniform(row, bits);
     set_uniform(kBlockSizeRows, launch.block);
     set_uniform(kGridSizeRows, launch.grid);
-    for (unsigned lane = 0; lane < kWarpSize && first_thread + lane < volume(launch.block);
-         ++lane) {
+    for (unsigned lane = 0; lane < kWarpSize; ++lane) {
       const Dimensions thread = position_in(launch.block, first_thread + lane);
-      for (unsigned axis = 0; axis < 3; ++axis) rows_[kThreadRows + axis][lane] = thread[axis];
-      rows_[kLaneRow][lane] = lane;
-      threads_ |= Lanes{1} << lane;
+      for (unsigned axis = 0; axis < 3; ++axis) {
+        registers.overwrite(kThreadRows + axis, kAllLanes)[lane] = thread[axis];
+      }
+      registers.overwrite(kLaneRow, kAllLanes)[lane] = lane;
+      if (first_thread + lane < volume(launch.block)) threads_ |= Lanes{1} << lane;
     }
   }
 
@@ -73,14 +74,10 @@ class WarpRunner {
   }
 
  private:
-  static Row garbage_row() {
-    Row row;
-    row.fill(~uint64_t{0});
-    return row;
-  }
-
   void set_uniform(RowIndex x, const Dimensions& values) {
-    for (unsigned axis = 0; axis < 3; ++axis) rows_[x + axis].fill(values[axis]);
+    for (unsigned axis = 0; axis < 3; ++axis) {
+      warp_.registers.set_uniform(x + axis, values[axis]);
+    }
   }
 
   // The path that is furthest behind goes first, so lanes that have diverged meet again.
@@ -95,12 +92,17 @@ class WarpRunner {
     }
   }
 
-  Lanes enabled(const Step& step, Lanes lanes) const {
+  Lanes enabled(const Step& step, Lanes lanes) {
     if (step.guard == kNoRow) return lanes;
     Lanes set = 0;
-    for (const unsigned lane : EachLane{lanes})
-      set |= Lanes{from_bits<bool>(rows_[step.guard][lane])} << lane;
-    return step.guard_negated ? lanes & ~set : set;
+    if (warp_.registers.is_uniform(step.guard, lanes)) {
+      set = (warp_.registers.uniform(step.guard) & 1) != 0 ? kAllLanes : 0;
+    } else {
+      const Row& guard = warp_.registers.row(step.guard);
+      for_each_lane(lanes,
+                    [&](unsigned lane) { set |= static_cast<Lanes>(guard[lane] & 1) << lane; });
+    }
+    return lanes & (step.guard_negated ? ~set : set);
   }
 
   // Runs until the path branches, stops, or catches up with another.
@@ -112,6 +114,10 @@ class WarpRunner {
       if (lanes == 0) continue;
       if (step.flow == Flow::next) {
         step.handler(step, warp_, lanes);
+        continue;
+      }
+      if (step.flow == Flow::branch && lanes == path.lanes && ready_.empty()) {
+        path.step = step.immediate;
         continue;
       }
       if (step.flow == Flow::branch) schedule({static_cast<size_t>(step.immediate), lanes});
@@ -130,7 +136,6 @@ class WarpRunner {
   }
 
   std::span<const Step> steps_;
-  std::vector<Row> rows_;
   std::vector<std::byte> local_;
   Warp warp_;
   Lanes threads_ = 0;
@@ -139,6 +144,36 @@ class WarpRunner {
 };
 
 }  // namespace
+
+void compute(const Step& step, Warp& warp, Lanes lanes) {
+  Registers& registers = warp.registers;
+  const Operation& operation = *step.operation;
+  const RowIndex result = step.rows[0];
+  const std::span sources(&step.rows[1], operation.source_count);
+
+  uint64_t values[kMaxSources];
+  size_t count = 0;
+  for (; count < sources.size() && registers.is_uniform(sources[count], lanes); ++count) {
+    values[count] = registers.uniform(sources[count]);
+  }
+  if (count == sources.size()) return registers.set_uniform(result, operation.once(values), lanes);
+
+  const uint64_t* rows[kMaxSources];
+  bool in_place = false;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    rows[i] = registers.row(sources[i]).data();
+    in_place |= sources[i] == result;
+  }
+  Row& target = registers.overwrite(result, lanes);
+  if (lanes == kAllLanes && !in_place) return operation.in_all_lanes(rows, target.data());
+  Row results;
+  operation.in_all_lanes(rows, results.data());
+  for_each_lane(lanes, [&](unsigned lane) { target[lane] = results[lane]; });
+}
+
+void set_rounding(const Step& step, Warp&, Lanes) {
+  std::fesetround(static_cast<int>(step.immediate));
+}
 
 void trap(const Step&, Warp&, Lanes) { throw Fault{CUDA_ERROR_LAUNCH_FAILED, "a trap"}; }
 

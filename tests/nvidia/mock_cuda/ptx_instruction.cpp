@@ -99,31 +99,31 @@ class Lowering {
     return operands_[operand].symbols[0].row;
   }
 
-  RowIndex compute(std::string_view name, Type type, RowIndex result,
-                   const std::vector<RowIndex>& sources) {
-    const Operation operation = find_arithmetic(name, type);
-    expect(operation.handler != nullptr && operation.source_count == sources.size());
-    Step step{.handler = operation.handler, .rows = {result}};
+  RowIndex emit(std::string_view name, Type type, RowIndex result,
+                const std::vector<RowIndex>& sources) {
+    const Operation* operation = find_operation(name, type);
+    expect(operation != nullptr && operation->source_count == sources.size());
+    Step step{.handler = compute, .rows = {result}, .operation = operation};
     std::copy(sources.begin(), sources.end(), step.rows.begin() + 1);
     builder_.emit(step);
     return result;
   }
 
   RowIndex temporary(std::string_view name, Type type, const std::vector<RowIndex>& sources) {
-    return compute(name, type, builder_.new_row(), sources);
+    return emit(name, type, builder_.new_row(), sources);
   }
 
-  void compute_rounded(std::string_view name, Type type, int rounding,
-                       const std::vector<RowIndex>& sources) {
+  void emit_rounded(std::string_view name, Type type, int rounding,
+                    const std::vector<RowIndex>& sources) {
     if (rounding != FE_TONEAREST) builder_.emit({.handler = set_rounding, .immediate = rounding});
-    compute(name, type, row(0), sources);
+    emit(name, type, row(0), sources);
     if (rounding != FE_TONEAREST)
       builder_.emit({.handler = set_rounding, .immediate = FE_TONEAREST});
   }
 
   void finish_float(Type type, bool flush, bool saturate) {
-    if (flush) compute("flush subnormal", type, row(0), {row(0)});
-    if (saturate) compute("clamp to unit", type, row(0), {row(0)});
+    if (flush) emit("flush subnormal", type, row(0), {row(0)});
+    if (saturate) emit("clamp to unit", type, row(0), {row(0)});
   }
 
   void arithmetic() {
@@ -142,7 +142,7 @@ class Lowering {
     for (size_t i = 1; i < operands_.size(); ++i) {
       sources.push_back(flush ? temporary("flush subnormal", type, {row(i)}) : row(i));
     }
-    compute_rounded(name, type, rounding, sources);
+    emit_rounded(name, type, rounding, sources);
     finish_float(type, flush && name_ != "setp", saturate);
   }
 
@@ -157,10 +157,10 @@ class Lowering {
     const RowIndex carry = name_.ends_with('c') ? RowIndex{kCarryRow} : builder_.constant(0);
     const RowIndex sum = temporary(name + " with carry", type, {a, b, carry});
     if (take("cc")) {
-      compute(name + " carry out", size_of(type) == 8 ? Type::u64 : Type::u32, kCarryRow,
-              {a, b, carry});
+      emit(name + " carry out", size_of(type) == 8 ? Type::u64 : Type::u32, kCarryRow,
+           {a, b, carry});
     }
-    compute("mov", type, row(0), {sum});
+    emit("mov", type, row(0), {sum});
   }
 
   // Either side may be a vector, whose elements are the other's bits from the lowest up.
@@ -172,14 +172,14 @@ class Lowering {
     const unsigned width = 8 * size_of(type) / std::max(results.size(), sources.size());
     if (results.size() > 1) {
       for (size_t i = 0; i < results.size(); ++i) {
-        compute("shr", type, results[i].row, {row(1), builder_.constant(i * width)});
+        emit("shr", type, results[i].row, {row(1), builder_.constant(i * width)});
       }
       return;
     }
-    compute("mov", type, row(0), {sources[0].row});
+    emit("mov", type, row(0), {sources[0].row});
     for (size_t i = 1; i < sources.size(); ++i) {
-      compute("bfi", type, row(0),
-              {sources[i].row, row(0), builder_.constant(i * width), builder_.constant(width)});
+      emit("bfi", type, row(0),
+           {sources[i].row, row(0), builder_.constant(i * width), builder_.constant(width)});
     }
   }
 
@@ -195,25 +195,24 @@ class Lowering {
       source = temporary(std::string("round ").append(mode), from, {source});
     }
     if (!is_float(to)) {
-      compute(from == Type::f32 ? "from f32" : "from f64", to, row(0), {source});
+      emit(from == Type::f32 ? "from f32" : "from f64", to, row(0), {source});
       return;
     }
-    compute_rounded(to == Type::f32 ? "to f32" : "to f64", from, take_rounding(), {source});
+    emit_rounded(to == Type::f32 ? "to f32" : "to f64", from, take_rounding(), {source});
     finish_float(to, flush && to == Type::f32, saturate);
   }
 
   // The result's register may be wider than its type, and is then extended too.
   void convert_integer(Type to, Type from) {
     const bool widens = size_of(to) > size_of(from);
-    compute("extend integer", widens ? from : to, row(0), {row(1)});
-    if (widens && is_signed(from) && !is_signed(to))
-      compute("extend integer", to, row(0), {row(0)});
+    emit("extend integer", widens ? from : to, row(0), {row(1)});
+    if (widens && is_signed(from) && !is_signed(to)) emit("extend integer", to, row(0), {row(0)});
   }
 
   void convert_address() {
     expect(only_type() == Type::u64);
-    compute(take("to") ? "sub" : "add", Type::u64, row(0),
-            {row(1), builder_.constant(window_of(take_space()))});
+    emit(take("to") ? "sub" : "add", Type::u64, row(0),
+         {row(1), builder_.constant(window_of(take_space()))});
   }
 
   // A variable's own space counts, since a call's parameters are kept in local memory.
@@ -245,11 +244,10 @@ class Lowering {
     Step step = access(find_atomic(only_type()), address);
     const std::string_view name =
         take_one({"add", "min", "max", "and", "or", "xor", "exch", "cas"});
-    const Operation update = find_arithmetic(name, only_type());
-    expect(update.handler != nullptr && operands_.size() == address + update.source_count);
-    step.atomic_update = update.handler;
+    step.operation = find_operation(name, only_type());
+    expect(step.operation != nullptr && operands_.size() == address + step.operation->source_count);
     step.rows[1] = name_ == "atom" ? row(0) : RowIndex{kScratchRow};
-    for (size_t i = 1; i < update.source_count; ++i) step.rows[i + 1] = row(address + i);
+    for (size_t i = address + 1; i < operands_.size(); ++i) step.rows[i + 1 - address] = row(i);
     builder_.emit(step);
   }
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "ptx_arithmetic.hpp"
+#include "ptx_registers.hpp"
 #include "ptx_source.hpp"
 
 namespace mock_cuda {
@@ -14,16 +16,6 @@ class Memory;
 }
 
 namespace mock_cuda::ptx {
-
-inline constexpr unsigned kWarpSize = 32;
-
-// One bit for each lane.
-using Lanes = uint32_t;
-inline constexpr Lanes kAllLanes = ~Lanes{0};
-
-// A register in each lane. Bits above the width of its type mean nothing: readers drop them.
-using Row = std::array<uint64_t, kWarpSize>;
-using RowIndex = uint32_t;
 
 // The rows that every program starts with. The special registers take three each, for x, y and z.
 enum : RowIndex {
@@ -62,12 +54,10 @@ struct Step {
   Space space = Space::generic;
   uint8_t vector_length = 1;
   RowIndex guard = kNoRow;
-  // The destination and the sources; or for memory, the address and the values.
-  std::array<RowIndex, 5> rows{};
+  std::array<RowIndex, 1 + kMaxSources> rows{};
   // A branch's target, an address's offset, or a rounding mode.
   int64_t immediate = 0;
-  // The arithmetic that makes an atomic's new value from the old one and the sources.
-  Handler atomic_update = nullptr;
+  const Operation* operation = nullptr;
 };
 
 struct Constant {
@@ -105,7 +95,7 @@ void execute(const Program& program, Launch& launch, const GlobalMemory& memory)
 
 // What a step can reach.
 struct Warp {
-  std::span<Row> rows;
+  Registers registers;
   const GlobalMemory& global;
   std::span<std::byte> arguments;
   std::span<std::byte> shared;
