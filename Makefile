@@ -16,12 +16,13 @@ CAPTURE_TESTS := tests/capture tests/training/test_checkpointing.py
 ANY_ALLOCATOR := not full and not workstation and not default_allocator
 # Much of a test's time goes to one core: compiling kernels, or the reference.
 PYTEST = "$(BIN)/python" -m pytest -n $(WORKERS) --dist loadgroup
+ON_MOCK_CUDA = LD_LIBRARY_PATH="$(abspath $(BUILD))/mock_cuda"
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-dpex \
+.PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-nvidia test-dpex \
 	test-allocator-modes test-full bench lint lint-quick format clean browser
 
-# PYNEEDLE_NVIDIA=1 adds NVIDIA code. The build remembers it until PYNEEDLE_NVIDIA=0.
+# It adds NVIDIA code if it finds the driver. PYNEEDLE_NVIDIA overrides that, and is remembered.
 build: $(BUILD)/build.ninja
 	$(if $(PYNEEDLE_NVIDIA),cmake $(BUILD) -DPYNEEDLE_NVIDIA="$(PYNEEDLE_NVIDIA)")
 	cmake --build $(BUILD) --parallel $(shell nproc)
@@ -52,6 +53,11 @@ check-nvidia:
 	$(MAKE) build PYNEEDLE_NVIDIA=$(or $(PYNEEDLE_NVIDIA),sm_80)
 	"$(BIN)/python" tools/check_nvidia.py $(BUILD)
 
+# That build, through our CUDA adapter, on a mock of NVIDIA's driver.
+test-nvidia: check-nvidia $(INSTALLED)-test
+	cmake --build $(BUILD) --target mock_cuda --parallel $(shell nproc)
+	$(ON_MOCK_CUDA) $(PYTEST) tests/nvidia
+
 # The core tests and numba-dpex's, on a build with DPC++ 2024.2.
 test-dpex:
 	PYTHON="$(PYTHON)" tools/test_dpex.sh tests/dpex $(KERNEL_TESTS) \
@@ -76,10 +82,11 @@ bench: build $(INSTALLED)-bench browser
 	"$(BIN)/python" -m benchmarks.tracing
 	"$(BIN)/python" -m benchmarks.scaling
 
-# Nothing is compiled. Configuring again brings clang-tidy's list of sources up to date.
-lint: lint-quick $(BUILD)/build.ninja
-	cmake --log-level=WARNING $(BUILD)
-	"$(BIN)/python" tools/clang_tidy.py $(BUILD)
+# Nothing is compiled. The folder gives clang-tidy its list of sources, the CUDA adapter's too.
+lint: lint-quick
+	cmake --log-level=WARNING -S . -B build/lint -G Ninja -DPYNEEDLE_NVIDIA=1 \
+		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(BIN)/python"
+	"$(BIN)/python" tools/clang_tidy.py build/lint
 
 # All but clang-tidy, the fastest first. It needs no SYCL compiler.
 lint-quick: $(INSTALLED)-dev
@@ -94,7 +101,7 @@ format: $(INSTALLED)-style
 	@clang-format -i $(CPP_FILES)
 
 clean:
-	rm -rf build pyneedle/_core.*.so
+	rm -rf build pyneedle/_core.*.so pyneedle/libur_adapter_cuda.so.0
 
 browser:
 	@tools/install_chromium.sh

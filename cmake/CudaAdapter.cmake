@@ -14,7 +14,7 @@ target_include_directories(ur_adapter_cuda SYSTEM PRIVATE
   "${cuda_toolkit}/include" "${compiler_root}include")
 target_link_libraries(ur_adapter_cuda PRIVATE pyneedle_warnings ${CMAKE_DL_LIBS})
 # The loader closes it at exit, while SYCL's objects still point into it.
-target_link_options(ur_adapter_cuda PRIVATE ${host_flags} LINKER:-z,nodelete LINKER:-z,defs)
+target_link_options(ur_adapter_cuda PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
 if(PYNEEDLE_PYTHON)
   install(TARGETS ur_adapter_cuda LIBRARY DESTINATION pyneedle)
 endif()

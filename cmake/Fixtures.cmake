@@ -14,3 +14,15 @@ if(nvidia_architecture)
   add_nvidia_code(pyneedle_fixtures_nvidia ${fixture_kernels})
   target_link_libraries(_core PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,pyneedle_fixtures_nvidia>")
 endif()
+
+# A libcuda.so.1 for `make test-nvidia`, which builds it.
+if(TARGET ur_adapter_cuda)
+  file(GLOB mock_sources CONFIGURE_DEPENDS tests/nvidia/mock_cuda/*.cpp)
+  add_library(mock_cuda SHARED EXCLUDE_FROM_ALL ${mock_sources})
+  set_target_properties(mock_cuda PROPERTIES
+    OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY mock_cuda)
+  target_include_directories(mock_cuda SYSTEM PRIVATE "${cuda_toolkit}/include")
+  # It rounds as each PTX instruction says, so the compiler must not fuse them.
+  target_compile_options(mock_cuda PRIVATE -O2 -ffp-contract=off)
+  target_link_libraries(mock_cuda PRIVATE pyneedle_warnings)
+endif()

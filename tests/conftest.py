@@ -27,6 +27,20 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# The least of each vendor's GPUs. Intel counts work-items in 32 bits.
+CUDA_LIMITS = {
+    "groups": 2**31 - 1,
+    "group_size": 1024,
+    "local_bytes": 48 << 10,
+    "argument_bytes": 4096,
+}
+INTEL_LIMITS = {
+    "groups": 2**24 - 1,
+    "group_size": 256,
+    "local_bytes": 64 << 10,
+    "argument_bytes": 2048,
+}
+
 # Rough seconds with no kernel compiled yet, to balance the workers. A wrong one costs only time.
 USUAL_SECONDS = 4
 LONG_FILES = {
@@ -34,6 +48,7 @@ LONG_FILES = {
     "memory/test_growth.py": 30,
     "memory/test_leaks.py": 30,
     "memory/test_report.py": 40,
+    "nvidia/test_every_kernel.py": 90,
     "reliability/test_packages.py": 90,
     "reliability/test_processes.py": 30,
     "reliability/test_sanitizers.py": 40,
@@ -100,7 +115,7 @@ def _share_out_files(items, workers):
 
 @pytest.fixture(autouse=True)
 def _only_the_expected_schedule_runs():
-    """No kernel takes a schedule that no device should have, and none exceeds CUDA's limits."""
+    """No kernel takes a schedule that no device should have, and none exceeds a GPU's limits."""
     before = {schedule: census(schedule).kernels for schedule in Schedule}
     yield
     ran = {s.name for s in Schedule if census(s).kernels > before[s]}
@@ -109,8 +124,11 @@ def _only_the_expected_schedule_runs():
     elif ran:
         assert ran <= {"cpu" if d.id.startswith("cpu") else "gpu" for d in ndl.devices()}
     if "gpu" in ran:
+        # Only an NVIDIA card may be sent more than an Intel GPU takes.
+        on_cuda = any(device.backend == "cuda" for device in ndl.devices())
         largest = census(Schedule.gpu)
-        assert largest.local_bytes <= 48 << 10 and largest.argument_bytes < 4096 - 64
+        for limits in [CUDA_LIMITS] if on_cuda else [CUDA_LIMITS, INTEL_LIMITS]:
+            assert all(getattr(largest, name) <= most for name, most in limits.items())
 
 
 def pytest_itemcollected(item):

@@ -95,6 +95,12 @@ def host_compiler():
     return gcc if gcc.exists() else "g++"
 
 
+def cmake(*arguments):
+    environment = {**os.environ, "PATH": f"{Path(sys.prefix, 'bin')}:{os.environ['PATH']}"}
+    command = ["cmake", *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+
+
 def run_command(*arguments, env=None, cwd=None, timeout=300):
     """Run Python with these arguments on this checkout. A None in `env` removes that variable."""
     variables = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}

@@ -33,7 +33,7 @@ PARTS = {
 
 
 def link_cuda_driver() -> None:
-    """The adapter's allocator opens libcuda.so, a name that containers often leave out."""
+    """Upstream's adapter opens libcuda.so, a name that containers often leave out."""
     link = ROOT / "lib/libcuda.so"
     try:
         ctypes.CDLL("libcuda.so.1")
@@ -60,7 +60,8 @@ def main(chosen: str = ",".join(PARTS), *arguments: str) -> int:
     if not (ROOT / "pyneedle" / f"_core{sysconfig.get_config_var('EXT_SUFFIX')}").exists():
         packed = " ".join(path.name for path in ROOT.glob("pyneedle/_core.*.so")) or "no extension"
         sys.exit(f"This archive holds {packed}, which Python {sys.version.split()[0]} cannot load.")
-    link_cuda_driver()
+    if (ROOT / "lib/libur_adapter_cuda.so.0").exists():
+        link_cuda_driver()
     if chosen == "python":
         os.execve(sys.executable, [sys.executable, *arguments], environment())
     failed = []

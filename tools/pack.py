@@ -1,6 +1,6 @@
 """Pack a build, its runtime libraries, the tests and the benchmarks for an offline GPU machine.
 
-The archive holds Intel's runtime and your adapter: it is for your own machines, not for publishing.
+The archive holds Intel's runtime: it is for your own machines, not for publishing.
 """
 
 from __future__ import annotations
@@ -100,7 +100,8 @@ def checkout_files() -> Iterator[str]:
 def pack(arguments: argparse.Namespace) -> None:
     libraries = runtime_libraries(Path(sys.prefix) / "lib", arguments.adapter)
     extension = build_extension(arguments.python, arguments.nvidia)
-    wheels = extension.parent / "wheels"
+    build = extension.parent
+    wheels = build / "wheels"
     install_wheels(arguments.wheel, arguments.python, wheels)
 
     # The wheels lie beside the package, so that one entry of PYTHONPATH finds both.
@@ -108,7 +109,8 @@ def pack(arguments: argparse.Namespace) -> None:
     output = arguments.output.resolve()
     members |= {name: ROOT / name for name in checkout_files() if ROOT / name != output}
     members |= {f"lib/{name}": path for name, path in libraries.items()}
-    members |= {f"pyneedle/{extension.name}": extension, "run": ROOT / "tools/offline_run.py"}
+    members |= {f"pyneedle/{path.name}": path for path in [extension, *build.glob(ADAPTER)]}
+    members["run"] = ROOT / "tools/offline_run.py"
     output.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(output, "w:gz", compresslevel=4, dereference=True) as archive:
         for name, path in members.items():
@@ -133,7 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--python", required=True, type=_python_version, help="the target's version, as 3.12")
-    add("--adapter", type=_adapter, help=f"your {ADAPTER}, unless the target has one")
+    add("--adapter", type=_adapter, help=f"a {ADAPTER} to use in place of pyneedle's own")
     add("--nvidia", default="sm_80", help="the GPU's architecture (default: sm_80), or 0")
     add("--wheel", action="append", default=[], help="a package that the target lacks; repeatable")
     add("--output", type=Path, default=ROOT / ".gpu" / f"{FOLDER}.tar.gz")

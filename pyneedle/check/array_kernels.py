@@ -1,4 +1,7 @@
-"""The families that any array library has. Sizes avoid whole vectors, tiles and work-groups."""
+"""The families that any array library has. Most sizes avoid whole vectors, tiles and work-groups.
+
+Each family also has sizes that fill its vectors, for which a GPU has other kernels.
+"""
 
 from __future__ import annotations
 
@@ -56,6 +59,7 @@ def elementwise(probe: Probe) -> None:
         (_UNARY, [probe.randn(3, 1031, scale=2)]),
         (_UNARY_OF_POSITIVES, [positives(3, 1031)]),
         (_BINARY, [positives(5, 1, 67), positives(13, 67)]),
+        (_BINARY, [positives(3, 64), positives(3, 64)]),
     ):
         for name, formulas in table.items():
             probe.differentiate(name, getattr(ops, name), partial(_pointwise, *formulas), *inputs)
@@ -76,6 +80,7 @@ def elementwise(probe: Probe) -> None:
     with probe.case("integers beyond 2**53"):
         large = probe.integers(1000, 131) + 2**60
         probe.compare("the sum", probe.tensor(large) + probe.tensor(large), large * 2)
+        probe.compare("the largest one's place", ops.argmax(probe.tensor(large), 0), large.argmax())
 
 
 # Each reduction, and its derivative from the input and the result.
@@ -146,6 +151,10 @@ def matmul(probe: Probe) -> None:
         probe.differentiate("matmul of transposed views", _product_of_views, reference.matmul, a, b)
     a, b = probe.randn(3, 1, 13, 19), probe.randn(5, 19, 23)
     probe.differentiate("matmul", ops.matmul, reference.matmul, a, b)
-    for shape, relu in (((37, 71), False), ((3, 43, 71), True)):
-        inputs = probe.randn(*shape), probe.randn(71, 35), probe.randn(35)
+    for shape, width, relu in (
+        ((37, 71), 35, False),
+        ((3, 43, 71), 35, True),
+        ((16, 32), 64, True),
+    ):
+        inputs = probe.randn(*shape), probe.randn(shape[-1], width), probe.randn(width)
         probe.differentiate("linear", ops.linear, reference.linear, *inputs, relu=relu)

@@ -1,4 +1,4 @@
-"""The families of fused kernels behind the layers."""
+"""The families of fused kernels behind the layers. A last, round size takes other kernels."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _CONVS: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
     ((2, 19, 7, 9), (1, 1, 19, 33), {"stride": (2, 2)}),
     ((3, 5, 14, 17), (5, 2, 5, 17), {"stride": (2, 3), "padding": (3, 1)}),
     ((2, 6, 11, 13), (3, 3, 2, 15), {"dilation": (2, 3), "padding": (2, 0), "groups": 3}),
+    ((2, 8, 6, 6), (3, 3, 8, 16), {"padding": (1, 1)}),
 ]
 
 
@@ -36,7 +37,8 @@ def batch_norm(probe: Probe) -> None:
         mean, variance = (probe.tensor(np.ones(weight.shape)) for _ in range(2))
         return ops.batch_norm(x, weight, bias, mean, variance, relu=relu)
 
-    for shape, relu in (((1031, 19), False), ((3, 37, 7, 11), False), ((5, 3, 13, 9), True)):
+    cases = ((1031, 19), False), ((3, 37, 7, 11), False), ((5, 3, 13, 9), True), ((67, 32), True)
+    for shape, relu in cases:
         inputs = probe.randn(*shape, mean=3), probe.randn(shape[1]), probe.randn(shape[1])
         probe.differentiate(
             "batch_norm", from_fresh_statistics, reference.batch_norm, *inputs, relu=relu
@@ -54,13 +56,13 @@ def batch_norm(probe: Probe) -> None:
 
 
 def layer_norm(probe: Probe) -> None:
-    for shape in ((1031, 5), (3, 7, 67), (2, 4099)):
+    for shape in ((1031, 5), (3, 7, 67), (2, 4099), (7, 64)):
         inputs = probe.randn(*shape, mean=3), probe.randn(shape[-1]), probe.randn(shape[-1])
         probe.differentiate("layer_norm", ops.layer_norm, reference.layer_norm, *inputs)
 
 
 def softmax(probe: Probe) -> None:
-    for shape, axis in (((131, 3), 1), ((3, 1031), 1), ((5, 19, 7), 1)):
+    for shape, axis in (((131, 3), 1), ((3, 1031), 1), ((5, 19, 7), 1), ((7, 64), 1)):
         x = probe.randn(*shape, scale=3, mean=100)  # exp(100) is beyond float32
         probe.differentiate("softmax", ops.softmax, reference.softmax, x, axis=axis)
         probe.differentiate("log_softmax", ops.log_softmax, reference.log_softmax, x, axis=axis)
@@ -80,7 +82,7 @@ def pooling(probe: Probe) -> None:
 
 def cross_entropy(probe: Probe) -> None:
     both = ops.cross_entropy, reference.cross_entropy
-    for rows, classes in ((1031, 3), (67, 10), (5, 1031)):
+    for rows, classes in ((1031, 3), (67, 10), (5, 1031), (7, 64)):
         inputs = probe.randn(rows, classes, scale=3, mean=100), probe.integers(classes, rows)
         probe.differentiate("cross_entropy", *both, *inputs)
         probe.differentiate("cross_entropy", *both, *inputs, ignore_index=2)
@@ -113,7 +115,7 @@ def dropout(probe: Probe) -> None:
 
 
 def attention(probe: Probe) -> None:
-    for queries, keys, depth in ((1, 19, 5), (37, 67, 19), (131, 131, 33)):
+    for queries, keys, depth in ((1, 19, 5), (37, 67, 19), (131, 131, 33), (8, 16, 128)):
         inputs = [probe.randn(2, 3, length, depth) for length in (queries, keys, keys)]
         for causal in (False, True):
             probe.differentiate(

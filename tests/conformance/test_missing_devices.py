@@ -1,6 +1,7 @@
 """Each cause of a missing device, on a machine made of files, and through the command."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,12 +9,12 @@ from support import run_command
 
 import pyneedle as ndl
 from pyneedle import _core, backend
-from pyneedle.runtime import drivers, loader
+from pyneedle.runtime import cuda_adapter, drivers, nvidia_notes
 
 NVIDIA_DRIVER = {"proc/driver/nvidia/version": "NVRM version: 570"}
-ADAPTER = "libur_adapter_cuda.so.0"
+ADAPTER = Path("/mine/libur_adapter_cuda.so.0")
 CPU = SimpleNamespace(kind="cpu", backend="opencl", missing_code="")
-GPU = SimpleNamespace(kind="gpu", backend="cuda", missing_code="")
+GPU = SimpleNamespace(kind="gpu", backend="cuda", missing_code="", start=lambda: None)
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_intels_driver_under_a_path_with_a_space(notes):
 @pytest.mark.workstation
 def test_no_driver(notes, monkeypatch):
     assert "No driver offers a device" in notes(found=())[0]
-    monkeypatch.setattr(loader, "find_runtime_library", lambda name: None)
+    monkeypatch.setattr(drivers, "find_runtime_library", lambda name: None)
     (note,) = notes(found=())
     assert "pip install 'intel-opencl-rt==2025.3.*'" in note
 
@@ -88,14 +89,17 @@ def test_parts_of_two_runtimes(notes):
 
 
 @pytest.fixture
-def nvidia_notes(notes, monkeypatch):
-    """The same with NVIDIA's driver and a build with its code. These libraries fail to load."""
+def notes_on_users_adapter(notes, monkeypatch):
+    """The same with NVIDIA's driver and a build with its code. These libraries fail to load.
+
+    tests/nvidia has the causes that our own adapter reports.
+    """
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(_core, "nvidia_architecture", lambda: "sm_80")
-    monkeypatch.setattr(loader, "find_runtime_library", lambda name: None)
+    monkeypatch.setattr(cuda_adapter, "users_own", lambda: ADAPTER)
 
     def diagnose(errors=(), found=(CPU,)):
-        monkeypatch.setattr(drivers, "_load_error", dict(errors).get)
+        monkeypatch.setattr(nvidia_notes, "load_error", dict(errors).get)
         return notes(NVIDIA_DRIVER, found)
 
     return diagnose
@@ -114,29 +118,28 @@ def test_an_nvidia_card_without_its_driver(notes):
 @pytest.mark.parametrize(
     ("errors", "cause"),
     [
-        ({"libcuda.so.1": "gone", ADAPTER: "gone too"}, "driver library does not load (gone)"),
-        ({ADAPTER: drivers._load_error("libx").replace("libx", ADAPTER)}, "is not installed"),
-        ({ADAPTER: drivers._load_error("libumf.so.99")}, "does not load (libumf.so.99"),
+        ({"libcuda.so.1": "gone", str(ADAPTER): "gone too"}, "driver library does not load (gone)"),
+        ({str(ADAPTER): "no libumf.so.99"}, f"does not load (no libumf.so.99). Remove {ADAPTER}"),
         ({"libcuda.so": "gone"}, "Make that symbolic link"),
         ({}, "both load, but offer no GPU"),
     ],
 )
-def test_what_stands_between_nvidias_driver_and_sycl(nvidia_notes, errors, cause):
-    (note,) = nvidia_notes(errors)
+def test_what_stands_between_nvidias_driver_and_sycl(notes_on_users_adapter, errors, cause):
+    (note,) = notes_on_users_adapter(errors)
     assert cause in note
-    assert nvidia_notes(errors, found=[CPU, GPU]) == []
 
 
-def test_a_setting_hides_nvidia_gpus(nvidia_notes, monkeypatch):
+def test_a_setting_hides_nvidia_gpus(notes_on_users_adapter, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    (note,) = nvidia_notes()
-    assert note.startswith("CUDA_VISIBLE_DEVICES= may hide")
+    (note,) = notes_on_users_adapter()
+    assert "CUDA_VISIBLE_DEVICES= may hide" in note
 
 
-def test_a_build_without_nvidia_code(nvidia_notes, monkeypatch):
+@pytest.mark.parametrize("driver", ["dev/nvidiactl", "usr/lib/wsl/lib/libcuda.so.1"])
+def test_a_build_without_nvidia_code(notes, monkeypatch, driver):
     monkeypatch.setattr(_core, "nvidia_architecture", lambda: "")
-    code, driver = nvidia_notes({"libcuda.so.1": "gone"})
-    assert "no NVIDIA code" in code and "PYNEEDLE_NVIDIA=1" in code and "gone" in driver
+    (note,) = notes({driver: ""})
+    assert "no NVIDIA code" in note and "pip install ." in note
 
 
 @pytest.mark.parametrize(

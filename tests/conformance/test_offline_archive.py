@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, run_command
 
 import pyneedle as ndl
-from pyneedle.runtime import loader
+from pyneedle.runtime.folders import find_runtime_library
 
 pytestmark = pytest.mark.workstation
 
@@ -33,7 +33,7 @@ def run(tmp_path_factory):
     python = folder / "venv/bin/python"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     env = {
-        "OCL_ICD_FILENAMES": str(loader.find_runtime_library("libintelocl.so")),
+        "OCL_ICD_FILENAMES": str(find_runtime_library("libintelocl.so")),
         "PYTHONPATH": str(Path(pytest.__file__).parents[1]),
     }
 

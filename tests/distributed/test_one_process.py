@@ -75,7 +75,7 @@ def test_bad_arguments(monkeypatch):
 def test_local_ranks_take_the_gpus_in_turn(monkeypatch, size, local_rank):
     kinds = [("cpu", "opencl")] * 2 + [("gpu", "level_zero")] * 2 + [("gpu", "opencl")]
     found = [
-        SimpleNamespace(number=i, kind=kind, backend=driver, missing_code="")
+        SimpleNamespace(number=i, kind=kind, backend=driver, missing_code="", start=lambda: None)
         for i, (kind, driver) in enumerate(kinds)
     ]
     monkeypatch.setattr(backend, "devices", lambda: found)

@@ -7,17 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, host_compiler, run_command, sycl_compiler
+from support import BUILD, ROOT, cmake, host_compiler, run_command, sycl_compiler
 
 pytestmark = pytest.mark.workstation
 
 PREFIX = Path(sys.prefix)
-
-
-def cmake(*arguments):
-    environment = {**os.environ, "PATH": f"{PREFIX / 'bin'}:{os.environ['PATH']}"}
-    command = ["cmake", *map(str, arguments)]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
 
 
 def test_a_cpp_project_finds_the_package_and_trains(tmp_path):

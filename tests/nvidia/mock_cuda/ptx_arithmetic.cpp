@@ -147,6 +147,14 @@ T greatest(T a, T b) {
   return b != b || a > b || (a == b && !signbit(a)) ? a : b;
 }
 
+// On the bits, as a compiler that expects the CPU to flush would drop a comparison of floats.
+template <class T>
+u64 flush(T value) {
+  const u64 bits = to_bits(value);
+  const u64 exponent = to_bits(std::numeric_limits<T>::infinity());
+  return (bits & exponent) != 0 ? bits : bits & u64{1} << (kBits<T> - 1);
+}
+
 template <class T, class Float>
 T saturate_to(Float value) {
   using Limits = std::numeric_limits<T>;
@@ -276,10 +284,7 @@ constexpr Family kFamilies[] = {
     floats("round rmi", []<class T>(T a) { return floor(a); }),
     floats("round rpi", []<class T>(T a) { return ceil(a); }),
     floats("clamp to unit", []<class T>(T a) { return a > 0 ? least(a, T{1}) : T{0}; }),
-    floats("flush subnormal",
-           []<class T>(T a) {
-             return fabs(a) < std::numeric_limits<T>::min() ? copysign(T{0}, a) : a;
-           }),
+    floats("flush subnormal", []<class T>(T a) { return flush(a); }),
 };
 
 #ifdef __x86_64__
