@@ -3,10 +3,11 @@
 import ctypes
 import json
 import os
+from pathlib import Path
 
-from support import BUILD, ROOT, run_command
-
-MOCK_FOLDER = BUILD / "mock_cuda"
+# Scripts import this module too, and support.py would cost each of them PyTorch's import.
+TESTS = Path(__file__).resolve().parent
+MOCK_FOLDER = TESTS.parent / "build/Release/mock_cuda"
 ADAPTER = "libur_adapter_cuda.so.0"
 
 # CUDA's own codes.
@@ -78,11 +79,4 @@ class Mock:
 
 def with_tests_on_path(**variables):
     """The environment of a script that uses this module."""
-    return {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}", **variables}
-
-
-def list_devices(**variables):
-    """What `pyneedle devices --json` reports."""
-    result = run_command("-m", "pyneedle", "devices", "--json", env=variables)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout.splitlines()[-1])
+    return {"PYTHONPATH": f"{TESTS.parent}:{TESTS}", **variables}

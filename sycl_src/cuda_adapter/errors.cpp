@@ -1,5 +1,7 @@
 #include "cuda_adapter/errors.hpp"
 
+#include <cuda.h>
+
 #include <array>
 #include <cstdio>
 #include <new>
@@ -28,6 +30,8 @@ ur_result_t current_result() noexcept {
   } catch (const Refusal& refusal) {
     return refusal.code;
   } catch (const Failure& failure) {
+    // By this code SYCL knows that loading a kernel may succeed at another try.
+    if (failure.code == CUDA_ERROR_OUT_OF_MEMORY) return UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     return remember(failure, failure.code);
   } catch (const std::bad_alloc&) {
     return UR_RESULT_ERROR_OUT_OF_HOST_MEMORY;

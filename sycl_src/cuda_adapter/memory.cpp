@@ -25,9 +25,7 @@ void allocate_host(ur_context_handle_t context, const ur_usm_desc_t* wishes,
                    ur_usm_pool_handle_t pool, std::size_t bytes, void** out) {
   check_request(wishes, pool, bytes);
   const CurrentContext current(context->native());
-  require(driver().cuMemHostAlloc.succeeds_unless(CUDA_ERROR_OUT_OF_MEMORY, out, bytes,
-                                                  CU_MEMHOSTALLOC_DEVICEMAP),
-          UR_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+  driver().cuMemHostAlloc(out, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
 }
 
 void allocate_device(ur_context_handle_t context, ur_device_handle_t device,
@@ -37,8 +35,7 @@ void allocate_device(ur_context_handle_t context, ur_device_handle_t device,
   check_request(wishes, pool, bytes);
   const CurrentContext current(context->native());
   CUdeviceptr address = 0;
-  require(driver().cuMemAlloc.succeeds_unless(CUDA_ERROR_OUT_OF_MEMORY, &address, bytes),
-          UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
+  driver().cuMemAlloc(&address, bytes);
   *out = on_host(address);
 }
 
@@ -49,9 +46,7 @@ void allocate_shared(ur_context_handle_t context, ur_device_handle_t device,
   check_request(wishes, pool, bytes);
   const CurrentContext current(context->native());
   CUdeviceptr address = 0;
-  require(driver().cuMemAllocManaged.succeeds_unless(CUDA_ERROR_OUT_OF_MEMORY, &address, bytes,
-                                                     CU_MEM_ATTACH_GLOBAL),
-          UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
+  driver().cuMemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL);
   *out = on_host(address);
 }
 

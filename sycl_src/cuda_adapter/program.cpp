@@ -35,6 +35,7 @@ void ur_program_handle_t_::build() {
     module_.reset(loaded);
   } catch (const pyneedle::cuda::Failure& failure) {
     log_ = pyneedle::concat(failure.what(), "\n", errors.data());
+    if (failure.code == CUDA_ERROR_OUT_OF_MEMORY) throw;
     throw pyneedle::cuda::Refusal(UR_RESULT_ERROR_PROGRAM_BUILD_FAILURE);
   }
 }

@@ -76,6 +76,9 @@ Queue::Queue(const sycl::device& device)
 
 std::byte* Queue::allocate(std::size_t bytes, UsmKind kind) {
   void* memory = sycl::aligned_alloc(kDriverAlignment, bytes, queue_, to_sycl(kind));
+  // After a kernel's fault CUDA refuses everything, and only a wait says that it is not for want
+  // of memory.
+  if (memory == nullptr) wait();
   if (memory != nullptr && queue_.get_device().is_cpu()) prefer_huge_pages(memory, bytes);
   return static_cast<std::byte*>(memory);
 }

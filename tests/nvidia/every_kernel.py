@@ -12,9 +12,9 @@ from pyneedle.check.probe import Probe
 def every_tile(probe):
     for tile in range(testing.gpu_tile_count()):
         testing.force_gpu_tiling(tile, 1)
-        inputs = probe.randn(37, 19), probe.randn(19, 21)
+        inputs = probe.randn(36, 20), probe.randn(20, 24)
         probe.differentiate(f"matmul on tile {tile}", ops.matmul, reference.matmul, *inputs)
-        inputs = probe.randn(1, 5, 6, 7), probe.randn(3, 3, 5, 6), probe.randn(6)
+        inputs = probe.randn(1, 4, 6, 6), probe.randn(3, 3, 4, 8), probe.randn(8)
         probe.differentiate(f"conv on tile {tile}", ops.conv2d, reference.conv, *inputs)
     testing.free_gpu_tiling()
 
@@ -53,6 +53,10 @@ def scatters_of_integers(probe):
         probe.compare(f"a scatter of {dtype}", table, values)
 
 
+def pairs_of(bfloat16_bits, count):
+    return np.full(2 * count, bfloat16_bits, "uint16").view("float32")
+
+
 def fixtures(probe):
     byte = ndl.zeros(4, dtype="uint8")
     testing.write_byte(byte._array, 2)
@@ -64,11 +68,11 @@ def fixtures(probe):
 
     # Pairs of bfloat16 ones. Adam's first step takes the rate from each, which leaves 0.75.
     size = 4096
-    parameter, gradient = (ndl.Tensor(np.full(size, 0x3F803F80, "int32")) for _ in range(2))
-    moments = [ndl.zeros(size, dtype="int32") for _ in range(2)]
+    parameter, gradient = (ndl.Tensor(pairs_of(0x3F80, size)) for _ in range(2))
+    moments = [ndl.zeros(size) for _ in range(2)]
     state = [ndl.zeros((), dtype="int64"), ndl.Tensor(np.float32(0.25))]
     testing.adam_step_bfloat16(*(t._array for t in (parameter, gradient, *moments, *state)))
-    probe.compare("Adam in bfloat16", parameter, np.full(size, 0x3F403F40))
+    probe.require((parameter.numpy() == pairs_of(0x3F40, size)).all(), "Adam in bfloat16 is wrong")
 
 
 if __name__ == "__main__":

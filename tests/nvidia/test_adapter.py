@@ -25,7 +25,7 @@ def cuda(mock):
     yield cuda
     mock.fail()
     cuda.close()
-    assert mock.report()["live"] == before
+    assert mock.report()["live"] == before and mock.report()["reclaimed"] == 0
 
 
 def fill_kernel(cuda, out, value=7, local_bytes=(2048, 64)):
@@ -57,7 +57,7 @@ def test_an_allocation_that_cannot_be_made(cuda, mock, kind):
         cuda.allocate(kind, 0)
     function = {"Device": "cuMemAlloc", "Host": "cuMemHostAlloc", "Shared": "cuMemAllocManaged"}
     mock.fail(function[kind], OUT_OF_MEMORY)
-    with pytest.raises(Error, match=r"^OUT_OF_(HOST|DEVICE)_MEMORY"):
+    with pytest.raises(Error, match="OUT_OF_DEVICE_MEMORY"):
         cuda.allocate(kind, 8)
 
 

@@ -1,10 +1,11 @@
 """Whatever is wrong with the GPU's set-up, the CPU works, and `pyneedle devices` says what."""
 
+import json
 import shutil
 import subprocess
 
 import pytest
-from nvidia_support import ADAPTER, MOCK_FOLDER, list_devices
+from nvidia_support import ADAPTER, MOCK_FOLDER
 from support import host_compiler, output_of, run_command, run_script
 
 from pyneedle.runtime import cuda_adapter
@@ -23,6 +24,13 @@ def library(tmp_path):
         return {"LD_LIBRARY_PATH": f"{tmp_path}:{MOCK_FOLDER}", "PYNEEDLE_CACHE_DIR": tmp_path}
 
     return compile_library
+
+
+def list_devices(**variables):
+    """What `pyneedle devices --json` reports."""
+    result = run_command("-m", "pyneedle", "devices", "--json", env=variables)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout.splitlines()[-1])
 
 
 def only_note(**variables):

@@ -82,11 +82,11 @@ def test_the_offline_archive_needs_no_other_adapter(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["pack", "--python=3.11", f"--output={tmp_path}/a.tar.gz"])
     pack.main()
     subprocess.run(["tar", "xf", "a.tar.gz"], cwd=tmp_path, check=True)
-    # Another prefix, which has neither a SYCL runtime nor a CPU driver.
+    # Another prefix, or the loader would find this environment's runtime before the archive's.
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     env = {"LD_LIBRARY_PATH": str(MOCK_FOLDER), "PYTHONPATH": str(Path(pytest.__file__).parents[1])}
     command = [tmp_path / "venv/bin/python", tmp_path / "pyneedle-offline/run"]
-    arguments = ["check", "--family=softmax", "--json"]
+    arguments = ["check", "--device=gpu", "--family=softmax", "--json"]
     output = subprocess.check_output([*command, *arguments], env=env, text=True)
     report = json.loads(output.splitlines()[-2])
     assert report["passed"] and [each["id"] for each in report["devices"]] == ["gpu:0"]

@@ -22,13 +22,16 @@ def losses_on(device, wrap):
     """A hundred parameters, which is more than one of the optimiser's kernels takes."""
     ndl.manual_seed(0)
     layers = [nn.Linear(4, 4, device="cpu") for _ in range(50)]
+    for layer in layers:
+        layer.weight.data = layer.weight.data / 50
+        layer.bias.data = layer.bias.data / 50
     model = nn.Sequential(*(nn.Residual(layer) for layer in layers)).to(device)
     optimizer = ndl.optim.Adam(model.parameters(), lr=0.001)
-    x, labels = ndl.Tensor(randn(6, 4) / 100, device), ndl.Tensor(np.arange(6) % 4, device)
+    x, labels = ndl.Tensor(randn(6, 4), device), ndl.Tensor(np.arange(6) % 4, device)
 
     def step(x, labels):
         optimizer.reset_grad()
-        loss = nn.SoftmaxLoss()(ndl.tanh(ndl.checkpoint(model, x) / 1e3), labels)
+        loss = nn.SoftmaxLoss()(ndl.checkpoint(model, x), labels)
         loss.backward()
         optimizer.step()
         return loss
@@ -41,7 +44,7 @@ def losses_on(device, wrap):
 def test_captured_training_follows_the_cpu(static):
     on_card = losses_on("gpu", lambda step: ndl.capture(step, static=static))
     assert_close(on_card, losses_on("cpu", lambda step: step), 1e-4)
-    assert on_card[2] < on_card[0]
+    assert on_card[2] < on_card[0] - 0.01
 
 
 def test_a_steady_launch_costs_three_calls_of_the_driver(mock):
@@ -75,12 +78,29 @@ def test_a_full_card_is_out_of_memory_and_recovers(mock):
     assert raised.value.cause == "driver_refusal" and ndl.ones(3).sum().item() == 3
 
 
+@pytest.mark.parametrize("function", ["cuModuleLoadDataEx", "cuModuleGetFunction"])
+def test_a_kernel_that_did_not_fit_the_card_loads_later(function):
+    script = f"""
+        import pyneedle as ndl
+        from nvidia_support import Mock
+        x = ndl.ones(4)
+        Mock().fail({function!r}, {OUT_OF_MEMORY})
+        try:
+            x.sum()
+        except ndl.DeviceError as error:
+            print("OUT_OF_" in str(error))
+        Mock().fail()
+        print((x + x).sum().item(), Mock().report()["violations"])
+    """
+    assert output_of(script, env=with_tests_on_path()) == "True\n8.0 []"
+
+
 @pytest.mark.parametrize(
     "next_call",
     [
         "x.numpy()",
         "x.device.synchronize()",
-        "ndl.ones(1 << 26).sum().item()",
+        "ndl.ones(1 << 26)",
         "[x + 1 for _ in range(2000)]",
     ],
 )

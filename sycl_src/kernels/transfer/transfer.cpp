@@ -42,8 +42,8 @@ void submit_copy(const Submission& submission) {
     if (submission.info().reaches_host_memory && !submission.on_gpu_schedule()) {
       copy_by_kernel(submission, to, from, static_cast<int64_t>(copy.bytes));
     } else {
-      submission.queue().submit(
-          [&](sycl::handler& handler) { handler.memcpy(to, from, copy.bytes); });
+      // Not in a command group, where SYCL would drop the text of the driver's error.
+      submission.queue().native().memcpy(to, from, copy.bytes);
     }
     submission.queue().wait();
   });
