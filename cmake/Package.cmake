@@ -47,6 +47,7 @@ install(CODE [[
 ]] ${component})
 
 configure_file(cmake/pyneedleConfig.cmake.in pyneedleConfig.cmake @ONLY)
+configure_file(cmake/toolchain.cmake.in toolchain.cmake @ONLY)
 write_basic_package_version_file(pyneedleConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES "${PROJECT_BINARY_DIR}/pyneedleConfig.cmake"
+install(FILES "${PROJECT_BINARY_DIR}/pyneedleConfig.cmake" "${PROJECT_BINARY_DIR}/toolchain.cmake"
   "${PROJECT_BINARY_DIR}/pyneedleConfigVersion.cmake" DESTINATION "${package_folder}" ${component})
