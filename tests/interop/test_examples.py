@@ -25,7 +25,8 @@ def test_a_cpp_project_finds_the_package_and_trains(tmp_path):
     other = f"-DCMAKE_CXX_COMPILER={host_compiler()}"
     assert compiler in cmake(*project, "-B", tmp_path / "wrong", other).stderr
 
-    options = f"-DCMAKE_CXX_COMPILER={compiler}", "-DCMAKE_BUILD_TYPE=Release"
+    (toolchain,) = moved.glob("lib*/cmake/pyneedle/toolchain.cmake")
+    options = "--toolchain", toolchain, "-DCMAKE_BUILD_TYPE=Release"
     for arguments in ((*project, "-B", build, *options), ("--build", build)):
         result = cmake(*arguments)
         assert result.returncode == 0, result.stdout + result.stderr

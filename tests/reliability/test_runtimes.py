@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import output_of, run_command, run_script, sycl_compiler
+from support import host_compiler, output_of, run_command, run_script, sycl_compiler
 
 import pyneedle as ndl
 from pyneedle._core import testing
@@ -34,8 +34,10 @@ def test_the_compilers_libraries_on_the_library_path_leave_one_runtime(order):
 @pytest.mark.workstation
 def test_a_loader_of_another_release_on_the_library_path_is_passed_over_or_named(tmp_path):
     loader = tmp_path / "libur_loader.so.0"
-    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", f"-Wl,-soname,{loader.name}", "-o", loader]
-    subprocess.run(compiler, input="int urOfAnotherRelease;", text=True, check=True)
+    flags = "-shared", "-fPIC", "-xc", "-", f"-Wl,-soname,{loader.name}", "-o", loader
+    subprocess.run(
+        [host_compiler(), *flags], input="int urOfAnotherRelease;", text=True, check=True
+    )
     script = "import pyneedle; print(pyneedle.ones(3).sum().item())"
     result = run_script(script, env={"LD_LIBRARY_PATH": tmp_path})
     if result.returncode == 0:
