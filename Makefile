@@ -20,7 +20,7 @@ ON_MOCK_CUDA = LD_LIBRARY_PATH="$(abspath $(BUILD))/mock_cuda"
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build debug demo test test-pocl test-gpu-schedule check-nvidia test-nvidia test-dpex \
-	test-allocator-modes test-full bench lint lint-quick format clean browser
+	test-bare test-allocator-modes test-full bench lint lint-quick format clean browser
 
 # It adds NVIDIA code if it finds the driver. PYNEEDLE_NVIDIA overrides that, and is remembered.
 build: $(BUILD)/build.ninja
@@ -63,14 +63,19 @@ test-dpex:
 	PYTHON="$(PYTHON)" tools/test_dpex.sh tests/dpex $(KERNEL_TESTS) \
 		$(patsubst %,tests/core/test_%.py,lifetime pool runtime)
 
+# In a Debian root with no compiler: pip, the demo, and the core tests on the newest Python.
+test-bare:
+	PYTHON="$(PYTHON)" tools/test_bare.sh -n $(WORKERS) --dist loadgroup tests/core
+
 # The tests under debug mode's poison and guards, and with every block straight from the driver.
 test-allocator-modes: build $(INSTALLED)-test
 	PYNEEDLE_DEBUG=1 "$(BIN)/python" -m pytest -m "$(ANY_ALLOCATOR)"
 	PYNEEDLE_NO_POOL=1 "$(BIN)/python" -m pytest -m "$(ANY_ALLOCATOR)"
 
-test-full: build $(INSTALLED)-test browser test-dpex test-allocator-modes
+test-full: build $(INSTALLED)-test browser test-nvidia test-dpex test-bare test-allocator-modes
 	"$(BIN)/python" -m pytest -m full
 	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest tests/core/test_long_sums.py
+	$(ON_MOCK_CUDA) "$(BIN)/python" -m pytest -m full tests/nvidia
 	cmake -S . -B build/sm_90 -G Ninja -DCMAKE_BUILD_TYPE=Release -DPYNEEDLE_NVIDIA=sm_90 \
 		-DPython_EXECUTABLE="$(BIN)/python"
 	cmake --build build/sm_90 --target pyneedle_nvidia pyneedle_fixtures_nvidia \
