@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import zipfile
 from pathlib import Path
@@ -76,7 +77,7 @@ def wheel(tmp_path_factory):
 
 
 def test_the_wheel_holds_no_fixtures(wheel):
-    (extension,) = BUILD.glob("_core.*.so")
+    extension = BUILD / f"_core{sysconfig.get_config_var('EXT_SUFFIX')}"
     assert all(name in extension.read_bytes() for name in FIXTURES)
     for member in (extension.name, "_core.pyi"):
         shipped = zipfile.Path(wheel, f"pyneedle/{member}").read_bytes()
