@@ -51,7 +51,9 @@ def build_extension(python: str, nvidia: str) -> Path:
 
 
 def needed_libraries(library: Path) -> list[str]:
-    dynamic = subprocess.check_output(["readelf", "-d", library], text=True, env={"LC_ALL": "C"})
+    downloaded = Path(find_compiler()).with_name("x86_64-conda-linux-gnu-readelf")
+    readelf = downloaded if downloaded.exists() else "readelf"
+    dynamic = subprocess.check_output([readelf, "-d", library], text=True, env={"LC_ALL": "C"})
     return re.findall(r"\(NEEDED\).*\[(.+)\]", dynamic)
 
 

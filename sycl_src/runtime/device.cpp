@@ -83,10 +83,11 @@ DeviceInfo describe(const sycl::device& device, int index, int ordinal) {
           .missing_code = missing};
 }
 
-/// A GPU's driver and adapter must prove themselves before they get any of the user's work.
+/// Any driver but the one that we install must prove itself before it gets the user's work. PoCL,
+/// for one, skips a kernel that it cannot link, and reports no error.
 std::unique_ptr<Queue> start_queue(const DeviceInfo& info, const sycl::device& device) try {
   auto queue = std::make_unique<Queue>(device);
-  if (info.schedule == Schedule::cpu) return queue;
+  if (info.schedule == Schedule::cpu && info.platform.starts_with("Intel")) return queue;
   if (const auto error = error_in_known_product(queue->native())) {
     fail<DeviceError>(info.id(), " (", info.name, ") cannot be used: ", *error, ".");
   }

@@ -1,7 +1,7 @@
 """Another vendor's driver, PoCL, beside Intel's in one process."""
 
 import pytest
-from support import output_of, run_command
+from support import output_of, run_command, run_script
 
 
 def test_tensors_move_between_devices_and_do_not_mix(with_pocl):
@@ -21,6 +21,14 @@ def test_tensors_move_between_devices_and_do_not_mix(with_pocl):
     assert platforms.startswith("['Portable Computing Language'") and "Intel" in platforms
     assert "cpu:0 and cpu:1" in error
     assert gradient == "cpu:0 [2. 4.]"
+
+
+def test_a_driver_that_skips_kernels_in_silence_is_refused(with_pocl, tmp_path):
+    """PoCL does so when it cannot link them."""
+    script = "import pyneedle as ndl; print((ndl.Tensor([1.0, 2.0]) * 3).numpy())"
+    no_linker = {"POCL_PATH_CLANG": tmp_path / "gone/clang", "POCL_CACHE_DIR": tmp_path, "PATH": ""}
+    result = run_script(script, env=with_pocl | no_linker)
+    assert result.stdout == "" and "small known product" in result.stderr
 
 
 def test_training_across_devices(with_pocl):

@@ -14,7 +14,7 @@ def every_tile(probe):
         testing.force_gpu_tiling(tile, 1)
         inputs = probe.randn(36, 20), probe.randn(20, 24)
         probe.differentiate(f"matmul on tile {tile}", ops.matmul, reference.matmul, *inputs)
-        inputs = probe.randn(1, 4, 6, 6), probe.randn(3, 3, 4, 8), probe.randn(8)
+        inputs = probe.randn(1, 8, 6, 6), probe.randn(3, 3, 8, 8), probe.randn(8)
         probe.differentiate(f"conv on tile {tile}", ops.conv2d, reference.conv, *inputs)
     testing.free_gpu_tiling()
 

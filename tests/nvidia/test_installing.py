@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from nvidia_support import ADAPTER, MOCK_FOLDER
 from support import BUILD, ROOT, cmake, run_command
+from symbol_versions import assert_loads_on_the_oldest_system
 
 DETECT = ROOT / "tools/nvidia_card.py"
 
@@ -71,6 +72,7 @@ def test_the_package_holds_an_adapter_that_needs_only_the_system(tmp_path):
     adapter = tmp_path / "pyneedle" / ADAPTER
     maps = run_command("-c", script, adapter, env={"LD_LIBRARY_PATH": None}).stdout
     assert str(adapter) in maps and not re.search(r"libcuda|libsycl|libsvml|libumf", maps)
+    assert_loads_on_the_oldest_system(adapter)
 
 
 def test_the_offline_archive_needs_no_other_adapter(tmp_path, monkeypatch):

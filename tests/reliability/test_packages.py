@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, sycl_compiler
+from support import BUILD, ROOT
+from symbol_versions import assert_loads_on_the_oldest_system
 
 from pyneedle.runtime.folders import cache_root
 
@@ -27,9 +27,6 @@ print((zero / zero).item(), (small / 8).item() > 0, sys.float_info.min / 2 > 0)
 
 # The names of the fixtures' class, of a kernel of theirs, and of a binding.
 FIXTURES = (b"FakeDevice", b"adam_bfloat16", b"multiply_add", b"refuse_allocations_after")
-
-# The newest symbol versions of RHEL 8 and Debian 10: glibc 2.28, and GCC 8's libraries.
-OLDEST_SYSTEM = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 25), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
 
 
 def build(kind, folder, *settings):
@@ -85,24 +82,9 @@ def test_the_wheel_holds_no_fixtures(wheel):
 
 
 def test_the_wheels_libraries_need_nothing_that_the_oldest_system_lacks(wheel, tmp_path):
-    readelf = Path(sycl_compiler()).with_name("x86_64-conda-linux-gnu-readelf")
-    if not readelf.exists():
-        pytest.skip("a compiler of the user's own builds for the user's own system")
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if ".so" in name]
-        libraries = [archive.extract(name, tmp_path) for name in names]
-    table = subprocess.check_output([readelf, "--dyn-syms", "--wide", *libraries], text=True)
-
-    needed = re.findall(r" UND (\S+)@(GLIBC|GLIBCXX|CXXABI|GCC)_([\d.]+)", table)
-    assert {family for _, family, _ in needed} == set(OLDEST_SYSTEM)
-    assert not [
-        f"{symbol}@{family}_{version}"
-        for symbol, family, version in needed
-        if tuple(map(int, version.split("."))) > OLDEST_SYSTEM[family]
-    ]
-    # cmake/OldLibstdcxx.cmake's copies neither stand in for the system's, nor lack a part.
-    assert not re.findall(r" \d+ (_ZNSt15__exception_ptr\S+)", table)
-    assert not re.findall(r" UND (_Z(?:St|NK?St|N9__gnu_cxx|N10__cxxabiv1)[^@\s]+)$", table, re.M)
+        assert_loads_on_the_oldest_system(*(archive.extract(name, tmp_path) for name in names))
 
 
 def test_the_wheel_works_with_no_compiler_and_an_empty_environment(wheel, tmp_path):
