@@ -6,7 +6,7 @@ set(PYNEEDLE_NVIDIA "$ENV{PYNEEDLE_NVIDIA}" CACHE STRING
 set(nvidia_architecture "")
 if(PYNEEDLE_NVIDIA MATCHES "^(auto)?$")
   if(nvidia_flags)
-    # A driver that crashes here costs the build its NVIDIA code, and no more.
+    # A driver that crashes or hangs here costs the build its NVIDIA code, and no more.
     execute_process(
       COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/nvidia_card.py"
       OUTPUT_VARIABLE nvidia_architecture OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE status)

@@ -9,11 +9,13 @@ from pyneedle import nn
 def main() -> None:
     ndl.manual_seed(0)
     device = ndl.device()
+    if device.backend == "cuda":  # dpnp has no kernels for it
+        device = ndl.device("cpu")
     angles = dpnp.linspace(0, 6, 512, dtype="float32", device=device.sycl_device)
     features = dpnp.stack([dpnp.sin(angles), dpnp.cos(angles), angles / 6], axis=1)
     targets = dpnp.sin(angles + 1)[:, None]
 
-    model = nn.Linear(3, 1, bias=False)
+    model = nn.Linear(3, 1, bias=False, device=device)
     optimizer = ndl.optim.Adam(model.parameters(), lr=0.05)
     with ndl.memory.trace() as trace:
         x, y = ndl.from_dlpack(features), ndl.from_dlpack(targets)

@@ -10,7 +10,7 @@ from typing import Protocol, cast, runtime_checkable
 from pyneedle import _core
 from pyneedle._core import Device
 from pyneedle.errors import DeviceError
-from pyneedle.runtime import cuda_adapter, drivers, filters, kernel_cache, launcher
+from pyneedle.runtime import drivers, filters, kernel_cache, launcher, nvidia_guard, nvidia_notes
 from pyneedle.runtime.locks import fork_safe_lock
 
 __all__ = ["Device", "DeviceAlias", "DeviceLike", "default_device", "device", "devices"]
@@ -45,7 +45,7 @@ _starting = fork_safe_lock()
 
 @functools.cache
 def _start_sycl() -> None:
-    with cuda_adapter.hidden_if_it_crashes():
+    with nvidia_guard.hidden_if_it_crashes():
         kernel_cache.enable()
 
 
@@ -141,10 +141,15 @@ def default_device() -> Device:
     found = required_devices()
     ranked = sorted(found, key=lambda each: (bool(each.missing_code), each.kind != "gpu"))
     first = _for_this_rank(ranked[0], found)
-    if not (problem := why_unusable(first)):
-        return first
-    for other in ranked:
-        if other is not first and not why_unusable(other):
-            warnings.warn(f"using {other.id}, since {problem}", stacklevel=2)
-            return other
-    return first  # using it says what is wrong
+    if first.kind != "gpu" and nvidia_notes.is_broken():
+        warnings.warn(
+            f"using {first.id}, as NVIDIA's set-up is broken: `pyneedle devices` says how",
+            stacklevel=2,
+        )
+    # A rank must neither take another's GPU, nor hold up the rest from a CPU.
+    if not launcher.started_several() and (problem := why_unusable(first)):
+        for other in ranked[1:]:
+            if not why_unusable(other):
+                warnings.warn(f"using {other.id}, since {problem}", stacklevel=2)
+                return other
+    return first  # if it is unusable, using it says why

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import signal
 import subprocess
 
 from conda_cache import InstallError, announce
@@ -16,6 +17,7 @@ from cuda_toolkit import find_toolkit
 # Those that DPC++ 2025.3 compiles our kernels for. A card runs any that is not newer than itself.
 ARCHITECTURES = (50, 60, 70, 75, 80, 86, 89, 90, 100, 120)
 USUAL = 80
+_PATIENCE_SECONDS = 120
 _MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
 
 
@@ -43,11 +45,13 @@ def architecture_for(cards: list[int]) -> int:
 
 def main() -> None:
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # the build outlasts this shell's choice
+    signal.alarm(_PATIENCE_SECONDS)  # a driver that hangs must not hang the build
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return
     cards = capabilities(driver)
+    signal.alarm(0)
     try:
         architecture = f"sm_{architecture_for(cards)}"
     except InstallError as error:

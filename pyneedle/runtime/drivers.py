@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pyneedle import _core
-from pyneedle.runtime import nvidia_notes
+from pyneedle.runtime import nvidia_guard, nvidia_notes
 from pyneedle.runtime.folders import find_runtime_library, has_space, load_error, read_text
 
 _RELEASE = _core.dpcpp_release()
@@ -41,7 +41,7 @@ def _broken_drivers(root: Path) -> Iterator[str]:
                 f"of {source}, and set PYNEEDLE_CACHE_DIR to a writable folder without one."
             )
         # The loader has tried the same, and kept the reason to itself.
-        if error := load_error(library):
+        if not nvidia_guard.must_not_load(library) and (error := load_error(library)):
             yield (
                 f"{source} names the driver {library!r}, which does not load ({error}). "
                 "Reinstall that driver, or correct or remove the entry."

@@ -115,7 +115,8 @@ def enable() -> None:
         del os.environ[_FOLDER]
         if os.environ.get(_SWITCH) == "1":
             del os.environ[_SWITCH]
-    devices = _core.devices()
+    # For a CUDA device SYCL's cache only keeps a copy of the build's own code, which does no harm.
+    devices = [each for each in _core.devices() if each.backend != "cuda"]
     if given := [f"{name}={os.environ[name]}" for name in (_SWITCH, _FOLDER) if name in os.environ]:
         status = f"left to SYCL, by {' '.join(given)}"
     # SYCL's switch is for all devices at once. With it, PoCL compiles far more than it needs, and

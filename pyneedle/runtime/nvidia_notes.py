@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pyneedle import _core
-from pyneedle.runtime import cuda_adapter
+from pyneedle.runtime import cuda_adapter, nvidia_guard
 from pyneedle.runtime.folders import load_error, on_library_path, read_text
 
 _RELEASE = _core.dpcpp_release()
+_NO_CARD, _NO_LIBRARY = "CUDA_ERROR_NO_DEVICE", "libcuda.so.1: cannot open shared object file"
 _DRIVER_FILES = ("proc/driver/nvidia/version", "dev/nvidiactl", "usr/lib/wsl/lib/libcuda.so.1")
 
 
@@ -27,8 +28,9 @@ def _has_driver(root: Path) -> bool:
     return any(file.exists() for file in files)
 
 
-def _advice() -> str:
-    if (setting := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+def _advice(problem: str = "") -> str:
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if setting is not None and (not problem or _NO_CARD in problem):
         return f"CUDA_VISIBLE_DEVICES={setting} may hide the GPU. Unset it."
     return "See that `nvidia-smi` works, and else reinstall NVIDIA's driver."
 
@@ -56,7 +58,9 @@ def _our_adapter() -> Iterator[str]:
     elif error := load_error(str(cuda_adapter.OURS)):
         yield f"pyneedle's CUDA adapter does not load ({error}). Install pyneedle again."
     elif (problem := cuda_adapter.problem()) is not None:
-        yield f"There is no NVIDIA GPU: {problem or 'the driver counts none'}. {_advice()}"
+        yield f"There is no NVIDIA GPU: {problem or 'the driver counts none'}. {_advice(problem)}"
+    elif "UR_ADAPTERS_FORCE_LOAD" in os.environ:
+        yield "UR_ADAPTERS_FORCE_LOAD keeps SYCL from pyneedle's CUDA adapter. Unset it."
     elif "ONEAPI_DEVICE_SELECTOR" not in os.environ:  # which has a note of its own
         yield (
             "SYCL looked for its back ends before pyneedle was imported, and so missed the CUDA "
@@ -64,9 +68,15 @@ def _our_adapter() -> Iterator[str]:
         )
 
 
+def is_broken() -> bool:
+    """Whether a fault keeps a GPU from SYCL, and not the mere lack of a card or a driver."""
+    problem = nvidia_guard.crash() or cuda_adapter.problem()
+    return bool(problem and _NO_CARD not in problem and _NO_LIBRARY not in problem)
+
+
 def diagnose(has_cuda_device: bool, root: Path) -> Iterator[str]:
     users = cuda_adapter.users_own()
-    if ending := cuda_adapter.crash():  # then neither library may be loaded here
+    if ending := nvidia_guard.crash():  # then neither library may be loaded here
         cure = (
             f"Your CUDA adapter must be for Intel's {_RELEASE} runtime; remove {users} to use "
             "pyneedle's own."

@@ -68,8 +68,11 @@ Allocation allocation_at(ur_context_handle_t context, const void* address) {
                         CU_POINTER_ATTRIBUTE_RANGE_SIZE};
   std::array<void*, attributes.size()> values{&memory_type, &is_managed, &ordinal, &found.base,
                                               &found.bytes};
-  driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(),
-                                  on_device(address));
+  // cuda.h gives a foreign pointer both answers: success with no type, and this error.
+  if (!driver().cuPointerGetAttributes.succeeds_unless(CUDA_ERROR_INVALID_CONTEXT,
+                                                       attributes.size(), attributes.data(),
+                                                       values.data(), on_device(address)))
+    return {};
   if (memory_type == CU_MEMORYTYPE_HOST && is_managed == 0) {
     found.type = UR_USM_TYPE_HOST;
   } else if (memory_type != 0 && ordinal == context->device->ordinal) {

@@ -35,6 +35,12 @@ void ur_program_handle_t_::build() {
     module_.reset(loaded);
   } catch (const pyneedle::cuda::Failure& failure) {
     log_ = pyneedle::concat(failure.what(), "\n", errors.data());
+    if (failure.code == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+      std::string architecture = context->device->capability;
+      std::erase(architecture, '.');
+      log_ += "\nUpdate NVIDIA's driver, or build for this card with PYNEEDLE_NVIDIA=sm_" +
+              architecture;
+    }
     if (failure.code == CUDA_ERROR_OUT_OF_MEMORY) throw;
     throw pyneedle::cuda::Refusal(UR_RESULT_ERROR_PROGRAM_BUILD_FAILURE);
   }

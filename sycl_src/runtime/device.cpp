@@ -93,8 +93,8 @@ std::unique_ptr<Queue> start_queue(const DeviceInfo& info, const sycl::device& d
   }
   return queue;
 } catch (const sycl::exception& error) {
-  fail<DeviceError>("the driver of ", info.id(), " could not start (", error.what(),
-                    "). `pyneedle devices` may say why.");
+  fail<DeviceError>("the driver of ", info.id(), " could not start (", error.what(), ").",
+                    info.kind == "cpu" ? " `pyneedle devices` may say why." : "");
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
 #include "runtime/known_product.hpp"
 
-#include <memory>
-
 #include "base/errors.hpp"
+#include "runtime/usm.hpp"
 
 namespace pyneedle {
 namespace {
@@ -49,9 +48,7 @@ std::optional<std::string> error_in_known_product(sycl::queue& queue) {
   for (int i = 0; i < kGroups * kTile; ++i) host.left[i] = static_cast<float>(1 + (i % 7));
   for (int i = 0; i < kTile; ++i) host.right[i] = static_cast<float>(1 + (i % 5));
 
-  const auto release = [&](Matrices* memory) { sycl::free(memory, queue); };
-  const std::unique_ptr<Matrices, decltype(release)> device(sycl::malloc_device<Matrices>(1, queue),
-                                                            release);
+  const UsmPointer<Matrices> device(sycl::malloc_device<Matrices>(1, queue), {queue.get_context()});
   if (!device) return "it has no memory left";
   queue.memcpy(device.get(), &host, sizeof host);
   queue.submit([&](sycl::handler& handler) { queue_product(handler, {device.get(), kScale}); });

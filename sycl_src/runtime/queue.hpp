@@ -12,6 +12,7 @@
 #include "memory/guards.hpp"
 #include "memory/upstream.hpp"
 #include "runtime/index_fault.hpp"
+#include "runtime/usm.hpp"
 
 namespace pyneedle {
 
@@ -75,11 +76,6 @@ class Queue final : public Upstream, public ByteAccess {
     std::exception_ptr first;
   };
 
-  struct UsmFree {
-    sycl::context context;
-    void operator()(void* memory) const { sycl::free(memory, context); }
-  };
-
   void note_check(const sycl::event& event);
   void pass_milestone(const sycl::event& event);
   void raise_pending();
@@ -87,8 +83,8 @@ class Queue final : public Upstream, public ByteAccess {
 
   std::shared_ptr<AsyncErrors> errors_;  // shared, since SYCL may call the handler late
   sycl::queue queue_;
-  std::unique_ptr<IndexFault, UsmFree> fault_;
-  std::unique_ptr<std::byte, UsmFree> state_;
+  UsmPointer<IndexFault> fault_;
+  UsmPointer<std::byte> state_;
   /// Commands whose submission has begun, has ended, and that the host has waited for.
   std::atomic<std::size_t> started_ = 0;
   std::atomic<std::size_t> queued_ = 0;

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from nvidia_support import ADAPTER, MOCK_FOLDER
+from nvidia_support import ADAPTER, MOCK_FOLDER, with_tests_on_path
 from support import host_compiler, output_of, run_command, run_script
 
 from pyneedle.runtime import cuda_adapter
@@ -35,7 +35,10 @@ def list_devices(**variables):
 
 def only_note(**variables):
     """The one note on a machine whose only device is the CPU, which must work."""
-    assert output_of(WORK, env=variables) == "27.0 cpu:0"
+    result = run_script(WORK, env=variables)
+    assert result.stdout == "27.0 cpu:0\n", result.stderr
+    is_meant = variables.get("CUDA_VISIBLE_DEVICES") == ""
+    assert ("NVIDIA's set-up is broken" in result.stderr) != is_meant
     report = list_devices(**variables)
     assert [device["id"] for device in report["devices"]] == ["cpu:0"]
     (note,) = report["notes"]
@@ -64,6 +67,7 @@ def test_import_does_not_open_the_driver():
     ("variables", "cause"),
     [
         ({"MOCK_CUDA_FAIL": "cuInit:803"}, "cuInit failed with CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"),
+        ({"MOCK_CUDA_FAIL": "cuInit:803", "CUDA_VISIBLE_DEVICES": 0}, "reinstall NVIDIA's driver"),
         ({"MOCK_CUDA_FAIL": "cuDeviceGetAttribute:999:5"}, "card 0 does not answer"),
         ({"MOCK_CUDA_VERSION": 11080}, "the driver is for CUDA 11.8, and CUDA 12 is the least"),
         ({"CUDA_VISIBLE_DEVICES": ""}, "CUDA_VISIBLE_DEVICES= may hide the GPU"),
@@ -95,10 +99,17 @@ def test_a_damaged_driver(library, source, cause):
     assert cause in only_note(**library("libcuda.so.1", source))
 
 
+def test_a_damaged_driver_is_not_reached_through_opencl_either(library, tmp_path):
+    source = "__attribute__((constructor)) void f() { __builtin_trap(); }"
+    (tmp_path / "nvidia.icd").write_text("libnvidia-opencl.so.1\n")
+    variables = library("libcuda.so.1", source) | library("libnvidia-opencl.so.1", source)
+    assert "dies of signal 4" in only_note(**variables, OCL_ICD_VENDORS=tmp_path)
+
+
 def test_a_driver_that_hangs(library):
     source = "int pause(); __attribute__((constructor)) void f() { pause(); }"
     script = (
-        f"import pyneedle.runtime.cuda_adapter as c; c._TRIAL_SECONDS = 3; {WORK}; print(c.crash())"
+        f"import pyneedle.runtime.nvidia_guard as c; c._TRIAL_SECONDS = 3; {WORK}; print(c.crash())"
     )
     output = output_of(script, env=library("libcuda.so.1", source))
     assert output.splitlines() == ["27.0 cpu:0", "hangs for more than 3 s"]
@@ -117,11 +128,20 @@ def test_a_set_up_is_tried_once_and_again_when_the_driver_changes(library, tmp_p
     assert output_of(script, env=variables) == "a trial"
 
 
-def test_the_users_adapter_takes_precedence(tmp_path):
+@pytest.mark.parametrize(
+    ("variable", "value", "owner"),
+    [
+        ("LD_LIBRARY_PATH", f"{{}}/lib:{MOCK_FOLDER}", "the user's"),
+        ("UR_ADAPTERS_SEARCH_PATH", "{}/lib", "the user's"),
+        ("PYTHONUSERBASE", "{}", "pyneedle's"),  # SYCL does not look there
+    ],
+)
+def test_the_users_adapter_takes_precedence(tmp_path, variable, value, owner):
     theirs = cuda_adapter.OURS.read_bytes().replace(b"pyneedle's CUDA", b"the user's CUDA")
-    (tmp_path / ADAPTER).write_bytes(theirs)
-    report = list_devices(LD_LIBRARY_PATH=f"{tmp_path}:{MOCK_FOLDER}")
-    assert [each["platform"] for each in report["devices"][:-1]] == ["the user's CUDA adapter"]
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / ADAPTER).write_bytes(theirs)
+    report = list_devices(**{variable: value.format(tmp_path)})
+    assert [each["platform"] for each in report["devices"][:-1]] == [f"{owner} CUDA adapter"]
 
 
 def test_a_users_adapter_that_crashes(library, tmp_path):
@@ -189,6 +209,7 @@ def test_sycl_that_started_before_the_import():
         ({"MOCK_CUDA_EXECUTE": 0}, "element 0 of a small known product is 0, not"),
         ({"MOCK_CUDA_FAIL": "cuDevicePrimaryCtxRetain:46"}, "CUDA_ERROR_DEVICE_UNAVAILABLE"),
         ({"MOCK_CUDA_FAIL": "cuModuleLoadDataEx:222"}, "CUDA_ERROR_UNSUPPORTED_PTX_VERSION"),
+        ({"MOCK_CUDA_VERSION": 12040}, "build for this card with PYNEEDLE_NVIDIA=sm_90"),
         ({"MOCK_CUDA_FAIL": "cuLaunchKernel:701"}, "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"),
         ({"MOCK_CUDA_FAIL": "cuStreamSynchronize:700"}, "CUDA_ERROR_ILLEGAL_ADDRESS"),
         ({"MOCK_CUDA_FAIL": "cuMemAlloc:2"}, "refused its first USM allocation"),
@@ -202,6 +223,23 @@ def test_a_card_that_fails_at_first_use_gets_no_work(variables, cause):
     assert by_name.returncode == 1 and "DeviceError" in by_name.stderr and cause in by_name.stderr
     report = list_devices(**variables)
     assert report["default"] == "cpu:0" and cause in report["devices"][0]["unusable"]
+
+
+def test_a_fault_in_the_known_product_leaves_the_cpu():
+    script = f"""
+        import pyneedle, nvidia_support
+        pyneedle.devices()
+        nvidia_support.Mock().fault_in_next_kernel(700)
+        {WORK}
+    """
+    result = run_script(script, env=with_tests_on_path())
+    assert (result.returncode, result.stdout) == (0, "27.0 cpu:0\n")
+    assert "using cpu:0, since" in result.stderr and "ILLEGAL_ADDRESS" in result.stderr
+
+
+def test_a_rank_whose_card_fails_takes_no_other_device():
+    result = run_script(WORK, env={"MOCK_CUDA_EXECUTE": 0, "PMI_SIZE": 2, "MPI_LOCALRANKID": 0})
+    assert result.stdout == "" and "small known product" in result.stderr
 
 
 def test_the_known_product_comes_before_any_other_kernel_and_only_once(tmp_path):

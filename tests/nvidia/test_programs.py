@@ -10,7 +10,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from nvidia_support import ILLEGAL_ADDRESS, MOCK_FOLDER, OUT_OF_MEMORY, with_tests_on_path
-from support import BUILD, ROOT, assert_close, cmake, output_of, randn, run_script, sycl_compiler
+from support import (
+    BUILD,
+    ROOT,
+    assert_close,
+    cmake,
+    output_of,
+    randn,
+    run_command,
+    run_script,
+    sycl_compiler,
+)
 
 import pyneedle as ndl
 from pyneedle import nn
@@ -196,6 +206,23 @@ def test_dpctl_can_read_every_property_of_the_card():
         print(values["filter_string"], values["has_aspect_fp64"], values["sub_group_sizes"])
     """
     assert output_of(script) == "cuda:gpu:0 True [32]"
+
+
+def test_the_dpnp_example_runs_beside_a_card():
+    result = run_command(ROOT / "examples/share_with_dpnp.py")
+    assert result.returncode == 0 and float(result.stdout.split()[-1]) < 1e-3, result.stderr
+
+
+def test_the_cpu_keeps_its_kernel_cache_beside_a_card(tmp_path):
+    script = """
+        import pyneedle as ndl
+        print([(ndl.ones(2, device=name) * 3).sum().item() for name in ("cpu", "gpu")])
+    """
+    unset = dict.fromkeys(("SYCL_CACHE_PERSISTENT", "SYCL_CACHE_DIR"))
+    variables = {**unset, "PYNEEDLE_CACHE_DIR": tmp_path, "SYCL_CACHE_TRACE": 1}
+    cold, warm = (run_script(script, env=variables) for _ in range(2))
+    assert "[6.0, 6.0]" in cold.stdout and "[6.0, 6.0]" in warm.stdout
+    assert "has been cached" in cold.stderr and "has been cached" not in warm.stderr
 
 
 def test_the_cpp_example_and_its_own_kernel_train_on_the_card(tmp_path):
