@@ -65,7 +65,8 @@ void list_adapters(std::uint32_t room, ur_adapter_handle_t* out, std::uint32_t* 
 void describe_adapter(ur_adapter_handle_t /*adapter*/, ur_adapter_info_t query, std::size_t room,
                       void* out, std::size_t* size) {
   if (query != UR_ADAPTER_INFO_BACKEND) Answer::unknown();
-  Answer{room, out, size}.as<ur_backend_t>(UR_BACKEND_CUDA);
+  const Answer answer{room, out, size};
+  answer.as<ur_backend_t>(UR_BACKEND_CUDA);
 }
 
 /// SYCL insists on this call. The adapter has no log: each error goes to its caller.

@@ -105,7 +105,8 @@ void describe(ur_program_handle_t program, ur_program_info_t query, std::size_t 
 void describe_build(ur_program_handle_t program, ur_device_handle_t /*device*/,
                     ur_program_build_info_t query, std::size_t room, void* out, std::size_t* size) {
   if (query != UR_PROGRAM_BUILD_INFO_LOG) Answer::unknown();
-  Answer{room, out, size}.text(program->build_log());
+  const Answer answer{room, out, size};
+  answer.text(program->build_log());
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 
 namespace pyneedle::cuda {
 
-enum class Slot : std::uint16_t {
+enum class Slot : std::uint8_t {
 #define _UR_API(name) name,  // NOLINT(bugprone-reserved-identifier): the list's own macro
 #include <ur_api_funcs.def>
 #undef _UR_API

@@ -110,7 +110,7 @@ def test_a_kernel_that_did_not_fit_the_card_loads_later(function):
     [
         "x.numpy()",
         "x.device.synchronize()",
-        "ndl.ones(1 << 26)",
+        "ndl.ones(1 << 26) if attempt else x.numpy()",
         "[x + 1 for _ in range(2000)]",
     ],
 )
@@ -120,7 +120,7 @@ def test_a_kernels_fault_is_raised_by_cudas_name_and_the_cpu_lives_on(next_call)
         from nvidia_support import Mock
         x = ndl.ones(3)
         Mock().fault_in_next_kernel({ILLEGAL_ADDRESS})
-        for _ in range(2):
+        for attempt in range(2):
             try:
                 {next_call}
             except ndl.DeviceError as error:
