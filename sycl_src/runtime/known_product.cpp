@@ -1,5 +1,7 @@
 #include "runtime/known_product.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "runtime/usm.hpp"
 
@@ -22,21 +24,28 @@ struct Operands {
   float scale;
 };
 
-void queue_product(sycl::handler& handler, const Operands& operands) {
+void queue_product(sycl::handler& handler, const Operands& operands, std::size_t members) {
   const sycl::local_accessor<float> left(kTile, handler);
   const sycl::local_accessor<float> right(kTile, handler);
-  handler.parallel_for(
-      sycl::nd_range<1>(kGroups * kTile, kTile), [operands, left, right](sycl::nd_item<1> item) {
-        const std::size_t at = item.get_local_id(0);
-        left[at] = operands.matrices->left[item.get_global_id(0)];
-        right[at] = operands.matrices->right[at];
-        sycl::group_barrier(item.get_group());
-        float sum = 0;
-        for (std::size_t k = 0; k < kSide; ++k) {
-          sum += left[(at / kSide * kSide) + k] * right[(k * kSide) + (at % kSide)];
-        }
-        operands.matrices->product[item.get_global_id(0)] = operands.scale * sum;
-      });
+  handler.parallel_for(sycl::nd_range<1>(kGroups * members, members),
+                       [operands, left, right](sycl::nd_item<1> item) {
+                         Matrices& matrices = *operands.matrices;
+                         const std::size_t tile = item.get_group(0) * kTile;
+                         const std::size_t step = item.get_local_range(0);
+                         for (std::size_t at = item.get_local_id(0); at < kTile; at += step) {
+                           left[at] = matrices.left[tile + at];
+                           right[at] = matrices.right[at];
+                         }
+                         sycl::group_barrier(item.get_group());
+                         for (std::size_t at = item.get_local_id(0); at < kTile; at += step) {
+                           float sum = 0;
+                           for (std::size_t k = 0; k < kSide; ++k) {
+                             sum +=
+                                 left[(at / kSide * kSide) + k] * right[(k * kSide) + (at % kSide)];
+                           }
+                           matrices.product[tile + at] = operands.scale * sum;
+                         }
+                       });
 }
 
 }  // namespace
@@ -50,8 +59,11 @@ std::optional<std::string> error_in_known_product(sycl::queue& queue) {
 
   const UsmPointer<Matrices> device(sycl::malloc_device<Matrices>(1, queue), {queue.get_context()});
   if (!device) return "it has no memory left";
+  const auto members = std::min<std::size_t>(
+      kTile, queue.get_device().get_info<sycl::info::device::max_work_group_size>());
   queue.memcpy(device.get(), &host, sizeof host);
-  queue.submit([&](sycl::handler& handler) { queue_product(handler, {device.get(), kScale}); });
+  queue.submit(
+      [&](sycl::handler& handler) { queue_product(handler, {device.get(), kScale}, members); });
   queue.memcpy(host.product, device->product, sizeof host.product);
   queue.wait();
 

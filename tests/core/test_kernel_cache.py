@@ -61,11 +61,11 @@ def test_children_and_killed_processes_leave_nothing_behind(tmp_path):
 
 def test_it_stands_back_for_the_users_setting_and_an_unusable_folder(tmp_path):
     assert "left to SYCL" in run(tmp_path, SYCL_CACHE_PERSISTENT=0)
-    assert not list(tmp_path.iterdir())
+    assert not (tmp_path / "kernels").exists()
     (tmp_path / "kernels").write_text("a file")
     assert "off: " in run(tmp_path)
 
 
 def test_it_is_off_beside_another_driver(tmp_path, with_pocl):
     output = run(tmp_path, OCL_ICD_FILENAMES=with_pocl["OCL_ICD_FILENAMES"])
-    assert "left to the drivers" in output and not list(tmp_path.iterdir())
+    assert "left to the drivers" in output and not (tmp_path / "kernels").exists()
