@@ -9,6 +9,8 @@ from pyneedle.ops.dropout import check_probability
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
+__all__ = ["GELU", "Dropout", "Identity", "LogSoftmax", "ReLU", "Sigmoid", "SiLU", "Softmax", "Tanh"]
+
 
 class Identity(Module):
     def forward(self, x: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ from pyneedle.ops.attention import causal_mask
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
+__all__ = ["AttentionLayer", "MultiHeadAttention"]
+
 
 class MultiHeadAttention(Module):
     """Attention on (B, heads, T, D), with no weights. Returns the result and the probabilities.

@@ -9,6 +9,8 @@ from pyneedle.nn.activations import ReLU
 from pyneedle.nn.module import Module
 from pyneedle.tensor import Tensor
 
+__all__ = ["Residual", "Sequential"]
+
 
 def _fuses_relu(module: Module) -> bool:
     """A subclass, or an object with a `forward` of its own, may not take the argument."""

@@ -12,6 +12,8 @@ from pyneedle.nn.module import Module, Parameter
 from pyneedle.ops.arguments import Ints, as_ints, as_pair
 from pyneedle.tensor import Tensor
 
+__all__ = ["Conv", "Conv2d", "ConvTranspose2d"]
+
 
 class _Convolution(Module):
     def __init__(

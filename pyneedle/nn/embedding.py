@@ -10,6 +10,8 @@ from pyneedle.nn.module import Module, Parameter
 from pyneedle.nn.sizes import check_positive
 from pyneedle.tensor import Tensor
 
+__all__ = ["Embedding"]
+
 
 class Embedding(Module):
     """Maps ids of any shape, integers or whole floats, to rows of `weight`."""

@@ -12,6 +12,8 @@ from pyneedle.backend import DeviceLike
 from pyneedle.nn.module import Module, Parameter
 from pyneedle.tensor import Tensor
 
+__all__ = ["Flatten", "Linear"]
+
 
 class Linear(Module):
     """x @ weight + bias, with a weight of shape (in, out) and a bias of shape (1, out)."""

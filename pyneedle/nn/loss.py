@@ -7,6 +7,8 @@ from pyneedle.nn.module import Module
 from pyneedle.ops.loss import check_reduction
 from pyneedle.tensor import Tensor
 
+__all__ = ["BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "MSELoss", "SoftmaxLoss"]
+
 
 class SoftmaxLoss(Module):
     """The mean cross-entropy of (N, C) logits and (N,) class numbers, of any dtype."""

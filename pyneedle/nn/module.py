@@ -26,6 +26,8 @@ from pyneedle.serialization.marks import Layout
 from pyneedle.serialization.restoring import Mismatch
 from pyneedle.tensor import Tensor
 
+__all__ = ["Module", "Parameter"]
+
 
 def _note_assignment(owner: Module, name: str, value: object) -> None:
     if isinstance(value, Tensor) and ties.tie_of(value) is not None:

@@ -11,6 +11,8 @@ from pyneedle.nn.module import Module, Parameter
 from pyneedle.ops.arguments import Ints, as_ints
 from pyneedle.tensor import Tensor
 
+__all__ = ["BatchNorm1d", "BatchNorm2d", "LayerNorm", "LayerNorm1d"]
+
 
 class BatchNorm1d(Module):
     """Normalises (N, C) or (N, C, L)."""

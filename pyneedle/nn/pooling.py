@@ -7,6 +7,8 @@ from pyneedle.nn.module import Module
 from pyneedle.ops.arguments import Ints
 from pyneedle.tensor import Tensor
 
+__all__ = ["AdaptiveAvgPool2d", "AvgPool2d", "MaxPool2d"]
+
 
 class _SlidingPool(Module):
     def __init__(self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0) -> None:

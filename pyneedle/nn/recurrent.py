@@ -12,6 +12,8 @@ from pyneedle.nn.module import Module, Parameter
 from pyneedle.nn.sizes import check_positive, check_shape
 from pyneedle.tensor import Tensor
 
+__all__ = ["LSTM", "RNN", "LSTMCell", "RNNCell"]
+
 _NONLINEARITIES = {"tanh": ops.tanh, "relu": ops.relu}
 
 LSTMState = tuple[Tensor, Tensor]

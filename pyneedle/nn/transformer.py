@@ -16,6 +16,8 @@ from pyneedle.nn.norm import LayerNorm1d
 from pyneedle.nn.sizes import check_positive, check_shape
 from pyneedle.tensor import Tensor
 
+__all__ = ["Transformer", "TransformerLayer"]
+
 
 class TransformerLayer(Module):
     """Two residual branches on (B, T, features): self-attention, then a two-layer network."""

@@ -1,10 +1,7 @@
 #include "array/promotion.hpp"
 #include "bindings/bindings.hpp"
 #include "kernels/elementwise/elementwise.hpp"
-#include "kernels/gather/gather.hpp"
 #include "kernels/gemm/matmul.hpp"
-#include "kernels/random/random.hpp"
-#include "kernels/reduce/reduce.hpp"
 #include "launch/launch.hpp"
 
 namespace pyneedle::bindings {
@@ -46,35 +43,12 @@ void bind_math(nb::module_& module) {
   module.def("await_checks", &await_checks, "device"_a,
              "Wait for the kernels that check labels and indices, and raise what they found.");
 
-  nb::enum_<Reduction>(module, "Reduction")
-      .value("sum", Reduction::sum)
-      .value("mean", Reduction::mean)
-      .value("max", Reduction::max)
-      .value("min", Reduction::min);
-  module.def("reduce", &reduce, "op"_a, "array"_a, "axes"_a, "keep_axes"_a);
-  module.def("sum_to", &sum_to, "array"_a, "shape"_a);
-  module.def("arg_extreme", &arg_extreme, "array"_a, "axis"_a, "largest"_a);
-
-  module.def(
-      "row_positions",
-      [](const Array& indices, int64_t bound, bool wraps, const MaybeArray& outer) {
-        return row_positions(indices, bound, wraps, or_absent(outer));
-      },
-      "indices"_a, "bound"_a, "wraps"_a, "outer"_a = nb::none());
-  module.def("true_positions", &true_positions, "mask"_a, "count"_a);
-  module.def("gather", &gather, "table"_a, "row_axes"_a, "positions"_a);
-  module.def("scatter", &scatter, "table"_a, "row_axes"_a, "positions"_a, "values"_a, "add"_a);
-
   module.def(
       "matmul",
       [](const Array& a, const Array& b, const MaybeArray& addend) {
         return matmul(a, b, {.addend = or_absent(addend)});
       },
       "a"_a, "b"_a, "addend"_a = nb::none());
-
-  module.def("random_state", &random_state, "device"_a);
-  module.def("draw_key", &draw_key, "state"_a);
-  module.def("dropout", &dropout, "x"_a, "key"_a, "p"_a, "order"_a);
 }
 
 }  // namespace pyneedle::bindings

@@ -50,6 +50,9 @@ NB_MODULE(_core, module) {
   bind_runtime(module);
   bind_array(module);
   bind_math(module);
+  bind_primitives(module);
+  bind_rows(module);
+  bind_attention(module);
   bind_layers(module);
   bind_optim(module);
   bind_interop(module);

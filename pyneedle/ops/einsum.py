@@ -1,0 +1,3 @@
+"""Products written in index notation."""
+
+__all__: list[str] = []

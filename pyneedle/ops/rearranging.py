@@ -1,0 +1,3 @@
+"""Padding, repeating, rolling and triangles."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Rounding, signs and remainders."""
+
+__all__: list[str] = []

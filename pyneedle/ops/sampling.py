@@ -1,0 +1,3 @@
+"""Drawing from distributions that a tensor gives."""
+
+__all__: list[str] = []

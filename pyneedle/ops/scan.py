@@ -1,0 +1,3 @@
+"""Running sums and counts."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Sorting and top-k."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Norms of vectors."""
+
+__all__: list[str] = []
