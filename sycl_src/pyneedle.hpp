@@ -19,6 +19,7 @@
 #include "kernels/softmax/cross_entropy.hpp"
 #include "kernels/softmax/softmax.hpp"
 #include "kernels/transfer/transfer.hpp"
+#include "launch/opcodes.hpp"
 #include "launch/submission.hpp"
 #include "memory/trace.hpp"
 #include "plan/planner.hpp"

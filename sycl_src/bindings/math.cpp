@@ -3,6 +3,7 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gemm/matmul.hpp"
 #include "launch/launch.hpp"
+#include "launch/opcodes.hpp"
 
 namespace pyneedle::bindings {
 namespace {

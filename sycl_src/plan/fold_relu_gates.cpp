@@ -1,3 +1,4 @@
+#include "launch/opcodes.hpp"
 #include "plan/pairs.hpp"
 #include "plan/rewrites.hpp"
 

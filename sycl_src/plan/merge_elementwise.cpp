@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "launch/opcodes.hpp"
 #include "plan/pairs.hpp"
 #include "plan/rewrites.hpp"
 

@@ -4,6 +4,7 @@
 
 #include "array/promotion.hpp"
 #include "kernels/elementwise/record.hpp"
+#include "launch/opcodes.hpp"
 
 namespace pyneedle {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "kernels/common/simd.hpp"
 #include "launch/expression.hpp"
+#include "launch/opcodes.hpp"
 
 namespace pyneedle {
 
