@@ -84,6 +84,8 @@ test-full: build $(INSTALLED)-test browser test-nvidia test-dpex test-bare test-
 
 bench: build $(INSTALLED)-bench browser
 	"$(BIN)/python" -m benchmarks
+	"$(BIN)/python" -m benchmarks.ops
+	"$(BIN)/python" -m benchmarks.sampling
 	"$(BIN)/python" -m benchmarks.tracing
 	"$(BIN)/python" -m benchmarks.scaling
 

@@ -6,6 +6,8 @@ import os
 
 import pyneedle as ndl
 from benchmarks.cases import Adam, Conv, Matmul, Memory, Run, Values, Way
+from benchmarks.op_cases import OpCase
+from benchmarks.ops_pyneedle import Pyneedle
 from benchmarks.workloads import Training as Training
 
 
@@ -56,7 +58,9 @@ def _adam(case: Adam) -> Run:
     return run
 
 
-def prepare(case: Matmul | Conv | Adam) -> Run:
+def prepare(case: Matmul | Conv | Adam | OpCase) -> Run:
+    if isinstance(case, OpCase):
+        return Pyneedle().prepare(case)
     if isinstance(case, Matmul):
         return _matmul(case)
     return _conv(case) if isinstance(case, Conv) else _adam(case)

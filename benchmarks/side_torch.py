@@ -23,6 +23,8 @@ from benchmarks.cases import (
     Way,
     Weights,
 )
+from benchmarks.op_cases import OpCase
+from benchmarks.ops_torch import Torch
 from benchmarks.torch_models import MODELS, with_checkpoints
 
 # Not PyTorch's default device, which would slow every call down.
@@ -80,7 +82,9 @@ def _adam(case: Adam) -> Run:
     return run
 
 
-def prepare(case: Matmul | Conv | Adam) -> Run:
+def prepare(case: Matmul | Conv | Adam | OpCase) -> Run:
+    if isinstance(case, OpCase):
+        return Torch(_device).prepare(case)
     if isinstance(case, Matmul):
         return _matmul(case)
     return _conv(case) if isinstance(case, Conv) else _adam(case)

@@ -27,7 +27,8 @@ def ask(side: ProcessPoolExecutor, fn: Callable[..., _Result], *arguments: Any) 
 
 
 def compare(got: Values, expected: Values, tolerance: float = TOLERANCE) -> None:
-    error = np.abs(got - expected).max() / np.abs(expected).max()
+    difference = np.abs(got.astype(np.float64) - expected).max()
+    error = difference / (np.abs(expected).max() or 1)
     if not error <= tolerance:
         raise ValueError(f"the results differ by {error:.1e}, where {tolerance} is allowed")
 

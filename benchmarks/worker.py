@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.cases import EAGER, Adam, Conv, Matmul, Memory, Step, Values, Way, Weights
+from benchmarks.op_cases import OpCase
 
 SAMPLES = 5
 SAMPLE_SECONDS = 0.04
@@ -38,7 +39,9 @@ class Start(NamedTuple):
 def start(side: str, device: str | None) -> Any:
     global _side
     _side = importlib.import_module(f"benchmarks.side_{side}")
-    return _side.start(device)
+    started = _side.start(device)
+    gc.freeze()  # so that the collections between cases skip the library's own objects
+    return started
 
 
 def limits() -> tuple[float, float]:
@@ -61,7 +64,7 @@ def _drop_last_case() -> None:
     gc.collect()
 
 
-def prepare(case: Matmul | Conv | Adam) -> list[Values]:
+def prepare(case: Matmul | Conv | Adam | OpCase) -> list[Values]:
     """Runs the case, and returns results to compare."""
     _drop_last_case()
     _runs[EAGER] = _side.prepare(case)
@@ -101,14 +104,14 @@ def _seconds_per_call(run: Callable[[], object], calls: int) -> float:
     return (time.perf_counter() - begin) / calls
 
 
-def seconds(way: Way = EAGER) -> float:
+def seconds(way: Way = EAGER, sample_seconds: float = SAMPLE_SECONDS) -> float:
     run = _runs[way]
     first = _seconds_per_call(run, 1), _seconds_per_call(run, 1)
     if min(first) > SLOW_SECONDS:  # the median of three leaves out a slow first call
         return statistics.median([*first, _seconds_per_call(run, 1)])
-    calls = max(round(SAMPLE_SECONDS / first[1]), 1)
+    calls = max(round(sample_seconds / first[1]), 1)
     if calls > 1:  # warms up, and finds how many calls fill a sample
-        calls = max(round(SAMPLE_SECONDS / _seconds_per_call(run, calls)), 1)
+        calls = max(round(sample_seconds / _seconds_per_call(run, calls)), 1)
     return statistics.median(_seconds_per_call(run, calls) for _ in range(SAMPLES))
 
 
