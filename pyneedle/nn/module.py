@@ -43,6 +43,14 @@ def _note_assignment(owner: Module, name: str, value: object) -> None:
         )
 
 
+def _apply(module: Module, fn: Callable[[Module], object], owners: tuple[int, ...] = ()) -> None:
+    owners = (*owners, id(module))
+    for _, child in module.named_children():
+        if id(child) not in owners:  # a part may refer back to its owner
+            _apply(child, fn, owners)
+    fn(module)
+
+
 class Module(Part):
     """A layer. Its attributes, and the dicts, lists and tuples among them, hold its parts."""
 
@@ -90,6 +98,22 @@ class Module(Part):
         below = [(path, part) for path, part in self._descendants() if isinstance(part, Module)]
         return [("", self), *below]
 
+    def named_children(self) -> list[tuple[str, Module]]:
+        """The modules that this one holds itself, each once."""
+        found: dict[int, tuple[str, Module]] = {}
+        for name, part in self._held():
+            if isinstance(part, Module):
+                found.setdefault(id(part), (name, part))
+        return list(found.values())
+
+    def children(self) -> list[Module]:
+        return [child for _, child in self.named_children()]
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on each module below this one, children first, and then on this one."""
+        _apply(self, fn)
+        return self
+
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         return [(path, part) for path, part in self._descendants() if isinstance(part, Parameter)]
 
@@ -113,6 +137,11 @@ class Module(Part):
 
     def eval(self) -> Self:
         return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = bool(requires_grad)
+        return self
 
     def zero_grad(self) -> None:
         for parameter in self.parameters():
