@@ -19,6 +19,7 @@ from pyneedle.autograd.value import wrap
 from pyneedle.capture import blame, recording, trees
 from pyneedle.capture.static_recording import (
     NO_GRAPH,
+    Dependency,
     StaticRecording,
     can_stand_in,
     is_leaf,
@@ -27,7 +28,7 @@ from pyneedle.capture.static_recording import (
 from pyneedle.errors import CaptureError
 from pyneedle.memory.leaks import heap
 from pyneedle.optim.labels import hand_written
-from pyneedle.optim.optimizer import FusedOptimizer
+from pyneedle.optim.optimizer import FusedOptimizer, Optimizer
 from pyneedle.runtime import trees as walks
 from pyneedle.runtime.rollback import UNSET, Attributes, Fields, Rollback
 from pyneedle.runtime.unrecorded import unrecorded
@@ -51,7 +52,7 @@ class _Changes(Rollback):
         self.found: dict[Fields, bool] = {}
         """The tensors whose `.grad` the step read before it set it, and whether they had one."""
         self.known: set[Fields] = set()
-        self.settings: dict[tuple[int, str], tuple[object, str, object]] = {}
+        self.settings: dict[tuple[int, str], Dependency] = {}
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         array = native.stand_in_for(tensor._array)
@@ -61,10 +62,10 @@ class _Changes(Rollback):
         return stand_in
 
     def depend_on(self, owner: object, name: str, value: object) -> None:
-        self.settings.setdefault((id(owner), name), (owner, name, value))
+        self.settings.setdefault((id(owner), name), (getattr, owner, name, value))
 
-    def reads_rate(self, optimizer: Any) -> None:
-        self.depend_on(optimizer, "lr", optimizer._lr)
+    def reads_setting(self, group: dict[str, Any], key: str) -> None:
+        self.settings.setdefault((id(group), key), (dict.get, group, key, group.get(key)))
 
     def reads_grad(self, tensor: Value) -> None:
         fields = self.fields_of(tensor)
@@ -79,11 +80,11 @@ class _Changes(Rollback):
             self.known.add(fields)
 
     def before_step(self, optimizer: Any) -> None:
-        settings = {name: getattr(optimizer, name) for name in optimizer._settings if name != "lr"}
-        unrecorded(lambda: optimizer._named_tensors(settings))  # makes the state that is due, once
-        self._noted.pop(id(optimizer), None)  # and it stays, whatever becomes of the call
-        for name, value in settings.items():
-            self.depend_on(optimizer, name, value)
+        # This makes the state that is due, once. It stays, whatever becomes of the call.
+        unrecorded(lambda: optimizer._named_tensors(optimizer.param_groups))
+        for owner in (optimizer, *optimizer.param_groups):
+            self._noted.pop(id(owner), None)
+        self.depend_on(optimizer, "_membership", optimizer._membership)
 
     def allow(self, change: str) -> NoReturn:
         raise CaptureError(_refusal(change))
@@ -113,8 +114,10 @@ def _run(fn: Callable[..., Any], form: trees.Form, given: list[Tensor], log: _Ch
             log.allow(f"change the attributes of {type(before.owner).__name__}")
         # A hand-written optimiser keeps its rate and settings in Python.
         for name, value in vars(before.owner).items():
-            if isinstance(value, int | float) and name != "_lr":
+            if isinstance(value, int | float):
                 log.depend_on(before.owner, name, value)
+        if isinstance(before.owner, Optimizer):
+            log.depend_on(before.owner, "_membership", before.owner._membership)
     return result
 
 

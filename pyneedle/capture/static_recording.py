@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyneedle._core import Array, capture as native
@@ -12,6 +13,9 @@ from pyneedle.capture.recording import CutGraph
 from pyneedle.tensor import Tensor
 
 NO_GRAPH = CutGraph("call backward() inside the step, detach() the result, or drop static=True")
+
+Dependency = tuple[Callable[[Any, str, None], object], object, str, object]
+"""`getattr` or `dict.get`, what to ask it for, and the value that a recording assumes."""
 
 
 def state_of(tensor: Value) -> tuple[bool, bool]:
@@ -36,7 +40,7 @@ class StaticRecording(NamedTuple):
     call: native.StaticCall
     buffers: frozenset[int]
     """The ids of those that it holds."""
-    settings: list[tuple[object, str, object]]
+    settings: list[Dependency]
     """The modes of modules and the settings of optimisers, as the step found them."""
     leaves: dict[Value, tuple[bool, bool]]
     """The states of tensors other than the arguments, as the step found them."""
@@ -55,8 +59,8 @@ class StaticRecording(NamedTuple):
     def suits(self, key: object) -> bool:
         if key != self.key:
             return False
-        for owner, name, value in self.settings:
-            if getattr(owner, name, None) != value:
+        for read, owner, name, value in self.settings:
+            if (now := read(owner, name, None)) is not value and now != value:
                 return False
         for leaf, state in self.leaves.copy().items():
             if state_of(leaf) != state:

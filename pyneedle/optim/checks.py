@@ -1,9 +1,10 @@
-"""Refuses a list of parameters on which an optimiser would go wrong in silence."""
+"""Refuses parameters and settings on which an optimiser would go wrong in silence."""
 
 from __future__ import annotations
 
 import collections
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,28 +16,63 @@ from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
 
-def listed(params: Iterable[Tensor]) -> list[Tensor]:
-    """Each of them once."""
-    if isinstance(params, Tensor):
-        raise TypeError("an optimiser takes a list of tensors, not one tensor")
-    if isinstance(params, set | frozenset):
+def check_range(name: str, value: float, below: float = math.inf) -> float:
+    if not (hasattr(value, "__float__") and 0 <= value < below):
+        raise ValueError(f"{name} must be at least 0 and below {below}, but is {value!r}")
+    return float(value)
+
+
+def check_setting(name: str, value: Any, below: float) -> float | None:
+    if name == "dampening" and value is None:  # needle's rule
+        return None
+    return check_range(name, value, below)
+
+
+def pair_of_betas(betas: Any) -> tuple[float, float]:
+    if not (hasattr(betas, "__len__") and len(betas) == 2):
+        raise ValueError(f"betas must be a pair, but is {betas!r}")
+    return betas[0], betas[1]
+
+
+def _in_order(items: Iterable[Any]) -> list[Any]:
+    if isinstance(items, Tensor | Mapping):
+        one = "tensor" if isinstance(items, Tensor) else "dict"
+        raise TypeError(f"an optimiser takes a list of tensors or of groups, not one {one}")
+    if isinstance(items, set | frozenset):
         raise TypeError(
             "an optimiser takes a list, not a set: its state is saved by position, and a set's "
             "order changes from run to run"
         )
-    params = list(params)
-    if any(isinstance(item, Mapping) for item in params):
-        raise TypeError("there are no parameter groups: make an optimiser for each group")
-    if not habits.unchecked_parameters:
-        if not params:
-            raise ValueError("the optimiser got no parameters: is each weight an nn.Parameter?")
-        for position, item in enumerate(params):
-            if isinstance(item, Tensor) and not item.is_leaf:
-                raise ValueError(
-                    f"parameter {position} is the result of {type(item.op).__name__}, and only a "
-                    "leaf gets a gradient: make it one with nn.Parameter(...)"
-                )
+    return list(items)
+
+
+def as_groups(params: Iterable[Any]) -> list[Any]:
+    """A list of tensors is one group."""
+    items = _in_order(params)
+    return items if any(isinstance(item, Mapping) for item in items) else [{"params": items}]
+
+
+def listed(params: Iterable[Tensor]) -> list[Tensor]:
+    """Each of them once."""
+    params = _in_order(params)
+    for position, item in enumerate(() if habits.unchecked_parameters else params):
+        if isinstance(item, Tensor) and not item.is_leaf:
+            raise ValueError(
+                f"parameter {position} is the result of {type(item.op).__name__}, and only a "
+                "leaf gets a gradient: make it one with nn.Parameter(...)"
+            )
     return list(dict.fromkeys(params))
+
+
+def refuse_repeats(groups: Iterable[Sequence[Tensor]]) -> None:
+    homes: dict[int, int] = {}
+    for number, params in enumerate(groups):
+        for position, parameter in enumerate(params):
+            if (home := homes.setdefault(id(parameter), number)) != number:
+                raise ValueError(
+                    f"parameter {position} of group {number} is in group {home} too, and would be "
+                    "updated twice: a parameter may be in only one group"
+                )
 
 
 _ANCHOR = np.empty(1, np.uint8)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from pyneedle import _core, init
 from pyneedle._core import Array
 from pyneedle.ops.arguments import checking_position
-from pyneedle.optim.optimizer import FusedOptimizer, Slot, check_range, fitted_moment
+from pyneedle.optim.groups import ParamGroup
+from pyneedle.optim.optimizer import FusedOptimizer, Params, Setting, Slot, fitted_moment
 from pyneedle.runtime import rollback
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
@@ -31,41 +32,41 @@ class SGD(FusedOptimizer):
     """
 
     _settings: ClassVar = {**FusedOptimizer._settings, "momentum": math.inf, "dampening": math.inf}
-    _optional_settings = ("dampening",)
+    momentum = Setting()
+    dampening = Setting()
 
     @checking_position(_refuse_position, 4)
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Params,
         lr: float | None = None,
         momentum: float = 0.0,
         weight_decay: float = 0.0,
         dampening: float | None = None,
     ) -> None:
-        self.momentum = check_range("momentum", momentum)
-        self.weight_decay = check_range("weight_decay", weight_decay)
-        self.dampening: float | None = check_range("dampening", dampening or 0)
-        if dampening is None and habits.dampened_momentum:
-            self.dampening = None
+        if dampening is None and not habits.dampened_momentum:
+            dampening = 0.0
         self.u: dict[Tensor, Tensor] = {}
         self._started: dict[Tensor, Tensor] = {}
-        super().__init__(params, lr)
+        super().__init__(
+            params, lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"_started": {}, **state})  # a pickle of version 0.1 has none
 
-    def _fit_state(self, parameter: Tensor) -> None:
+    def _fit_state(self, parameter: Tensor, group: ParamGroup) -> None:
         if parameter in self.u:
             self.u[parameter] = fitted_moment(parameter, self.u[parameter])
-        elif self.momentum:
-            self._velocity(parameter)
+        elif group["momentum"]:
+            self._velocity(parameter, group)
         if parameter in self._started:
             self._started[parameter] = self._started[parameter].to(parameter.device)
 
-    def _velocity(self, parameter: Tensor) -> Tensor:
+    def _velocity(self, parameter: Tensor, settings: Mapping[str, Any]) -> Tensor:
         if parameter not in self.u:
             rollback.before_setting(self)
-            if self.dampening:
+            if settings.get("dampening"):
                 self._started[parameter] = init.zeros(device=parameter.device, dtype="int64")
             self.u[parameter] = fitted_moment(parameter, None)
         return self.u[parameter]
@@ -76,13 +77,13 @@ class SGD(FusedOptimizer):
             self._started[parameter] = init.ones(device=parameter.device, dtype="int64")
         return self._started[parameter]
 
-    def _tables(self, settings: Mapping[str, Any]) -> dict[str, dict[Tensor, Tensor]]:
+    def _state_of(self, parameter: Tensor, settings: Mapping[str, Any]) -> dict[str, Tensor]:
         if not settings.get("momentum"):
             return {}
-        tables = {"u": {p: self._velocity(p) for p in self.params}}
+        state = {"u": self._velocity(parameter, settings)}
         if settings.get("dampening"):
-            tables["started"] = {p: self._has_started(p) for p in self.params}
-        return tables
+            state["started"] = self._has_started(parameter)
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state.get("momentum") and state.get("dampening"):
@@ -90,14 +91,16 @@ class SGD(FusedOptimizer):
             state = {**{f"started.{i}": 1 for i in range(len(self.params))}, **state}
         super().load_state_dict(state)
 
-    def _slot(self, parameter: Tensor, gradient: Array) -> Slot:
-        if not self.momentum:
+    def _slot(self, parameter: Tensor, gradient: Array, settings: Mapping[str, Any]) -> Slot:
+        if not settings["momentum"]:
             self.u.pop(parameter, None)
             return parameter._array, gradient, None, None, None
-        velocity = self._velocity(parameter)._array
-        started = self._has_started(parameter)._array if self.dampening else None
+        velocity = self._velocity(parameter, settings)._array
+        started = self._has_started(parameter)._array if settings["dampening"] else None
         return parameter._array, gradient, velocity, None, started
 
-    def _launch(self, slots: list[Slot], rate: Array) -> None:
-        dampening = self.momentum if self.dampening is None or not self.momentum else self.dampening
-        _core.sgd_step(slots, rate, self.momentum, dampening, self.weight_decay)
+    def _launch(self, slots: list[Slot], rate: Array, settings: Mapping[str, Any]) -> None:
+        momentum, dampening = settings["momentum"], settings["dampening"]
+        if dampening is None or not momentum:
+            dampening = momentum
+        _core.sgd_step(slots, rate, momentum, dampening, settings["weight_decay"])

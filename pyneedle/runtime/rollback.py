@@ -104,8 +104,8 @@ class Rollback:
     def before_step(self, optimizer: Any) -> None:
         """Only a static step needs to know, as with the next two."""
 
-    def reads_rate(self, optimizer: object) -> None:
-        """For the rate of a built-in optimiser, read in Python."""
+    def reads_setting(self, group: dict[str, Any], key: str) -> None:
+        """For an entry of a parameter group, read in Python."""
 
     def allow(self, change: str) -> None:
         """Raise if a replay would have to repeat this change, and could not."""
@@ -186,6 +186,6 @@ def before_freezing(tensor: Value) -> None:
 
 
 def before_setting(owner: object) -> None:
-    """For a change to an optimiser's tables of state, or to a schedule."""
+    """For a change to an optimiser's groups or tables of state, or to a schedule."""
     if thread.current is not None:
         thread.current.note_attributes(owner)

@@ -97,8 +97,3 @@ def test_a_state_that_does_not_fit_changes_nothing():
     with pytest.raises(ValueError, match="this is Adam, but the state is of SGD"):
         optimizer.load_state_dict(optim.SGD([ndl.ones(1)]).state_dict())
     assert (optimizer.lr, optimizer.t) == (0.001, 0)
-
-
-def test_parameter_groups_are_refused_by_name():
-    with pytest.raises(TypeError, match="no parameter groups"):
-        ndl.optim.Adam([{"params": [ndl.ones(1)], "lr": 0.1}])
