@@ -1,4 +1,4 @@
-"""The layouts and programs at which the elementwise kernel's GPU schedule changes path."""
+"""The layouts and programs at which the elementwise kernel's schedules change path."""
 
 import numpy as np
 import pytest
@@ -78,3 +78,20 @@ def test_images_with_few_channels_become_channels_last(shape, dtype):
     expected = values.transpose(0, 2, 3, 1)
     np.testing.assert_array_equal(last.numpy(), expected)
     assert last.sum().item() == expected.sum(dtype="int64")
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, "uint8"])
+@pytest.mark.parametrize(
+    "shape", [(3, 1100), (1100, 3), (70, 45), (9, 8), (5, 37, 41), (40, 2, 2, 9), (3, 512)]
+)
+def test_tiles_at_the_edges_of_any_pair_of_layouts(shape, dtype):
+    values = whole_numbers(shape, dtype)
+    for source in LAYOUTS:
+        x = tensor_in_layout(values, source, False)
+        for target in LAYOUTS:
+            out = tensor_in_layout(np.zeros_like(values), target, False)
+            out += x
+            out -= x[..., :1]
+            out += x[0]
+            assert_close(out, values - values[..., :1] + values[0], 0)
+            assert_close(out.copy_(x.astype("float32")), values, 0)

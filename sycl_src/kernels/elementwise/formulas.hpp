@@ -2,7 +2,8 @@
 
 // What each opcode computes, for both schedules.
 
-#include "kernels/common/simd.hpp"
+#include "kernels/elementwise/functions.hpp"
+#include "kernels/elementwise/rounding.hpp"
 #include "launch/expression.hpp"
 #include "launch/opcodes.hpp"
 
@@ -17,7 +18,19 @@ template <typename T, int N>
 PYNEEDLE_INLINE simd::Vec<T, N> power(simd::Vec<T, N> base, simd::Vec<T, N> exponent) {
   using V = simd::Vec<T, N>;
   if constexpr (std::is_floating_point_v<T>) {
-    return simd::map([](auto a, auto b) { return sycl::pow(a, b); }, base, exponent);
+    // A CPU driver's pow is tens of times slower on a base that is zero or negative, so those
+    // cases are settled here.
+    using functions::kInfinity;
+    const V size = functions::magnitude(base);
+    V result = simd::map([](auto a, auto b) { return sycl::pow(a, b); }, size == 0 ? V(1) : size,
+                         exponent);
+    const V of_zero = exponent > 0 ? V(0) : (exponent < 0 ? V(kInfinity<T>) : exponent + T(1));
+    result = size == 0 ? of_zero : result;
+    const V half = exponent * T(0.5F);
+    const auto is_whole = functions::round(exponent) == exponent;
+    result =
+        is_whole && functions::round(half) != half ? functions::times_sign(result, base) : result;
+    return base < 0 && size < kInfinity<T> && !is_whole ? V(functions::kNotANumber<T>) : result;
   } else {
     // A negative power truncates to zero, unless the base is 1 or -1.
     V result = exponent < 0 && base != 1 && base != -1 ? V(0) : V(1);
@@ -33,8 +46,19 @@ PYNEEDLE_INLINE simd::Vec<T, N> power(simd::Vec<T, N> base, simd::Vec<T, N> expo
 template <typename T, int N, typename Each>
 PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
   using V = simd::Vec<T, N>;
+  using Division = functions::FloorDivision<T, N>;
   const auto math = [&](auto function) {
     if constexpr (std::is_floating_point_v<T>) each([&](V a) { return simd::map(function, a); });
+  };
+  const auto of_floats = [&](auto function) {
+    if constexpr (std::is_floating_point_v<T>) each([&](V a) { return function(a); });
+  };
+  const auto rounding = [&](auto function) {
+    if constexpr (std::is_floating_point_v<T>) {
+      each([&](V a) { return function(a); });
+    } else {
+      each([](V a) { return a; });
+    }
   };
   const auto flag = [](auto holds) { return holds ? V(1) : V(0); };
 
@@ -45,21 +69,27 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
     case Opcode::absolute: return each([](V a) { return a <= 0 ? 0 - a : a; });
     case Opcode::sign: return each([&](V a) { return flag(a > 0) - flag(a < 0); });
     case Opcode::relu: return each([](V a) { return simd::relu(a); });
-    case Opcode::exp: return math([](auto a) { return sycl::exp(a); });
-    case Opcode::log: return math([](auto a) { return sycl::log(a); });
-    case Opcode::log1p: return math([](auto a) { return sycl::log1p(a); });
+    case Opcode::floor: return rounding([](auto a) { return functions::floor(a); });
+    case Opcode::ceil: return rounding([](auto a) { return -functions::floor(-a); });
+    case Opcode::trunc: return rounding([](auto a) { return functions::trunc(a); });
+    case Opcode::round: return rounding([](auto a) { return functions::round(a); });
+    case Opcode::exp: return of_floats([](auto a) { return functions::exp(a); });
+    case Opcode::log: return of_floats([](auto a) { return functions::log(a); });
+    case Opcode::log1p: return of_floats([](auto a) { return functions::log1p(a); });
     case Opcode::sqrt: return math([](auto a) { return sycl::sqrt(a); });
-    case Opcode::tanh: return math([](auto a) { return sycl::tanh(a); });
-    case Opcode::sigmoid: return math([](auto a) { return T(1) / (T(1) + sycl::exp(-a)); });
+    case Opcode::tanh: return of_floats([](auto a) { return functions::tanh(a); });
+    case Opcode::sigmoid: return of_floats([](auto a) { return functions::sigmoid(a); });
     case Opcode::sin: return math([](auto a) { return sycl::sin(a); });
     case Opcode::cos: return math([](auto a) { return sycl::cos(a); });
-    case Opcode::erf: return math([](auto a) { return sycl::erf(a); });
+    case Opcode::erf: return of_floats([](auto a) { return functions::erf(a); });
     case Opcode::add: return each([](V a, V b) { return a + b; });
     case Opcode::subtract: return each([](V a, V b) { return a - b; });
     case Opcode::multiply: return each([](V a, V b) { return a * b; });
     case Opcode::divide:
       if constexpr (std::is_floating_point_v<T>) each([](V a, V b) { return a / b; });
       return;
+    case Opcode::floor_divide: return each([](V a, V b) { return Division(a, b).quotient; });
+    case Opcode::remainder: return each([](V a, V b) { return Division(a, b).remainder; });
     case Opcode::power: return each([](V a, V b) { return power<T, N>(a, b); });
     case Opcode::maximum: return each([](V a, V b) { return simd::maximum(a, b); });
     case Opcode::minimum: return each([](V a, V b) { return simd::minimum(a, b); });

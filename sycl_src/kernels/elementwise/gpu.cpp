@@ -176,7 +176,6 @@ struct TeamInterpreter {
 }  // namespace
 
 void submit_elementwise_on_gpu(const Submission& submission) {
-  if (submission.array(0).size() == 0) return;
   const auto& params = submission.params<ElementwiseParams>();
   const Expression& expression = params.expression;
   dispatch_number(params.compute, [&]<typename T>() {

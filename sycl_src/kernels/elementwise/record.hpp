@@ -8,7 +8,7 @@ namespace pyneedle {
 /// Operands: the output, then the expression's inputs, all of one shape.
 extern const Kernel kElementwise;
 
-/// The GPU schedule of `kElementwise`.
+/// The GPU schedule of `kElementwise`, for operands that are not empty.
 void submit_elementwise_on_gpu(const Submission& submission);
 
 }  // namespace pyneedle

@@ -1,0 +1,194 @@
+#pragma once
+
+// How the CPU schedule of elementwise shares out its operands: in tiles of planes, rows and
+// columns, each of which fills one strip. Columns run along the output's innermost axis. If an
+// input is transposed, rows run along that input's innermost axis, so that both move whole cache
+// lines.
+
+#include <numeric>
+
+#include "kernels/elementwise/cpu_blocks.hpp"
+#include "launch/expression.hpp"
+#include "launch/submission.hpp"
+
+namespace pyneedle {
+
+struct TileShape {
+  static constexpr int kRank = 3;
+
+  int64_t columns = 0;
+  int64_t rows = 0;
+  int64_t planes = 0;
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t size() const { return columns * rows * planes; }
+  bool operator==(const TileShape&) const = default;
+};
+
+/// In a strip, a tile lies in row-major order and as T.
+template <typename T>
+struct TiledOperand {
+  std::byte* data;
+  /// Innermost axis first.
+  int64_t strides[kMaxRank];
+  DType dtype;
+
+  [[nodiscard]] PYNEEDLE_INLINE bool is_contiguous(const TileShape& tile) const {
+    return strides[0] == 1 && (tile.rows == 1 || strides[1] == tile.columns) &&
+           (tile.planes == 1 || strides[2] == tile.columns * tile.rows);
+  }
+
+  /// The tile where it lies, if that can stand for a strip of whole vectors; else null.
+  [[nodiscard]] PYNEEDLE_INLINE T* in_place(int64_t offset, const TileShape& tile) const {
+    const bool fits =
+        dtype == kDTypeOf<T> && is_contiguous(tile) && tile.size() % simd::kLanes<T> == 0;
+    return fits ? reinterpret_cast<T*>(data) + offset : nullptr;
+  }
+
+  PYNEEDLE_INLINE void load(int64_t offset, TileShape tile, T* strip) const {
+    if (is_contiguous(tile)) tile = {tile.size(), 1, 1};
+    with_stored_type<T>(data, dtype, [&]<typename S>(const S* stored) PYNEEDLE_INLINE_LAMBDA {
+#pragma nounroll
+      for (int64_t plane = 0; plane < tile.planes; ++plane) {
+        copy_block<S, T>({stored + offset + (plane * strides[2]), strides[1], strides[0]},
+                         {strip + (plane * tile.rows * tile.columns), tile.columns, 1}, tile.rows,
+                         tile.columns);
+      }
+    });
+  }
+
+  /// For a bool array, `strip` must hold 0 or 1.
+  PYNEEDLE_INLINE void store(int64_t offset, TileShape tile, const T* strip) const {
+    if (is_contiguous(tile)) tile = {tile.size(), 1, 1};
+    with_stored_type<T>(data, dtype, [&]<typename S>(S* stored) PYNEEDLE_INLINE_LAMBDA {
+#pragma nounroll
+      for (int64_t plane = 0; plane < tile.planes; ++plane) {
+        copy_block<T, S>({strip + (plane * tile.rows * tile.columns), tile.columns, 1},
+                         {stored + offset + (plane * strides[2]), strides[1], strides[0]},
+                         tile.rows, tile.columns);
+      }
+    });
+  }
+};
+
+template <typename T>
+struct TileWalk {
+  static constexpr int kMaxOperands = Expression::kMaxInputs + 1;
+
+  /// A tile's first element along each axis.
+  struct Position {
+    int64_t along[kMaxRank];
+  };
+
+  /// The output, then the inputs.
+  TiledOperand<T> operands[kMaxOperands] = {};
+  /// Innermost axis first. There are at least as many as a tile has.
+  int64_t extents[kMaxRank] = {};
+  /// A whole tile's extents, which are 1 beyond its own axes.
+  int64_t steps[kMaxRank] = {};
+  int64_t tiles = 1;
+  int rank;
+
+  /// A tile has at most `strip` elements, which is a multiple of the vector width.
+  TileWalk(const Submission& submission, int count, int64_t strip) {
+    const Dims order = submission.array(0).order();
+    Dims shape = submission.array(0).shape().at(order);
+    std::array<Dims, kMaxOperands> all_strides;
+    const std::span strides = std::span(all_strides).first(count);
+    for (int i = 0; i < count; ++i) strides[i] = submission.array(i).strides().at(order);
+    collapse(shape, strides);
+
+    Dims axes = Dims::iota(shape.size());
+    std::ranges::reverse(axes);
+    const std::optional<int> across = transposed_axis(strides);
+    if (across) {
+      auto* found = std::ranges::find(axes, *across);
+      std::rotate(axes.begin() + 1, found, found + 1);
+    }
+    rank = std::max(shape.size(), TileShape::kRank);
+    std::ranges::fill(extents, 1);
+    std::ranges::copy(shape.at(axes), extents);
+    for (int i = 0; i < count; ++i) {
+      operands[i] = {.data = submission.array(i).data(), .dtype = submission.array(i).dtype()};
+      std::ranges::copy(strides[i].at(axes), operands[i].strides);
+    }
+    choose_steps(strip, across.has_value());
+    for (int axis = 0; axis < rank; ++axis) tiles *= ceil_div(extents[axis], steps[axis]);
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE Position locate(int64_t tile) const {
+    Position position{};
+#pragma nounroll
+    for (int axis = 0; axis < rank && tile > 0; ++axis) {
+      const int64_t count = ceil_div(extents[axis], steps[axis]);
+      position.along[axis] = tile % count * steps[axis];
+      tile /= count;
+    }
+    return position;
+  }
+
+  PYNEEDLE_INLINE void advance(Position& position) const {
+#pragma nounroll
+    for (int axis = 0; axis < rank; ++axis) {
+      position.along[axis] += steps[axis];
+      if (position.along[axis] < extents[axis]) return;
+      position.along[axis] = 0;
+    }
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE TileShape shape_at(const Position& position) const {
+    const auto left = [&](int axis) {
+      return smaller(steps[axis], extents[axis] - position.along[axis]);
+    };
+    return {left(0), left(1), left(2)};
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t offset_at(const Position& position, int operand) const {
+    const int64_t* strides = operands[operand].strides;
+    int64_t offset = (position.along[0] * strides[0]) + (position.along[1] * strides[1]) +
+                     (position.along[2] * strides[2]);
+#pragma nounroll
+    for (int axis = TileShape::kRank; axis < rank; ++axis) {
+      offset += position.along[axis] * strides[axis];
+    }
+    return offset;
+  }
+
+ private:
+  /// Rows this long are worth a tile each, which spares slices and broadcast rows a copy.
+  static constexpr int64_t kLongRow = 256;
+  /// Two cache lines of float32.
+  static constexpr int64_t kTransposedRows = 32;
+
+  void choose_steps(int64_t strip, bool transposes) {
+    constexpr int64_t kLanes = simd::kLanes<T>;
+    std::ranges::fill(steps, 1);
+    const int64_t least_rows = transposes ? std::min({extents[1], kTransposedRows, strip / 16}) : 1;
+    const int64_t widest = strip / least_rows / kLanes * kLanes;
+    // Equal parts, so that no sliver is left at the end of each row.
+    const int64_t parts = ceil_div(extents[0], widest);
+    steps[0] = parts == 1 ? extents[0] : round_up(ceil_div(extents[0], parts), kLanes);
+    if (!transposes && steps[0] >= kLongRow && steps[0] % kLanes == 0) return;
+
+    int64_t size = steps[0];
+    for (int axis = 1; axis < TileShape::kRank; ++axis) {
+      // A tile of whole vectors can be used in place.
+      const int64_t multiple = kLanes / std::gcd(size, kLanes);
+      const int64_t room = strip / size;
+      steps[axis] = std::min(extents[axis], room < multiple ? room : room / multiple * multiple);
+      size *= steps[axis];
+    }
+  }
+
+  /// The axis along which an input is contiguous, if it is strided along the output's innermost.
+  static std::optional<int> transposed_axis(std::span<const Dims> strides) {
+    for (const Dims& of_input : strides.subspan(1)) {
+      const auto* unit = std::ranges::find(of_input, 1);
+      if (std::abs(of_input.back()) > 1 && unit != of_input.end()) {
+        return static_cast<int>(unit - of_input.begin());
+      }
+    }
+    return std::nullopt;
+  }
+};
+
+}  // namespace pyneedle

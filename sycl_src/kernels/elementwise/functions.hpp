@@ -1,0 +1,166 @@
+#pragma once
+
+// Transcendental functions of vectors, for any argument. float32 has inline polynomials, within a
+// few units in the last place: a driver's own are calls, which on a CPU take a scalar path that is
+// tens of times slower for a zero, a negative number or an underflow. The coefficients are minimax
+// fits of the relative error.
+
+#include "kernels/common/simd.hpp"
+
+namespace pyneedle::functions {
+
+template <typename T>
+inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
+template <typename T>
+inline constexpr T kNotANumber = std::numeric_limits<T>::quiet_NaN();
+
+template <typename T, int N>
+using Bits = simd::Vec<std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>, N>;
+
+template <typename T, int N>
+PYNEEDLE_INLINE Bits<T, N> bits_of(simd::Vec<T, N> x) {
+  return __builtin_bit_cast(Bits<T, N>, x);
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> magnitude(simd::Vec<T, N> x) {
+  return __builtin_bit_cast(simd::Vec<T, N>, bits_of(x) & (~Bits<T, N>(0) >> 1U));
+}
+
+/// `value`, negated in the lanes where `sign` has its sign bit set.
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> times_sign(simd::Vec<T, N> value, simd::Vec<T, N> sign) {
+  const Bits<T, N> sign_bits = bits_of(sign) & ~(~Bits<T, N>(0) >> 1U);
+  return __builtin_bit_cast(simd::Vec<T, N>, bits_of(value) ^ sign_bits);
+}
+
+/// The coefficients start with the constant term.
+template <int N, typename... Higher>
+PYNEEDLE_INLINE simd::Vec<float, N> polynomial(simd::Vec<float, N> x, float lowest,
+                                               Higher... higher) {
+  if constexpr (sizeof...(Higher) == 0) {
+    return lowest;
+  } else {
+    return (polynomial(x, higher...) * x) + lowest;
+  }
+}
+
+// ln 2 in two parts, the first of which multiplies exactly by a small whole number.
+inline constexpr float kLn2High = 0x1.62e4p-1F;
+inline constexpr float kLn2Low = 1.428606820e-6F;
+
+/// exp(x) as 2^power * (1 + rest), for x within a few hundred of zero.
+template <int N>
+struct ReducedExponential {
+  using V = simd::Vec<float, N>;
+  using Integers = simd::Vec<std::int32_t, N>;
+
+  Integers power;
+  V rest;
+
+  PYNEEDLE_INLINE explicit ReducedExponential(V x) {
+    // Adding 1.5 * 2**23 rounds to a whole number, and leaves it in the lowest bits.
+    const V shift = 0x1.8p23F;
+    const V shifted = (x * 1.442695041F) + shift;
+    const V whole = shifted - shift;
+    const V r = (x - (whole * kLn2High)) - (whole * kLn2Low);
+    power = __builtin_bit_cast(Integers, bits_of(shifted) - bits_of(shift));
+    rest = (polynomial(r, 0.5F, 0.166665435F, 0.0416662805F, 0.00836658385F, 0.0013946509F) *
+            (r * r)) +
+           r;
+  }
+
+  static PYNEEDLE_INLINE V two_to(Integers exponent) {
+    return __builtin_bit_cast(V, (__builtin_bit_cast(Bits<float, N>, exponent) + 127U) << 23U);
+  }
+};
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> exp(simd::Vec<T, N> x) {
+  using V = simd::Vec<T, N>;
+  if constexpr (std::is_same_v<T, float>) {
+    // A product that underflows is slow on many CPUs, and masked scores would all make one.
+    const auto vanishes = x < -104.0F;
+    const ReducedExponential<N> e(vanishes ? V(0) : (V(89) < x ? V(89) : x));
+    // Two factors reach the subnormal numbers and infinity.
+    const auto half = e.power >> 1;
+    const V first = e.two_to(half);
+    return ((e.rest * first) + first) * (vanishes ? V(0) : e.two_to(e.power - half));
+  } else {
+    return simd::exp(x);
+  }
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> sigmoid(simd::Vec<T, N> x) {
+  return T(1) / (T(1) + functions::exp(-x));
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> tanh(simd::Vec<T, N> x) {
+  using V = simd::Vec<T, N>;
+  if constexpr (std::is_same_v<T, float>) {
+    const V size = magnitude(x);
+    const ReducedExponential<N> e((V(10) < size ? V(10) : size) * -2.0F);
+    const V scale = e.two_to(e.power);
+    const V shortfall = (1.0F - scale) - (e.rest * scale);  // 1 - exp(-2 |x|)
+    return times_sign(shortfall / (2.0F - shortfall), x);
+  } else {
+    return simd::map([](auto a) { return sycl::tanh(a); }, x);
+  }
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> erf(simd::Vec<T, N> x) {
+  using V = simd::Vec<T, N>;
+  if constexpr (std::is_same_v<T, float>) {
+    const V size = magnitude(x);
+    const V u = x * x;
+    const V above = polynomial(u, 1.12837911F, 0.190407246F, 0.0527488291F, 0.00376565172F,
+                               0.000284883718F, 2.05008405e-06F);
+    const V below = polynomial(u, 1.0F, 0.502076745F, 0.114109442F, 0.0149692856F, 0.00116254436F,
+                               3.80917336e-05F);
+    const V value = size * above / below;
+    return times_sign(size > 3.92F || value > 1.0F ? V(1) : value, x);
+  } else {
+    return simd::map([](auto a) { return sycl::erf(a); }, x);
+  }
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> log(simd::Vec<T, N> x) {
+  using V = simd::Vec<T, N>;
+  if constexpr (std::is_same_v<T, float>) {
+    using Integers = simd::Vec<std::int32_t, N>;
+    const auto is_subnormal = x < 0x1p-126F;
+    const auto bits = bits_of(is_subnormal ? x * 0x1p24F : x);
+    // x is 2^power * (1 + f), with 1 + f between the square roots of a half and of two.
+    const auto excess = (bits - bits_of(V(0.70710678F))) & 0xFF800000U;
+    const V f = __builtin_bit_cast(V, bits - excess) - 1.0F;
+    const V power = simd::convert<float>(__builtin_bit_cast(Integers, excess) >> 23) -
+                    (is_subnormal ? V(24) : V(0));
+    const V series = polynomial(f, -0.5F, 0.333333164F, -0.250008106F, 0.200022861F, -0.166245535F,
+                                0.141811907F, -0.131287575F, 0.12881656F, -0.0785961673F);
+    const V value = (power * kLn2High) + (f + ((series * (f * f)) + (power * kLn2Low)));
+    const V at_the_edge = x == 0 ? V(-kInfinity<T>) : (x < 0 ? V(kNotANumber<T>) : x);
+    return x > 0 && x < kInfinity<T> ? value : at_the_edge;
+  } else {
+    return simd::map([](auto a) { return sycl::log(a); }, x);
+  }
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> log1p(simd::Vec<T, N> x) {
+  if constexpr (std::is_same_v<T, float>) {
+    using V = simd::Vec<T, N>;
+    const V sum = x + 1.0F;
+    const V value = functions::log(sum);
+    // What the sum lost to rounding, times the slope of the logarithm.
+    const V corrected = value + ((x - (sum - 1.0F)) / sum);
+    return x == 0 ? x : (magnitude(value) < kInfinity<T> ? corrected : value);
+  } else {
+    return simd::map([](auto a) { return sycl::log1p(a); }, x);
+  }
+}
+
+}  // namespace pyneedle::functions

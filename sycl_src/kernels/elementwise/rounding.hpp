@@ -1,0 +1,58 @@
+#pragma once
+
+// Rounding to whole numbers, and Python's // and %, for vectors.
+
+#include "kernels/elementwise/functions.hpp"
+
+namespace pyneedle::functions {
+
+/// To the nearest whole number, and a half to the even one.
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> round(simd::Vec<T, N> x) {
+  // From here on, every float is whole. So a sum with it is rounded to a whole number.
+  constexpr T kWhole = 1 / std::numeric_limits<T>::epsilon();
+  const simd::Vec<T, N> size = magnitude(x);
+  return times_sign(size < kWhole ? (size + kWhole) - kWhole : size, x);
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> floor(simd::Vec<T, N> x) {
+  const simd::Vec<T, N> nearest = functions::round(x);
+  return nearest > x ? nearest - T(1) : nearest;
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> trunc(simd::Vec<T, N> x) {
+  return times_sign(functions::floor(magnitude(x)), x);
+}
+
+/// Division that rounds down, so that the remainder has the divisor's sign.
+template <typename T, int N>
+struct FloorDivision {
+  using V = simd::Vec<T, N>;
+
+  V quotient;
+  V remainder;
+
+  PYNEEDLE_INLINE FloorDivision(V a, V b) {
+    if constexpr (std::is_floating_point_v<T>) {
+      remainder = simd::map([](auto x, auto y) { return sycl::fmod(x, y); }, a, b);
+      quotient = functions::round(V((a - remainder) / b));
+    } else {
+      // A CPU traps on a division by zero, and on that of the lowest value by -1.
+      const V divisor = b == 0 || b == -1 ? V(1) : b;
+      quotient = a / divisor;
+      remainder = a - (quotient * divisor);
+      quotient = b == -1 ? -quotient : quotient;
+    }
+    const auto rounded_up = remainder != 0 && (remainder < 0) != (b < 0);
+    quotient = rounded_up ? quotient - T(1) : quotient;
+    remainder = rounded_up ? remainder + b : remainder;
+    if constexpr (std::is_floating_point_v<T>) {
+      const V exact = a / b;
+      quotient = b == 0 ? exact : (quotient == 0 ? times_sign(V(0), exact) : quotient);
+    }
+  }
+};
+
+}  // namespace pyneedle::functions
