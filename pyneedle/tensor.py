@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 from numpy.typing import DTypeLike
 
-from pyneedle import backend, ops, pickling
+from pyneedle import _core, backend, ops, pickling
 from pyneedle._core import Array, Device
 from pyneedle.autograd import Op, Value, aliases, engine
 from pyneedle.autograd.value import describe, wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.interop import exporting, importing, protocols
 from pyneedle.ops import advanced_indexing, custom, extremes, inplace, operators, reductions, ties
-from pyneedle.ops.arguments import Ints, any_spelling, as_ints
+from pyneedle.ops.arguments import Ints, any_spelling, as_flag, as_ints
 from pyneedle.ops.copying import Cast, Compact, Transfer
+from pyneedle.ops.inplace_methods import augmented, in_place
 from pyneedle.ops.operands import Operand
+from pyneedle.ops.shape import strict_view
 from pyneedle.runtime import arrays, rollback
 from pyneedle.runtime.arrays import ArrayOwner, BareArray
-from pyneedle.runtime.dtypes import as_dtype, default_dtype, is_floating, names_dtype
+from pyneedle.runtime.dtypes import as_dtype, check_fits, default_dtype, is_floating, names_dtype
 from pyneedle.runtime.habits import habits
 
 
 def _gathered(first: Ints, rest: tuple[int, ...]) -> Ints:
     """Lets `reshape(2, 3)` stand for `reshape((2, 3))`."""
     return (*as_ints(first), *rest) if rest else first
+
+
+def _conversion(dtype: str) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: tensor.astype(dtype)
 
 
 class _Answer(int):
@@ -104,6 +110,21 @@ class Tensor(Value):
     @property
     def usm(self) -> str:
         return self._array.usm.name
+
+    def numel(self) -> int:
+        return self.size
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def is_floating_point(self) -> bool:
+        return is_floating(self.dtype)
+
+    def is_contiguous(self) -> bool:
+        return self._array.is_contiguous
 
     def __repr__(self) -> str:
         name = type(self).__name__
@@ -202,6 +223,13 @@ class Tensor(Value):
             return self
         return Cast(target)(self if is_floating(target) else self.detach())
 
+    def type_as(self, other: Tensor) -> Tensor:
+        """In the dtype of `other`, and on its device."""
+        return self.to(other.device, dtype=other.dtype)
+
+    def cpu(self) -> Tensor:
+        return self.to("cpu")
+
     def clone(self) -> Tensor:
         copy = Cast(self.dtype)(self)
         if hasattr(self, "_state_mark"):  # a copy of a state dict's value keeps its layout
@@ -212,7 +240,28 @@ class Tensor(Value):
         """This tensor if it is in row-major order; else such a copy."""
         return self if self._array.is_contiguous else Compact()(self)
 
+    # Constants on its device, and by default in its dtype
+
+    def new_full(self, shape: Ints, fill_value: float, dtype: DTypeLike | None = None) -> Tensor:
+        target = self.dtype if dtype is None else as_dtype(dtype)
+        check_fits(fill_value, target)
+        return wrap(_core.full(self.device, as_ints(shape), target, fill_value))
+
+    def new_zeros(self, shape: Ints, *more: int, dtype: DTypeLike | None = None) -> Tensor:
+        return self.new_full(_gathered(shape, more), 0, dtype)
+
+    def new_ones(self, shape: Ints, *more: int, dtype: DTypeLike | None = None) -> Tensor:
+        return self.new_full(_gathered(shape, more), 1, dtype)
+
     # The graph
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        if as_flag("requires_grad", requires_grad) and not is_floating(self.dtype):
+            raise TypeError(f"only floats can require a gradient, and not {self.dtype}")
+        if not requires_grad and not self.is_leaf:
+            raise RuntimeError("only a leaf can stop requiring a gradient: use detach()")
+        self.requires_grad = requires_grad
+        return self
 
     @property
     def op(self) -> Op | None:
@@ -307,18 +356,24 @@ class Tensor(Value):
     __mul__ = __rmul__ = operators.multiply
     __truediv__ = operators.divide
     __rtruediv__ = operators.divide_into
+    __floordiv__ = floor_divide = ops.floor_divide
+    __rfloordiv__ = operators.floor_divide_into
+    __mod__ = remainder = ops.remainder
+    __rmod__ = operators.remainder_of
     __pow__ = operators.power
     __rpow__ = operators.power_of
     __matmul__ = matmul = operators.matmul
     __rmatmul__ = operators.matmul_from_left
     __pos__ = clone
-    __neg__ = ops.negate
+    __neg__ = neg = ops.negate
     __abs__ = abs = ops.absolute
 
     __iadd__ = inplace.add
     __isub__ = inplace.subtract
     __imul__ = inplace.multiply
     __itruediv__ = inplace.divide
+    __ifloordiv__ = augmented("//=", ops.floor_divide)
+    __imod__ = augmented("%=", ops.remainder)
     __ipow__ = inplace.power
     __iand__ = inplace.both
     __ior__ = inplace.either
@@ -327,6 +382,12 @@ class Tensor(Value):
     __setitem__ = inplace.set_item
     copy_ = fill_ = inplace.copy_into
     zero_ = inplace.zero
+    add_ = in_place("add_", operators.add_scaled)
+    sub_ = in_place("sub_", operators.subtract_scaled)
+    mul_ = in_place("mul_", operators.multiply)
+    div_ = in_place("div_", operators.divide)
+    clamp_ = in_place("clamp_", ops.clip)
+    masked_fill_ = in_place("masked_fill_", ops.masked_fill)
 
     __eq__ = operators.equal
     __ne__ = operators.not_equal
@@ -344,10 +405,24 @@ class Tensor(Value):
 
     # Ops as methods
 
+    add = operators.add_scaled
+    sub = operators.subtract_scaled
+    mul = operators.multiply
+    div = operators.divide
     exp = ops.exp
     log = ops.log
     log1p = ops.log1p
     sqrt = ops.sqrt
+    rsqrt = ops.rsqrt
+    square = ops.square
+    sign = ops.sign
+    floor = ops.floor
+    ceil = ops.ceil
+    trunc = ops.trunc
+    round = ops.round
+    isnan = ops.isnan
+    isinf = ops.isinf
+    isfinite = ops.isfinite
     sin = ops.sin
     cos = ops.cos
     erf = ops.erf
@@ -378,11 +453,22 @@ class Tensor(Value):
 
     flip = ops.flip
     flatten = ops.flatten
+    unflatten = ops.unflatten
+    narrow = ops.narrow
+    movedim = ops.movedim
     squeeze = ops.squeeze
     unsqueeze = ops.unsqueeze
     chunk = ops.chunk
     unbind = ops.unbind
     gather = ops.gather
+    diagonal = ops.diagonal
+    tril = ops.tril
+    triu = ops.triu
+    roll = ops.roll
+    repeat_interleave = ops.repeat_interleave
+
+    def repeat(self, repeats: Ints, *more: int) -> Tensor:
+        return ops.repeat(self, _gathered(repeats, more))
 
     def sum_to(self, shape: Ints) -> Tensor:
         """Sum away the axes that broadcasting `shape` to this tensor's would add or stretch."""
@@ -401,8 +487,23 @@ class Tensor(Value):
     def reshape(self, shape: Ints, *more: int) -> Tensor:
         return ops.reshape(self, _gathered(shape, more))
 
+    def reshape_as(self, other: Tensor) -> Tensor:
+        return ops.reshape(self, other.shape)
+
+    def view(self, shape: Ints, *more: int) -> Tensor:
+        return strict_view(self, _gathered(shape, more))
+
+    def view_as(self, other: Tensor) -> Tensor:
+        return strict_view(self, other.shape)
+
     def broadcast_to(self, shape: Ints) -> Tensor:
         return ops.broadcast_to(self, shape)
+
+    def expand(self, shape: Ints, *more: int) -> Tensor:
+        return ops.expand(self, _gathered(shape, more))
+
+    def expand_as(self, other: Tensor) -> Tensor:
+        return self.broadcast_to(other.shape)
 
     def transpose(self, axes: Ints | None = None, *more: int) -> Tensor:
         """Swap two axes: by default, the last two."""
@@ -413,9 +514,27 @@ class Tensor(Value):
         """With the axes reversed, as in NumPy."""
         return ops.permute(self, range(self.ndim)[::-1])
 
+    @property
+    def mT(self) -> Tensor:
+        return self.transpose()
+
+    def t(self) -> Tensor:
+        if self.ndim > 2:
+            raise ValueError(f"t() takes at most two axes, not shape {self.shape}: use transpose")
+        return self.T
+
     @any_spelling
     def permute(self, axes: Ints, *more: int) -> Tensor:
         return ops.permute(self, _gathered(axes, more))
+
+    # Conversions come last, since their names hide Python's types from the annotations after them.
+
+    float = _conversion("float32")
+    double = _conversion("float64")
+    long = _conversion("int64")
+    int = _conversion("int32")
+    byte = _conversion("uint8")
+    bool = _conversion("bool")
 
 
 Value.tensor_type = Tensor

@@ -5,11 +5,24 @@ from __future__ import annotations
 from pyneedle import ops
 from pyneedle.nn.module import Module
 from pyneedle.ops.activations import check_approximation, gelu, silu
+from pyneedle.ops.arguments import as_number
 from pyneedle.ops.dropout import check_probability
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
-__all__ = ["GELU", "Dropout", "Identity", "LogSoftmax", "ReLU", "Sigmoid", "SiLU", "Softmax", "Tanh"]
+__all__ = [
+    "GELU",
+    "Dropout",
+    "Identity",
+    "LeakyReLU",
+    "LogSoftmax",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Tanh",
+]
 
 
 class Identity(Module):
@@ -20,6 +33,20 @@ class Identity(Module):
 class ReLU(Module):
     def forward(self, x: Tensor) -> Tensor:
         return ops.relu(x)
+
+
+class ReLU6(Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.relu6(x)
+
+
+class LeakyReLU(Module):
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        super().__init__()
+        self.negative_slope = as_number(negative_slope)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.leaky_relu(x, self.negative_slope)
 
 
 class Tanh(Module):

@@ -12,6 +12,7 @@ from pyneedle.ops.linalg import *
 from pyneedle.ops.lookup import *
 from pyneedle.ops.loss import *
 from pyneedle.ops.norm import *
+from pyneedle.ops.padding import *
 from pyneedle.ops.pooling import *
 from pyneedle.ops.rearranging import *
 from pyneedle.ops.recurrent import *

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import TYPE_CHECKING
 
-from pyneedle._core import Array, Opcode, Step, elementwise, evaluate
+from pyneedle._core import Array, Opcode, elementwise
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.autograd.value import wrap
 from pyneedle.ops.arguments import as_number
+from pyneedle.ops.formula import Formula
 from pyneedle.ops.selection import where
-from pyneedle.ops.unary import log
 from pyneedle.runtime.dtypes import is_floating
 
 if TYPE_CHECKING:
@@ -74,30 +74,30 @@ class EWiseDiv(BinaryOp):
     opcode = Opcode.divide
     # Not the output, which `loss += ...` goes on to overwrite.
     reads = ((1,), (0, 1))
+    for_divisor = Formula(lambda _, scaled, a, b: -scaled * (a / b))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         scaled = grad / node.input(1)
-        return scaled, -scaled * (node.input(0) / node.input(1)) if node.needs(1) else None
-
-
-def _flag(opcode: Opcode, tensor: Tensor, number: float) -> Tensor:
-    return wrap(elementwise(opcode, (tensor._array, number)))
+        if not node.needs(1):
+            return scaled, None
+        return scaled, self.for_divisor.of_tensors(scaled, node.input(0), node.input(1))
 
 
 class EWisePow(BinaryOp):
     opcode = Opcode.power
     reads = ((0, 1), (0, 1, OUTPUT))
+    # Where a factor is zero, the other is moved off its pole, so that the product is zero.
+    for_base = Formula(lambda f, grad, a, b: grad * b * f.power(a, b - f.not_equal(b, 0)))
+    for_exponent = Formula(
+        lambda f, grad, a, b, y: grad * y * f.log(a + f.equal(a, 0) * f.greater_equal(b, 0))
+    )
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        base, exponent = (node.input(i).astype(node.dtype) for i in (0, 1))
-        # Where a factor is zero, the other is moved off its pole, so that the product is zero.
-        for_base = for_exponent = None
-        if node.needs(0):
-            for_base = grad * exponent * base ** (exponent - _flag(Opcode.not_equal, exponent, 0))
-        if node.needs(1):
-            vanishes = _flag(Opcode.equal, base, 0) * _flag(Opcode.greater_equal, exponent, 0)
-            for_exponent = grad * node.output() * log(base + vanishes)
-        return for_base, for_exponent
+        operands = [node.input(i).astype(node.dtype) for i in (0, 1)]
+        return (
+            self.for_base.of_tensors(grad, *operands) if node.needs(0) else None,
+            self.for_exponent.of_tensors(grad, *operands, node.output()) if node.needs(1) else None,
+        )
 
 
 class ScalarOp(Op):
@@ -131,9 +131,6 @@ class DivScalar(ScalarOp):
         return (grad / self.scalar,)
 
 
-_ONE_OVER_ROOT = (Step(Opcode.sqrt, 0), Step(Opcode.divide, 1, 2))
-
-
 def check_exponent(base: Array, exponent: float) -> None:
     if isinstance(exponent, int) and exponent < 0 and not is_floating(base.dtype):
         raise ValueError(
@@ -142,26 +139,29 @@ def check_exponent(base: Array, exponent: float) -> None:
         )
 
 
+@functools.lru_cache(maxsize=64)
+def _power_formulas(exponent: float) -> tuple[Formula, Formula]:
+    """For floats: the value, and the gradient."""
+    return (
+        Formula(lambda _, x: x**exponent),
+        Formula(lambda _, grad, x: grad * exponent * (x if exponent == 2 else x ** (exponent - 1))),
+    )
+
+
 class PowerScalar(ScalarOp):
     opcode = Opcode.power
     reads = ((0,),)
 
     def compute(self, a: Array) -> Array:
         check_exponent(a, self.scalar)
-        if self.scalar == 2 and is_floating(a.dtype):
-            return elementwise(Opcode.multiply, (a, a))
-        # As in PyTorch, these are roots, which differ from pow at -0.0 and at minus infinity.
-        if self.scalar == 0.5:
-            return elementwise(Opcode.sqrt, (a,))
-        if self.scalar == -0.5:
-            return evaluate(_ONE_OVER_ROOT, (a, 1))
-        return super().compute(a)
+        if self.scalar == 1 or not (is_floating(a.dtype) or self.scalar in (0.5, -0.5)):
+            return super().compute(a)
+        return _power_formulas(self.scalar)[0](a)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         if self.scalar == 0:
             return (grad * 0,)
-        base = node.input(0)
-        return (grad * self.scalar * (base if self.scalar == 2 else base ** (self.scalar - 1)),)
+        return (_power_formulas(self.scalar)[1].of_tensors(grad, node.input(0)),)
 
 
 class ReflectedScalarOp(ScalarOp):

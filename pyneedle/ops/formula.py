@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from pyneedle._core import Array, Opcode, Step, evaluate
 from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node
-from pyneedle.autograd.op import Gradients, Op, first_order
-from pyneedle.ops import unary
+from pyneedle.autograd.op import Gradients, Op
+from pyneedle.autograd.value import wrap
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -33,9 +33,25 @@ class _Term:
     __sub__ = _operator(Opcode.subtract)
     __rsub__ = _operator(Opcode.subtract, reflected=True)
     __truediv__ = _operator(Opcode.divide)
+    __rtruediv__ = _operator(Opcode.divide, reflected=True)
 
     def __neg__(self) -> _Term:
         return _Term(Opcode.negative, (self,))
+
+    def __pow__(self, exponent: float) -> _Term:
+        """Roots and small whole powers, as in PyTorch, do without the slower general power."""
+        if exponent == 1:
+            return self
+        if exponent == 0.5:
+            return _Term(Opcode.sqrt, (self,))
+        if exponent in (2, 4):
+            half = self ** (exponent / 2)
+            return half * half
+        if exponent == 3:
+            return self * self * self
+        if exponent in (-0.5, -1, -2, -3):
+            return 1 / self**-exponent
+        return _Term(Opcode.power, (self, exponent))
 
 
 class _Functions:
@@ -43,6 +59,26 @@ class _Functions:
 
     def __getattr__(self, name: str) -> Callable[..., _Term]:
         return lambda *operands: _Term(Opcode[name], operands)
+
+
+_METHOD_NAMES = {
+    "absolute": "abs",
+    "power": "pow",
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+}
+
+
+class _Methods:
+    """The same on Tensors: `f.exp(x)` is `x.exp()`."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = _METHOD_NAMES.get(name, name)
+        return lambda first, *others: getattr(first, method)(*others)
 
 
 class Formula:
@@ -70,6 +106,14 @@ class Formula:
     def __call__(self, *arrays: Array) -> Array:
         return evaluate(self.steps, [*arrays, *self.constants])
 
+    def of_tensors(self, *tensors: Tensor) -> Tensor:
+        """One launch; or, while a graph is recorded, an op for each step, so that the result is
+        differentiable. Then Tensor needs a method for each opcode that it names."""
+        if not modes.thread.grad_enabled:
+            return wrap(self(*[tensor._array for tensor in tensors]))
+        result: Tensor = self.definition(_Methods(), *tensors)
+        return result
+
 
 class FormulaOp(Op):
     """An op with a formula for its value, and one for each input's gradient."""
@@ -78,9 +122,6 @@ class FormulaOp(Op):
     slopes: tuple[Formula, ...]
     """Each takes the output's gradient, and then the inputs."""
 
-    has_second_derivative = True
-    """Then the slopes may use only the functions of `unary`, so that they also run on Tensors."""
-
     def __init__(self) -> None:
         self.reads = (tuple(range(len(self.slopes))),) * len(self.slopes)
 
@@ -88,12 +129,8 @@ class FormulaOp(Op):
         return self.value(*arrays)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        positions = range(len(self.slopes))
-
-        def apply(slope: Formula) -> Tensor:
-            if modes.thread.grad_enabled and self.has_second_derivative:
-                result: Tensor = slope.definition(unary, grad, *map(node.input, positions))
-                return result
-            return first_order(slope(grad._array, *map(node.array, positions)), grad, node)
-
-        return [apply(self.slopes[i]) if node.needs(i) else None for i in positions]
+        inputs = [node.input(position) for position in range(len(self.slopes))]
+        return [
+            slope.of_tensors(grad, *inputs) if node.needs(position) else None
+            for position, slope in enumerate(self.slopes)
+        ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pyneedle._core import Opcode, elementwise
 from pyneedle.autograd.op import Op
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ops import arithmetic, linalg, selection
+from pyneedle.ops import arithmetic, linalg, rounding, selection
 from pyneedle.ops.operands import Operand, as_operand, as_tensor
 from pyneedle.runtime.dtypes import TABLE
 from pyneedle.runtime.habits import habits
@@ -46,6 +46,26 @@ power = _operator(arithmetic.power, arithmetic.PowerScalar)
 subtract_from = _operator(lambda a, b: _difference(b, a), arithmetic.ScalarSub)
 divide_into = _operator(lambda a, b: arithmetic.divide(b, a), arithmetic.ScalarDiv)
 power_of = _operator(lambda a, b: arithmetic.power(b, a), arithmetic.ScalarPow)
+
+
+def floor_divide_into(a: Tensor, other: Operand) -> Tensor:
+    return rounding.floor_divide(other, a)
+
+
+def remainder_of(a: Tensor, other: Operand) -> Tensor:
+    return rounding.remainder(other, a)
+
+
+def _with_alpha(operator: Operator) -> Callable[..., Tensor]:
+    def apply(a: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
+        return operator(a, other if alpha == 1 else as_operand(other, a) * alpha)
+
+    return apply
+
+
+# PyTorch's methods, which may scale the other operand.
+add_scaled = _with_alpha(add)
+subtract_scaled = _with_alpha(subtract)
 
 
 def _equality(compare: Operator) -> Callable[[Tensor, object], Any]:

@@ -48,7 +48,7 @@ gt = _comparison(Opcode.greater)
 ge = _comparison(Opcode.greater_equal)
 
 
-class _MixedOp(Op):
+class MixedOp(Op):
     """An elementwise op, some of whose operands may be numbers. Those are not inputs.
 
     Unless a subclass says otherwise, each gradient reads all inputs.
@@ -86,7 +86,7 @@ class _MixedOp(Op):
         return elementwise(self.opcode, self.operands(inputs))
 
 
-class Where(_MixedOp):
+class Where(MixedOp):
     arity = 3
     opcode = Opcode.where
     reads = ((), (0,), (0,))
@@ -100,7 +100,7 @@ class Where(_MixedOp):
         return gradients
 
 
-class Maximum(_MixedOp):
+class Maximum(MixedOp):
     """NaN wins. Equal operands share the gradient evenly."""
 
     arity = 2
@@ -131,7 +131,7 @@ _CLIP_TAKES = (
 )
 
 
-class Clip(_MixedOp):
+class Clip(MixedOp):
     """Of a value and two bounds. A value that lies on a bound keeps the gradient."""
 
     arity = 3

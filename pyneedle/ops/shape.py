@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pyneedle import _core
@@ -26,14 +27,19 @@ __all__ = [
     "Transpose",
     "UnDilate",
     "broadcast_to",
+    "diagonal",
     "dilate",
+    "expand",
     "flatten",
     "flip",
+    "movedim",
+    "narrow",
     "permute",
     "reshape",
     "squeeze",
     "transpose",
     "undilate",
+    "unflatten",
     "unsqueeze",
 ]
 
@@ -107,19 +113,69 @@ class Slice(ViewOp):
         return (Unslice(self.index, node.input_shape(0))(grad),)
 
 
-class Unslice(Op):
-    """Zeros of a shape, with the input at an index."""
+def empty_in_order(like: Array, shape: Sequence[int]) -> Array:
+    """An array of `shape` with the dtype and the memory order of `like`, which has as many axes."""
+    order = like.order
+    whole = _core.empty(like.device, [shape[axis] for axis in order], like.dtype)
+    return whole.permute([order.index(axis) for axis in range(len(order))])
 
-    def __init__(self, index: indexing.Index, shape: Shape) -> None:
-        self.index, self.shape = index, shape
+
+class Unslice(Op):
+    """A shape filled with one number, with the input at an index."""
+
+    def __init__(self, index: indexing.Index, shape: Shape, fill: float = 0) -> None:
+        self.index, self.shape, self.fill = index, shape, fill
 
     def compute(self, part: Array) -> Array:
-        whole = _core.full(part.device, self.shape, part.dtype, 0)
+        if part.ndim == len(self.shape):
+            whole = empty_in_order(part, self.shape)
+        else:
+            whole = _core.empty(part.device, self.shape, part.dtype)
+        whole.assign(self.fill)
         indexing.view(whole, self.index).assign(part)
         return whole
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (Slice(self.index)(grad),)
+
+
+def _diagonal_of(a: Array, axes: tuple[int, int], offset: int) -> Array:
+    rows, columns = axes
+    first_row, first_column = max(-offset, 0), max(offset, 0)
+    length = max(min(a.shape[rows] - first_row, a.shape[columns] - first_column), 0)
+    others = [axis for axis in range(a.ndim) if axis not in axes]
+    start = first_row * a.strides[rows] + first_column * a.strides[columns] if length else 0
+    return a.as_strided(
+        [*(a.shape[axis] for axis in others), length],
+        [*(a.strides[axis] for axis in others), a.strides[rows] + a.strides[columns]],
+        a.offset + start,
+    )
+
+
+class Diagonal(ViewOp):
+    def __init__(self, axes: tuple[int, int], offset: int) -> None:
+        self.axes, self.offset = axes, offset
+
+    def compute(self, a: Array) -> Array:
+        return _diagonal_of(a, self.axes, self.offset)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (Undiagonal(self, node.input_shape(0))(grad),)
+
+
+class Undiagonal(Op):
+    """Zeros of a shape, with the input on a diagonal."""
+
+    def __init__(self, diagonal: Diagonal, shape: Shape) -> None:
+        self.diagonal, self.shape = diagonal, shape
+
+    def compute(self, part: Array) -> Array:
+        whole = _core.full(part.device, self.shape, part.dtype, 0)
+        self.diagonal.compute(whole).assign(part)
+        return whole
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (self.diagonal(grad),)
 
 
 def _stepped(a: Array, axes: Ints | None, step: int) -> Array:
@@ -181,6 +237,25 @@ def reshape(a: Tensor, shape: Ints) -> Tensor:
     return Reshape(shape)(a)
 
 
+def _is_channels_last(a: Array) -> bool:
+    """Whether the axes that follow the first have moved to the end of an array without gaps."""
+    axes = list(range(a.ndim))
+    return any(a.permute([0, *axes[at:], *axes[1:at]]).is_contiguous for at in range(2, a.ndim))
+
+
+def strict_view(a: Tensor, shape: Ints) -> Tensor:
+    """`reshape`, which refuses to copy. The exception is channels-last memory: layers give that
+    where PyTorch's give row-major memory, and `view` must still flatten their results."""
+    result = reshape(a, shape)
+    is_copy = a.size > 0 and result._array.buffer_id != a._array.buffer_id
+    if is_copy and not _is_channels_last(a._array):
+        raise ValueError(
+            f"shape {a.shape} with strides {a.strides} cannot be viewed as {result.shape}: "
+            "use reshape, which copies"
+        )
+    return result
+
+
 def transpose(a: Tensor, axes: Ints | None = None) -> Tensor:
     return Transpose(axes)(a)
 
@@ -191,6 +266,22 @@ def permute(a: Tensor, axes: Ints) -> Tensor:
 
 def broadcast_to(a: Tensor, shape: Ints) -> Tensor:
     return BroadcastTo(shape)(a)
+
+
+def expand(a: Tensor, shape: Ints) -> Tensor:
+    """`broadcast_to`, where -1 keeps the length of an axis that `a` has."""
+    sizes = as_ints(shape)
+    added = len(sizes) - a.ndim
+    kept = [
+        a.shape[at - added] if n == -1 and at >= added >= 0 else n for at, n in enumerate(sizes)
+    ]
+    return broadcast_to(a, kept)
+
+
+def diagonal(a: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view without the two axes, and with their diagonal as its last."""
+    rows, columns = as_axes((dim1, dim2), a.ndim)
+    return Diagonal((rows, columns), operator.index(offset))(a)
 
 
 @any_spelling
@@ -213,6 +304,34 @@ def flatten(a: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     if start >= end:
         raise ValueError(f"start_dim {start_dim} comes after end_dim {end_dim} in shape {a.shape}")
     return reshape(a, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
+
+
+@any_spelling
+def unflatten(a: Tensor, axis: int, sizes: Ints) -> Tensor:
+    """Split one axis into several."""
+    at = as_axis(axis, a.ndim)
+    return reshape(a, (*a.shape[:at], *as_ints(sizes), *a.shape[at + 1 :]))
+
+
+@any_spelling
+def narrow(a: Tensor, axis: int, start: int, length: int) -> Tensor:
+    """A view of `length` entries along `axis`. Unlike a slice, they must all exist."""
+    at = as_axis(axis, a.ndim)
+    first = start + a.shape[at] if start < 0 else start
+    if not 0 <= first <= first + length <= a.shape[at]:
+        raise IndexError(f"axis {at} of shape {a.shape} has no {length} entries from {start} on")
+    return Slice((*[slice(None)] * at, slice(first, first + length)))(a)
+
+
+def movedim(a: Tensor, source: Ints, destination: Ints) -> Tensor:
+    """Put the axes `source` at the places `destination`. The others keep their order."""
+    moved, places = as_axes(source, a.ndim), as_axes(destination, a.ndim)
+    if len(moved) != len(places):
+        raise ValueError(f"movedim needs a place for each axis, but got {places} for {moved}")
+    order = [axis for axis in range(a.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return permute(a, order)
 
 
 @any_spelling

@@ -6,10 +6,12 @@ import builtins
 import math
 from typing import TYPE_CHECKING
 
+from pyneedle import _core
 from pyneedle._core import Array, Opcode, elementwise
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
+from pyneedle.ops.formula import Formula
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -29,9 +31,12 @@ __all__ = [
     "log1p",
     "negate",
     "relu",
+    "rsqrt",
     "sigmoid",
+    "sign",
     "sin",
     "sqrt",
+    "square",
     "tanh",
 ]
 
@@ -41,6 +46,26 @@ class UnaryOp(Op):
 
     def compute(self, a: Array) -> Array:
         return elementwise(self.opcode, (a,))
+
+
+class _SlopedOp(UnaryOp):
+    slope: Formula
+    """Takes the output's gradient, and the one value that `reads` names."""
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        saved = node.output() if self.reads[0] == (OUTPUT,) else node.input(0)
+        return (self.slope.of_tensors(grad, saved),)
+
+
+class StepFunction(Op):
+    """An op that is constant between its jumps."""
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        zero = wrap(_core.full(grad.device, (), grad.dtype, 0))
+        return [
+            zero.broadcast_to(node.input_shape(position)) if node.needs(position) else None
+            for position in range(len(node.parents))
+        ]
 
 
 class Negate(Op):
@@ -53,85 +78,77 @@ class Negate(Op):
         return (-grad,)
 
 
-class Exp(UnaryOp):
+class Exp(_SlopedOp):
     opcode = Opcode.exp
     reads = ((OUTPUT,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad * node.output(),)
+    slope = Formula(lambda _, grad, y: grad * y)
 
 
-class Log(UnaryOp):
+class Log(_SlopedOp):
     opcode = Opcode.log
     reads = ((0,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad / node.input(0),)
+    slope = Formula(lambda _, grad, x: grad / x)
 
 
-class Tanh(UnaryOp):
+class Tanh(_SlopedOp):
     opcode = Opcode.tanh
     reads = ((OUTPUT,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad * (1 - node.output() ** 2),)
+    slope = Formula(lambda _, grad, y: grad * (1 - y**2))
 
 
-class Sigmoid(UnaryOp):
+class Sigmoid(_SlopedOp):
     opcode = Opcode.sigmoid
     reads = ((OUTPUT,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        output = node.output()
-        return (grad * (1 - output) * output,)
+    slope = Formula(lambda _, grad, y: grad * (1 - y) * y)
 
 
-class Sqrt(UnaryOp):
+class Sqrt(_SlopedOp):
     opcode = Opcode.sqrt
     reads = ((OUTPUT,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad / (2 * node.output()),)
+    slope = Formula(lambda _, grad, y: grad / (2 * y))
 
 
-class Log1p(UnaryOp):
+class Rsqrt(_SlopedOp):
+    reads = ((OUTPUT,),)
+    value = Formula(lambda _, x: x**-0.5)
+    slope = Formula(lambda _, grad, y: -0.5 * grad * y**3)
+
+    def compute(self, a: Array) -> Array:
+        return self.value(a)
+
+
+class Log1p(_SlopedOp):
     opcode = Opcode.log1p
     reads = ((0,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad / (node.input(0) + 1),)
+    slope = Formula(lambda _, grad, x: grad / (x + 1))
 
 
-class Abs(UnaryOp):
+class Abs(_SlopedOp):
     opcode = Opcode.absolute
     reads = ((0,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad * wrap(elementwise(Opcode.sign, (node.array(0),))),)
+    slope = Formula(lambda f, grad, x: grad * f.sign(x))
 
 
-class Sin(UnaryOp):
+class Sign(StepFunction, UnaryOp):
+    opcode = Opcode.sign
+
+
+class Sin(_SlopedOp):
     opcode = Opcode.sin
     reads = ((0,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad * cos(node.input(0)),)
+    slope = Formula(lambda f, grad, x: grad * f.cos(x))
 
 
-class Cos(UnaryOp):
+class Cos(_SlopedOp):
     opcode = Opcode.cos
     reads = ((0,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (-grad * sin(node.input(0)),)
+    slope = Formula(lambda f, grad, x: -grad * f.sin(x))
 
 
-class Erf(UnaryOp):
+class Erf(_SlopedOp):
     opcode = Opcode.erf
     reads = ((0,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (grad * (2 / math.sqrt(math.pi)) * exp(-(node.input(0) ** 2)),)
+    slope = Formula(lambda f, grad, x: grad * (2 / math.sqrt(math.pi)) * f.exp(-(x**2)))
 
 
 class ReLU(UnaryOp):
@@ -186,6 +203,19 @@ def sigmoid(a: Tensor) -> Tensor:
 
 def sqrt(a: Tensor) -> Tensor:
     return Sqrt()(a)
+
+
+def rsqrt(a: Tensor) -> Tensor:
+    return Rsqrt()(a)
+
+
+def square(a: Tensor) -> Tensor:
+    return a**2
+
+
+def sign(a: Tensor) -> Tensor:
+    """-1, 0 or 1. As in PyTorch, that of NaN is 0."""
+    return Sign()(a)
 
 
 def log1p(a: Tensor) -> Tensor:

@@ -54,6 +54,13 @@ def as_probability(a):
     return a.masked_fill(a.ne(a), 0).sigmoid()
 
 
+def binary_cross_entropy(p, target):
+    """PyTorch's own adds 1e-12 to p in its second derivative, so it serves only near 0 and 1."""
+    if (p * (1 - p) < 1e-6).any():
+        return F.binary_cross_entropy(p, target)
+    return -(target * p.log() + (1 - target) * (-p).log1p()).mean()
+
+
 def lstm_states(projected, weight, h, c):
     states, last = ndl.lstm(projected, weight, h, c)
     return ndl.cat([states, ndl.stack(last)])
@@ -184,12 +191,11 @@ TABLE = {
     "gelu_tanh": Row("~ab", lambda a: ndl.gelu(a, "tanh"), lambda a: F.gelu(a, approximate="tanh")),
     "silu": same_name("~ab", "silu"),
     **{name: same_name("ab ab", name) for name in ("mse_loss", "binary_cross_entropy_with_logits")},
-    "l1_loss": same_name("ab ab", "l1_loss", twice=False),
+    "l1_loss": same_name("ab ab", "l1_loss"),
     "binary_cross_entropy": Row(
         "ab ab",
         lambda a, b: ndl.binary_cross_entropy(as_probability(a), as_probability(b)),
-        lambda a, b: F.binary_cross_entropy(as_probability(a), as_probability(b)),
-        twice=False,
+        lambda a, b: binary_cross_entropy(as_probability(a), as_probability(b)),
     ),
     "cross_entropy": Row(
         "aB",
