@@ -41,7 +41,6 @@ from pyneedle.errors import (
     OutOfMemoryError as OutOfMemoryError,
 )
 from pyneedle.init import (
-    empty as empty,
     ones as ones,
     ones_like as ones_like,
     zeros as zeros,

@@ -1,9 +1,11 @@
 """Differentiable operations: a function for each, and the classes that needle has."""
 
 from pyneedle.ops.activations import *
+from pyneedle.ops.along_axis import *
 from pyneedle.ops.arithmetic import *
 from pyneedle.ops.attention import *
 from pyneedle.ops.convolution import *
+from pyneedle.ops.creation import *
 from pyneedle.ops.custom import *
 from pyneedle.ops.dropout import *
 from pyneedle.ops.einsum import *

@@ -11,7 +11,8 @@ import numpy as np
 from pyneedle import _core
 from pyneedle._core import Array, Device, Reduction
 from pyneedle.autograd.value import Value, wrap
-from pyneedle.ops.lookup import Gather, row_positions
+from pyneedle.ops.along_axis import pick_rows
+from pyneedle.ops.lookup import row_positions
 from pyneedle.ops.shape import Slice, permute
 from pyneedle.runtime import arrays, indexing
 from pyneedle.runtime.arrays import ArrayOwner, Shape
@@ -151,4 +152,4 @@ def get_item(a: Tensor, index: Any) -> Tensor:
     if not is_advanced(index) or not is_advanced(index := with_plain_integers(index)):
         return Slice(index)(a)
     table, row_axes, positions, order = select(a, index)
-    return _permuted(Gather(row_axes)(table, positions), order)
+    return _permuted(pick_rows(table, row_axes, positions), order)

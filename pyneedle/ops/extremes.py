@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 from pyneedle.autograd.value import Value
-from pyneedle.ops import lookup, reductions, selection
+from pyneedle.ops import along_axis, reductions, selection
 from pyneedle.ops.arguments import any_spelling, as_flag
 from pyneedle.runtime.habits import habits
 
@@ -34,7 +34,7 @@ def _method(
     @any_spelling
     def along(a: Tensor, axis: int, keepdims: bool = False) -> Extremes:
         indices = positions_of(a, axis, True)
-        pair = lookup.gather(a, axis, indices), indices
+        pair = along_axis.gather(a, axis, indices), indices
         keeps = as_flag("keepdims", keepdims)
         return Extremes(*(part if keeps else part.squeeze(axis) for part in pair))
 

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyneedle import _core
 from pyneedle._core import Array
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.ops.arguments import any_spelling, as_axis, checking_position
+from pyneedle.autograd.value import wrap
+from pyneedle.ops.arguments import Ints, any_spelling, as_axis, as_ints, checking_position
 from pyneedle.ops.tuples import TensorTuple, TupleOp, flattened
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["Split", "Stack", "cat", "chunk", "concatenate", "split", "stack", "unbind"]
+__all__ = [
+    "Split",
+    "Stack",
+    "cat",
+    "chunk",
+    "concatenate",
+    "split",
+    "split_by_size",
+    "stack",
+    "unbind",
+]
 
 
 def _without(values: tuple[int, ...], axis: int) -> tuple[int, ...]:
@@ -37,13 +47,11 @@ def _runs(whole: Array, axis: int, sizes: Sequence[int]) -> list[Array]:
     return [whole.slice(axis, start, size, 1) for start, size in zip(starts, sizes, strict=False)]
 
 
-def _room_for(parts: Sequence[Array], shape: Sequence[int], order: Sequence[int]) -> Array:
-    """An empty array in the promoted dtype of `parts`, with its axes in `order` in memory."""
-    device = parts[0].device
-    promote = functools.partial(_core.promote, device=device)
-    dtype = functools.reduce(promote, {part.dtype for part in parts})
-    whole = _core.empty(device, [shape[axis] for axis in order], dtype)
-    return whole.permute([order.index(axis) for axis in range(len(order))])
+def _parted(op: TupleOp, grad: Tensor) -> Gradients:
+    """`op(grad)`. A gradient outside any graph is spared the op's work for each of the parts."""
+    if grad.requires_grad:
+        return op(grad)
+    return [wrap(part) for part in op.compute_parts(grad._array)]
 
 
 class _Join(Op):
@@ -52,7 +60,9 @@ class _Join(Op):
 
     def __call__(self, *inputs: Tensor | TensorTuple) -> Tensor:
         """Takes the tensors one by one or, as needle's does, in a TensorTuple."""
-        tensors = flattened(inputs)
+        tensors: Any = inputs
+        if TensorTuple in set(map(type, inputs)):
+            tensors = flattened(inputs)
         if not tensors:
             raise ValueError(f"{type(self).__name__} needs at least one tensor")
         return super().__call__(*tensors)
@@ -60,46 +70,27 @@ class _Join(Op):
 
 class Stack(_Join):
     def compute(self, *parts: Array) -> Array:
-        shape = parts[0].shape
-        axis = as_axis(self.axis, len(shape) + 1)
-        for at, part in enumerate(parts):
-            if part.shape != shape:
-                raise ValueError(f"cannot stack shape {part.shape}, of tensor {at}, on {shape}")
-        stacked = (*shape[:axis], len(parts), *shape[axis:])
-        whole = _room_for(parts, stacked, range(len(stacked)))
-        for entry, part in zip(_entries(whole, axis), parts, strict=True):
-            entry.assign(part)
-        return whole
+        return _core.stack(parts, as_axis(self.axis, parts[0].ndim + 1))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return Split(self.axis)(grad)
+        return _parted(Split(self.axis), grad)
 
 
 class Cat(_Join):
-    """The result has the memory order of the first input, so channels-last data stays so."""
+    """The result has the memory order of the largest input, so channels-last data stays so."""
 
     sizes: Sequence[int] | None = None
 
     def compute(self, *parts: Array) -> Array:
-        shape = parts[0].shape
-        axis = as_axis(self.axis, len(shape))
-        for at, part in enumerate(parts):
-            if part.ndim != len(shape) or _without(part.shape, axis) != _without(shape, axis):
-                raise ValueError(
-                    f"cannot join shape {part.shape}, of tensor {at}, to {shape} along axis {axis}"
-                )
-        sizes = [part.shape[axis] for part in parts]
+        whole, sizes = _core.concatenate(parts, as_axis(self.axis, parts[0].ndim))
         if self.sizes not in (None, sizes):
             raise ValueError(f"this Cat has joined sizes {self.sizes}: make another for {sizes}")
         self.sizes = sizes
-        whole = _room_for(parts, (*shape[:axis], sum(sizes), *shape[axis + 1 :]), parts[0].order)
-        for run, part in zip(_runs(whole, axis, sizes), parts, strict=True):
-            run.assign(part)
         return whole
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         assert self.sizes is not None
-        return Chunk(self.sizes, self.axis)(grad)
+        return _parted(Chunk(self.sizes, as_axis(self.axis, grad.ndim)), grad)
 
 
 class Split(TupleOp):
@@ -145,7 +136,7 @@ def _refuse_size(axis: int) -> None:
     if not habits.needle_arguments and operator.index(axis) > 0:
         raise TypeError(
             f"split(x, {axis}) names an axis in needle and a size in PyTorch: write "
-            f"split(x, axis={axis}) to take that axis apart, or use chunk"
+            f"split(x, axis={axis}) to take that axis apart, or x.split({axis}) for that size"
         )
 
 
@@ -168,6 +159,19 @@ def chunk(a: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     if operator.index(chunks) < 1:
         raise ValueError(f"chunks must be at least 1, but is {chunks}")
     extent = a.shape[as_axis(axis, a.ndim)]
-    size = -(-extent // chunks)
-    sizes = [min(size, extent - at) for at in range(0, extent, size)] if extent else [0] * chunks
+    return split_by_size(a, -(-extent // chunks) if extent else [0] * chunks, axis)
+
+
+@any_spelling
+def split_by_size(a: Tensor, split_size: Ints, axis: int = 0) -> tuple[Tensor, ...]:
+    """PyTorch's split: views of the listed sizes, or of one size but for a shorter last."""
+    extent = a.shape[as_axis(axis, a.ndim)]
+    sizes = as_ints(split_size)
+    if not isinstance(split_size, Iterable):
+        (size,) = sizes
+        if size < 0 or size == 0 < extent:
+            raise ValueError(f"cannot split {extent} entries into parts of size {size}")
+        sizes = tuple(min(size, extent - at) for at in range(0, extent, size)) if extent else (0,)
+    if sum(sizes) != extent or min(sizes, default=0) < 0:
+        raise ValueError(f"cannot split {extent} entries into parts of sizes {list(sizes)}")
     return tuple(Chunk(sizes, axis)(a))

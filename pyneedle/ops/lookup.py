@@ -1,27 +1,27 @@
-"""Ops that pick elements by index arrays: gather, scatter and embedding."""
+"""Ops that pick whole rows by index arrays, as an embedding does, and write them back."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyneedle import _core
-from pyneedle._core import Array, Device, Opcode
+from pyneedle._core import Array, Opcode, Step
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.autograd.value import wrap
-from pyneedle.ops.arguments import any_spelling, as_axis
+from pyneedle.autograd.value import require_tensors, wrap
+from pyneedle.ops.creation import arange
 from pyneedle.ops.operands import Operand, as_tensor
 from pyneedle.ops.selection import where
 from pyneedle.runtime.arrays import Shape
-from pyneedle.runtime.dtypes import as_dtype
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["embedding", "gather"]
+__all__ = ["embedding"]
 
 
 class Gather(Op):
@@ -80,42 +80,48 @@ class Scatter(Op):
 
     def winners(self, positions: Array, shape: Shape) -> Array:
         """Whether each row was the last to be written at its position."""
-        turns = _counting(positions.size, positions.device).reshape(positions.shape)
+        turns = arange(positions.size, device=positions.device)._array.reshape(positions.shape)
         last = _core.full(positions.device, shape[: self.row_axes], turns.dtype, -1)
         _core.scatter(last, self.row_axes, positions, turns, False)
         won = _core.elementwise(Opcode.equal, (_core.gather(last, self.row_axes, positions), turns))
         return won.reshape((*won.shape, *[1] * (len(shape) - self.row_axes)))
 
 
+# Of (positions, padding, -1): the positions, but for the padding's.
+_WITHOUT_PADDING = (Step(Opcode.equal, 0, 1), Step(Opcode.where, 3, 2, 0))
+
+
 class Embedding(Op):
+    def __init__(self, padding_idx: int | None = None) -> None:
+        self.padding_idx = padding_idx
+
     def compute(self, weight: Array, ids: Array) -> tuple[Array, Array]:
         if weight.ndim != 2:
             raise ValueError(f"an embedding's weight needs two axes, but has shape {weight.shape}")
-        positions = _core.row_positions(_whole_numbers(ids), weight.shape[0], False)
+        positions = _core.row_positions(whole_numbers(ids), weight.shape[0], False)
         return _core.gather(weight, 1, positions), positions
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         if not node.needs(0):
             return ()
         assert node.extra is not None
-        return (ScatterAdd(node.input_shape(0), 1)(grad, wrap(node.extra)),)
+        positions = node.extra
+        if self.padding_idx is not None:
+            positions = _core.evaluate(_WITHOUT_PADDING, (positions, self.padding_idx, -1))
+        return (ScatterAdd(node.input_shape(0), 1)(grad, wrap(positions)),)
 
 
-def _whole_numbers(indices: Array) -> Array:
+def whole_numbers(indices: Array) -> Array:
     if indices.dtype.kind == "b":
         raise TypeError("indices must be whole numbers, but have dtype bool")
     return indices
-
-
-def _counting(count: int, device: Device) -> Array:
-    return _core.true_positions(_core.full(device, (count,), as_dtype(bool), 1), count)
 
 
 def row_positions(lists: Sequence[tuple[Array, int]], wraps: bool) -> Array:
     """The row numbers for index arrays, each with its bound, along neighbouring axes."""
     shapes = [indices.shape for indices, _ in lists]
     try:
-        shape = np.broadcast_shapes(*shapes)
+        shape = shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
     positions = None
@@ -125,31 +131,21 @@ def row_positions(lists: Sequence[tuple[Array, int]], wraps: bool) -> Array:
     return positions
 
 
-def embedding(weight: Tensor, ids: Operand) -> Tensor:
+def padding_row(padding_idx: int | None, rows: int) -> int | None:
+    """`padding_idx` counted from the front."""
+    if padding_idx is None:
+        return None
+    if not -rows <= operator.index(padding_idx) < rows:
+        raise ValueError(f"padding_idx {padding_idx} is out of range for {rows} embeddings")
+    return operator.index(padding_idx) % rows
+
+
+def embedding(weight: Tensor, ids: Operand, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` at `ids`, which may be floats that hold whole numbers.
 
-    An id outside the table raises IndexError at the next read, backward() or synchronize().
+    The row `padding_idx` gets no gradient. An id outside the table raises IndexError at the next
+    read, backward() or synchronize().
     """
-    return Embedding()(weight, as_tensor(ids, weight).detach())
-
-
-@any_spelling
-def gather(a: Tensor, axis: int, index: Operand) -> Tensor:
-    """As PyTorch's: along axis 1, `result[i, j] = a[i, index[i, j]]`."""
-    axis = as_axis(axis, a.ndim)
-    indices = _whole_numbers(as_tensor(index, a)._array)
-    if indices.ndim != a.ndim or any(
-        indices.shape[at] > a.shape[at] for at in range(a.ndim) if at != axis
-    ):
-        raise ValueError(
-            f"an index of shape {indices.shape} does not fit shape {a.shape} beside axis {axis}"
-        )
-
-    def along(at: int) -> Array:
-        if at == axis:
-            return indices
-        count = indices.shape[at]
-        return _counting(count, a.device).reshape((count, *[1] * (a.ndim - at - 1)))
-
-    positions = row_positions([(along(at), bound) for at, bound in enumerate(a.shape)], False)
-    return Gather(a.ndim)(a, wrap(positions))
+    require_tensors("embedding", weight)
+    padding = None if padding_idx is None else padding_row(padding_idx, len(weight))
+    return Embedding(padding)(weight, as_tensor(ids, weight).detach())

@@ -1,4 +1,4 @@
-"""Seeding. Initialisers and shuffling use NumPy's global generator; dropout uses the device's."""
+"""Seeding. Initialisers and shuffling use NumPy's global generator; random ops use a device's."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _restart_all(seed: int, listed: Mapping[str, NDArray[np.int64]]) -> None:
 
 
 def set_stream(stream: int) -> None:
-    """Processes on different streams draw different dropout from the same seed or saved state."""
+    """Processes on different streams draw different numbers from the same seed or saved state."""
     global _stream
     with _lock():
         plain = [(state, _toggle_stream(arrays.to_numpy(state))) for state in _states.values()]

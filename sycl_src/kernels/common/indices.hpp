@@ -44,4 +44,13 @@ struct IndexList {
   }
 };
 
+/// For a work-item that has met a bad index at `position`: whether it is the one to report. Each
+/// looks back only as far as the bad index before its own, so together they read the list once.
+template <typename IsBad>
+PYNEEDLE_INLINE bool is_first_bad(int64_t position, const IsBad& is_bad) {
+#pragma nounroll
+  while (position > 0 && !is_bad(position - 1)) --position;
+  return position == 0;
+}
+
 }  // namespace pyneedle

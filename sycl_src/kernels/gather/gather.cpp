@@ -17,6 +17,7 @@ using lookup::Range;
 using lookup::Table;
 
 constexpr int64_t kTaskElements = 16384;
+constexpr int64_t kShortRow = 8;
 
 void submit_row_positions(const Submission& submission) {
   if (submission.on_gpu_schedule()) return lookup::row_positions_on_gpu(submission);
@@ -28,16 +29,28 @@ void submit_row_positions(const Submission& submission) {
   dispatch_float(submission.array(1).dtype(), [&]<typename T>() {
     const IndexList<T> indices{submission.data<std::byte>(1), submission.array(1).dtype()};
     submission.for_each_task(ceil_div(count, kTaskElements), [=](int64_t task) {
+      const int64_t end = smaller((task + 1) * kTaskElements, count);
+      int64_t all_bits = 0;  // kNoRow has every bit set
+      const auto convert = [&](const auto& list) PYNEEDLE_INLINE_LAMBDA {
 #pragma nounroll
-      for (int64_t i = task * kTaskElements; i < smaller((task + 1) * kTaskElements, count); ++i) {
-        out[i] = range.row(outer == nullptr ? 0 : outer[i], range.position(indices[i]));
+        for (int64_t i = task * kTaskElements; i < end; ++i) {
+          const int64_t inner = range.position(list[i]);
+          all_bits |= inner;
+          out[i] = outer == nullptr ? inner : range.row(outer[i], inner);
+        }
+      };
+      if (indices.dtype == DType::int64) {
+        convert(reinterpret_cast<const int64_t*>(indices.data));
+      } else {
+        convert(indices);
       }
-      if (task != 0) return;
-      // One work-item may report, so it looks at every index.
-      int64_t first_bad = 0;
+      if (all_bits != kNoRow) return;
+      const auto is_bad = [&](int64_t i) { return range.position(indices[i]) == kNoRow; };
+      int64_t first_bad = task * kTaskElements;
 #pragma nounroll
-      while (first_bad < count && range.position(indices[first_bad]) != kNoRow) ++first_bad;
-      if (first_bad < count) indices.report(fault, IndexFault::Kind::index, first_bad, range.bound);
+      while (!is_bad(first_bad)) ++first_bad;
+      if (!is_first_bad(first_bad, is_bad)) return;
+      indices.report(fault, IndexFault::Kind::index, first_bad, range.bound);
     });
   });
 }
@@ -69,8 +82,23 @@ struct Gatherer {
   int64_t item_bytes;
   int64_t size;
 
+  /// For rows of one element that lie evenly apart.
+  template <typename Bits>
+  PYNEEDLE_INLINE void copy_elements(int64_t begin, int64_t end) const {
+    Bits* const to = reinterpret_cast<Bits*>(out);
+    const Bits* const from = reinterpret_cast<const Bits*>(source);
+    const int64_t* const picks = positions;
+    const int64_t step = rows.inner_stride();
+    const int64_t bound = table.rows;
+#pragma unroll 4
+    for (int64_t i = begin; i < end; ++i) {
+      to[i] = lookup::is_below(picks[i], bound) ? from[picks[i] * step] : Bits{0};
+    }
+  }
+
   template <typename Bits>
   PYNEEDLE_INLINE void copy(int64_t begin, int64_t end) const {
+    if (table.width == 1 && rows.rank == 1) return copy_elements<Bits>(begin, end);
     int64_t column = begin % table.width;
 #pragma nounroll
     for (int64_t at = begin, pick = begin / table.width; at < end; ++pick, column = 0) {
@@ -155,8 +183,9 @@ void submit_scatter(const Submission& submission) {
   const auto* positions = submission.data<int64_t>(1);
   const int64_t count = submission.array(1).size();
   if (count == 0 || submission.array(0).size() == 0) return;
-  const int64_t bands =
-      smaller(ceil_div(count * table.width, kTaskElements), submission.info().compute_units);
+  // Passing over another band's pick is a mispredicted branch, which costs more than a short row.
+  const int64_t most_bands = table.width < kShortRow ? 1 : submission.info().compute_units;
+  const int64_t bands = smaller(ceil_div(count * table.width, kTaskElements), most_bands);
   const int64_t band_rows = ceil_div(table.rows, bands);
   const lookup::CarryLayout layout(table, count, submission.array(0).dtype());
   lookup::submit_pick_counts(submission, layout);
@@ -183,6 +212,10 @@ void submit_scatter(const Submission& submission) {
             add_carrying(to, carries.errors + (carried * table.width), from, table.width);
           });
         }
+      }
+      if (table.width == 1) {
+        return for_each_pick(
+            [&](int64_t /*row*/, T* to, const T* from) { *to = table.add ? *to + *from : *from; });
       }
       for_each_pick([&](int64_t /*row*/, T* to, const T* from) { apply_row(to, from, table); });
     });

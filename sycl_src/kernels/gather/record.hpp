@@ -10,6 +10,11 @@ namespace pyneedle::lookup {
 
 inline constexpr int64_t kNoRow = -1;
 
+/// Whether `index` is in [0, bound).
+PYNEEDLE_INLINE bool is_below(int64_t index, int64_t bound) {
+  return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(bound);
+}
+
 struct Range {
   int64_t bound;
   bool wraps;

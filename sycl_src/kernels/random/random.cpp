@@ -3,41 +3,22 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/lanes.hpp"
 #include "kernels/elementwise/elementwise.hpp"
+#include "kernels/random/philox.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
 namespace {
 
+using random::kLanes;
+using random::philox;
+using random::require_key;
+using random::Words;
 using std::uint32_t;
 using std::uint64_t;
 
 /// A block of 4 * kLanes elements takes kLanes counters. Word i of each goes to its i-th quarter.
-constexpr int kLanes = 16;
 constexpr int kBlock = 4 * kLanes;
 constexpr int64_t kTaskElements = 16384;
-
-template <int N>
-using Words = simd::Vec<uint32_t, N>;
-
-/// Philox-4x32-10 (Salmon et al., 2011), for the N counters from `first`, a multiple of N.
-template <int N>
-PYNEEDLE_INLINE void philox(uint64_t seed, uint64_t draw, uint64_t first, Words<N> (&words)[4]) {
-  words[0] = simd::lane_numbers<uint32_t, N>() + static_cast<uint32_t>(first);
-  words[1] = static_cast<uint32_t>(first >> 32);
-  words[2] = static_cast<uint32_t>(draw);
-  words[3] = static_cast<uint32_t>(draw >> 32);
-  auto low_key = static_cast<uint32_t>(seed);
-  auto high_key = static_cast<uint32_t>(seed >> 32);
-#pragma nounroll
-  for (int round = 0; round < 10; ++round, low_key += 0x9E3779B9U, high_key += 0xBB67AE85U) {
-    const auto left = simd::convert<uint64_t>(words[0]) * uint64_t{0xD2511F53};
-    const auto right = simd::convert<uint64_t>(words[2]) * uint64_t{0xCD9E8D57};
-    words[0] = simd::convert<uint32_t>(right >> 32) ^ words[1] ^ low_key;
-    words[1] = simd::convert<uint32_t>(right);
-    words[2] = simd::convert<uint32_t>(left >> 32) ^ words[3] ^ high_key;
-    words[3] = simd::convert<uint32_t>(left);
-  }
-}
 
 template <typename T>
 struct Dropout {
@@ -120,12 +101,6 @@ void submit_draw_key(const Submission& submission) {
 
 const Kernel kDropout{"dropout", submit_dropout};
 const Kernel kDrawKey{"draw_key", submit_draw_key};
-
-void require_key(const Array& key) {
-  if (key.shape() != Dims{2} || key.dtype() != DType::int64 || !key.is_contiguous()) {
-    fail("a random key is two contiguous int64, not ", key.dtype(), " of shape ", key.shape());
-  }
-}
 
 }  // namespace
 

@@ -1,0 +1,239 @@
+#pragma once
+
+// The kernels of along.hpp, on both schedules. Their operands have three axes, with any strides.
+
+#include "kernels/common/fast_divisor.hpp"
+#include "kernels/common/indices.hpp"
+#include "kernels/gather/record.hpp"
+#include "launch/submission.hpp"
+
+namespace pyneedle::lookup::along {
+
+inline constexpr int64_t kTaskElements = 16384;
+
+/// A place on three axes, or the strides along them.
+struct Triple {
+  int64_t outer;
+  int64_t middle;
+  int64_t inner;
+
+  /// From at most three numbers. `missing` stands for the leading ones that are not there.
+  static Triple of(const Dims& dims, int64_t missing = 0) {
+    const auto from_end = [&](int i) { return i <= dims.size() ? dims[dims.size() - i] : missing; };
+    return {from_end(3), from_end(2), from_end(1)};
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t offset(const Triple& place) const {
+    return (outer * place.outer) + (middle * place.middle) + (inner * place.inner);
+  }
+};
+
+struct Picks {
+  const int64_t* data;
+  Triple strides;
+  FastDivisor middle;
+  FastDivisor inner;
+  int64_t bound;
+  IndexFault* fault;
+
+  [[nodiscard]] PYNEEDLE_INLINE Triple place_of(int64_t number) const {
+    const int64_t column = inner.peel(number);
+    const int64_t row = middle.peel(number);
+    return {number, row, column};
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t number_of(const Triple& place) const {
+    return (((place.outer * middle.value()) + place.middle) * inner.value()) + place.inner;
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t at(int64_t number) const {
+    return data[strides.offset(place_of(number))];
+  }
+
+  /// Reports the pick with this number, if it is bad and no earlier one is.
+  PYNEEDLE_INLINE void check(int64_t number) const {
+    const auto is_bad = [&](int64_t other) { return !is_below(at(other), bound); };
+    if (!is_bad(number) || !is_first_bad(number, is_bad)) return;
+    if (fault->kind != IndexFault::Kind::none) return;
+    fault->is_whole = true;
+    fault->value = at(number);
+    fault->position = number;
+    fault->bound = bound;
+    fault->kind = IndexFault::Kind::index;
+  }
+};
+
+/// Copies bits, so one kernel serves every dtype.
+struct Gatherer {
+  std::byte* out;
+  const std::byte* table;
+  Picks picks;
+  /// With 0 for the picked axis, whose stride is `step`.
+  Triple table_strides;
+  int64_t step;
+  int64_t item_bytes;
+
+  /// `count` elements along the inner axis. Returns whether every index was good.
+  template <typename Bits>
+  [[nodiscard]] PYNEEDLE_INLINE bool copy_run(int64_t number, const Triple& place,
+                                              int64_t count) const {
+    Bits* const to = reinterpret_cast<Bits*>(out) + number;
+    const Bits* from = reinterpret_cast<const Bits*>(table) + table_strides.offset(place);
+    const int64_t* index = picks.data + picks.strides.offset(place);
+    bool all_good = true;
+#pragma unroll 2
+    for (int64_t i = 0; i < count; ++i, index += picks.strides.inner, from += table_strides.inner) {
+      if (is_below(*index, picks.bound)) [[likely]] {
+        to[i] = from[*index * step];
+      } else {
+        to[i] = 0;
+        all_good = false;
+      }
+    }
+    return all_good;
+  }
+
+  /// The elements [begin, end) of the result.
+  PYNEEDLE_INLINE void copy(int64_t begin, int64_t end) const {
+    bool all_good = true;
+#pragma nounroll
+    for (int64_t at = begin, count = 0; at < end; at += count) {
+      const Triple place = picks.place_of(at);
+      count = smaller(picks.inner.value() - place.inner, end - at);
+      if (item_bytes == 4) {
+        all_good &= copy_run<std::int32_t>(at, place, count);
+      } else if (item_bytes == 8) {
+        all_good &= copy_run<int64_t>(at, place, count);
+      } else {
+        all_good &= copy_run<std::uint8_t>(at, place, count);
+      }
+    }
+    if (all_good) return;
+#pragma nounroll
+    for (int64_t at = begin; at < end; ++at) picks.check(at);
+  }
+};
+
+/// Operands: the result, which is dense, the table, and the index.
+inline void submit_gather(const Submission& submission) {
+  const Array& table = submission.array(1);
+  const Array& index = submission.array(2);
+  // Without unit axes, so that the inner loop is as long as it can be.
+  Dims shape = index.shape();
+  std::array strides{index.strides(), Dims{table.stride(0), 0, table.stride(2)}};
+  collapse(shape, strides);
+  const Triple extents = Triple::of(shape, 1);
+  const Gatherer kernel{
+      submission.data<std::byte>(0),
+      table.data(),
+      {submission.data<int64_t>(2), Triple::of(strides[0]), FastDivisor(extents.middle),
+       FastDivisor(extents.inner), table.extent(1), submission.fault()},
+      Triple::of(strides[1]),
+      table.stride(1),
+      item_size(table.dtype())};
+  const int64_t size = index.size();
+  if (submission.on_gpu_schedule()) {
+    return submission.for_each_item(size, [=](int64_t i) { kernel.copy(i, i + 1); });
+  }
+  submission.for_each_task(ceil_div(size, kTaskElements), [=](int64_t task) {
+    const Gatherer own = kernel;  // which no store can change, so it stays in registers
+    own.copy(task * kTaskElements, smaller((task + 1) * kTaskElements, size));
+  });
+}
+
+/// The picks of a line that go to one table, in order.
+inline constexpr int64_t kRun = 4096;
+
+/// A line of picks reaches only its own line of the table, so lines need no atomics. Each run of
+/// a line has a table of its own.
+template <typename T>
+struct Scatterer {
+  /// (outer, runs, bound, inner), and dense.
+  T* tables;
+  const T* values;
+  Picks picks;
+  Triple value_strides;
+  FastDivisor runs;
+  bool add;
+
+  /// One run of the lines [column, column + width). `block` counts the runs of all outer places.
+  PYNEEDLE_INLINE void apply(int64_t block, int64_t column, int64_t width) const {
+    const int64_t inner = picks.inner.value();
+    T* const table = tables + (block * picks.bound * inner) + column;
+    const int64_t first = runs.peel(block) * kRun;
+    const Triple place{block, first, column};
+    const int64_t length = smaller(kRun, picks.middle.value() - first);
+    const int64_t* index = picks.data + picks.strides.offset(place);
+    const T* from = values + value_strides.offset(place);
+    bool all_good = true;
+#pragma nounroll
+    for (int64_t row = 0; row < length; ++row) {
+#pragma nounroll
+      for (int64_t i = 0; i < width; ++i) {
+        const int64_t pick = index[i * picks.strides.inner];
+        if (is_below(pick, picks.bound)) [[likely]] {
+          T& element = table[(pick * inner) + i];
+          const T value = from[i * value_strides.inner];
+          element = add ? element + value : value;
+        } else {
+          all_good = false;
+        }
+      }
+      index += picks.strides.middle;
+      from += value_strides.middle;
+    }
+    if (all_good) return;
+#pragma nounroll
+    for (int64_t row = 0; row < length; ++row) {
+#pragma nounroll
+      for (int64_t i = 0; i < width; ++i) picks.check(picks.number_of(place) + (row * inner) + i);
+    }
+  }
+};
+
+/// Operands: the tables, the index and the values.
+inline void submit_scatter(const Submission& submission) {
+  const Array& tables = submission.array(0);
+  const Array& index = submission.array(1);
+  const int64_t blocks = tables.extent(0) * tables.extent(1);
+  const int64_t inner = index.extent(2);
+  const Picks picks{submission.data<int64_t>(1),
+                    Triple::of(index.strides()),
+                    FastDivisor(index.extent(1)),
+                    FastDivisor(inner),
+                    tables.extent(2),
+                    submission.fault()};
+  dispatch_number(tables.dtype(), [&]<typename T>() {
+    const Scatterer<T> kernel{submission.data<T>(0),
+                              submission.data<T>(2),
+                              picks,
+                              Triple::of(submission.array(2).strides()),
+                              FastDivisor(tables.extent(1)),
+                              submission.params<bool>()};
+    if (submission.on_gpu_schedule()) {
+      return submission.for_each_item(blocks * inner, [=](int64_t line) {
+        const int64_t column = kernel.picks.inner.peel(line);
+        kernel.apply(line, column, 1);
+      });
+    }
+    constexpr int64_t kBand = 128;
+    const int64_t bands = ceil_div(inner, kBand);
+    const int64_t task_blocks =
+        ceil_div(kTaskElements, smaller(index.extent(1), kRun) * smaller(inner, kBand));
+    submission.for_each_task(ceil_div(blocks, task_blocks) * bands, [=](int64_t task) {
+      const Scatterer<T> own = kernel;
+      const int64_t column = task % bands * kBand;
+      const int64_t first = task / bands * task_blocks;
+#pragma nounroll
+      for (int64_t block = first; block < smaller(first + task_blocks, blocks); ++block) {
+        if (inner == 1) {
+          own.apply(block, 0, 1);  // compiled without the inner loop
+        } else {
+          own.apply(block, column, smaller(kBand, inner - column));
+        }
+      }
+    });
+  });
+}
+
+}  // namespace pyneedle::lookup::along
