@@ -12,7 +12,8 @@ from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.arguments import Ints, as_flag, as_ints, as_number
 from pyneedle.ops.formula import Formula
-from pyneedle.ops.lookup import Gather, _counting
+from pyneedle.ops.creation import arange
+from pyneedle.ops.lookup import Gather
 from pyneedle.ops.rearranging import repeat_axes
 from pyneedle.runtime.dtypes import is_floating
 
@@ -44,7 +45,7 @@ class Blend(Op):
 
 
 def _numbers(count: int, device: Device) -> Tensor:
-    return wrap(_counting(count, device))
+    return wrap(arange(count, device=device)._array)
 
 
 def _taken(x: Tensor, axis: int, sources: Tensor) -> Tensor:
