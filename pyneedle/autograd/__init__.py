@@ -1,5 +1,6 @@
 """The tape: values, the nodes that link them, ops, and the backward sweep."""
 
+from pyneedle.autograd.gradients import grad
 from pyneedle.autograd.modes import is_grad_enabled, no_grad
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import OUTPUT, Op
@@ -12,6 +13,7 @@ __all__ = [
     "Op",
     "Value",
     "course_mode",
+    "grad",
     "is_grad_enabled",
     "no_grad",
     "set_course_mode",

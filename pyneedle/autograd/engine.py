@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from pyneedle import _core
@@ -33,6 +33,9 @@ def earlier_gradient(leaf: Tensor, accumulate: bool | None) -> Tensor | None:
 
 class Sweep:
     """Visits nodes from the youngest to the oldest, without recursion."""
+
+    wanted: set[Node] | None = None
+    """The nodes that get gradients, if not all do."""
 
     def __init__(self, keep_graph: bool, accumulate: bool | None) -> None:
         self.keep_graph = keep_graph
@@ -65,26 +68,36 @@ class Sweep:
         return last_run if earlier is None else earlier + last_run
 
     def add(self, node: Node, grad: Tensor) -> None:
-        grad = node.fit(grad)
+        if isinstance(grad, Value):
+            grad = node.fit(grad)
         # An accumulating op has taken it already.
         so_far = None if self.pending.get(node, grad) is None else self.take(node)
         self.pending[node] = grad if so_far is None else so_far + grad
 
-    def gradients(self, node: Node, grad: Tensor) -> Gradients:
+    def gradients(self, node: Node, grad: Tensor, parents: Iterable[Node | None]) -> Gradients:
         op = node.op
         assert op is not None
         if node.saved is None and hasattr(node, "dropped"):
             recomputation.refill(node)
         if node.saved is None:
             raise RuntimeError(
-                f"backward() has already passed through this {type(op).__name__} and freed what "
-                "it saved. Pass retain_graph=True the first time, or detach() values that are "
+                f"backward() has already passed through this {type(op).__name__} and freed "
+                "what it saved. Pass retain_graph=True the first time, or detach() values that are "
                 "carried over from an earlier step."
             )
         if isinstance(op, AccumulatingOp):
-            so_far = [None if parent is None else self.take(parent) for parent in node.parents]
+            so_far = [None if parent is None else self.take(parent) for parent in parents]
             return op.gradient_onto(grad, node, so_far)
         return op.gradient(grad, node)
+
+    def arrive(self, node: Node, grad: Tensor) -> bool:
+        """Hears of the whole gradient of an op's result. Returns whether to pass it on."""
+        if node.owner is not None and (tensor := node.owner()) is not None:
+            tensor._grad = grad
+        return True
+
+    def release(self, node: Node) -> None:
+        node.release()
 
     def visit(self, node: Node) -> None:
         grad = self.pending.pop(node)
@@ -92,43 +105,67 @@ class Sweep:
             return
         if self.terms.pop(node, 0) >= _RUN:
             grad = self.whole(node, grad)
-        if node.owner is not None and (tensor := node.owner()) is not None:
-            tensor._grad = grad
+        if not self.arrive(node, grad):
+            return
         if self.rollback is not None and node.serial < self.rollback.first_serial:
             self.rollback.then.append(node.restorer())
-        parents, gradients = node.parents, self.gradients(node, grad)
+        parents = node.parents
+        if self.wanted is not None:
+            parents = tuple([parent if parent in self.wanted else None for parent in parents])
+        gradients = self.gradients(node, grad, parents)
         del grad
         # A node that holds no memory may serve again: a reshape made once, outside the loop.
         if not self.keep_graph and (node.saved or node.extra is not None):
-            node.release()
+            self.release(node)
         for parent, gradient in zip(parents, gradients, strict=False):
             if parent is not None and gradient is not None:
                 self.add(parent, gradient)
 
-    def run(self, root: Node, seed: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """The leaves that are still alive and have not been frozen, with their gradients."""
-        self.add(root, seed)
-        while self.waiting:
-            node = heapq.heappop(self.waiting)[1]
-            if scopes.active:
-                scopes.visit(node)
-            self.visit(node)
+    def run(self, seeds: Iterable[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
+        """The gradients of the leaves' nodes."""
+        outer = modes.thread.wanted
+        try:
+            modes.thread.wanted = self.wanted
+            for root, seed in seeds:
+                self.add(root, seed)
+            while self.waiting:
+                node = heapq.heappop(self.waiting)[1]
+                if scopes.active:
+                    scopes.visit(node)
+                self.visit(node)
+        finally:
+            modes.thread.wanted = outer
         if scopes.active:
             scopes.visit(None)
-        return [
-            (leaf, self.whole(node, grad))
-            for node, grad in self.pending.items()
-            if grad is not None and node.owner and (leaf := node.owner()) is not None
-            if leaf._requires_grad
-        ]
+        return {
+            node: self.whole(node, grad) for node, grad in self.pending.items() if grad is not None
+        }
 
 
-def _unshare(results: list[tuple[Tensor, Tensor]], seed: Tensor) -> list[tuple[Tensor, Tensor]]:
+def seed_for(root: Tensor, seed: Tensor | None) -> Tensor:
+    """The gradient that a sweep starts from: by default, ones."""
+    if seed is None:
+        return wrap(_core.full(root.device, (), root.dtype, 1).broadcast_to(root.shape))
+    return seed.to(root.device)
+
+
+def _of_trainable_leaves(gradients: dict[Node, Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """Those of the leaves that are still alive, and have not been frozen."""
+    return [
+        (leaf, grad)
+        for node, grad in gradients.items()
+        if node.owner and (leaf := node.owner()) is not None and leaf._requires_grad
+    ]
+
+
+def unshare(
+    results: list[tuple[Tensor, Tensor]], seeds: Iterable[Tensor]
+) -> list[tuple[Tensor, Tensor]]:
     """Give each gradient a whole buffer of its own, in its leaf's memory order.
 
     So writing to one changes no other, and an optimiser's step needs no copy.
     """
-    taken = {seed._array.buffer_id}
+    taken = {seed._array.buffer_id for seed in seeds}
     unshared = []
     for leaf, grad in results:
         array = grad._array
@@ -163,16 +200,15 @@ def _backward(
     retain_graph: bool,
     accumulate: bool | None,
 ) -> None:
-    if seed is None:
-        seed = wrap(_core.full(root.device, (), root.dtype, 1).broadcast_to(root.shape))
-    seed = seed.to(root.device)
+    seed = seed_for(root, seed)
     create_graph = create_graph or habits.kept_graphs
     if accumulate is None and habits.overwritten_gradients:
         accumulate = False
     with modes.set_grad_enabled(create_graph):
-        results = Sweep(create_graph or retain_graph, accumulate).run(node_of(root), seed)
+        seeds = [(node_of(root), seed)]
+        results = _of_trainable_leaves(Sweep(create_graph or retain_graph, accumulate).run(seeds))
         if not create_graph:
-            results = _unshare(results, seed)
+            results = unshare(results, [seed])
         # A bad label must raise before any optimiser, a hand-written one too, sees its gradient.
         for device in {root.device, *(grad.device for _, grad in results)}:
             _core.await_checks(device)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -14,6 +14,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 class _ThreadState(threading.local):
     grad_enabled = True
+    wanted: Container[object] | None = None
+    """The only nodes that the sweep under way wants gradients for, or None for all."""
 
     def __init__(self) -> None:
         self.before_no_grad: list[bool] = []

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pyneedle._core import Array, tracing
+from pyneedle.autograd import modes
 from pyneedle.autograd.value import wrap
 from pyneedle.runtime.dtypes import is_floating
 
@@ -72,8 +73,12 @@ class Node:
         self.constants: dict[int, Tensor] | None = None
 
     def needs(self, position: int) -> bool:
-        """Whether that input wants a gradient."""
-        return position < len(self.parents) and self.parents[position] is not None
+        """Whether that input wants a gradient in this sweep. `grad` may leave out some that have
+        a parent."""
+        if position >= len(self.parents) or (parent := self.parents[position]) is None:
+            return False
+        wanted = modes.thread.wanted
+        return wanted is None or parent in wanted
 
     def input_shape(self, position: int) -> tuple[int, ...]:
         """The shape of an input that wants a gradient."""

@@ -79,10 +79,10 @@ class Op:
         return output
 
     def _record(self, inputs: Sequence[Tensor], arrays: list[Array], extra: Array | None) -> Tensor:
+        # First, since a parent that is made only now must still be the older node.
+        parents = tuple([t._node or node_of(t) if t._requires_grad else None for t in inputs])
         node = Node(arrays[OUTPUT], self)
-        node.parents = parents = tuple(
-            [t._node or node_of(t) if t._requires_grad else None for t in inputs]
-        )
+        node.parents = parents
         node.extra = extra
         output = wrap(arrays[OUTPUT], node)
         node.saved = saved = {}

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pyneedle import _core
 from pyneedle._core import Array
+from pyneedle.autograd import modes
+from pyneedle.autograd.gradients import gradients_of
 from pyneedle.autograd.node import OUTPUT, Node
-from pyneedle.autograd.op import Gradients, Op, first_order
+from pyneedle.autograd.op import Gradients, Op
+from pyneedle.autograd.value import wrap
+from pyneedle.ops.joining import chunk, stack, unbind
+from pyneedle.ops.tuples import TensorTuple, TupleOp
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -25,17 +31,99 @@ class LSTM(Op):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         assert node.extra is not None
-        for_gates, for_h, for_c = _core.lstm_backward(grad._array, node.array(1), node.extra)
-        for_weight = None
-        if node.needs(1):
-            steps, batch, width = for_gates.shape
-            before = node.array(OUTPUT).slice(0, 0, steps, 1).reshape((steps * batch, width // 4))
-            rows = for_gates.reshape((steps * batch, width))
-            for_weight = _core.matmul(before.swap_axes(0, 1), rows)
-        return [
-            None if result is None else first_order(result, grad, node)
-            for result in (for_gates, for_weight, for_h, for_c)
-        ]
+        if modes.thread.grad_enabled:
+            parts = list(LSTMGradient(node.needs(1))(grad, *_inputs_for_twin(node)))
+        else:
+            states = node.array(OUTPUT) if node.needs(1) else None
+            parts = list(map(wrap, _backward(grad._array, node.array(1), node.extra, states)))
+        for_gates, for_h, for_c, *for_weight = parts
+        return for_gates, for_weight[0] if for_weight else None, for_h, for_c
+
+
+def _backward(grad: Array, weight: Array, gates: Array, states: Array | None) -> list[Array]:
+    """The gradients of `projected`, `h` and `c`, and given the states, of the weight."""
+    for_gates, for_h, for_c = _core.lstm_backward(grad, weight, gates)
+    if states is None:
+        return [for_gates, for_h, for_c]
+    steps, batch, width = for_gates.shape
+    before = states.slice(0, 0, steps, 1).reshape((steps * batch, width // 4))
+    rows = for_gates.reshape((steps * batch, width))
+    return [for_gates, for_h, for_c, _core.matmul(before.swap_axes(0, 1), rows)]
+
+
+class _Activated(Op):
+    """A gate's tanh or sigmoid, whose value is the second input: the one that the kernel saved.
+
+    Every derivative of either follows from its value, so `projected` need not be kept.
+    """
+
+    reads = ((OUTPUT,),)
+
+    def __init__(self, is_tanh: bool) -> None:
+        self.is_tanh = is_tanh
+
+    def compute(self, _before: Array, after: Array) -> Array:
+        return after
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        y = node.output()
+        return (grad * (1 - y * y if self.is_tanh else y * (1 - y)),)
+
+
+def _twin(projected: Tensor, h: Tensor, c: Tensor, weight: Tensor, gates: Tensor) -> Tensor:
+    """`LSTM` composed of plain ops, with the gates' values taken from its forward pass."""
+    states = [h]
+    for step, saved in zip(unbind(projected), unbind(gates), strict=True):
+        pairs = zip(chunk(step + h @ weight, 4, 1), chunk(saved, 5, 1), strict=False)
+        i, f, g, o = (_Activated(is_tanh=at == 2)(*pair) for at, pair in enumerate(pairs))
+        c = f * c + i * g
+        h = o * c.tanh()
+        states.append(h)
+    return stack([*states, c])
+
+
+def _inputs_for_twin(node: Node) -> list[Tensor]:
+    """`_twin`'s arguments, each tied to its graph, and the states. Zeros stand for values that
+    were not saved, which no derivative reads."""
+    gates, (for_projected, for_weight, for_h, for_c) = node.extra, node.parents
+    assert gates is not None
+    steps, batch, hidden = gates.shape[0], *node.shape[1:]
+    zero = _core.full(gates.device, (), gates.dtype, 0)
+    states = zero.broadcast_to(node.shape) if for_weight is None else node.array(OUTPUT)
+    c = wrap(gates)[0, :, 4 * hidden :]._array if steps else zero.broadcast_to((batch, hidden))
+    return [
+        wrap(zero.broadcast_to((steps, batch, 4 * hidden)), for_projected),
+        wrap(wrap(states)[0]._array, for_h),
+        wrap(c, for_c),
+        node.input(1),
+        wrap(gates),
+        wrap(states),
+    ]
+
+
+class LSTMGradient(TupleOp):
+    """The fused backward pass. Only a second derivative pays for the composed twin."""
+
+    reads = (tuple(range(6)),) * 5
+
+    def __init__(self, with_weight: bool) -> None:
+        self.with_weight = with_weight
+
+    def compute_parts(self, grad: Array, *inputs: Array) -> Sequence[Array]:
+        *_, weight, gates, states = inputs
+        return _backward(grad, weight, gates, states if self.with_weight else None)
+
+    def gradient_of_parts(self, grads: TensorTuple, node: Node) -> Gradients:
+        with modes.set_grad_enabled(True):
+            # Copies are independent of one another, so the derivatives by them are partial ones.
+            grad, *inputs = copies = [node.input(position).clone() for position in range(5)]
+            for copy in copies:
+                copy._requires_grad = True
+            projected, h, c, weight = inputs
+            states = _twin(projected, h, c, weight, node.input(5))
+            first = gradients_of([(states, grad)], inputs[: len(grads)], keep_graph=True)
+        seeded = [(each, seed) for each, seed in zip(first, grads, strict=True) if each is not None]
+        return gradients_of(seeded, copies, keep_graph=modes.thread.grad_enabled)
 
 
 def lstm(

@@ -107,8 +107,6 @@ class _Slots:
     def __init__(self, forms: Sequence[_Form]) -> None:
         self.forms = forms
         self.grads: dict[int, Tensor] = {}
-        # The engine fits every gradient to its node's shape and dtype.
-        self._array = _nothing(forms[0][0])
 
     def add(self, index: int, grad: Tensor) -> None:
         self.grads[index] = self.grads[index] + grad if index in self.grads else grad
@@ -121,10 +119,6 @@ class _Slots:
             else wrap(_core.full(device, (), dtype, 0).broadcast_to(shape))
             for index, (device, shape, dtype) in enumerate(self.forms)
         )
-
-
-def _nothing(device: _core.Device) -> Array:
-    return _core.empty(device, (0,), as_dtype("float32"))
 
 
 class TupleGetItem(AccumulatingOp):
@@ -164,7 +158,7 @@ class TupleOp(Op):
         raise NotImplementedError
 
     def compute(self, first: Array, *_others: Array) -> Array:
-        return _nothing(first.device)
+        return _core.empty(first.device, (0,), as_dtype("float32"))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         grads = grad.filled() if isinstance(grad, _Slots) else grad
