@@ -1,4 +1,4 @@
-"""Convolution layers. They take and give NCHW, and keep it channels-last in memory."""
+"""Convolution layers. They take and give channels first, and keep them last in memory."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from pyneedle import init, ops
 from pyneedle.backend import DeviceLike
 from pyneedle.nn.module import Module, Parameter
 from pyneedle.ops.arguments import Ints, as_ints, as_pair
+from pyneedle.ops.convolution import Padding, as_single, check_named_padding
 from pyneedle.tensor import Tensor
 
-__all__ = ["Conv", "Conv2d", "ConvTranspose2d"]
+__all__ = ["Conv", "Conv1d", "Conv2d", "ConvTranspose2d"]
 
 
 class _Convolution(Module):
@@ -22,7 +23,7 @@ class _Convolution(Module):
         out_channels: int,
         kernel_size: Ints,
         stride: Ints,
-        padding: Ints,
+        padding: Padding,
         dilation: Ints,
         groups: int,
     ) -> None:
@@ -32,29 +33,32 @@ class _Convolution(Module):
                 f"{groups} groups do not divide {in_channels} input and {out_channels} output "
                 "channels"
             )
+        if isinstance(padding, str):
+            check_named_padding(padding, stride)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size, self.stride = kernel_size, stride
         self.padding, self.dilation = padding, dilation
+
+    def _kernel(self) -> tuple[int, ...]:
+        return as_pair("kernel_size", self.kernel_size)
 
     def _draw(
         self, channels: tuple[int, int], bias: bool, device: DeviceLike, dtype: DTypeLike
     ) -> None:
         where: init.Options = {"device": device, "dtype": dtype}
-        shape = (*as_pair("kernel_size", self.kernel_size), *channels)
+        shape = (*self._kernel(), *channels)
         if min(shape) < 1:
             raise ValueError(f"a conv's kernel size and channels must be positive, not {shape}")
-        fan_in = math.prod(shape[:3])
-        self.weight = Parameter(init.kaiming_uniform(fan_in, shape[3], shape, **where))
+        fan_in = math.prod(shape[:-1])
+        self.weight = Parameter(init.kaiming_uniform(fan_in, shape[-1], shape, **where))
         self.bias = None
         if bias:
             bound = 1 / math.sqrt(fan_in)
             self.bias = Parameter(init.rand(self.out_channels, low=-bound, high=bound, **where))
 
 
-class Conv2d(_Convolution):
-    """PyTorch's arguments, with needle's weight: (KH, KW, in_channels / groups, out_channels)."""
-
-    fuses_relu = True
+class _Correlation(_Convolution):
+    """The constructor that Conv1d and Conv2d share."""
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class Conv2d(_Convolution):
         out_channels: int,
         kernel_size: Ints,
         stride: Ints = 1,
-        padding: Ints = 0,
+        padding: Padding = 0,
         dilation: Ints = 1,
         groups: int = 1,
         bias: bool = True,
@@ -71,6 +75,26 @@ class Conv2d(_Convolution):
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups)
         self._draw((in_channels // groups, out_channels), bias, device, dtype)
+
+
+class Conv1d(_Correlation):
+    """PyTorch's arguments, with the weight (K, in_channels / groups, out_channels)."""
+
+    fuses_relu = True
+
+    def _kernel(self) -> tuple[int, ...]:
+        return (as_single("kernel_size", self.kernel_size),)
+
+    def forward(self, x: Tensor, relu: bool = False) -> Tensor:
+        return ops.conv1d(
+            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups, relu
+        )
+
+
+class Conv2d(_Correlation):
+    """PyTorch's arguments, with needle's weight: (KH, KW, in_channels / groups, out_channels)."""
+
+    fuses_relu = True
 
     def forward(self, x: Tensor, relu: bool = False) -> Tensor:
         return ops.conv2d(
@@ -101,6 +125,8 @@ class Conv(Conv2d):
 
 class ConvTranspose2d(_Convolution):
     """PyTorch's arguments, with the weight (KH, KW, out_channels / groups, in_channels)."""
+
+    padding: Ints
 
     def __init__(
         self,

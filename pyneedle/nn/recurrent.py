@@ -1,8 +1,10 @@
-"""Recurrent layers. Sequences are (T, B, features)."""
+"""Recurrent layers. Sequences are (T, B, features), or (B, T, features) with `batch_first`."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -10,6 +12,8 @@ from pyneedle import init, ops
 from pyneedle.backend import DeviceLike
 from pyneedle.nn.module import Module, Parameter
 from pyneedle.nn.sizes import check_positive, check_shape
+from pyneedle.ops.arguments import as_flag
+from pyneedle.ops.dropout import check_probability
 from pyneedle.tensor import Tensor
 
 __all__ = ["LSTM", "RNN", "LSTMCell", "RNNCell"]
@@ -118,23 +122,69 @@ def _as_pair(layer: Module, state: LSTMState) -> LSTMState:
 
 
 class _Stack(Module):
-    def __init__(self, input_size: int, hidden_size: int, num_layers: int, bias: bool) -> None:
+    """Layers of cells. With two directions, each layer's second cell reads from the end."""
+
+    # For pickles from before these settings.
+    batch_first = bidirectional = False
+    dropout = 0.0
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int,
+        bias: bool,
+        batch_first: bool,
+        dropout: float,
+        bidirectional: bool,
+    ) -> None:
         super().__init__()
         check_positive(self, num_layers=num_layers)
         self.input_size, self.hidden_size = input_size, hidden_size
         self.num_layers, self.bias = num_layers, bool(bias)
+        self.batch_first = as_flag("batch_first", batch_first)
+        self.dropout = check_probability(dropout)
+        self.bidirectional = as_flag("bidirectional", bidirectional)
+
+    @property
+    def _directions(self) -> int:
+        return 2 if self.bidirectional else 1
 
     def _input_sizes(self) -> list[int]:
-        return [self.input_size] + [self.hidden_size] * (self.num_layers - 1)
+        """For each cell."""
+        ways = self._directions
+        return [self.input_size] * ways + [ways * self.hidden_size] * ways * (self.num_layers - 1)
 
-    def _check(self, x: Tensor, *states: Tensor) -> None:
-        check_shape(self, "an input", x, "T", "B", self.input_size)
+    def _time_first(self, x: Tensor, *states: Tensor) -> Tensor:
+        """The input as (T, B, features), once it and the states have been checked."""
+        check_shape(self, "an input", x, *("BT" if self.batch_first else "TB"), self.input_size)
+        x = x.transpose((0, 1)) if self.batch_first else x
+        cells = self.num_layers * self._directions
         for state in states:
-            check_shape(self, "a state", state, self.num_layers, x.shape[1], self.hidden_size)
+            check_shape(self, "a state", state, cells, x.shape[1], self.hidden_size)
+        return x
+
+    def _run(
+        self, cells: Sequence[RNNCell | LSTMCell], x: Tensor, states: Sequence[Any] | None
+    ) -> tuple[Tensor, list[Any]]:
+        """The last layer's output, and each cell's last state."""
+        last, ways = [], self._directions
+        for first in range(0, len(cells), ways):
+            if first and self.dropout:
+                x = ops.dropout(x, self.dropout, self.training)
+            outputs = []
+            for at in range(first, first + ways):
+                given = None if states is None else states[at]
+                output, state = cells[at]._unroll(x if at == first else x.flip(0), given)
+                outputs.append(output if at == first else output.flip(0))
+                last.append(state)
+            x = outputs[0] if ways == 1 else ops.cat(outputs, 2)
+        return x.transpose((0, 1)) if self.batch_first else x, last
 
 
 class RNN(_Stack):
-    """Returns the last layer's output (T, B, H), and each layer's last state (L, B, H)."""
+    """Returns the last layer's output (T, B, D * H), and each cell's last state (L * D, B, H), for
+    D directions."""
 
     def __init__(
         self,
@@ -145,8 +195,14 @@ class RNN(_Stack):
         nonlinearity: str = "tanh",
         device: DeviceLike = None,
         dtype: DTypeLike = "float32",
+        *,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
     ) -> None:
-        super().__init__(input_size, hidden_size, num_layers, bias)
+        super().__init__(
+            input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
+        )
         self.nonlinearity = nonlinearity
         self.rnn_cells = [
             RNNCell(size, hidden_size, bias, nonlinearity, device, dtype)
@@ -154,16 +210,14 @@ class RNN(_Stack):
         ]
 
     def forward(self, X: Tensor, h0: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        self._check(X, *(() if h0 is None else (h0,)))
-        output, last = X, []
-        for layer, cell in enumerate(self.rnn_cells):
-            output, h = cell._unroll(output, None if h0 is None else h0[layer])
-            last.append(h)
+        x = self._time_first(X, *(() if h0 is None else (h0,)))
+        output, last = self._run(self.rnn_cells, x, None if h0 is None else ops.unbind(h0))
         return output, ops.stack(last, 0)
 
 
 class LSTM(_Stack):
-    """Returns the last layer's output (T, B, H), and each layer's last (h, c), both (L, B, H)."""
+    """Returns the last layer's output (T, B, D * H), and each cell's last (h, c), both
+    (L * D, B, H), for D directions."""
 
     def __init__(
         self,
@@ -173,17 +227,21 @@ class LSTM(_Stack):
         bias: bool = True,
         device: DeviceLike = None,
         dtype: DTypeLike = "float32",
+        *,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
     ) -> None:
-        super().__init__(input_size, hidden_size, num_layers, bias)
+        super().__init__(
+            input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
+        )
         self.lstm_cells = [
             LSTMCell(size, hidden_size, bias, device, dtype) for size in self._input_sizes()
         ]
 
     def forward(self, X: Tensor, h: LSTMState | None = None) -> tuple[Tensor, LSTMState]:
-        self._check(X, *(() if h is None else _as_pair(self, h)))
-        output, last = X, []
-        for layer, cell in enumerate(self.lstm_cells):
-            output, state = cell._unroll(output, None if h is None else (h[0][layer], h[1][layer]))
-            last.append(state)
+        x = self._time_first(X, *(() if h is None else _as_pair(self, h)))
+        states = None if h is None else list(zip(*map(ops.unbind, h), strict=True))
+        output, last = self._run(self.lstm_cells, x, states)
         hidden, cells = zip(*last, strict=True)
         return output, (ops.stack(hidden, 0), ops.stack(cells, 0))

@@ -13,6 +13,7 @@ from pyneedle.tensor import Tensor
 # because they all import the module that imports this one.
 _AXES = {
     ("Linear", "weight"): (1, 0),
+    ("Conv1d", "weight"): (2, 1, 0),
     ("Conv2d", "weight"): (3, 2, 0, 1),
     ("ConvTranspose2d", "weight"): (3, 2, 0, 1),
     **{(cell, name): (1, 0) for cell in ("RNNCell", "LSTMCell") for name in ("W_ih", "W_hh")},
@@ -31,6 +32,16 @@ def _torch_view(array: Array, layers: set[str], attribute: str) -> Array:
     return array if axes is None else array.permute(axes)
 
 
+def _stacked_name(path: str, stack: object) -> str:
+    """`lstm_cells.3.bias_ih` is `bias_ih_l3`, or with two directions `bias_ih_l1_reverse`."""
+
+    def name(cell: re.Match[str]) -> str:
+        layer, is_reverse = divmod(int(cell[1]), 2 if getattr(stack, "bidirectional", False) else 1)
+        return f"{cell[2]}_l{layer}{'_reverse' * is_reverse}"
+
+    return _STACKED_CELL.sub(name, path)
+
+
 def as_torch(path: str, tensor: Tensor, owners: Sequence[object]) -> tuple[str, Tensor]:
     """PyTorch's key for a tensor, and a view of it in PyTorch's shape.
 
@@ -40,7 +51,7 @@ def as_torch(path: str, tensor: Tensor, owners: Sequence[object]) -> tuple[str, 
     if layers & {"RNNCell", "LSTMCell"}:
         path = re.sub(r"W_(ih|hh)$", r"weight_\1", path)
         if len(owners) > 1 and _layer_names(owners[-2]) & {"RNN", "LSTM"}:
-            path = _STACKED_CELL.sub(r"\2_l\1", path)
+            path = _stacked_name(path, owners[-2])
     return path, wrap(_torch_view(tensor._array, layers, attribute))
 
 

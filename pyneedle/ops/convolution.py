@@ -1,4 +1,4 @@
-"""2-D convolution. Each of its three products has the other two as its gradients."""
+"""Convolution. Each of its three products has the other two as its gradients."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pyneedle._core import Array
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import require_tensors
-from pyneedle.ops.arguments import Ints, as_flag, as_pair
+from pyneedle.ops.arguments import Ints, as_flag, as_ints, as_pair
 from pyneedle.ops.linalg import bias_gradient
 from pyneedle.ops.unary import through_relu
 from pyneedle.runtime.arrays import Shape
@@ -17,9 +17,12 @@ from pyneedle.runtime.arrays import Shape
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["Conv", "conv", "conv2d", "conv_transpose2d"]
+__all__ = ["Conv", "conv", "conv1d", "conv2d", "conv_transpose2d"]
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+Padding = Ints | str
+"""Zeros on both sides of each axis, or "valid" for none, or "same" to keep the input's size."""
 
 
 def _present(*tensors: Tensor | None) -> list[Tensor]:
@@ -126,9 +129,72 @@ class ConvWeightGradient(_ConvGradient):
         return for_x, for_grad, grad
 
 
-def conv(a: Tensor, b: Tensor, stride: Ints = 1, padding: Ints = 1) -> Tensor:
+def check_named_padding(padding: str, stride: Ints) -> None:
+    if padding not in ("same", "valid"):
+        raise ValueError(f'padding must be integers, "same" or "valid", not {padding!r}')
+    if padding == "same" and set(as_ints(stride)) != {1}:
+        raise ValueError(f'padding="same" needs a stride of 1, not {stride}')
+
+
+def _margins(
+    padding: Padding, weight: Tensor, stride: Ints, dilation: Ints
+) -> tuple[Ints, tuple[int, ...]]:
+    """The padding for the kernel, and how many leading rows and columns of its output to drop.
+
+    The kernel pads both sides alike. Where "same" needs an odd number of zeros, the extra one
+    belongs at the end, as in PyTorch: so both sides get it, and the first output is surplus.
+    """
+    if not isinstance(padding, str):
+        return padding, ()
+    check_named_padding(padding, stride)
+    if padding == "valid":
+        return 0, ()
+    require_tensors("conv", weight)
+    if weight.ndim != 4:
+        raise ValueError(f"conv needs a weight of shape (KH, KW, Cin, Cout), not {weight.shape}")
+    totals = [gap * (weight.shape[i] - 1) for i, gap in enumerate(as_pair("dilation", dilation))]
+    return [(total + 1) // 2 for total in totals], tuple(total % 2 for total in totals)
+
+
+def conv(a: Tensor, b: Tensor, stride: Ints = 1, padding: Padding = 1) -> Tensor:
     """needle's conv: an NHWC input, and a padding that defaults to 1."""
-    return Conv(stride, padding)(a, b)
+    margins, surplus = _margins(padding, b, stride, 1)
+    result = Conv(stride, margins)(a, b)
+    return result[:, surplus[0] :, surplus[1] :] if any(surplus) else result
+
+
+def as_single(name: str, value: Ints) -> int:
+    """A setting of a 1-D conv, which may stand in a tuple."""
+    if len(values := as_ints(value)) != 1:
+        raise ValueError(f"a 1-D conv's {name} must be one integer, not {value!r}")
+    return values[0]
+
+
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    relu: bool = False,
+) -> Tensor:
+    """Conv of an (N, C, L) input with a (K, Cin / groups, Cout) weight, as an image of one row."""
+    require_tensors("conv1d", x, weight)
+    if x.ndim != 3 or weight.ndim != 3 or x.shape[1] != weight.shape[1] * groups:
+        raise ValueError(
+            "conv1d needs an input (N, Cin, L) and a weight (K, Cin / groups, Cout), but got "
+            f"{x.shape} and {weight.shape} with groups={groups}"
+        )
+    image, kernel = x.reshape((*x.shape[:2], 1, x.shape[2])), weight.reshape((1, *weight.shape))
+    steps, gaps = (1, as_single("stride", stride)), (1, as_single("dilation", dilation))
+    if isinstance(padding, str):
+        check_named_padding(padding, stride)
+    else:
+        padding = (0, as_single("padding", padding))
+    result = conv2d(image, kernel, bias, steps, padding, gaps, groups, relu)
+    return result.reshape((*result.shape[:2], result.shape[3]))
 
 
 def conv2d(
@@ -136,14 +202,16 @@ def conv2d(
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Ints = 1,
-    padding: Ints = 0,
+    padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
     relu: bool = False,
 ) -> Tensor:
     """Conv of an NCHW input with a (KH, KW, Cin / groups, Cout) weight."""
-    op = Conv(stride, padding, dilation, groups, nchw=True, relu=as_flag("relu", relu))
-    return op(x, weight) if bias is None else op(x, weight, bias)
+    margins, surplus = _margins(padding, weight, stride, dilation)
+    op = Conv(stride, margins, dilation, groups, nchw=True, relu=as_flag("relu", relu))
+    result = op(x, weight) if bias is None else op(x, weight, bias)
+    return result[:, :, surplus[0] :, surplus[1] :] if any(surplus) else result
 
 
 def conv_transpose2d(
@@ -163,6 +231,8 @@ def conv_transpose2d(
             "a transposed conv needs an input (N, Cin, H, W) and a weight "
             f"(KH, KW, Cout / groups, Cin), but got {x.shape} and {weight.shape}"
         )
+    if isinstance(padding, str):
+        raise ValueError(f"a transposed conv's padding must be integers, not {padding!r}")
     steps, margins = as_pair("stride", stride), as_pair("padding", padding)
     extras, gaps = as_pair("output_padding", output_padding), as_pair("dilation", dilation)
     if not all(0 <= extra < step for extra, step in zip(extras, steps, strict=True)):

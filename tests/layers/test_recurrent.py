@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support import LAYOUTS, TOLERANCE, assert_close, assert_matches_torch, randn
+from support import LAYOUTS, TOLERANCE, assert_close, assert_matches_torch, exact, randn
 
 import pyneedle as ndl
 from pyneedle import nn, ops
@@ -128,3 +128,61 @@ def test_bad_arguments():
         nn.RNN(3, 0)
     with pytest.raises(ValueError, match="'gelu'"):
         nn.RNNCell(3, 4, nonlinearity="gelu")
+
+
+@pytest.mark.parametrize(("kind", "count"), KINDS)
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize(("first", "both"), [(True, False), (False, True), (True, True)])
+def test_batch_first_and_bidirectional(kind, count, given, first, both):
+    options = {"batch_first": first, "bidirectional": both}
+    ours, theirs = (getattr(module, kind)(6, 5, 2, **options) for module in (nn, torch.nn))
+    check(ours, theirs, randn(4, 3, 6), states(count * given, 2 + 2 * both, 4 if first else 3, 5))
+    assert list(ours.state_dict("torch")) == list(theirs.state_dict())
+    for name, weight in theirs.state_dict().items():
+        assert_close(ours.state_dict("torch")[name], weight, 0)
+    fresh = getattr(nn, kind)(6, 5, 2, **options)
+    fresh.load_state_dict(theirs.state_dict(), "torch")
+    for loaded, weight in zip(fresh.parameters(), ours.parameters(), strict=True):
+        assert_close(loaded, weight.numpy(), 0)
+
+
+@pytest.mark.parametrize(("kind", "count"), KINDS)
+@pytest.mark.parametrize("training", [False, True])
+def test_dropout_stands_between_layers(kind, count, training):
+    ours, theirs = (getattr(m, kind)(6, 5, 2, dropout=1.0).train(training) for m in (nn, torch.nn))
+    check(ours, theirs, randn(4, 3, 6), states(count, 2, 3, 5))
+
+
+@pytest.mark.parametrize("frozen", [(), ("weights",), ("x", "h", "c"), ("weights", "x", "h")])
+@pytest.mark.parametrize("course", [False, True])
+def test_an_lstm_has_second_and_third_derivatives(frozen, course):
+    ndl.set_course_mode(course)
+    ours = nn.LSTM(3, 4, 2, dtype="float64")
+    theirs = twin(ours, torch.nn.LSTM(3, 4, 2))
+    arrays = [randn(3, 2, 3, dtype="float64"), *states(2, 2, 2, 4, dtype="float64")]
+
+    def derivatives(layer, make, cat, grad):
+        pairs = zip(arrays, "xhc", strict=True)
+        x, h, c = (make(array, requires_grad=name not in frozen) for array, name in pairs)
+        layer.requires_grad_("weights" not in frozen)
+        leaves = [each for each in (x, h, c, *layer.parameters()) if each.requires_grad]
+        total, found = joined(layer(x, (h, c)), cat).sin().sum(), []
+        for order in range(3):
+            gradients = grad(total, leaves, create_graph=order < 2)
+            total = sum(each.sin().sum() for each in gradients)
+            found += gradients
+        return found
+
+    expected = derivatives(theirs, torch.tensor, torch.cat, torch.autograd.grad)
+    pairs = zip(derivatives(ours, exact, ops.cat, ndl.autograd.grad), expected, strict=True)
+    for got, wanted in pairs:
+        assert_close(got, wanted.T if wanted.ndim == 2 else wanted)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (4, 0)])
+def test_the_second_derivative_of_an_empty_lstm_is_zero(shape):
+    layer = nn.LSTM(5, 6)
+    output = joined(layer(ndl.Tensor(randn(*shape, 5))), ops.cat)
+    first = ndl.autograd.grad(output * output, layer.parameters(), create_graph=True)
+    sum(each.sum() for each in first).backward()
+    assert not any(each.grad.numpy().any() for each in layer.parameters() if each.grad is not None)
