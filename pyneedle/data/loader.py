@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from pyneedle.backend import DeviceLike
 from pyneedle.data.dataset import Dataset
+from pyneedle.runtime import trees
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
 Positions = NDArray[np.int64]
+Collate = Callable[[list[Any]], Any]
 
 
 def _fetch(dataset: Dataset, positions: Positions) -> Any:
@@ -67,8 +69,11 @@ class _Iterator(Iterator[Any]):
 class DataLoader:
     """Yields a tuple of Tensors for each batch. Each `iter()` is a pass of its own, shuffled anew.
 
-    Floats become float32, unless `dtype` names another.
+    Floats become float32, unless `dtype` names another. With `collate_fn`, a batch is instead what
+    that makes of a list of items, and `device` and `dtype` apply to the Tensors in it.
     """
+
+    collate_fn: Collate | None = None
 
     def __init__(
         self,
@@ -79,11 +84,15 @@ class DataLoader:
         drop_last: bool = False,
         *,
         dtype: DTypeLike | None = None,
+        collate_fn: Collate | None = None,
     ) -> None:
+        if not (collate_fn is None or callable(collate_fn)):
+            raise TypeError(f"collate_fn must be a function, not {type(collate_fn).__name__}")
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, but is {batch_size}")
         self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
         self.device, self.drop_last, self.dtype = device, drop_last, dtype
+        self.collate_fn = collate_fn
         self.ordering = self._batches(np.arange(len(dataset)))
         self._ordered_for = self._settings()
         self._latest = _Pass(-1, self.ordering)
@@ -139,11 +148,27 @@ class DataLoader:
         if current.done >= len(current.batches):
             self._unfinished = [p for p in self._unfinished if p.is_held and p is not current]
             raise StopIteration
-        columns = _fetch(self.dataset, self._select(current.batches[current.done]))
-        is_one = isinstance(columns, np.ndarray)
-        batch = self._upload(columns) if is_one else tuple(map(self._upload, columns))
+        batch = self._load(self._select(current.batches[current.done]))
         current.done += 1
         return batch
+
+    def _load(self, positions: Positions) -> Any:
+        if self.collate_fn is not None:
+            return self._placed(self.collate_fn([self.dataset[at] for at in positions.tolist()]))
+        columns = _fetch(self.dataset, positions)
+        is_one = isinstance(columns, np.ndarray)
+        return self._upload(columns) if is_one else tuple(map(self._upload, columns))
+
+    def _placed(self, batch: Any) -> Any:
+        if self.device is None and self.dtype is None:
+            return batch
+        form, leaves = trees.flatten(batch, lambda value: isinstance(value, Tensor))
+        for at, leaf in enumerate(leaves):
+            if isinstance(leaf, Tensor):
+                leaves[at] = leaf.to(
+                    self.device, dtype=self.dtype if leaf.dtype.kind == "f" else None
+                )
+        return trees.rebuild(form, leaves)
 
     def _upload(self, column: Any) -> Tensor:
         is_float = self.dtype is not None and np.asarray(column).dtype.kind == "f"

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from pyneedle.backend import DeviceLike
 from pyneedle.data.dataset import Dataset
-from pyneedle.data.loader import DataLoader
+from pyneedle.data.loader import Collate, DataLoader
 from pyneedle.distributed import world
 from pyneedle.tensor import Tensor
 
@@ -28,8 +28,11 @@ class ShardedLoader(DataLoader):
         drop_last: bool = False,
         *,
         dtype: DTypeLike | None = None,
+        collate_fn: Collate | None = None,
     ) -> None:
-        super().__init__(dataset, batch_size, shuffle, device, drop_last, dtype=dtype)
+        super().__init__(
+            dataset, batch_size, shuffle, device, drop_last, dtype=dtype, collate_fn=collate_fn
+        )
         settings = f"{batch_size=}", f"shuffle={bool(shuffle)}", f"drop_last={bool(drop_last)}"
         world.current().require_same("loaders", [f"{len(dataset)} items", *settings])
         if batch_size < world.size():

@@ -67,3 +67,28 @@ def test_batchify_and_get_batch():
     assert (x.numpy().tolist(), y.numpy().tolist(), y.dtype) == ([[2, 6]], [3, 7], "int64")
     with pytest.raises(IndexError, match="row 4 is out of range for 4 rows"):
         data.get_batch(batches, 4, 2)
+
+
+def test_collate_fn_makes_each_batch_of_a_list_of_items():
+    ragged = [list(range(length)) for length in range(5)]
+    loader = data.DataLoader(ragged, 2, collate_fn=lambda items: {"items": items})
+    assert next(loader) == {"items": ragged[:2]}
+    resumed = data.DataLoader(ragged, 2, collate_fn=list)
+    assert list(resumed) == [ragged[:2], ragged[2:4], ragged[4:]]
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert list(resumed) == [ragged[2:4], ragged[4:]]
+    with pytest.raises(TypeError, match="collate_fn must be a function"):
+        data.DataLoader(ragged, collate_fn="pad")
+
+
+def test_dtype_applies_to_the_float_tensors_that_collate_fn_makes():
+    def collate(items):
+        return {"x": ndl.Tensor([float(x) for (x,) in items]), "rest": (ndl.Tensor([1]), "text")}
+
+    dataset = data.NDArrayDataset(np.arange(2))
+    (batch,) = data.DataLoader(dataset, 2, dtype="float64", collate_fn=collate)
+    ids, text = batch["rest"]
+    assert batch["x"].tolist() == [0, 1]
+    assert (batch["x"].dtype, ids.dtype, text) == ("float64", "int64", "text")
