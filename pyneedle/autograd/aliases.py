@@ -3,25 +3,52 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from pyneedle._core import Array
 from pyneedle.autograd import modes
+from pyneedle.runtime.arrays import Shape
 
 if TYPE_CHECKING:
+    from pyneedle.autograd.history import History
     from pyneedle.tensor import Tensor
 
 
+class Place(NamedTuple):
+    """Where a view lies in its buffer."""
+
+    shape: Shape
+    strides: Shape
+    offset: int
+
+    @classmethod
+    def of(cls, array: Array) -> Place:
+        return cls(array.shape, array.strides, array.offset)
+
+    def without_repeats(self) -> Place:
+        if 0 not in self.strides:
+            return self
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple(n if stride else min(n, 1) for n, stride in pairs))
+
+
 class Family:
-    """In order of joining, which decides the order in which gradients are summed.
+    """A tensor and its views. Those that a write has outdated leave until they are next used.
 
     The references have no callback: Python would drop a Ctrl-C that arrived inside one.
     """
 
-    __slots__ = ("_members", "_room")
+    __slots__ = ("_members", "_room", "histories", "root", "root_place")
 
     def __init__(self, base: Tensor) -> None:
         self._members = [weakref.ref(base)]
         self._room = 4
+        array, node = base._array, base._node
+        # The serial of the first tensor's node, and its buffer. The views may outlive the tensor.
+        self.root = None if node is None else (node.serial, array.buffer_id)
+        self.root_place = Place.of(array)
+        # The outdated views hold these, as their nodes.
+        self.histories: list[weakref.ref[History]] = []
 
     def add(self, view: Tensor) -> None:
         if len(self._members) >= self._room:
@@ -32,22 +59,31 @@ class Family:
     def alive(self) -> list[Tensor]:
         return [tensor for member in self._members if (tensor := member()) is not None]
 
+    def drop_outdated(self) -> None:
+        self._members = [weakref.ref(each) for each in self.alive() if not each._is_outdated]
+
+
+def joined(tensor: Tensor) -> Family:
+    """Its family, which it founds if it has none."""
+    family: Family | None = getattr(tensor, "_aliases", None)
+    if family is None:
+        family = tensor._aliases = Family(tensor)
+    return family
+
 
 def link(base: Tensor, view: Tensor) -> None:
     """Note that an op made `view` of `base`, if they share memory. As with `detach`, a view that
     is made while no graph is recorded stands apart."""
     if not modes.thread.grad_enabled or base._array.buffer_id != view._array.buffer_id:
         return
-    family = getattr(base, "_aliases", None)
-    if family is None:
-        family = base._aliases = Family(base)
+    family = joined(base)
     if getattr(view, "_aliases", None) is not family:
         family.add(view)
         view._aliases = family
 
 
 def family_of(tensor: Tensor) -> list[Tensor]:
-    """`tensor` and its linked views, but for those that have been rebound to other memory."""
+    """`tensor` and its linked views, but for those that are outdated or on other memory by now."""
     family: Family | None = getattr(tensor, "_aliases", None)
-    members = [tensor] if family is None else family.alive()
-    return [other for other in members if other._array.buffer_id == tensor._array.buffer_id]
+    buffer, members = tensor._array.buffer_id, [] if family is None else family.alive()
+    return [tensor, *(m for m in members if m is not tensor and m._array.buffer_id == buffer)]

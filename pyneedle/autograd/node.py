@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyneedle._core import Array, tracing
 from pyneedle.autograd import modes
@@ -130,6 +130,9 @@ class Node:
             inputs.append(tensor)
         return inputs
 
+    def renew(self, tensor: Any) -> None:
+        """Give a tensor its real node. Only a History, which stands in for one, has to."""
+
     def restorer(self) -> Callable[[], None]:
         """What would undo a visit of backward that follows."""
         held = self.parents, self.saved, self.extra
@@ -148,7 +151,9 @@ class Node:
 
 
 def node_of(tensor: Tensor) -> Node:
-    """The node of a tensor that needs a gradient. A leaf gets one at its first use."""
+    """The node of a tensor that needs a gradient. A leaf gets one at its first use, and a view
+    at its first use after a write."""
+    tensor._catch_up()
     node = tensor._node
     if node is None:
         node = tensor._node = Node(tensor._array)

@@ -56,6 +56,15 @@ class Value(ArrayOwner):
         self._requires_grad = value
 
     @property
+    def _is_outdated(self) -> bool:
+        """Whether a write has left its History in the place of this tensor's node."""
+        return self._node is not None and not self._node
+
+    def _catch_up(self) -> None:
+        if self._node is not None and not self._node:
+            self._node.renew(self)
+
+    @property
     def grad(self) -> Tensor | None:
         if rollback.thread.current is not None:
             rollback.thread.current.reads_grad(self)

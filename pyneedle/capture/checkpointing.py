@@ -11,7 +11,7 @@ from typing import ParamSpec, TypeVar
 
 from pyneedle._core import capture as native
 from pyneedle.autograd import modes, recomputation, scopes
-from pyneedle.autograd.node import next_serial
+from pyneedle.autograd.node import next_serial, node_of
 from pyneedle.capture import trees
 from pyneedle.runtime.habits import habits
 
@@ -32,6 +32,6 @@ def checkpoint(
     transcript, serial = native.Transcript(scopes.active), next_serial()
     results: list[_Result] = []
     transcript.follow(lambda: results.append(fn(*args, **kwargs)))
-    roots = [tensor._node for tensor in trees.tensors_in(results[0])]
+    roots = [node_of(each) for each in trees.tensors_in(results[0]) if each._node is not None]
     recomputation.drop_saved(recomputation.nodes_since(serial, roots), transcript)
     return results.pop()

@@ -8,6 +8,7 @@ from typing import NoReturn, TypeVar
 
 from pyneedle._core import capture as native
 from pyneedle.autograd import Node, Op, recomputation
+from pyneedle.autograd.node import node_of
 from pyneedle.capture import blame, trees
 from pyneedle.errors import CaptureError
 from pyneedle.runtime import rollback
@@ -57,7 +58,7 @@ def cut_spent_graphs(result: object, first_serial: int) -> list[Tensor]:
     A result is detached if backward has passed through all of its graph, as through a step's loss.
     """
     tensors = [t for t in trees.tensors_in(result) if t._node is not None and t._array.is_pending]
-    nodes = recomputation.nodes_since(first_serial, [tensor._node for tensor in tensors])
+    nodes = recomputation.nodes_since(first_serial, map(node_of, tensors))
     passed, broken = set[Node | None]([None]), set[Node | None]()
     for node in sorted(nodes, key=lambda node: node.serial):
         is_released = node.saved is None and not hasattr(node, "dropped")

@@ -1,89 +1,32 @@
-"""Writing into a tensor: item assignment, `+=` and the like.
-
-A write that gradients must pass through gives the tensor, and each live view of it, a new node.
-"""
+"""Writing into a tensor: item assignment, `+=` and the like."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from pyneedle import _core
 from pyneedle._core import Array, DTypeKind, Opcode, elementwise
 from pyneedle.autograd import aliases, modes
-from pyneedle.autograd.node import Node
-from pyneedle.autograd.op import Gradients, Op
+from pyneedle.autograd.history import Effect
+from pyneedle.autograd.node import Node, node_of
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops import advanced_indexing, arithmetic, lookup, operators
 from pyneedle.ops.arguments import as_number
 from pyneedle.ops.operands import Operand, argument, as_operand, is_number, stored
 from pyneedle.ops.selection import where
-from pyneedle.runtime import arrays, indexing, rollback
+from pyneedle.ops.tracked_writes import TrackedWrite
+from pyneedle.runtime import arrays, indexing
 from pyneedle.runtime.arrays import ArrayOwner, Shape
-from pyneedle.runtime.dtypes import TABLE, as_dtype, check_fits, is_floating
+from pyneedle.runtime.dtypes import TABLE, check_fits, is_floating
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
 
-class _Place(NamedTuple):
-    """Where a view lies in its buffer."""
-
-    shape: Shape
-    strides: Shape
-    offset: int
-
-    @classmethod
-    def of(cls, array: Array) -> _Place:
-        return cls(array.shape, array.strides, array.offset)
-
-    def without_repeats(self) -> _Place:
-        pairs = zip(self.shape, self.strides, strict=True)
-        return self._replace(shape=tuple(n if stride else min(n, 1) for n, stride in pairs))
-
-
-class _Reread(Op):
-    """What one view would show of a buffer of zeros, after the input was added through another."""
-
-    def __init__(self, source: _Place, target: _Place, elements: int) -> None:
-        self.source, self.target, self.elements = source, target, elements
-
-    def compute(self, a: Array) -> Array:
-        buffer = _core.full(a.device, (self.elements,), a.dtype, 0)
-        once = self.source.without_repeats()
-        buffer.as_strided(*once).assign(_core.sum_to(a, once.shape))
-        return buffer.as_strided(*self.target)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (_Reread(self.target, self.source, self.elements)(grad),)
-
-
-class Overwrite(Op):
-    """A view, of its former self and the value that has been written to a region of its buffer."""
-
-    def __init__(self, view: Array, region: Array, is_update: bool) -> None:
-        # An update's value is made of the former one, which gets its gradient that way.
-        self.is_update = is_update
-        self.view, self.region = _Place.of(view), _Place.of(region)
-        self.elements = view.buffer_bytes // view.dtype.itemsize
-
-    def compute(self, view: Array, _value: Array) -> Array:
-        return view
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        if self.view == self.region:
-            is_cut_off = node.needs(0) and not self.is_update
-            return stored(0, grad).broadcast_to(grad.shape) if is_cut_off else None, grad
-        for_view = for_value = None
-        if node.needs(0):
-            written = _core.full(grad.device, (self.elements,), as_dtype(bool), 0)
-            written.as_strided(*self.region).assign(1)
-            for_view = where(wrap(written.as_strided(*self.view)), 0, grad)
-        if node.needs(1):
-            for_value = _Reread(self.view, self.region, self.elements)(grad)
-        return for_view, for_value
+def _is_leaf(tensor: Tensor) -> bool:
+    return tensor._node is None or tensor._node.op is None
 
 
 def _is_recorded(target: Tensor, value: Tensor | float) -> bool:
@@ -91,7 +34,7 @@ def _is_recorded(target: Tensor, value: Tensor | float) -> bool:
     value_needs_grad = isinstance(value, Value) and value.requires_grad
     if not modes.thread.grad_enabled or not (target.requires_grad or value_needs_grad):
         return False
-    if any(view.requires_grad and view.is_leaf() for view in aliases.family_of(target)):
+    if any(view._requires_grad and _is_leaf(view) for view in aliases.family_of(target)):
         raise RuntimeError(
             "cannot write in place to a leaf that requires a gradient, or to a view of one: write "
             "inside no_grad() or to a clone(), or make the tensor with requires_grad=False"
@@ -103,29 +46,27 @@ def _stand_in(tensor: Tensor) -> Tensor:
     """`tensor` with the history that it has now, whatever a write gives it later."""
     if not tensor.requires_grad:
         return tensor.detach()
-    return tensor if tensor.is_leaf() else wrap(tensor._array, tensor._node)
+    return tensor if _is_leaf(tensor) else wrap(tensor._array, node_of(tensor))
 
 
-def _write(
-    target: Tensor, region: Array, value: Tensor | float, recorded: bool, is_update: bool = False
-) -> None:
+def _graph_of(value: Tensor | float) -> Node | None:
+    return node_of(value) if isinstance(value, Value) and value.requires_grad else None
+
+
+def _was_just_updated(value: Tensor, target: Tensor, region: Array) -> bool:
+    """Python ends `a[i] += b` by assigning the updated view to itself."""
+    is_alike = value._is_outdated and value._node is target._node
+    return is_alike and aliases.Place.of(value._array) == aliases.Place.of(region)
+
+
+def _write(target: Tensor, region: Array, value: Tensor | float, recorded: bool) -> None:
     """Assign to `region`, a view of `target`'s memory."""
-    region.assign(argument(value))
-    if not recorded:
+    if isinstance(value, Value) and _was_just_updated(value, target, region):
         return
-    source = _stand_in(value) if isinstance(value, Value) else stored(value, target)
-    for view in aliases.family_of(target):
-        overwrite = Overwrite(view._array, region, is_update)
-        former, node = view._node, overwrite(_stand_in(view), source)._node
-        if node is None:
-            continue
-        # In course mode a node hands its gradient to a tensor.
-        if former is not None:
-            former.owner = None
-        if node.owner is not None:
-            node.owner = weakref.ref(view)
-        rollback.before_changing(view, "tie a tensor that outlives it to its graph")
-        view._node, view.requires_grad = node, True
+    region.assign(argument(value))
+    if recorded:
+        node = _graph_of(value)
+        TrackedWrite(target).record(region, node, Effect.ASSIGN)
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:
@@ -191,7 +132,7 @@ def _check_dtype(symbol: str, a: Tensor, b: Tensor | float) -> None:
 def _augmented(
     symbol: str, opcode: Opcode, operator: Callable[[Tensor, Operand], Tensor]
 ) -> Callable[[Tensor, Operand], Tensor]:
-    reads_operands = opcode not in (Opcode.add, Opcode.subtract)
+    effect = {Opcode.add: Effect.ADD, Opcode.subtract: Effect.SUBTRACT}.get(opcode)
 
     def apply(a: Tensor, other: Operand) -> Tensor:
         if habits.rebound_storage:
@@ -203,13 +144,17 @@ def _augmented(
         if not _is_recorded(a, b):
             elementwise(opcode, (a._array, argument(b)), a._array)
             return a
-        before = a
-        if reads_operands:
-            # The gradient needs the values that are about to be overwritten.
-            before = a.clone()
-            if isinstance(b, Value) and b._array.buffer_id == a._array.buffer_id:
-                b = b.clone()
-        _write(a, a._array, operator(before, b), recorded=True, is_update=True)
+        node, write = _graph_of(b), TrackedWrite(a)
+        if effect is not None and write.has_one_history:
+            elementwise(opcode, (a._array, argument(b)), a._array)
+            write.record(a._array, node, effect)
+            return a
+        # The gradient may need the values that are about to be overwritten.
+        if isinstance(b, Value) and b._array.buffer_id == a._array.buffer_id:
+            b = b.clone()
+        result = operator(write.former().clone(), b)
+        a._array.assign(result._array)
+        write.record(a._array, _graph_of(result), Effect.ASSIGN)
         return a
 
     return apply

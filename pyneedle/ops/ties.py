@@ -13,6 +13,8 @@ from pyneedle.runtime import rollback
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
+VIEW_OPS = (ViewOp, Split, Chunk, TupleGetItem)
+
 
 class Tie(NamedTuple):
     parameter: Tensor
@@ -47,7 +49,7 @@ class Tie(NamedTuple):
 def tie_of(tensor: Tensor) -> Tie | None:
     node = tensor._node
     steps: list[Op | int] = []
-    while node is not None and isinstance(node.op, ViewOp | Split | Chunk | TupleGetItem):
+    while node is not None and isinstance(node.op, VIEW_OPS):
         steps.append(node.op.index if isinstance(node.op, TupleGetItem) else node.op)
         node = node.parents[0] if node.parents else None
     if not steps or node is None or node.op is not None or node.owner is None:

@@ -172,6 +172,7 @@ def before_changing(tensor: Value, change: str) -> None:
 def before_rebinding(tensor: Value) -> None:
     global rebindings
     rebindings += 1
+    tensor._catch_up()  # while it still lies where its history thinks
     before_changing(tensor, "rebind a tensor to other memory")
     for watcher in _live_watchers() if _watchers else ():
         watcher.before_rebinding(tensor)
@@ -179,6 +180,7 @@ def before_rebinding(tensor: Value) -> None:
 
 def before_freezing(tensor: Value) -> None:
     """For a change to `requires_grad`, either way."""
+    tensor._catch_up()  # so that the next write finds it
     if thread.current is not None:
         thread.current.note_tensor(tensor)
     for watcher in _live_watchers() if _watchers else ():
