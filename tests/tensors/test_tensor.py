@@ -7,6 +7,7 @@ import torch
 from support import assert_close, exact, randn
 
 import pyneedle as ndl
+from pyneedle._core import Schedule, census
 from pyneedle.ndarray import NDArray
 
 COPIERS = [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))]
@@ -200,7 +201,10 @@ def test_course_mode_has_needles_graph(course_mode):
 @pytest.mark.parametrize("part", [ndl.split, lambda x: x.chunk(len(x))], ids=["split", "chunk"])
 def test_backward_through_many_pieces_writes_each_once(part):
     x = ndl.ones(200, 4, requires_grad=True)
-    ndl.stack([piece * 2 for piece in part(x)]).backward()
+    whole = ndl.stack([piece * 2 for piece in part(x)])
+    before = sum(census(schedule).kernels for schedule in Schedule)
+    whole.backward()
+    kernels = sum(census(schedule).kernels for schedule in Schedule) - before
     assert_close(x.grad, np.full((200, 4), 2))
-    # A buffer's version counts the writes to it. A sum of 200 padded pieces would end in one.
-    assert x.grad._array.version == 1
+    # One product for each piece, and one join. Padding and summing them would take three more each.
+    assert kernels < 220
