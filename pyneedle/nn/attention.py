@@ -13,7 +13,7 @@ from pyneedle.nn.module import Module
 from pyneedle.nn.norm import LayerNorm1d
 from pyneedle.nn.sizes import check_positive, check_shape
 from pyneedle.ops.arguments import as_flag
-from pyneedle.ops.attention import causal_mask
+from pyneedle.ops.attention import causal_mask, repeat_heads
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
@@ -23,7 +23,8 @@ __all__ = ["AttentionLayer", "MultiHeadAttention"]
 class MultiHeadAttention(Module):
     """Attention on (B, heads, T, D), with no weights. Returns the result and the probabilities.
 
-    With `need_probs=False` the probabilities are None, and no T x T matrix is stored.
+    With `need_probs=False` the probabilities are None, and no T x T matrix is stored. `mask` is
+    that of `attention`, and keys and values may have fewer heads than the queries.
     """
 
     def __init__(
@@ -49,13 +50,19 @@ class MultiHeadAttention(Module):
         return ops.softmax(logit)
 
     def forward(
-        self, q: Tensor, k: Tensor, v: Tensor, need_probs: bool = True
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        need_probs: bool = True,
+        *,
+        mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         if as_flag("need_probs", need_probs):
-            probs = self.dropout(ops.attention_probabilities(q, k, self.causal))
-            return probs @ v, probs
+            probs = self.dropout(ops.attention_probabilities(q, k, self.causal, mask=mask))
+            return probs @ repeat_heads(v, probs), probs
         p = self.dropout.p if self.dropout.training else 0.0
-        result = ops.attention(q, k, v, self.causal, p)
+        result = ops.attention(q, k, v, self.causal, p, mask=mask)
         if habits.numpy_dropout and self.dropout.training and p == 0:
             # needle draws a mask even so, and seeded programs depend on the draws that follow.
             np.random.rand(*result.shape[:-1], k.shape[-2])
@@ -97,8 +104,23 @@ class AttentionLayer(Module):
         self.attn = MultiHeadAttention(dropout=dropout, causal=causal)
         self.out_projection = Linear(width, self.out_features, False, device, dtype)
 
-    def forward(self, q: Tensor, k: Tensor | None = None, v: Tensor | None = None) -> Tensor:
-        """Keys and values each default to the queries."""
+    def forward(
+        self,
+        q: Tensor,
+        k: Tensor | None = None,
+        v: Tensor | None = None,
+        *,
+        mask: Tensor | None = None,
+    ) -> Tensor:
+        """Keys and values each default to the queries.
+
+        `mask` is that of `attention`, of shape (Tq, Tk) or (B, heads, Tq, Tk). Any axis may be 1.
+        """
+        if isinstance(mask, Tensor) and mask.ndim == 3 and mask.shape[0] != 1:
+            raise ValueError(
+                f"the first axis of a mask of shape {mask.shape} could be the batch or the heads: "
+                "pass mask[:, None] for the batch, or mask[None] for the heads"
+            )
         batch, length, _ = check_shape(self, "queries", q, "B", "T", self.q_features).shape
         k = check_shape(self, "keys", q if k is None else k, batch, "T", self.k_features)
         v = check_shape(self, "values", q if v is None else v, batch, k.shape[1], self.v_features)
@@ -107,6 +129,7 @@ class AttentionLayer(Module):
             self._split_heads(self.k_projection(self.prenorm_k(k))),
             self._split_heads(self.v_projection(self.prenorm_v(v))),
             need_probs=False,
+            mask=mask,
         )
         joined = heads.transpose((1, 2)).reshape((batch, length, self.num_head * self.dim_head))
         result: Tensor = self.out_projection(joined)

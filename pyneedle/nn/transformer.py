@@ -56,8 +56,9 @@ class TransformerLayer(Module):
             Dropout(dropout),
         )
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x + self.dropout(self.attention(x))
+    def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        """`mask` is that of `AttentionLayer`."""
+        x = x + self.dropout(self.attention(x, mask=mask))
         result: Tensor = x + self.feed_forward(x)
         return result
 
@@ -93,8 +94,13 @@ class Transformer(Module):
             for _ in range(num_layers)
         ]
 
-    def forward(self, x: Tensor, h: object = None) -> tuple[Tensor, Tensor]:
-        """Returns the output and zeros like it, so that it can stand in for an RNN."""
+    def forward(
+        self, x: Tensor, h: object = None, *, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the output and zeros like it, so that it can stand in for an RNN.
+
+        `mask` is that of `AttentionLayer`, with the batch first even without `batch_first`.
+        """
         axes = "BT" if self.batch_first else "TB"
         check_shape(self, "an input", x, *axes, self.embedding_size)
         if not self.batch_first:
@@ -108,7 +114,7 @@ class Transformer(Module):
         # Reshaping puts the batch first in memory too, once, or each layer would copy its input.
         x = x.reshape((batch * length, size)).reshape(x.shape) + self.positions.weight[:length]
         for layer in self.layers:
-            x = layer(x)
+            x = layer(x, mask=mask)
         if not self.batch_first:
             x = x.transpose((0, 1))
         return x, init.zeros_like(x)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,9 +16,10 @@ from pyneedle.autograd.op import Gradients, Op, first_order
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.arguments import as_flag
 from pyneedle.ops.dropout import check_probability, dropout as drop
+from pyneedle.ops.selection import where
 from pyneedle.ops.softmax import softmax
 from pyneedle.runtime import arrays, generators
-from pyneedle.runtime.dtypes import as_dtype
+from pyneedle.runtime.dtypes import as_dtype, is_floating
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -28,28 +30,49 @@ __all__ = ["attention", "attention_probabilities"]
 # Only a matrix product sums heads this wide without drift. The kernel refuses any that are wider.
 _COMPOSED_HEADS = range(4097, 2**32 + 1)
 
+_Input = TypeVar("_Input", Array, "Tensor")
+
 
 class Attention(Op):
-    """Its fourth input is dropout's key, from which backward draws the same mask again."""
+    """Its inputs are q, k and v, then the mask if it has one, and then dropout's key if it drops.
 
-    def __init__(self, scale: float, causal: bool, dropout: float) -> None:
+    Backward draws the same dropout again from that key.
+    """
+
+    def __init__(self, scale: float, causal: bool, dropout: float, is_masked: bool = False) -> None:
+        self.scale, self.causal, self.dropout, self.is_masked = scale, causal, dropout, is_masked
         self.options = _core.AttentionOptions(scale, causal, dropout)
-        self.drops = dropout > 0
-        self.reads = ((0, 1, 2, 3, OUTPUT) if self.drops else (0, 1, 2, OUTPUT),) * 3
+        self.input_count = 3 + is_masked + (dropout > 0)
+        self.reads = ((*range(self.input_count), OUTPUT),) * (3 + is_masked)
 
-    def compute(
-        self, q: Array, k: Array, v: Array, key: Array | None = None
-    ) -> tuple[Array, Array]:
-        return _core.attention(q, k, v, key, self.options)
+    def _mask_and_key(self, rest: Sequence[_Input]) -> tuple[_Input | None, _Input | None]:
+        return rest[0] if self.is_masked else None, rest[-1] if self.dropout > 0 else None
+
+    def compute(self, q: Array, k: Array, v: Array, *rest: Array) -> tuple[Array, Array]:
+        mask, key = self._mask_and_key(rest)
+        return _core.attention(q, k, v, key, self.options, mask)
+
+    def composed(self, q: Tensor, k: Tensor, v: Tensor, *rest: Tensor) -> Tensor:
+        """The same result from ordinary ops, which store the whole matrix of weights."""
+        mask, key = self._mask_and_key(rest)
+        weights = _weights_for(q, k, v, self.causal, self.scale, mask)
+        if key is not None:
+            factors = _core.attention_dropout_factors(
+                key._array, weights.shape, weights.dtype, self.dropout
+            )
+            weights = weights * wrap(factors)
+        return weights @ repeat_heads(v, weights)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         assert node.extra is not None
-        q, k, v = map(node.array, range(3))
-        key = node.array(3) if self.drops else None
+        q, k, v, *rest = map(node.array, range(self.input_count))
+        mask, key = self._mask_and_key(rest)
+        is_learned = mask is not None and is_floating(mask.dtype) and node.needs(3)
+        forward = node.array(OUTPUT), node.extra
         results = _core.attention_backward(
-            grad._array, q, k, v, key, node.array(OUTPUT), node.extra, self.options
+            grad._array, q, k, v, key, *forward, self.options, mask, is_learned
         )
-        return [first_order(result, grad, node) for result in results]
+        return [None if result is None else first_order(result, grad, node) for result in results]
 
 
 def _scale_for(q: Tensor, k: Tensor, scale: float | None) -> float:
@@ -65,7 +88,7 @@ def _scale_for(q: Tensor, k: Tensor, scale: float | None) -> float:
 
 
 def _is_causal(causal: object) -> bool:
-    return as_flag("causal", causal, ". For another mask, write softmax(scores + mask) @ v")
+    return as_flag("causal", causal, ". Pass a mask by name, as mask=")
 
 
 def causal_mask(queries: int, keys: int, device: Device, dtype: DTypeLike = "float32") -> Tensor:
@@ -78,20 +101,69 @@ def causal_mask(queries: int, keys: int, device: Device, dtype: DTypeLike = "flo
     return wrap(elementwise(Opcode.multiply, (hidden, lowest)))
 
 
+def repeat_heads(x: Tensor, like: Tensor) -> Tensor:
+    """Keys or values with each head repeated for its group of the heads of `like`."""
+    if min(x.ndim, like.ndim) < 3 or not 1 < x.shape[-3] < like.shape[-3]:
+        return x
+    *batch, key_heads, length, size = x.shape
+    group, left_over = divmod(like.shape[-3], key_heads)
+    if left_over:
+        raise ValueError(
+            f"attention has {like.shape[-3]} heads of queries, which is not a multiple of the "
+            f"{key_heads} heads of keys and values"
+        )
+    heads = math.prod(batch) * key_heads
+    repeated = x.reshape((heads, 1, length, size)).broadcast_to((heads, group, length, size))
+    return repeated.reshape((*batch, key_heads * group, length, size))
+
+
 def attention_probabilities(
-    q: Tensor, k: Tensor, causal: bool = False, scale: float | None = None
+    q: Tensor,
+    k: Tensor,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    mask: Tensor | None = None,
 ) -> Tensor:
     """The (..., Tq, Tk) weights that `attention` applies and never stores."""
-    scores = (q * _scale_for(q, k, scale)) @ k.transpose()
-    if not _is_causal(causal):
-        return softmax(scores)
+    scores = (q * _scale_for(q, k, scale)) @ repeat_heads(k, q).transpose()
     queries, keys = scores.shape[-2:]
-    mask = causal_mask(queries, keys, scores.device, scores.dtype)
-    weights = softmax(scores + mask)
-    if queries <= keys:
-        return weights
-    # The first queries see no key at all.
-    return weights * wrap(elementwise(Opcode.equal, (mask._array, 0)))
+    seen = None
+    if _is_causal(causal):
+        causal_bias = causal_mask(queries, keys, scores.device, scores.dtype)
+        if mask is None and queries <= keys:  # every query sees a key
+            return softmax(scores + causal_bias)
+        seen = _equals(causal_bias, 0)
+    if mask is not None:
+        require_tensors("attention", mask)
+        _core.check_attention_mask(mask._array, scores.shape)
+        if is_floating(mask.dtype):
+            bias = mask.astype(scores.dtype)
+            scores, mask = scores + bias, ~_equals(bias, -math.inf)
+        seen = mask if seen is None else seen & mask
+    return softmax(scores) if seen is None else _softmax_of_seen(scores, seen)
+
+
+def _equals(x: Tensor, value: float) -> Tensor:
+    """Elementwise even in course mode, where `==` is identity."""
+    return wrap(elementwise(Opcode.equal, (x._array, value)))
+
+
+def _softmax_of_seen(scores: Tensor, seen: Tensor) -> Tensor:
+    """A row that sees nothing is given finite scores and then zeros, so that no NaN arises."""
+    sees_any = seen.reshape(seen.shape or (1,)).any(-1, keepdims=True)
+    return softmax(where(seen, scores, where(sees_any, -math.inf, 0.0))) * sees_any
+
+
+def _weights_for(
+    q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float, mask: Tensor | None
+) -> Tensor:
+    """The probabilities with the fused kernel's dtype and leading axes, in which `v` has a say."""
+    batch = np.broadcast_shapes(q.shape[:-2], *(repeat_heads(x, q).shape[:-2] for x in (k, v)))
+    if v.dtype == np.float64:
+        q = q.astype(v.dtype)
+    q = q.broadcast_to((*batch, *q.shape[-2:]))
+    return attention_probabilities(q, k, causal, scale, mask=mask)
 
 
 def attention(
@@ -101,16 +173,29 @@ def attention(
     causal: bool = False,
     dropout: float = 0.0,
     scale: float | None = None,
+    *,
+    mask: Tensor | None = None,
 ) -> Tensor:
-    """softmax(scale * q @ k^T) @ v over the last two axes, in memory that is linear in T.
+    """softmax(scale * q @ k^T + mask) @ v over the last two axes, in memory that is linear in T.
 
     `scale` defaults to 1 / sqrt(D). With `causal`, the last query sees every key, and each query
     before it one fewer. `dropout` is the probability of dropping each weight.
+
+    `mask` broadcasts to (..., Tq, Tk). It is bool, True where a key may be seen, or floats that are
+    added to the scores and may be learned. A query that sees no key gives zeros.
+
+    The third axis from the end counts heads. Keys and values may have fewer than the queries: with
+    6 heads of queries and 2 of keys, the first three read the first.
     """
-    op = Attention(_scale_for(q, k, scale), _is_causal(causal), check_probability(dropout))
-    require_tensors("attention", v)
+    masks = () if mask is None else (mask,)
+    op = Attention(
+        _scale_for(q, k, scale), _is_causal(causal), check_probability(dropout), mask is not None
+    )
+    require_tensors("attention", v, *masks)
     is_wide = max(q.shape[-1:] + v.shape[-1:]) in _COMPOSED_HEADS
-    if is_wide or (op.drops and habits.numpy_dropout):  # NumPy's mask is a whole matrix
-        weights = attention_probabilities(q, k, causal, scale)
-        return (drop(weights, dropout) if op.drops else weights) @ v
-    return op(q, k, v, wrap(generators.draw_key(q.device))) if op.drops else op(q, k, v)
+    if is_wide or (dropout > 0 and habits.numpy_dropout):  # NumPy's mask is a whole matrix
+        weights = _weights_for(q, k, v, op.causal, op.scale, mask)
+        return (drop(weights, dropout) if dropout > 0 else weights) @ repeat_heads(v, weights)
+    if dropout > 0:
+        return op(q, k, v, *masks, wrap(generators.draw_key(q.device)))
+    return op(q, k, v, *masks)

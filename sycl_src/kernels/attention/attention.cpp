@@ -1,8 +1,10 @@
 #include "kernels/attention/attention.hpp"
 
-#include "kernels/attention/cpu.hpp"
+#include "kernels/attention/record.hpp"
+#include "kernels/common/dispatch.hpp"
 #include "kernels/common/rows.hpp"
 #include "kernels/elementwise/elementwise.hpp"
+#include "kernels/reduce/reduce.hpp"
 #include "launch/cost.hpp"
 
 namespace pyneedle {
@@ -10,79 +12,32 @@ namespace {
 
 using namespace attn;
 
-// More workers than cores, so that a delayed one holds up little.
-constexpr int64_t kWorkersPerCore = 4;
-
-template <typename T>
-Heads<T> heads_at(const Submission& submission, Place place) {
-  const Array& array = submission.array(place);
-  return {submission.data<T>(place),
-          Indexer(batch_axes(array.shape()), batch_axes(array.strides())), array.stride(-2),
-          array.stride(-1)};
-}
-
-template <typename T, int Lanes>
-Attention<T, Lanes> problem_of(const Submission& submission) {
-  const auto& settings = submission.params<AttentionSettings>();
-  return {settings.shape,
-          heads_at<T>(submission, kQueries),
-          heads_at<T>(submission, kKeys),
-          heads_at<T>(submission, kValues),
-          heads_at<T>(submission, kOutput),
-          submission.data<T>(kStatistics),
-          submission.data<int64_t>(kRandomKey),
-          static_cast<T>(settings.options.scale),
-          static_cast<T>(settings.options.dropout),
-          settings.options.causal};
-}
-
-/// Shares the tasks among as many workers as the scratch has workspaces. Local memory would put
-/// a limit on the size of a head.
-template <typename T, typename Task>
-void submit_workers(const Submission& submission, int64_t tasks, const Task& body) {
-  if (tasks == 0) return;
-  const int64_t size = submission.params<AttentionSettings>().workspace;
-  T* const scratch = submission.scratch<T>().data();
-  const int64_t share = ceil_div(tasks, std::ssize(submission.scratch<T>()) / size);
-  submission.for_each_task(ceil_div(tasks, share), [=](int64_t worker) {
-    const int64_t end = smaller((worker + 1) * share, tasks);
-    for (int64_t task = worker * share; task < end; ++task) body(task, scratch + (worker * size));
-  });
-}
-
 void submit_forward(const Submission& submission) {
   if (submission.on_gpu_schedule()) return submit_attention_on_gpu(submission);
-  gemm::dispatch_panels(submission, [&]<typename T, int Lanes>() {
-    const AttentionForward<T, Lanes> task{problem_of<T, Lanes>(submission)};
-    const int64_t panels = ceil_div(task.shape.queries, Panel<T, Lanes>::kColumns);
-    submit_workers<T>(submission, task.shape.heads * panels, task);
-  });
+  submit_attention_on_cpu(submission);
 }
 
 void submit_backward(const Submission& submission) {
   if (submission.on_gpu_schedule()) return submit_attention_backward_on_gpu(submission);
-  gemm::dispatch_panels(submission, [&]<typename T, int Lanes>() {
-    const AttentionBackward<T, Lanes> task{
-        problem_of<T, Lanes>(submission), heads_at<T>(submission, kGrad),
-        heads_at<T>(submission, kForQueries), heads_at<T>(submission, kForKeys),
-        heads_at<T>(submission, kForValues)};
-    submit_workers<T>(submission, task.shape.heads, task);
-  });
+  submit_attention_backward_on_cpu(submission);
 }
 
 /// The work of so many products of the queries with all keys, as if none were masked.
-template <int Products>
-double attention_work(const Launch& record) {
-  return for_each_element(record, kQueries, Products * record.array(kKeys).extent(-2));
+double work_of_products(const Launch& record, int products) {
+  return for_each_element(record, kQueries, products * record.array(kKeys).extent(-2));
 }
 
 const Kernel kAttention{
-    .name = "attention", .submit = submit_forward, .multiply_adds = attention_work<2>};
-const Kernel kAttentionBackward{
-    .name = "attention_backward", .submit = submit_backward, .multiply_adds = attention_work<5>};
+    .name = "attention", .submit = submit_forward, .multiply_adds = [](const Launch& record) {
+      return work_of_products(record, 2);
+    }};
+const Kernel kAttentionBackward{.name = "attention_backward",
+                                .submit = submit_backward,
+                                .multiply_adds = [](const Launch& record) {
+                                  return work_of_products(record, record.array(kForMask) ? 7 : 5);
+                                }};
 
-void check(const AttentionInputs& inputs, const AttentionOptions& options) {
-  const auto& [q, k, v, random_key] = inputs;
+void check_matrices(const Array& q, const Array& k, const Array& v) {
   if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.extent(-1) != k.extent(-1) ||
       k.extent(-2) != v.extent(-2)) {
     fail("attention needs queries (..., Tq, D), keys (..., Tk, D) and values (..., Tk, Dv), but ",
@@ -93,48 +48,93 @@ void check(const AttentionInputs& inputs, const AttentionOptions& options) {
     fail("attention takes heads of at most 2**32 values, but got keys ", k.shape(), " and values ",
          v.shape());
   }
-  if (!(options.dropout >= 0) || options.dropout > 1) {
-    fail("attention's dropout must be between 0 and 1, but is ", options.dropout);
-  }
-  if (options.dropout > 0 && !random_key) fail("attention's dropout needs a random key");
-  require_shape("attention's random key", random_key, {2});
 }
 
-/// A record with the inputs, checked and broadcast, as its first operands.
-Launch record_for(const Kernel& kernel, const AttentionInputs& inputs,
-                  const AttentionOptions& options) {
-  check(inputs, options);
-  const auto& [q, k, v, random_key] = inputs;
-  const DType dtype = float_dtype("attention", {&q, &k, &v});
-  const Dims batch = broadcast_shapes(
-      broadcast_shapes(batch_axes(q.shape()), batch_axes(k.shape())), batch_axes(v.shape()));
-  const auto read = [&](const Array& array) {
-    const Dims shape = with_matrix_axes(batch, array.extent(-2), array.extent(-1));
-    return reads(as_dtype(array, dtype).broadcast_to(shape));
-  };
-  // First, since broadcasting checks the sizes that are multiplied below.
-  std::vector<Operand> operands{read(q), read(k), read(v),
-                                reads(contiguous(random_key, DType::int64))};
-  const AttentionShape shape{batch.product(), q.extent(-2), k.extent(-2), k.extent(-1),
-                             v.extent(-1)};
-  const DeviceInfo& device = q.device().info();
-  const int64_t columns = gemm::panel_columns(device, dtype);
-  const bool is_backward = &kernel == &kAttentionBackward;
-  const int64_t totals = is_backward && shape.heads > 0 ? gradient_totals(shape) : 0;
-  const int64_t workspace = attention_workspace(shape, columns) + totals;
-  const auto bytes = static_cast<std::size_t>(workspace * item_size(dtype));
-  const int64_t tasks = shape.heads * (is_backward ? 1 : ceil_div(shape.queries, columns));
-  const int64_t workers = std::clamp<int64_t>(tasks, 1, kWorkersPerCore * device.compute_units);
-  Scratch scratch{bytes, bytes * workers};
-  if (device.schedule == Schedule::gpu) {
-    const int64_t levels = is_backward ? shape.heads * shape.queries : 0;
-    scratch.least = scratch.preferred = levels * item_size(dtype);
+/// How many heads of queries share each head of keys and values, given the leading axes of both.
+int64_t group_size(const Dims& query_batch, const Dims& key_batch) {
+  const int64_t heads = query_batch.empty() ? 1 : query_batch.back();
+  const int64_t key_heads = key_batch.empty() ? 1 : key_batch.back();
+  if (heads == key_heads || heads == 1) return 1;
+  if (key_heads == 0 || heads % key_heads != 0) {
+    fail("attention cannot broadcast the leading axes ", query_batch, " of the queries with ",
+         key_batch, " of the keys and values. The last of them counts heads, and ", heads,
+         " is not a multiple of ", key_heads);
   }
-  return {.kernel = &kernel,
-          .params = Params(AttentionSettings{shape, options, workspace}),
-          .operands = std::move(operands),
-          .scratch = scratch};
+  return larger(heads / key_heads, 1);
 }
+
+/// The mask as a view with the scores' shape. Floats are converted before they are broadcast.
+Array broadcast_mask(const Array& mask, const Dims& scores, DType dtype) {
+  if (!mask) return mask;
+  check_attention_mask(mask, scores);
+  return (is_floating(mask.dtype()) ? as_dtype(mask, dtype) : mask).broadcast_to(scores);
+}
+
+/// A launch in the making. Its first operands are the inputs, checked and broadcast.
+class Request {
+ public:
+  Request(const Kernel& kernel, const AttentionInputs& inputs, const AttentionOptions& options)
+      : record_{.kernel = &kernel}, options_(options) {
+    const auto& [q, k, v, random_key, mask] = inputs;
+    check_matrices(q, k, v);
+    check_dropout(options.dropout, random_key);
+    const DType dtype = float_dtype("attention", {&q, &k, &v});
+    Dims key_batch = broadcast_shapes(batch_axes(k.shape()), batch_axes(v.shape()));
+    const int64_t group = group_size(batch_axes(q.shape()), key_batch);
+    if (group > 1 && !key_batch.empty()) key_batch.back() *= group;
+    const Dims batch = broadcast_shapes(batch_axes(q.shape()), key_batch);
+    key_batch = batch;
+    if (group > 1) key_batch.back() /= group;
+
+    const auto read = [&](const Array& array, const Dims& leading) {
+      const Dims shape = with_matrix_axes(leading, array.extent(-2), array.extent(-1));
+      return reads(as_dtype(array, dtype).broadcast_to(shape));
+    };
+    // First, since broadcasting checks the sizes that are multiplied below.
+    record_.operands = {
+        read(q, batch), read(k, key_batch), read(v, key_batch),
+        reads(contiguous(random_key, DType::int64)),
+        reads(broadcast_mask(mask, with_matrix_axes(batch, q.extent(-2), k.extent(-2)), dtype))};
+    shape_ = {batch.product(), q.extent(-2), k.extent(-2), k.extent(-1), v.extent(-1), group};
+  }
+
+  [[nodiscard]] const Array& input(Place place) const { return record_.array(place); }
+  [[nodiscard]] const AttentionShape& shape() const { return shape_; }
+  [[nodiscard]] Device& device() const { return record_.device(); }
+  [[nodiscard]] DType dtype() const { return input(kQueries).dtype(); }
+  [[nodiscard]] bool has_bias() const { return input(kMask) && is_floating(input(kMask).dtype()); }
+
+  /// The shape with a matrix of this size for each head of queries.
+  [[nodiscard]] Dims for_each_head(int64_t rows, int64_t columns) const {
+    return with_matrix_axes(batch_axes(input(kQueries).shape()), rows, columns);
+  }
+  [[nodiscard]] Dims output_shape() const {
+    return for_each_head(shape_.queries, shape_.value_size);
+  }
+  /// The shifts, and the peaks if there are any.
+  [[nodiscard]] Dims statistics_shape() const {
+    return {has_bias() ? 2 : 1, shape_.heads * shape_.queries};
+  }
+
+  /// Launches it with the remaining operands.
+  void launch_with(std::initializer_list<Operand> operands) const {
+    Launch record = record_;
+    record.operands.insert(record.operands.end(), operands);
+    if (device().info().schedule == Schedule::gpu) {
+      const int64_t levels = record.kernel == &kAttention ? 0 : shape_.heads * shape_.queries;
+      record.params = Params(AttentionSettings{shape_, options_});
+      record.scratch.least = record.scratch.preferred = levels * item_size(dtype());
+    } else {
+      prepare_for_cpu(record, {shape_, options_});
+    }
+    launch(std::move(record));
+  }
+
+ private:
+  Launch record_;
+  AttentionOptions options_;
+  AttentionShape shape_{};
+};
 
 /// With the memory order of `like`, so that heads which were split by a view are joined by one.
 Array empty_rows(const Array& like, const Dims& shape) {
@@ -142,46 +142,94 @@ Array empty_rows(const Array& like, const Dims& shape) {
                                with_innermost(like.order(), like.rank() - 1));
 }
 
-Dims output_shape(const Launch& record) {
-  Dims shape = record.operands[kQueries].array.shape();
-  shape.back() = record.operands[kValues].array.extent(-1);
-  return shape;
+/// Room for the gradient of keys or values: their shape if the kernel adds up each group of heads,
+/// and otherwise a matrix for each head of queries.
+Array empty_key_gradient(const Request& request, Place place) {
+  const Array& input = request.input(place);
+  const DeviceInfo& device = request.device().info();
+  if (request.shape().group == 1 ||
+      (device.schedule == Schedule::cpu && cpu_sums_groups(request.shape(), device))) {
+    return empty_rows(input, input.shape());
+  }
+  return Array::empty(request.device(), request.for_each_head(input.extent(-2), input.extent(-1)),
+                      input.dtype());
+}
+
+/// Brings what the kernel left in an `empty_key_gradient` to the input's shape.
+Array sum_groups(const Array& gradient, const Dims& input, const AttentionShape& shape) {
+  if (gradient.shape() == input) return gradient;
+  const Dims groups{shape.heads / shape.group, shape.group, gradient.extent(-2),
+                    gradient.extent(-1)};
+  return reshape(reduce(Reduction::sum, reshape(gradient, groups), {1}, false), input);
+}
+
+/// Room for an additive mask's gradient, with the scores' rank. Absent if it is known to be zero:
+/// if there are no scores, or if all keys get the same bias, which softmax does not see.
+Array empty_bias_gradient(const Request& request, const Array& mask) {
+  if (request.input(kMask).size() == 0 || mask.rank() == 0 || mask.extent(-1) == 1) return {};
+  Dims shape = Dims::filled(request.input(kMask).rank() - mask.rank(), 1);
+  for (const int64_t extent : mask.shape()) shape.push_back(extent);
+  return Array::empty(request.device(), shape, request.dtype());
 }
 
 }  // namespace
 
+void attn::check_dropout(double dropout, const Array& random_key) {
+  if (!(dropout >= 0) || dropout > 1) {
+    fail("attention's dropout must be between 0 and 1, but is ", dropout);
+  }
+  if (dropout > 0 && !random_key) fail("attention's dropout needs a random key");
+  require_shape("attention's random key", random_key, {2});
+}
+
+void check_attention_mask(const Array& mask, const Dims& scores) {
+  if (mask.dtype() != DType::boolean && !is_floating(mask.dtype())) {
+    fail<DTypeError>(
+        "attention's mask must be bool (True where a key may be seen) or floats to add ",
+        "to the scores, but is ", mask.dtype(), ": for ones and zeros, pass mask != 0");
+  }
+  bool fits = mask.rank() <= scores.size();
+  for (int axis = 1; fits && axis <= mask.rank(); ++axis) {
+    fits = mask.extent(-axis) == 1 || mask.extent(-axis) == scores[scores.size() - axis];
+  }
+  if (!fits) {
+    fail("attention's mask has shape ", mask.shape(), ", which does not broadcast to the scores' ",
+         scores, ". A padding mask (B, Tk) for (B, heads, Tq, Tk) is mask[:, None, None, :]");
+  }
+}
+
 AttentionResult attention(const AttentionInputs& inputs, const AttentionOptions& options) {
-  Launch record = record_for(kAttention, inputs, options);
-  const Array& queries = record.operands[kQueries].array;
-  const Dims shape = output_shape(record);
-  AttentionResult result{
-      empty_rows(queries, shape),
-      Array::empty(queries.device(), shape.first(shape.size() - 1), queries.dtype())};
-  record.operands.insert(record.operands.end(), {writes(result.output), writes(result.statistics)});
-  launch(std::move(record));
+  const Request request(kAttention, inputs, options);
+  AttentionResult result{empty_rows(request.input(kQueries), request.output_shape()), {}};
+  result.statistics = Array::empty(request.device(), request.statistics_shape(), request.dtype());
+  request.launch_with({writes(result.output), writes(result.statistics)});
   return result;
 }
 
 AttentionGradients attention_backward(const Array& grad, const AttentionInputs& inputs,
                                       const AttentionResult& forward,
-                                      const AttentionOptions& options) {
-  Launch record = record_for(kAttentionBackward, inputs, options);
-  const Dims shape = output_shape(record);
-  require_shape("the gradient of attention", grad, shape);
-  require_shape("attention's output", forward.output, shape);
-  require_shape("attention's statistics", forward.statistics, shape.first(shape.size() - 1));
-  const auto gradient_for = [&](Place place) {
-    const Array& input = record.operands[place].array;
-    return empty_rows(input, input.shape());
-  };
-  AttentionGradients result{gradient_for(kQueries), gradient_for(kKeys), gradient_for(kValues)};
-  const DType dtype = result.queries.dtype();
-  record.operands.insert(
-      record.operands.end(),
-      {reads(as_dtype(forward.output, dtype)), reads(contiguous(forward.statistics, dtype)),
-       reads(as_dtype(grad, dtype)), writes(result.queries), writes(result.keys),
-       writes(result.values)});
-  launch(std::move(record));
+                                      const AttentionOptions& options, bool for_mask) {
+  const Request request(kAttentionBackward, inputs, options);
+  require_shape("the gradient of attention", grad, request.output_shape());
+  require_shape("attention's output", forward.output, request.output_shape());
+  require_shape("attention's statistics", forward.statistics, request.statistics_shape());
+  if (for_mask && !request.has_bias()) fail("only an additive mask of attention has a gradient");
+  const DType dtype = request.dtype();
+  const Array& queries = request.input(kQueries);
+  AttentionGradients result{empty_rows(queries, queries.shape()),
+                            empty_key_gradient(request, kKeys),
+                            empty_key_gradient(request, kValues),
+                            for_mask ? empty_bias_gradient(request, inputs.mask) : Array()};
+  request.launch_with({reads(as_dtype(forward.output, dtype)),
+                       reads(contiguous(forward.statistics, dtype)), reads(as_dtype(grad, dtype)),
+                       writes(result.queries), writes(result.keys), writes(result.values),
+                       writes(result.mask)});
+  result.keys = sum_groups(result.keys, request.input(kKeys).shape(), request.shape());
+  result.values = sum_groups(result.values, request.input(kValues).shape(), request.shape());
+  if (for_mask) {
+    const Dims& shape = inputs.mask.shape();
+    result.mask = result.mask ? reshape(result.mask, shape) : full(grad.device(), shape, dtype, {});
+  }
   return result;
 }
 

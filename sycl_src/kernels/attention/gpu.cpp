@@ -1,6 +1,7 @@
 // Launches attention's GPU schedule.
 
 #include "kernels/attention/gpu.hpp"
+#include "kernels/attention/gpu_bias.hpp"
 #include "kernels/common/dispatch.hpp"
 #include "launch/submission.hpp"
 
@@ -24,7 +25,8 @@ TeamAttention<T> problem_of(const Submission& submission) {
   const Dims batch = batch_axes(submission.array(kQueries).shape());
   TeamAttention<T> problem{.shape = settings.shape,
                            .axes = batch.size(),
-                           .statistics = submission.data<T>(kStatistics),
+                           .first_mask = mask_in<T>(submission),
+                           .statistics = Statistics<T>(submission),
                            .levels = submission.scratch<T>().data(),
                            .random_key = submission.data<int64_t>(kRandomKey),
                            .scale = static_cast<T>(settings.options.scale),
@@ -33,9 +35,9 @@ TeamAttention<T> problem_of(const Submission& submission) {
                            .causal = settings.options.causal};
   std::ranges::reverse_copy(batch, problem.extents);
   for (int place = 0; place < std::ssize(submission.record().operands); ++place) {
-    if (place == kRandomKey || place == kStatistics) continue;
     const Array& array = submission.array(place);
-    problem.matrices[place] = first_head(array, submission.data<T>(place));
+    if (!array || place == kRandomKey || place == kStatistics || place == kForMask) continue;
+    if (place != kMask) problem.matrices[place] = first_head(array, submission.data<T>(place));
     std::ranges::reverse_copy(batch_axes(array.strides()), problem.strides[place]);
   }
   return problem;
@@ -89,6 +91,10 @@ void submit_attention_backward_on_gpu(const Submission& submission) {
     submit_teams<QueryGradientTeam>(submission, problem, shape.queries, shape.key_size, shape.keys);
     submit_teams<KeyGradientTeam>(submission, problem, shape.keys,
                                   larger(shape.key_size, shape.value_size), shape.queries);
+    if (!submission.array(kForMask)) return;
+    using Bias = BiasGradientTeam<T>;
+    const Bias bias{problem, bias_sharing(submission), submission.data<T>(kForMask)};
+    submission.for_each_team<T, Bias::Tiles::kMembers>(bias.tasks(), Bias::kElements, bias);
   });
 }
 

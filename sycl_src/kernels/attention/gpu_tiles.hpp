@@ -223,6 +223,36 @@ class TeamTiles {
     }
   }
 
+  /// Makes `scores[0]` the sums of the block's columns, for every member.
+  PYNEEDLE_INLINE void sum_columns(Scores& scores) const {
+    T* const parts = local_ + across_;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      parts[(down_ * kBlock) + (j * kSide)] =
+          (scores[0][j] + scores[1][j]) + (scores[2][j] + scores[3][j]);
+      scores[0][j] = 0;
+    }
+    team_.barrier();
+#pragma nounroll
+    for (int down = 0; down < kSide; ++down) {
+#pragma unroll
+      for (int j = 0; j < 4; ++j) scores[0][j] += parts[(down * kBlock) + (j * kSide)];
+    }
+  }
+
+  /// Whether `holds` is true for any member. Local memory must be free, and is so again after it.
+  [[nodiscard]] PYNEEDLE_INLINE bool any(bool holds) const {
+    reinterpret_cast<std::uint8_t*>(local_)[team_.member()] = holds ? 1 : 0;
+    team_.barrier();
+    const auto* const words = reinterpret_cast<const std::uint32_t*>(local_);
+    Quad<std::uint32_t> votes = 0;
+#pragma unroll 2
+    for (int i = 0; i < kMembers / 4; i += 4)
+      votes |= simd::load_aligned<std::uint32_t, 4>(words + i);
+    team_.barrier();
+    return (votes[0] | votes[1] | votes[2] | votes[3]) != 0;
+  }
+
   static PYNEEDLE_INLINE void scale_rows(Sums& sums, const T (&factors)[4]) {
     for_each_run([&](int i, int run) { sums[i][run] *= factors[i]; });
   }

@@ -3,22 +3,26 @@
 // What an attention launch holds, for both schedules.
 
 #include "kernels/attention/attention.hpp"
-#include "launch/launch.hpp"
+#include "kernels/attention/mask.hpp"
+#include "launch/submission.hpp"
 
 namespace pyneedle::attn {
 
-/// The operands in order. Forward ends with the statistics.
+/// The operands in order. Forward ends with the statistics. Each has the batch's leading axes, but
+/// for the random key, the statistics and the mask's gradient.
 enum Place : std::uint8_t {
   kQueries,
   kKeys,
   kValues,
   kRandomKey,
+  kMask,
   kOutput,
   kStatistics,
   kGrad,
   kForQueries,
   kForKeys,
   kForValues,
+  kForMask,
   kPlaces
 };
 
@@ -35,10 +39,49 @@ struct AttentionShape {
   int64_t keys;
   int64_t key_size;
   int64_t value_size;
+  /// How many consecutive heads of queries share one of keys and values.
+  int64_t group;
 
   /// How many keys the query with this number sees. It may be negative.
   [[nodiscard]] constexpr int64_t visible_keys(int64_t query, bool causal) const {
     return causal ? query + 1 + keys - queries : keys;
+  }
+};
+
+/// What forward leaves of each query's softmax: a weight is exp(score - peak - shift).
+///
+/// An additive mask can put a whole row near the lowest float, where adding the log of the row's
+/// total to its maximum would change nothing. So with such a mask the maximum is kept apart, as the
+/// peak. Otherwise there are no peaks, and the shift is the sum of the two.
+template <typename T>
+struct Statistics {
+  T* shifts;
+  T* peaks;
+
+  explicit Statistics(const Submission& submission)
+      : shifts(submission.data<T>(kStatistics)),
+        peaks(submission.array(kStatistics).extent(0) == 2
+                  ? shifts + submission.array(kStatistics).extent(1)
+                  : nullptr) {}
+
+  /// `total` is the sum of exp(score - largest), which is zero for a query that sees nothing.
+  PYNEEDLE_INLINE void store(int64_t position, T largest, T total) const {
+    const T peak = total == 0 ? T(0) : largest;
+    const T log_total = total == 0 ? T(0) : sycl::log(total);
+    shifts[position] = peaks == nullptr ? peak + log_total : log_total;
+    if (peaks != nullptr) peaks[position] = peak;
+  }
+
+  /// The same for the queries in the first `count` lanes.
+  template <int N>
+  PYNEEDLE_INLINE void store(int64_t position, simd::Vec<T, N> largest, simd::Vec<T, N> total,
+                             int64_t count) const {
+    using V = simd::Vec<T, N>;
+    const V peak = total == V(0) ? V(0) : largest;
+    const V log_total =
+        simd::map([](auto v) { return sycl::log(v); }, total == V(0) ? V(1) : total);
+    simd::store(shifts + position, peaks == nullptr ? peak + log_total : log_total, count);
+    if (peaks != nullptr) simd::store(peaks + position, peak, count);
   }
 };
 
@@ -49,9 +92,34 @@ struct AttentionSettings {
   int64_t workspace;
 };
 
+void check_dropout(double dropout, const Array& random_key);
+
+/// The mask of the first head.
+template <typename T>
+Mask<T> mask_in(const Submission& submission) {
+  const Array& mask = submission.array(kMask);
+  if (!mask) return {};
+  return {mask.data(), mask.stride(-2), mask.stride(-1), is_floating(mask.dtype())};
+}
+
+inline BiasSharing bias_sharing(const Submission& submission) {
+  return {batch_axes(submission.array(kQueries).shape()), submission.array(kForMask).shape()};
+}
+
+/// Gives a record that has all its operands its settings and the scratch of the CPU schedule.
+void prepare_for_cpu(Launch& record, AttentionSettings settings);
+
+/// Whether the CPU's backward pass adds up each group's gradients of keys and values as it goes.
+/// That makes a group one task, so it needs enough groups to keep the cores busy.
+bool cpu_sums_groups(const AttentionShape& shape, const DeviceInfo& device);
+
+void submit_attention_on_cpu(const Submission& submission);
+void submit_attention_backward_on_cpu(const Submission& submission);
+
 void submit_attention_on_gpu(const Submission& submission);
 
-/// Needs an element of scratch for each query of each head.
+/// Needs an element of scratch for each query of each head. It gives keys and values a gradient
+/// for each head of queries.
 void submit_attention_backward_on_gpu(const Submission& submission);
 
 }  // namespace pyneedle::attn

@@ -41,4 +41,10 @@ PYNEEDLE_INLINE Bits draw(Bits low, Bits high, std::int64_t key) {
   return scramble<Bits>(scramble<Bits>(low + static_cast<std::uint32_t>(key)) ^ high) >> 8U;
 }
 
+/// Whether the query with this seed loses its weight for `key`, which has probability `p`.
+template <typename T>
+PYNEEDLE_INLINE bool drops(std::uint64_t seed, std::int64_t key, T p) {
+  return T(draw<std::uint32_t>(seed, seed >> 32U, key)) * T(kUnit) < p;
+}
+
 }  // namespace pyneedle::attn::weight_hash
