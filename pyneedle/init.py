@@ -12,7 +12,7 @@ from pyneedle import backend
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.ops.arguments import Ints
-from pyneedle.ops.creation import Options, empty, filled, like, named_in_errors, shape_of
+from pyneedle.ops.creation import Options as Options, empty, filled, like, named_in_errors, shape_of
 from pyneedle.runtime import arrays, mersenne
 from pyneedle.runtime.arrays import Shape
 from pyneedle.runtime.dtypes import dtype_or_float32

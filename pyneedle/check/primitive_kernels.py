@@ -44,7 +44,7 @@ def sort(probe: Probe) -> None:
 
 
 def _added(table: Values, index: Values, source: Values, axis: int) -> Differentiated:
-    places = list(np.indices(index.shape))
+    places: list[Values] = [*np.indices(index.shape)]
     places[axis] = index
     result = table.copy()
     np.add.at(result, tuple(places), source)

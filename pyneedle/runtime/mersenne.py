@@ -6,7 +6,7 @@ NumPy would leave it. So a seed gives the same initial values on every device.
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _lock = fork_safe_lock()
 
 
 def _numpy_state() -> dict[str, Any]:
-    return cast("dict[str, Any]", np.random.get_state(legacy=False))
+    return np.random.get_state(legacy=False)
 
 
 def is_faster(size: int, device: Device, dtype: DType) -> bool:

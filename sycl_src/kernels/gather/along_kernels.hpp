@@ -156,13 +156,11 @@ struct Scatterer {
   FastDivisor runs;
   bool add;
 
-  /// One run of the lines [column, column + width). `block` counts the runs of all outer places.
-  PYNEEDLE_INLINE void apply(int64_t block, int64_t column, int64_t width) const {
-    const int64_t inner = picks.inner.value();
-    T* const table = tables + (block * picks.bound * inner) + column;
-    const int64_t first = runs.peel(block) * kRun;
-    const Triple place{block, first, column};
-    const int64_t length = smaller(kRun, picks.middle.value() - first);
+  /// One run of `width` neighbouring lines, from `place`. `table` is the first one's.
+  template <bool Add>
+  PYNEEDLE_INLINE void apply_run(T* table, const Triple& place, int64_t inner,
+                                 int64_t width) const {
+    const int64_t length = smaller(kRun, picks.middle.value() - place.middle);
     const int64_t* index = picks.data + picks.strides.offset(place);
     const T* from = values + value_strides.offset(place);
     bool all_good = true;
@@ -174,7 +172,7 @@ struct Scatterer {
         if (is_below(pick, picks.bound)) [[likely]] {
           T& element = table[(pick * inner) + i];
           const T value = from[i * value_strides.inner];
-          element = add ? element + value : value;
+          element = Add ? element + value : value;
         } else {
           all_good = false;
         }
@@ -187,6 +185,25 @@ struct Scatterer {
     for (int64_t row = 0; row < length; ++row) {
 #pragma nounroll
       for (int64_t i = 0; i < width; ++i) picks.check(picks.number_of(place) + (row * inner) + i);
+    }
+  }
+
+  /// The tables [first, end), in the columns [column, column + width) of the `inner` that they
+  /// have. Where the last three are constants, the compiler drops the inner loop.
+  PYNEEDLE_INLINE void apply(int64_t first, int64_t end, int64_t column, int64_t width,
+                             int64_t inner) const {
+    Triple place{first, 0, column};
+    place.middle = runs.peel(place.outer) * kRun;
+#pragma nounroll
+    for (int64_t i = first; i < end; ++i) {
+      T* const table = tables + (i * picks.bound * inner) + column;
+      if (add) {
+        apply_run<true>(table, place, inner, width);
+      } else {
+        apply_run<false>(table, place, inner, width);
+      }
+      place.middle += kRun;
+      if (place.middle >= picks.middle.value()) place = {place.outer + 1, 0, column};
     }
   }
 };
@@ -213,7 +230,7 @@ inline void submit_scatter(const Submission& submission) {
     if (submission.on_gpu_schedule()) {
       return submission.for_each_item(blocks * inner, [=](int64_t line) {
         const int64_t column = kernel.picks.inner.peel(line);
-        kernel.apply(line, column, 1);
+        kernel.apply(line, line + 1, column, 1, kernel.picks.inner.value());
       });
     }
     constexpr int64_t kBand = 128;
@@ -224,14 +241,9 @@ inline void submit_scatter(const Submission& submission) {
       const Scatterer<T> own = kernel;
       const int64_t column = task % bands * kBand;
       const int64_t first = task / bands * task_blocks;
-#pragma nounroll
-      for (int64_t block = first; block < smaller(first + task_blocks, blocks); ++block) {
-        if (inner == 1) {
-          own.apply(block, 0, 1);  // compiled without the inner loop
-        } else {
-          own.apply(block, column, smaller(kBand, inner - column));
-        }
-      }
+      const int64_t end = smaller(first + task_blocks, blocks);
+      if (inner == 1) return own.apply(first, end, 0, 1, 1);
+      own.apply(first, end, column, smaller(kBand, inner - column), inner);
     });
   });
 }

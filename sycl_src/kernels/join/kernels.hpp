@@ -11,8 +11,9 @@
 namespace pyneedle::join {
 
 /// As many parts as fit a kernel's arguments. Strides and columns count units.
+template <int Capacity>
 struct Table {
-  static constexpr int kCapacity = 80;
+  static constexpr int kCapacity = Capacity;
 
   struct Part {
     const std::byte* data;
@@ -34,6 +35,10 @@ struct Table {
   [[nodiscard]] PYNEEDLE_INLINE int64_t columns() const { return begin(count); }
 };
 
+/// A GPU may take only 2,048 bytes of arguments, and Intel's CPU driver takes 3,840.
+using GpuTable = Table<80>;
+using CpuTable = Table<150>;
+
 /// The widest unit, up to `most` bytes, at which every operand's rows begin and end.
 inline int unit_for(const Submission& submission, int most) {
   std::uintptr_t bits = 0;
@@ -48,15 +53,15 @@ inline int unit_for(const Submission& submission, int most) {
 }
 
 /// Calls `visit(table)` for each full or last table.
-template <typename Visit>
+template <typename Parts, typename Visit>
 void for_each_table(const Submission& submission, int unit_bytes, const Visit& visit) {
   const Array& whole = submission.array(0);
   const auto units = [&](int64_t items) { return items * item_size(whole.dtype()) / unit_bytes; };
   const int operands = static_cast<int>(submission.record().operands.size());
   std::byte* out = whole.data();
   for (int at = 1; at < operands;) {
-    Table table{out, units(whole.stride(0)), whole.extent(0), unit_bytes};
-    for (; at < operands && table.count < Table::kCapacity; ++at, ++table.count) {
+    Parts table{out, units(whole.stride(0)), whole.extent(0), unit_bytes};
+    for (; at < operands && table.count < Parts::kCapacity; ++at, ++table.count) {
       const Array& part = submission.array(at);
       table.parts[table.count] = {part.data(), units(part.stride(0)),
                                   table.columns() + units(part.extent(1))};
@@ -93,11 +98,11 @@ PYNEEDLE_INLINE void copy_rows(Unit* to, int64_t to_stride, const Unit* from, in
 
 /// Fills `rows` rows of the result from `row`, in the columns [first, end).
 template <typename Unit>
-PYNEEDLE_INLINE void copy_block(const Table& table, int64_t row, int64_t rows, int64_t first,
+PYNEEDLE_INLINE void copy_block(const CpuTable& table, int64_t row, int64_t rows, int64_t first,
                                 int64_t end) {
 #pragma nounroll
   for (int i = 0; i < table.count && table.begin(i) < end; ++i) {
-    const Table::Part& part = table.parts[i];
+    const CpuTable::Part& part = table.parts[i];
     const int64_t column = larger(first, table.begin(i));
     if (column >= part.end) continue;
     const Unit* const from = reinterpret_cast<const Unit*>(part.data) + (row * part.row_stride);
@@ -110,7 +115,7 @@ PYNEEDLE_INLINE void copy_block(const Table& table, int64_t row, int64_t rows, i
 /// A task fills a block that stays in its cache while the parts take turns.
 inline void submit_on_cpu(const Submission& submission) {
   constexpr int64_t kTaskUnits = 16384;
-  for_each_table(submission, unit_for(submission, 4), [&](const Table& table) {
+  for_each_table<CpuTable>(submission, unit_for(submission, 4), [&](const CpuTable& table) {
     const int64_t row_tasks = ceil_div(table.columns(), kTaskUnits);
     const int64_t task_rows = ceil_div(kTaskUnits, table.columns());
     submission.for_each_task(ceil_div(table.rows, task_rows) * row_tasks, [=](int64_t task) {
@@ -127,7 +132,7 @@ inline void submit_on_cpu(const Submission& submission) {
 
 /// A work-item copies one unit, and finds its part by a binary search.
 inline void submit_on_gpu(const Submission& submission) {
-  for_each_table(submission, unit_for(submission, 16), [&](const Table& table) {
+  for_each_table<GpuTable>(submission, unit_for(submission, 16), [&](const GpuTable& table) {
     const FastDivisor columns(table.columns());
     submission.for_each_item(
         table.rows * table.columns(), [=](int64_t unit) PYNEEDLE_INLINE_LAMBDA {
