@@ -11,13 +11,16 @@ from numpy.typing import DTypeLike
 
 from pyneedle import _core
 from pyneedle._core import Array, Device, Opcode, elementwise
+from pyneedle.autograd import modes
+from pyneedle.autograd.gradients import gradients_of
 from pyneedle.autograd.node import OUTPUT, Node
-from pyneedle.autograd.op import Gradients, Op, first_order
+from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.arguments import as_flag
 from pyneedle.ops.dropout import check_probability, dropout as drop
 from pyneedle.ops.selection import where
 from pyneedle.ops.softmax import softmax
+from pyneedle.ops.tuples import TensorTuple, TupleOp
 from pyneedle.runtime import arrays, generators
 from pyneedle.runtime.dtypes import as_dtype, is_floating
 from pyneedle.runtime.habits import habits
@@ -63,16 +66,54 @@ class Attention(Op):
             weights = weights * wrap(factors)
         return weights @ repeat_heads(v, weights)
 
+    def backward(self, inputs: Sequence[Array], for_mask: bool) -> list[Array]:
+        """From the gradient, the inputs and both of `compute`'s results: the gradients of q, k and
+        v, and if asked of the mask."""
+        grad, q, k, v, *rest, output, statistics = inputs
+        mask, key = self._mask_and_key(rest)
+        results = _core.attention_backward(
+            grad, q, k, v, key, output, statistics, self.options, mask, for_mask
+        )
+        return [result for result in results if result is not None]
+
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         assert node.extra is not None
-        q, k, v, *rest = map(node.array, range(self.input_count))
-        mask, key = self._mask_and_key(rest)
-        is_learned = mask is not None and is_floating(mask.dtype) and node.needs(3)
-        forward = node.array(OUTPUT), node.extra
-        results = _core.attention_backward(
-            grad._array, q, k, v, key, *forward, self.options, mask, is_learned
-        )
-        return [None if result is None else first_order(result, grad, node) for result in results]
+        positions, results = range(self.input_count), (node.array(OUTPUT), node.extra)
+        for_mask = self.is_masked and node.needs(3) and is_floating(node.array(3).dtype)
+        if modes.thread.grad_enabled:
+            inputs = grad, *map(node.input, positions), *map(wrap, results)
+            return AttentionGradient(self, for_mask)(*inputs)
+        held = grad._array, *map(node.array, positions), *results
+        return list(map(wrap, self.backward(held, for_mask)))
+
+
+class AttentionGradient(TupleOp):
+    """The fused backward pass. Only a second derivative pays for the composed twin."""
+
+    def __init__(self, forward: Attention, for_mask: bool) -> None:
+        self.forward, self.for_mask = forward, for_mask
+        self.positions = tuple(range(1 + forward.input_count))
+        self.reads = (self.positions,) * len(self.positions)
+
+    def compute_parts(self, *inputs: Array) -> Sequence[Array]:
+        return self.forward.backward(inputs, self.for_mask)
+
+    def gradient_of_parts(self, grads: TensorTuple, node: Node) -> Gradients:
+        with modes.set_grad_enabled(True):
+            inputs = list(map(node.input, self.positions))
+            # Copies are independent of one another, so the derivatives by them are partial ones.
+            copies = [x.clone() for x in inputs[: 1 + len(grads)]]
+            for copy in copies:
+                copy._requires_grad = True
+            # The kernel's gradients are those of its inputs as it broadcast and promoted them.
+            operands = [
+                x.astype(like.dtype).broadcast_to(like.shape)
+                for x, like in zip(copies[1:], grads, strict=True)
+            ]
+            output = self.forward.composed(*operands, *inputs[len(copies) :])
+            first = gradients_of([(output, copies[0])], operands, keep_graph=True)
+        seeded = [(each, seed) for each, seed in zip(first, grads, strict=True) if each is not None]
+        return gradients_of(seeded, copies, keep_graph=modes.thread.grad_enabled)
 
 
 def _scale_for(q: Tensor, k: Tensor, scale: float | None) -> float:

@@ -182,6 +182,8 @@ def test_the_score_matrix_is_stored_only_on_request(dropout):
     layer = nn.MultiHeadAttention(causal=True, dropout=dropout)
     assert peak_bytes(lambda: layer(q, k, v, need_probs=False)[0].backward()) < matrix_bytes / 8
     assert peak_bytes(lambda: layer(q, k, v)[0].backward()) > matrix_bytes
+    result = ops.attention(q, k, v, dropout=dropout)
+    assert peak_bytes(lambda: result.backward(create_graph=True)) < matrix_bytes / 8
     model = nn.Transformer(8, 8, 1, num_head=1, dim_head=8, dropout=dropout, batch_first=True)
     assert peak_bytes(lambda: model(q[0])[0].backward()) < matrix_bytes / 4
 
@@ -194,6 +196,3 @@ def test_bad_arguments():
         ops.attention(q, k, q)
     with pytest.raises(ValueError, match="between 0 and 1"):
         ops.attention(q, k, v, dropout=1.5)
-    ops.attention(q, k, v).backward(create_graph=True)
-    with pytest.raises(NotImplementedError, match="Attention has no second derivative"):
-        q.grad.backward()

@@ -163,6 +163,58 @@ def test_long_walks_with_gaps(queries, keys):
     check(q, k, v, randn(keys))
 
 
+def derivatives(library, function, tensors, order):
+    """The gradients of the sum of the squares of those of the order before."""
+    results = [function(*tensors)]
+    for _ in range(order):
+        loss = sum((result * result).sum() for result in results)
+        results = library.autograd.grad(loss, tensors, create_graph=True)
+    return results
+
+
+@pytest.mark.parametrize("order", [2, 3])
+@pytest.mark.parametrize("case", ["bias", "padding", "broadcast keys", "one tensor"])
+def test_higher_derivatives(case, order):
+    q, k, v = inputs(5, 7, (4, 3), heads=(4, 2), dtype="float64")
+    arrays = {
+        "bias": (q, k, v, random_mask((4, 1, 7), "float64")),
+        "padding": (q, k, v),
+        "broadcast keys": (q, k[0, 0], v[:, :1]),
+        "one tensor": (q,),
+    }[case]
+    padding = np.arange(7) >= np.array([1, 4]).reshape(2, 1, 1, 1)
+
+    def differentiate(library, function, make):
+        def attend(*tensors):
+            if case == "one tensor":
+                return function(*tensors, *tensors, tensors[0] * 2)
+            if case == "broadcast keys" and library is torch:
+                tensors = tensors[0], tensors[1][None, None], tensors[2]
+            return function(*tensors, *[make(padding)] * (case == "padding"), causal=True)
+
+        return derivatives(library, attend, [make(x).requires_grad_() for x in arrays], order)
+
+    expected = differentiate(torch, reference, torch.tensor)
+    for ours, theirs in zip(differentiate(ndl, fused, exact), expected, strict=True):
+        assert_close(ours, theirs)
+
+
+def test_a_second_derivative_uses_the_same_dropout():
+    q, k, v = inputs(9, 7, (4, 3), dtype="float64")
+    ndl.manual_seed(1)
+    kept = torch.tensor(fused(*map(exact, (q, k, np.eye(7))), dropout=0.25).numpy() != 0)
+    ndl.manual_seed(1)
+    results = derivatives(ndl, functools.partial(fused, dropout=0.25), [*map(exact, (q, k, v))], 2)
+    expected = derivatives(
+        torch,
+        lambda q, k, v: (torch.softmax(q @ k.mT / 2, -1) * kept / 0.75) @ v,
+        [torch.tensor(x, requires_grad=True) for x in (q, k, v)],
+        order=2,
+    )
+    for ours, theirs in zip(results, expected, strict=True):
+        assert_close(ours, theirs)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_twin_drops_the_same_weights(dtype):
     arrays = *inputs(heads=(4, 2), dtype=dtype), random_mask((4, QUERIES, KEYS), dtype)
