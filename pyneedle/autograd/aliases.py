@@ -38,13 +38,14 @@ class Family:
     The references have no callback: Python would drop a Ctrl-C that arrived inside one.
     """
 
-    __slots__ = ("_members", "_room", "histories", "root", "root_place")
+    __slots__ = ("_members", "_room", "base", "histories", "root", "root_place")
 
     def __init__(self, base: Tensor) -> None:
-        self._members = [weakref.ref(base)]
+        self.base = weakref.ref(base)
+        self._members = [self.base]
         self._room = 4
         array, node = base._array, base._node
-        # The serial of the first tensor's node, and its buffer. The views may outlive the tensor.
+        # The serial of the base's first node, its buffer and its place, for when it is gone.
         self.root = None if node is None else (node.serial, array.buffer_id)
         self.root_place = Place.of(array)
         # The outdated views hold these, as their nodes.

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pyneedle import _core
-from pyneedle.autograd import engine, labels, modes, scopes
+from pyneedle.autograd import engine, history, labels, modes, scopes
+from pyneedle.autograd.aliases import Place
 from pyneedle.autograd.node import Node, node_of
 from pyneedle.autograd.value import Value, describe
 from pyneedle.runtime.habits import habits
@@ -38,20 +39,29 @@ def _nodes_above(targets: set[Node], roots: Iterable[Node]) -> set[Node]:
 class _PartialSweep(engine.Sweep):
     """Works out only what leads to the targets, and sets no `.grad`."""
 
-    def __init__(self, targets: set[Node], roots: Iterable[Node], keep_graph: bool) -> None:
+    def __init__(
+        self, targets: dict[Node, Place | None], roots: Iterable[Node], keep_graph: bool
+    ) -> None:
+        """A target with a place is a write, of whose buffer that part is wanted."""
         super().__init__(keep_graph, accumulate=False)
-        self.targets, self.above = targets, _nodes_above(targets, roots)
-        self.wanted = targets | self.above
+        self.targets, self.above = targets, _nodes_above(set(targets), roots)
+        self.wanted = self.above.union(targets)
         self.found: dict[Node, Tensor] = {}
 
     def arrive(self, node: Node, grad: Tensor) -> bool:
         if node in self.targets:
-            self.found[node] = grad
+            place = self.targets[node]
+            self.found[node] = grad if place is None else history.gradient_at(place, grad)
         return node in self.above
 
     def release(self, node: Node) -> None:
         """The parents stay, so that a later call can tell whether it needs this node."""
         node.saved = node.extra = None
+
+
+def _target(tensor: Tensor) -> tuple[Node, Place | None]:
+    write = history.last_write_to_base(tensor)
+    return (node_of(tensor), None) if write is None else (write, Place.of(tensor._array))
 
 
 def gradients_of(
@@ -61,11 +71,11 @@ def gradients_of(
 
     They are differentiable if gradients are enabled, and may share memory.
     """
-    targets = [node_of(tensor) for tensor in inputs]
+    targets = list(map(_target, inputs))
     roots = [(node_of(output), seed) for output, seed in seeded if output._requires_grad]
-    sweep = _PartialSweep(set(targets), (root for root, _ in roots), keep_graph)
+    sweep = _PartialSweep(dict(targets), (root for root, _ in roots), keep_graph)
     found = {**sweep.run(roots), **sweep.found}
-    return [found.get(target) for target in targets]
+    return [found.get(target) for target, _ in targets]
 
 
 def _listed(name: str, values: object) -> list[Tensor]:

@@ -75,8 +75,8 @@ class History(Node):
 
     def write(self, region: Array, value: Node | None, effect: Effect) -> None:
         """Note a write that has been made. `value` is None for a constant."""
-        if value is None and (self.last is None or effect is not Effect.ASSIGN):
-            return  # no gradient changes
+        if value is None and self.last is None:
+            return
         node = _node(Overwrite(Place.of(region), effect), region, self.last, value)
         self.parents = (node,)
         if scopes.active:
@@ -154,7 +154,7 @@ class _BufferGradient:
             self._update(place, None, Effect.ASSIGN)
 
     def at(self, place: Place) -> Tensor:
-        """It may be a view that the next update changes: see `holds`."""
+        """It may be a view that the next update changes: see `kept`."""
         if not self._fits_alone(place):
             region = self._region(place)
             return wrap(region) if self._history is None else self._history.read(region)
@@ -162,8 +162,10 @@ class _BufferGradient:
             return wrap(_core.full(self._device, (), self._dtype, 0).broadcast_to(place.shape))
         return self._only.grad
 
-    def holds(self, tensor: Tensor) -> bool:
-        return self._flat is not None and self._flat.buffer_id == tensor._array.buffer_id
+    def kept(self, part: Tensor) -> Tensor:
+        """`part`, or a copy if an update could change it."""
+        is_view = self._flat is not None and self._flat.buffer_id == part._array.buffer_id
+        return part.clone() if is_view else part
 
 
 class Reread(AccumulatingOp):
@@ -200,7 +202,7 @@ class Overwrite(AccumulatingOp):
             elif earlier is not None:
                 for_value = earlier + part
             else:
-                for_value = part.clone() if whole.holds(part) else part
+                for_value = whole.kept(part)
         if self.effect is Effect.ASSIGN and node.needs(0):
             whole.clear(self.region)
         return grad, for_value
@@ -218,3 +220,19 @@ class _Start(Op):
         # The repeats of an element share its gradient.
         repeats = math.prod(self.place.shape) // max(part.size, 1)
         return ((part / max(repeats, 1)).broadcast_to(self.place.shape),)
+
+
+def last_write_to_base(tensor: Tensor) -> Node | None:
+    """For a tensor that is no view, the last write to its buffer, if there was one.
+
+    Its views' gradients meet there, and do not pass through the tensor's own node.
+    """
+    node, family = node_of(tensor), getattr(tensor, "_aliases", None)
+    is_base = family is not None and family.base() is tensor
+    return node.parents[0] if is_base and isinstance(node.op, Reread) else None
+
+
+def gradient_at(place: Place, gathered: Tensor) -> Tensor:
+    """A base's part of what backward has gathered for a write's node."""
+    whole = cast("_BufferGradient", gathered)
+    return whole.kept(whole.at(place))

@@ -10,6 +10,7 @@ from pyneedle._core import Array, DTypeKind, Opcode, elementwise
 from pyneedle.autograd import aliases, modes
 from pyneedle.autograd.history import Effect
 from pyneedle.autograd.node import Node, node_of
+from pyneedle.autograd.op import Gradients
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops import advanced_indexing, arithmetic, lookup, operators
 from pyneedle.ops.arguments import as_number
@@ -88,6 +89,17 @@ def _as_value(value: Operand, target: Tensor) -> Tensor | float:
     return wrap(arrays.from_data(value, target.device, target.dtype))
 
 
+class _ScatterInPlace(lookup.Scatter):
+    """Spares the copy of the table, whose former values no gradient reads."""
+
+    def compute(self, table: Array, rows: Array, positions: Array) -> Array:
+        _core.scatter(table, self.row_axes, positions, rows, False)
+        return table
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return lookup.Scatter(self.row_axes).gradient(grad, node)
+
+
 def set_item(a: Tensor, index: Any, value: Operand) -> None:
     """`a[index] = value`, broadcasting and converting the value."""
     index, operand = advanced_indexing.with_plain_integers(index), _as_value(value, a)
@@ -111,9 +123,8 @@ def set_item(a: Tensor, index: Any, value: Operand) -> None:
     spread = _fitted(operand, selection.shape).broadcast_to(selection.shape)
     rows = spread.permute([order.index(axis) for axis in range(len(order))])
     if recorded:
-        _write(
-            a, table._array, lookup.Scatter(row_axes)(_stand_in(table), rows, positions), recorded
-        )
+        written = _ScatterInPlace(row_axes)(_stand_in(table), _stand_in(rows), positions)
+        TrackedWrite(a).record(table._array, _graph_of(written), Effect.ASSIGN)
     else:
         _core.scatter(table._array, row_axes, positions._array, rows._array, False)
 

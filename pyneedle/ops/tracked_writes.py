@@ -53,7 +53,7 @@ class TrackedWrite:
         return self._starting_from(node, Place.of(view._array)) if shared is None else shared
 
     def _shared_by_views_at(self, node: Node) -> History | None:
-        """Follows view ops back to the family's first tensor, or to an earlier write."""
+        """Follows view ops back to the base, or to an earlier write."""
         family, passed = self._family, []
         while node not in self._by_view:
             passed.append(node)

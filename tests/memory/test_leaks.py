@@ -42,6 +42,16 @@ def test_a_total_that_keeps_every_graph(with_modules):
     assert finding.line == line_of("summed")
 
 
+def test_a_total_that_is_added_to_in_place():
+    model, total = Net(), ndl.zeros()
+    with ndl.memory.trace() as tr:
+        for _ in range(6):
+            total += loss_of(model)  # added in place
+    finding = only_finding(tr)
+    assert (finding.cause, finding.holder) == ("kept_graph", "total")
+    assert finding.line == line_of("added in place")
+
+
 def test_graph_nodes_that_hold_no_bytes():
     model, total = Net(), floats()
     with ndl.memory.trace() as tr:

@@ -118,6 +118,31 @@ def test_the_work_of_a_write_depends_on_neither_the_views_nor_the_base(write):
     assert (most - more).tolist() == (more - few).tolist()
 
 
+def test_a_write_at_picked_rows_takes_no_copy_of_the_base():
+    base, w = ndl.Tensor(randn(1000, 64)) * 1, ndl.Tensor(randn(64))
+    with ndl.memory.trace() as trace:
+        base[[3, 5, 3]] = w
+    assert sum(each.bytes for each in trace.allocations() if each.allocated_at is not None) < 4096
+    assert ndl.autograd.grad(base, w)[0].tolist() == [2] * 64
+
+
+def test_a_written_base_gets_the_gradients_of_its_views_since_the_write():
+    def program(x, grad):
+        base = x * x
+        early, written = base[1:], base[0]
+        written *= 3
+        before = (base * 0.5).sin().sum()
+        written += 1
+        total = before + (early * early).sum() + written.sin().sum() + base[:, 1].sum()
+        first = grad(total, [base, early, x], create_graph=True)
+        return [*first, *grad((first[0] * first[0]).sum(), x)]
+
+    values = randn(3, 2, dtype="float64")
+    expected = program(torch.tensor(values, requires_grad=True), torch.autograd.grad)
+    for pair in zip(program(exact(values), ndl.autograd.grad), expected, strict=True):
+        assert_close(*pair)
+
+
 class Reverse(ndl.TensorOp):
     def compute(self, x):
         return x

@@ -31,7 +31,7 @@ def looking() -> Iterator[None]:
 
 def is_half_built(item: object) -> bool:
     """A node whose constructor was interrupted, or is running in another thread."""
-    return type(item) is Node and not hasattr(item, "constants")
+    return issubclass(type(item), Node) and not hasattr(item, "constants")
 
 
 def instances(*bases: type) -> list[object]:

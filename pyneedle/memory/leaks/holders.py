@@ -12,7 +12,7 @@ import sys
 import traceback
 import types
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pyneedle._core import Array, Device, tracing
 from pyneedle.autograd import Node, Value
@@ -108,8 +108,8 @@ class _Walk:
         }
 
     def key_of(self, item: object) -> Key | None:
-        if type(item) is Node and not heap.is_half_built(item):
-            return "node", item.serial
+        if issubclass(type(item), Node) and not heap.is_half_built(item):
+            return "node", cast("Node", item).serial
         if type(item) is Array and item.device is self.device:
             return "block", tracing.block_id(item)
         return None
