@@ -8,6 +8,7 @@ import numpy
 from numpy.typing import NDArray
 from typing_extensions import CapsuleType
 
+
 class UsmKind(enum.Enum):
     device = 0
 
@@ -20,26 +21,37 @@ class MemoryStats:
 
     @property
     def requested_bytes(self) -> int: ...
+
     @property
     def live_bytes(self) -> int: ...
+
     @property
     def reserved_bytes(self) -> int: ...
+
     @property
     def cached_bytes(self) -> int: ...
+
     @property
     def peak_live_bytes(self) -> int: ...
+
     @property
     def peak_reserved_bytes(self) -> int: ...
+
     @property
     def live_blocks(self) -> int: ...
+
     @property
     def largest_free_block(self) -> int: ...
+
     @property
     def driver_allocs(self) -> int: ...
+
     @property
     def driver_frees(self) -> int: ...
+
     @property
     def limit_bytes(self) -> int: ...
+
     def __repr__(self) -> str: ...
 
 class Schedule(enum.Enum):
@@ -52,12 +64,16 @@ class Census:
 
     @property
     def kernels(self) -> int: ...
+
     @property
     def groups(self) -> int: ...
+
     @property
     def group_size(self) -> int: ...
+
     @property
     def local_bytes(self) -> int: ...
+
     @property
     def argument_bytes(self) -> int: ...
 
@@ -65,8 +81,11 @@ def census(schedule: Schedule) -> Census: ...
 
 class Pool:
     def stats(self) -> MemoryStats: ...
+
     def reset_peak(self) -> None: ...
+
     def empty_cache(self) -> None: ...
+
     def set_limit(self, n_bytes: int) -> None: ...
 
 class Device:
@@ -74,44 +93,64 @@ class Device:
 
     @property
     def id(self) -> str: ...
+
     @property
     def kind(self) -> str: ...
+
     @property
     def ordinal(self) -> int: ...
+
     @property
     def name(self) -> str: ...
+
     @property
     def backend(self) -> str: ...
+
     @property
     def platform(self) -> str: ...
+
     @property
     def driver(self) -> str: ...
+
     @property
     def compute_units(self) -> int: ...
+
     @property
     def float_lanes(self) -> int: ...
+
     @property
     def global_memory_bytes(self) -> int: ...
+
     @property
     def local_memory_bytes(self) -> int: ...
+
     @property
     def max_block_bytes(self) -> int: ...
+
     @property
     def max_argument_bytes(self) -> int: ...
+
     @property
     def has_float64(self) -> bool: ...
+
     @property
     def missing_code(self) -> str: ...
+
     @property
     def schedule(self) -> str: ...
+
     @property
     def default_limit_bytes(self) -> int: ...
+
     @property
     def pool(self) -> Pool: ...
+
     @property
     def sycl_device(self) -> object: ...
+
     @property
     def sycl_queue(self) -> object: ...
+
     def start(self) -> None:
         """
         Make the queue and the pool now, and not at first use. A GPU checks a known product.
@@ -123,11 +162,17 @@ class Device:
     def __repr__(self) -> str: ...
 
 def devices() -> list[Device]: ...
+
 def find_device(id: str) -> Device: ...
+
 def nvidia_architecture() -> str: ...
+
 def dpcpp_release() -> str: ...
+
 def missing_code(backend: str, version: str, architecture: str) -> str: ...
+
 def drain_devices() -> None: ...
+
 def format_bytes(n_bytes: int) -> str: ...
 
 class Array:
@@ -135,60 +180,83 @@ class Array:
 
     @property
     def shape(self) -> tuple[int, ...]: ...
+
     @property
     def strides(self) -> tuple[int, ...]: ...
+
     @property
     def offset(self) -> int: ...
+
     @property
     def ndim(self) -> int: ...
+
     @property
     def size(self) -> int: ...
+
     @property
     def dtype(self) -> numpy.dtype[Any]: ...
+
     @property
     def device(self) -> Device: ...
+
     @property
     def order(self) -> tuple[int, ...]:
         """The axes from outermost to innermost in memory."""
 
     @property
     def is_contiguous(self) -> bool: ...
+
     @property
     def usm(self) -> UsmKind: ...
+
     @property
     def is_read_only(self) -> bool: ...
+
     @property
     def is_pending(self) -> bool:
         """Whether it was made in a recording that has not been replayed."""
 
     @property
     def version(self) -> int: ...
+
     @property
     def buffer_bytes(self) -> int: ...
+
     @property
     def buffer_id(self) -> int:
         """Equal for the views of one buffer, also before it has memory."""
 
     @property
     def buffer_address(self) -> int: ...
+
     def fills_buffer_like(self, other: Array) -> bool:
         """Whether it is all of its buffer, in the memory order of `other`."""
 
     def as_strided(self, shape: Sequence[int], strides: Sequence[int], offset: int) -> Array: ...
+
     def permute(self, axes: Sequence[int]) -> Array: ...
+
     def swap_axes(self, a: int, b: int) -> Array: ...
+
     def broadcast_to(self, shape: Sequence[int]) -> Array: ...
+
     def slice(self, axis: int, start: int, count: int, step: int) -> Array: ...
+
     def reshape(self, shape: Sequence[int]) -> Array: ...
+
     def copy(self, dtype: numpy.dtype[Any]) -> Array: ...
+
     def contiguous(self) -> Array: ...
+
     def empty_like(self, dtype: numpy.dtype[Any]) -> Array: ...
+
     def assign(self, value: Array | float) -> None: ...
+
     def transfer(self, device: Device, usm: UsmKind) -> Array: ...
-    def upload(
-        self, source: Annotated[NDArray, dict(order="C", device="cpu", writable=False)]
-    ) -> None: ...
-    def download(self, target: Annotated[NDArray, dict(order="C", device="cpu")]) -> None: ...
+
+    def upload(self, source: Annotated[NDArray, dict(order='C', device='cpu', writable=False)]) -> None: ...
+
+    def download(self, target: Annotated[NDArray, dict(order='C', device='cpu')]) -> None: ...
 
 class DTypeKind(enum.IntEnum):
     boolean = 0
@@ -200,22 +268,18 @@ class DTypeKind(enum.IntEnum):
 class DTypeInfo:
     @property
     def dtype(self) -> numpy.dtype[Any]: ...
+
     @property
     def kind(self) -> DTypeKind: ...
+
     @property
     def is_signed(self) -> bool: ...
 
 def dtype_table() -> list[DTypeInfo]: ...
-def empty(
-    device: Device, shape: Sequence[int], dtype: numpy.dtype[Any], usm: UsmKind = UsmKind.device
-) -> Array: ...
-def full(
-    device: Device,
-    shape: Sequence[int],
-    dtype: numpy.dtype[Any],
-    value: float,
-    usm: UsmKind = UsmKind.device,
-) -> Array: ...
+
+def empty(device: Device, shape: Sequence[int], dtype: numpy.dtype[Any], usm: UsmKind = UsmKind.device) -> Array: ...
+
+def full(device: Device, shape: Sequence[int], dtype: numpy.dtype[Any], value: float, usm: UsmKind = UsmKind.device) -> Array: ...
 
 class Opcode(enum.Enum):
     copy = 0
@@ -228,57 +292,67 @@ class Opcode(enum.Enum):
 
     relu = 4
 
-    exp = 5
+    floor = 5
 
-    log = 6
+    ceil = 6
 
-    log1p = 7
+    trunc = 7
 
-    sqrt = 8
+    round = 8
 
-    tanh = 9
+    exp = 9
 
-    sigmoid = 10
+    log = 10
 
-    sin = 11
+    log1p = 11
 
-    cos = 12
+    sqrt = 12
 
-    erf = 13
+    tanh = 13
 
-    add = 14
+    sigmoid = 14
 
-    subtract = 15
+    sin = 15
 
-    multiply = 16
+    cos = 16
 
-    divide = 17
+    erf = 17
 
-    power = 18
+    add = 18
 
-    maximum = 19
+    subtract = 19
 
-    minimum = 20
+    multiply = 20
 
-    relu_gate = 21
+    divide = 21
 
-    equal = 22
+    floor_divide = 22
 
-    not_equal = 23
+    remainder = 23
 
-    less = 24
+    power = 24
 
-    less_equal = 25
+    maximum = 25
 
-    greater = 26
+    minimum = 26
 
-    greater_equal = 27
+    relu_gate = 27
 
-    where = 28
+    equal = 28
 
-def elementwise(
-    op: Opcode, arguments: Sequence[Array | float], out: Array | None = None
-) -> Array: ...
+    not_equal = 29
+
+    less = 30
+
+    less_equal = 31
+
+    greater = 32
+
+    greater_equal = 33
+
+    where = 34
+
+def elementwise(op: Opcode, arguments: Sequence[Array | float], out: Array | None = None) -> Array: ...
 
 class Step:
     """
@@ -287,24 +361,55 @@ class Step:
 
     def __init__(self, op: Opcode, a: int, b: int = 0, c: int = 0) -> None: ...
 
-def evaluate(
-    steps: Sequence[Step], arguments: Sequence[Array | float], out: Array | None = None
-) -> Array: ...
+def evaluate(steps: Sequence[Step], arguments: Sequence[Array | float], out: Array | None = None) -> Array: ...
+
 def use_numpy_promotion(enabled: bool) -> None: ...
+
 def promote(a: numpy.dtype[Any], b: numpy.dtype[Any], device: Device) -> numpy.dtype[Any]: ...
+
 def await_checks(device: Device) -> None:
     """
     Wait for the kernels that check labels and indices, and raise what they found.
     """
 
 def matmul(a: Array, b: Array, addend: Array | None = None) -> Array: ...
+
 def row_positions(indices: Array, bound: int, wraps: bool, outer: Array | None = None) -> Array: ...
+
 def true_positions(mask: Array, count: int) -> Array: ...
+
 def gather(table: Array, row_axes: int, positions: Array) -> Array: ...
+
 def scatter(table: Array, row_axes: int, positions: Array, values: Array, add: bool) -> None: ...
+
+def gather_along(table: Array, axis: int, index: Array) -> Array: ...
+
+def scatter_along(table: Array, axis: int, index: Array, values: Array, add: bool) -> None: ...
+
+def concatenate(parts: Sequence[Array], axis: int) -> tuple[Array, list[int]]:
+    """The joined array, and each part's extent along the axis."""
+
+def stack(parts: Sequence[Array], axis: int) -> Array: ...
+
+def fill_sequence(out: Array, start: float, step: float, anchor: int = 0) -> None: ...
+
+def cumsum(x: Array, axis: int, reversed: bool) -> Array: ...
+
+def sorted_positions(x: Array, count: int, descending: bool) -> Array: ...
+
 def random_state(device: Device) -> Array: ...
+
 def draw_key(state: Array) -> Array: ...
+
 def dropout(x: Array, key: Array, p: float, order: Sequence[int]) -> Array: ...
+
+def fill_random_floats(out: Array, key: Array, normal: bool) -> None: ...
+
+def fill_random_integers(out: Array, key: Array, lowest: int, highest: int) -> None: ...
+
+def draw_categories(totals: Array, key: Array, count: int) -> Array: ...
+
+def continue_mersenne(out: Array, state: Array, normal: bool, scale: float, offset: float) -> None: ...
 
 class Reduction(enum.Enum):
     sum = 0
@@ -316,113 +421,66 @@ class Reduction(enum.Enum):
     min = 3
 
 def reduce(op: Reduction, array: Array, axes: Sequence[int], keep_axes: bool) -> Array: ...
+
 def sum_to(array: Array, shape: Sequence[int]) -> Array: ...
+
 def arg_extreme(array: Array, axis: int, largest: bool) -> Array: ...
 
 class BatchNormOptions:
-    def __init__(
-        self, training: bool, momentum: float, eps: float, relu: bool, biased: bool = False
-    ) -> None: ...
+    def __init__(self, training: bool, momentum: float, eps: float, relu: bool, biased: bool = False) -> None: ...
 
-def batch_norm(
-    x: Array,
-    weight: Array,
-    bias: Array,
-    running_mean: Array,
-    running_variance: Array,
-    options: BatchNormOptions,
-) -> tuple[Array, Array]: ...
-def batch_norm_backward(
-    grad: Array, x: Array, weight: Array, bias: Array, statistics: Array, options: BatchNormOptions
-) -> tuple[Array, Array, Array]: ...
+def batch_norm(x: Array, weight: Array, bias: Array, running_mean: Array, running_variance: Array, options: BatchNormOptions) -> tuple[Array, Array]: ...
+
+def batch_norm_backward(grad: Array, x: Array, weight: Array, bias: Array, statistics: Array, options: BatchNormOptions) -> tuple[Array, Array, Array]: ...
+
 def layer_norm(x: Array, weight: Array, bias: Array, eps: float) -> tuple[Array, Array]: ...
-def layer_norm_backward(
-    grad: Array, x: Array, weight: Array, statistics: Array, addend: Array | None
-) -> tuple[Array, Array, Array]: ...
+
+def layer_norm_backward(grad: Array, x: Array, weight: Array, statistics: Array, addend: Array | None) -> tuple[Array, Array, Array]: ...
+
 def softmax(x: Array, axis: int, logarithm: bool) -> Array: ...
+
 def softmax_backward(grad: Array, output: Array, axis: int, logarithm: bool) -> Array: ...
+
 def cross_entropy(logits: Array, labels: Array, ignored: int | None) -> tuple[Array, Array]: ...
-def cross_entropy_backward(
-    grad: Array, logits: Array, labels: Array, statistics: Array, ignored: int | None
-) -> Array: ...
+
+def cross_entropy_backward(grad: Array, logits: Array, labels: Array, statistics: Array, ignored: int | None) -> Array: ...
 
 class PoolOptions:
-    def __init__(
-        self, size: Sequence[int], stride: Sequence[int], padding: Sequence[int], adaptive: bool
-    ) -> None: ...
+    def __init__(self, size: Sequence[int], stride: Sequence[int], padding: Sequence[int], adaptive: bool) -> None: ...
 
 def max_pool(x: Array, options: PoolOptions) -> tuple[Array, Array]: ...
+
 def average_pool(x: Array, options: PoolOptions) -> Array: ...
-def pool_backward(
-    grad: Array, winners: Array | None, input_shape: Sequence[int], options: PoolOptions
-) -> Array: ...
+
+def pool_backward(grad: Array, winners: Array | None, input_shape: Sequence[int], options: PoolOptions) -> Array: ...
 
 class AttentionOptions:
     def __init__(self, scale: float, causal: bool, dropout: float) -> None: ...
 
-def attention(
-    q: Array, k: Array, v: Array, random_key: Array | None, options: AttentionOptions
-) -> tuple[Array, Array]: ...
-def attention_backward(
-    grad: Array,
-    q: Array,
-    k: Array,
-    v: Array,
-    random_key: Array | None,
-    output: Array,
-    statistics: Array,
-    options: AttentionOptions,
-) -> tuple[Array, Array, Array]: ...
+def attention(q: Array, k: Array, v: Array, random_key: Array | None, options: AttentionOptions) -> tuple[Array, Array]: ...
+
+def attention_backward(grad: Array, q: Array, k: Array, v: Array, random_key: Array | None, output: Array, statistics: Array, options: AttentionOptions) -> tuple[Array, Array, Array]: ...
+
 def linear(x: Array, weight: Array, bias: Array | None, relu: bool) -> Array: ...
-def linear_backward(
-    grad: Array,
-    x: Array | None,
-    weight: Array | None,
-    output: Array | None,
-    wanted: Sequence[bool],
-    so_far: Sequence[Array | None],
-) -> tuple[Array | None, Array | None, Array | None]: ...
+
+def linear_backward(grad: Array, x: Array | None, weight: Array | None, output: Array | None, wanted: Sequence[bool], so_far: Sequence[Array | None]) -> tuple[Array | None, Array | None, Array | None]: ...
 
 class ConvOptions:
-    def __init__(
-        self, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int
-    ) -> None: ...
+    def __init__(self, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int) -> None: ...
 
-def conv(
-    x: Array, weight: Array, options: ConvOptions, bias: Array | None = None, relu: bool = False
-) -> Array: ...
-def conv_input_gradient(
-    grad: Array,
-    weight: Array,
-    input_shape: Sequence[int],
-    options: ConvOptions,
-    addend: Array | None = None,
-) -> Array: ...
-def conv_weight_gradient(
-    x: Array,
-    grad: Array,
-    weight_shape: Sequence[int],
-    options: ConvOptions,
-    addend: Array | None = None,
-) -> Array: ...
+def conv(x: Array, weight: Array, options: ConvOptions, bias: Array | None = None, relu: bool = False) -> Array: ...
+
+def conv_input_gradient(grad: Array, weight: Array, input_shape: Sequence[int], options: ConvOptions, addend: Array | None = None) -> Array: ...
+
+def conv_weight_gradient(x: Array, grad: Array, weight_shape: Sequence[int], options: ConvOptions, addend: Array | None = None) -> Array: ...
+
 def lstm(projected: Array, weight: Array, hidden: Array, cell: Array) -> tuple[Array, Array]: ...
+
 def lstm_backward(grad: Array, weight: Array, gates: Array) -> tuple[Array, Array, Array]: ...
-def adam_step(
-    slots: Sequence[tuple[Array, Array, Array | None, Array | None, Array | None]],
-    rate: Array,
-    beta1: float,
-    beta2: float,
-    eps: float,
-    weight_decay: float,
-    decoupled: bool,
-) -> None: ...
-def sgd_step(
-    slots: Sequence[tuple[Array, Array, Array | None, Array | None, Array | None]],
-    rate: Array,
-    momentum: float,
-    dampening: float,
-    weight_decay: float,
-) -> None: ...
+
+def adam_step(slots: Sequence[tuple[Array, Array, Array | None, Array | None, Array | None]], rate: Array, beta1: float, beta2: float, eps: float, weight_decay: float, decoupled: bool) -> None: ...
+
+def sgd_step(slots: Sequence[tuple[Array, Array, Array | None, Array | None, Array | None]], rate: Array, momentum: float, dampening: float, weight_decay: float) -> None: ...
 
 class interop:
     """What pyneedle.interop builds on."""
@@ -434,6 +492,7 @@ class interop:
     class Hold:
         @staticmethod
         def of(owner: object) -> interop.Hold: ...
+
         def watch(self) -> interop.Watch: ...
 
     class Queue:
@@ -441,12 +500,15 @@ class interop:
 
         @staticmethod
         def of(device: Device) -> interop.Queue: ...
+
         @staticmethod
         def from_capsule(capsule: CapsuleType) -> interop.Queue: ...
+
         def capsule(self) -> CapsuleType:
             """As dpctl takes it. It is valid while this object lives."""
 
         def wait(self) -> None: ...
+
         def shares_context(self, device: Device) -> bool: ...
 
     class Contents:
@@ -454,42 +516,42 @@ class interop:
 
         @property
         def address(self) -> int: ...
+
         @property
         def device(self) -> tuple[int, int]: ...
+
         @property
         def dtype(self) -> tuple[int, int, int]: ...
+
         @property
         def shape(self) -> tuple[int, ...]: ...
+
         @property
         def strides(self) -> tuple[int, ...] | None: ...
+
         @property
         def read_only(self) -> bool: ...
+
         @property
         def owner(self) -> interop.Hold: ...
 
     @staticmethod
     def unpack(capsule: CapsuleType) -> interop.Contents: ...
+
     @staticmethod
     def lend(array: Array) -> interop.Hold: ...
+
     @staticmethod
-    def pack(
-        array: Array, consumer: interop.Queue | None, versioned: bool, is_copy: bool
-    ) -> tuple[object, interop.Watch]: ...
+    def pack(array: Array, consumer: interop.Queue | None, versioned: bool, is_copy: bool) -> tuple[object, interop.Watch]: ...
+
     @staticmethod
     def pack_host_copy(array: Array, versioned: bool) -> object: ...
+
     @staticmethod
     def is_usm_of(device: Device, address: int) -> bool: ...
+
     @staticmethod
-    def borrow(
-        device: Device,
-        address: int,
-        item_bytes: int,
-        shape: Sequence[int],
-        strides: Sequence[int],
-        read_only: bool,
-        dtype: numpy.dtype[Any],
-        owner: interop.Hold,
-    ) -> Array: ...
+    def borrow(device: Device, address: int, item_bytes: int, shape: Sequence[int], strides: Sequence[int], read_only: bool, dtype: numpy.dtype[Any], owner: interop.Hold) -> Array: ...
 
 class tracing:
     """What pyneedle.memory and profile build on."""
@@ -497,59 +559,73 @@ class tracing:
     class Origin:
         @property
         def stack(self) -> int: ...
+
         @property
         def module(self) -> int: ...
+
         @property
         def op(self) -> int: ...
 
     @staticmethod
     def in_module(arg0: int, arg1: object, arg2: tuple, arg3: dict, /) -> object: ...
+
     @staticmethod
     def in_op(arg0: int, arg1: object, arg2: list, /) -> tuple[object, tracing.Origin]: ...
+
     @staticmethod
     def in_role(arg0: int, arg1: bool, arg2: object, arg3: tuple, arg4: dict, /) -> object: ...
+
     @staticmethod
     def enter_gradient(arg0: int, arg1: tracing.Origin | None, /) -> None: ...
+
     @staticmethod
     def note_saved(saved: dict, extra: Array | None, op: int) -> None: ...
+
     @staticmethod
     def current_module() -> int: ...
+
     @staticmethod
     def here() -> tracing.Origin: ...
+
     @staticmethod
     def frames_of(stack: int) -> list[tuple[str, int, str]]: ...
 
     class Totals:
         @property
         def events(self) -> int: ...
+
         @property
         def dropped_events(self) -> int: ...
+
         @property
         def complete_from(self) -> int: ...
+
         @property
         def peak_event(self) -> int: ...
+
         @property
         def elapsed_ns(self) -> int: ...
+
         @property
         def peak_live_bytes(self) -> int: ...
+
         @property
         def peak_reserved_bytes(self) -> int: ...
 
     class Trace:
         def __init__(self, max_events: int) -> None: ...
+
         @property
         def events(self) -> int: ...
-        def snapshot(
-            self,
-        ) -> tuple[
-            tracing.Totals,
-            tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]],
-        ]: ...
+
+        def snapshot(self) -> tuple[tracing.Totals, tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]]]: ...
 
     @staticmethod
     def attach(pool: Pool, trace: tracing.Trace) -> None: ...
+
     @staticmethod
     def detach(pool: Pool, trace: tracing.Trace) -> None: ...
+
     @staticmethod
     def block_id(array: Array) -> int:
         """The id that the array's block has in its pool's traces, or 0."""
@@ -559,9 +635,13 @@ class tracing:
 
     class Profile:
         def __init__(self, max_spans: int) -> None: ...
+
         def start(self) -> None: ...
+
         def stop(self) -> None: ...
+
         def spans(self) -> list[list[int]]: ...
+
         def cases(self) -> list[tuple[str, str, list[list[int] | None], int, int, int, int, int]]:
             """
             Kernel, device, shapes, bytes, flops, calls, total and best nanoseconds.
@@ -575,25 +655,31 @@ class capture:
 
     class Recording:
         def __init__(self, keeps_origins: bool) -> None: ...
+
         def record(self, work: Callable[[], None]) -> None: ...
+
         def discard(self) -> None: ...
+
         def survivors(self) -> list[tracing.Origin]:
             """Where each buffer was made that is still alive, oldest first."""
 
     @staticmethod
     def is_recording() -> bool: ...
+
     @staticmethod
     def has_listener() -> bool: ...
+
     @staticmethod
     def refuse_if_forked() -> None: ...
+
     @staticmethod
     def stand_in_for(array: Array) -> Array: ...
+
     @staticmethod
     def unrecorded(work: Callable[[], None]) -> None: ...
+
     @staticmethod
-    def host_step(
-        reads: Sequence[Array], updates: Sequence[Array], step: Callable[..., object]
-    ) -> None:
+    def host_step(reads: Sequence[Array], updates: Sequence[Array], step: Callable[..., object]) -> None:
         """Calls `step(*reads, *updates)`, now or in the replay."""
 
     class Recipe:
@@ -602,9 +688,12 @@ class capture:
     class Transcript:
         @overload
         def __init__(self, recording: capture.Recording) -> None: ...
+
         @overload
         def __init__(self, keeps_origins: bool) -> None: ...
+
         def follow(self, work: Callable[[], None]) -> None: ...
+
         def extract(self, wanted: Sequence[Array]) -> tuple[capture.Recipe, list[Array], list[int]]:
             """
             A recipe, its inputs, and the positions of the wanted arrays that it makes.
@@ -612,57 +701,62 @@ class capture:
 
     class Call:
         def __init__(self, recording: capture.Recording) -> None: ...
+
         @property
         def is_finished(self) -> bool: ...
 
     class PlanFacts:
         @property
         def recorded_launches(self) -> int: ...
+
         @property
         def kernels(self) -> list[str]: ...
+
         @property
         def rewrites(self) -> list[tuple[str, int]]: ...
+
         @property
         def recomputed(self) -> list[str]: ...
+
         @property
         def extra_work(self) -> float: ...
+
         @property
         def step_bytes(self) -> int: ...
+
         @property
         def arena_bytes(self) -> int: ...
+
         @property
         def lower_bound_bytes(self) -> int: ...
 
     class Planner:
-        def __init__(
-            self,
-            rewrites: Sequence[str],
-            use_arena: bool,
-            budget: int | None,
-            spare_work: float,
-            max_plans: int,
-        ) -> None: ...
+        def __init__(self, rewrites: Sequence[str], use_arena: bool, budget: int | None, spare_work: float, max_plans: int) -> None: ...
+
         def prepare(self, call: capture.Call) -> None: ...
+
         def run(self, call: capture.Call) -> None: ...
+
         @property
         def plans_made(self) -> int: ...
+
         def plans(self) -> list[capture.PlanFacts]: ...
+
         def arena_id(self, device: Device) -> int: ...
-        def at_peak(
-            self, call: capture.Call
-        ) -> tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]]: ...
+
+        def at_peak(self, call: capture.Call) -> tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]]: ...
 
     class StaticCall:
-        def __init__(
-            self, recording: capture.Recording, stand_ins: Sequence[Array], outputs: Sequence[Array]
-        ) -> None: ...
+        def __init__(self, recording: capture.Recording, stand_ins: Sequence[Array], outputs: Sequence[Array]) -> None: ...
+
         @property
         def call(self) -> capture.Call: ...
+
         def buffer_ids(self) -> list[int]: ...
+
         def fits(self, arguments: Sequence[Array]) -> bool: ...
-        def replay(
-            self, arguments: Sequence[Array], planner: capture.Planner
-        ) -> list[Array] | None: ...
+
+        def replay(self, arguments: Sequence[Array], planner: capture.Planner) -> list[Array] | None: ...
 
     @staticmethod
     def rewrite_names() -> list[str]: ...

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from pyneedle._core import Array, capture as native
 from pyneedle.autograd import Node, Value
@@ -33,7 +34,8 @@ def can_stand_in(tensor: Tensor) -> bool:
     return type(tensor) is Tensor and (node is None or isinstance(node.op, CutGraph | None))
 
 
-class StaticRecording(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class StaticRecording:
     """Tensors are numbered: the `inputs`, then the new ones, then the `fixed` ones."""
 
     key: object

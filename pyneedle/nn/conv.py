@@ -11,6 +11,7 @@ from pyneedle.backend import DeviceLike
 from pyneedle.nn.module import Module, Parameter
 from pyneedle.ops.arguments import Ints, as_ints, as_pair
 from pyneedle.ops.convolution import Padding, as_single, check_named_padding
+from pyneedle.ops.creation import Options
 from pyneedle.tensor import Tensor
 
 __all__ = ["Conv", "Conv1d", "Conv2d", "ConvTranspose2d"]
@@ -45,7 +46,7 @@ class _Convolution(Module):
     def _draw(
         self, channels: tuple[int, int], bias: bool, device: DeviceLike, dtype: DTypeLike
     ) -> None:
-        where: init.Options = {"device": device, "dtype": dtype}
+        where: Options = {"device": device, "dtype": dtype}
         shape = (*self._kernel(), *channels)
         if min(shape) < 1:
             raise ValueError(f"a conv's kernel size and channels must be positive, not {shape}")

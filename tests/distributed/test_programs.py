@@ -97,3 +97,34 @@ def test_a_traced_rank_that_fails_writes_its_trace_and_ends_the_job(tmp_path):
     job = run_ranks(2, "-m", "pyneedle", "trace", "-o", tmp_path / "job.json", script)
     assert job.returncode != 0 and "ZeroDivisionError" in job.stderr
     assert ndl.memory.load_trace(tmp_path / "job.json").events == 0
+
+
+def test_ranks_with_groups_and_a_collate_fn_resume_and_agree_with_the_formula(tmp_path):
+    source = f"""
+        import pyneedle as ndl
+        from pyneedle import distributed, nn, optim
+
+        def start():
+            layer = nn.Linear(1, 1)
+            layer.load_state_dict({{"weight": [[0.0]], "bias": [[0.0]]}}, "needle")
+            groups = [{{"params": layer.weight}}, {{"params": layer.bias, "lr": 4}}]
+            optimizer = optim.SGD(groups, lr=1)
+            model, schedule = distributed.DataParallel(layer), optim.ExponentialLR(optimizer, 0.5)
+            return {{"model": model, "optimizer": optimizer, "schedule": schedule}}
+
+        def epoch(model, optimizer, schedule):
+            step = ndl.capture(lambda x: model(x).mean().backward() or optimizer.step(), None, True)
+            for x in distributed.ShardedLoader([[1.0], [3.0]] * 2, 2, collate_fn=ndl.Tensor):
+                step(x)
+                schedule.step()
+
+        epoch(**(first := start()))
+        distributed.save_checkpoint({str(tmp_path / "run")!r}, **first)
+        del first
+        distributed.load_checkpoint({str(tmp_path / "run")!r}, **(second := start()))
+        epoch(**second)
+        # The rates sum to 1.875 times the first, and the mean input is 2.
+        assert [each.item() for each in second["model"].parameters()] == [-3.75, -7.5]
+    """
+    job = run_script_on_ranks(2, source)
+    assert job.returncode == 0, job.stderr
