@@ -19,6 +19,7 @@ from pyneedle.ops import advanced_indexing, custom, extremes, inplace, operators
 from pyneedle.ops.arguments import Ints, any_spelling, as_flag, as_ints
 from pyneedle.ops.copying import Cast, Compact, Transfer
 from pyneedle.ops.inplace_methods import augmented, in_place
+from pyneedle.ops.joining import split_by_size
 from pyneedle.ops.operands import Operand
 from pyneedle.ops.shape import strict_view
 from pyneedle.runtime import arrays, rollback
@@ -460,7 +461,19 @@ class Tensor(Value):
     unsqueeze = ops.unsqueeze
     chunk = ops.chunk
     unbind = ops.unbind
+    split = split_by_size
     gather = ops.gather
+    index_select = ops.index_select
+    index_add = ops.index_add
+    scatter = ops.scatter
+    scatter_add = ops.scatter_add
+    cumsum = ops.cumsum
+    sort = ops.sort
+    argsort = ops.argsort
+    topk = ops.topk
+    bincount = ops.bincount
+    count_nonzero = ops.count_nonzero
+    multinomial = ops.multinomial
     diagonal = ops.diagonal
     tril = ops.tril
     triu = ops.triu

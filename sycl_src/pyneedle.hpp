@@ -14,6 +14,7 @@
 #include "kernels/norm/batch_norm.hpp"
 #include "kernels/norm/layer_norm.hpp"
 #include "kernels/optim/optim.hpp"
+#include "kernels/padding/pad.hpp"
 #include "kernels/pooling/pooling.hpp"
 #include "kernels/random/distributions.hpp"
 #include "kernels/random/random.hpp"

@@ -1,4 +1,4 @@
-"""Rounding, remainders, powers and the rectifiers, and copies between layouts."""
+"""Rounding, remainders, powers and the rectifiers, copies between layouts, and padding."""
 
 from __future__ import annotations
 
@@ -42,3 +42,7 @@ def layouts(probe: Probe) -> None:
         probe.compare("roll", x.roll(5, 2), np.roll(values, 5, 2))
         mirrored = np.pad(values, ((0, 0), (0, 0), (9, 2)), "reflect")
         probe.compare("pad", ops.pad(x, (9, 2), "reflect"), mirrored)
+        for dtype in ("uint8", "int64"):
+            whole = probe.integers(200, 5, 7).astype(dtype)
+            padded = ops.pad(probe.tensor(whole), (1, 1, 1, 1), value=3)
+            probe.compare(f"pad of {dtype}", padded, np.pad(whole, 1, constant_values=3))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from pyneedle._core import Array, Opcode, Step, evaluate
+from pyneedle._core import Array, Opcode, elementwise
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
 from pyneedle.ops.arguments import as_number
 from pyneedle.ops.formula import Formula, FormulaOp
+from pyneedle.ops.unary import Gate, UnaryOp
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -41,9 +42,13 @@ def _silu_slope(f: Any, grad: Any, x: Any) -> Any:
     return grad * gate * (1 + (1 - gate) * x)
 
 
+def _gelu_slope(f: Any, grad: Any, x: Any) -> Any:
+    return grad * (_normal_cdf(f, x) + x * _normal_density(f, x))
+
+
 class GELU(FormulaOp):
-    value = Formula(lambda f, x: x * _normal_cdf(f, x))
-    slopes = (Formula(lambda f, grad, x: grad * (_normal_cdf(f, x) + x * _normal_density(f, x))),)
+    value = Formula(lambda f, x: x * _normal_cdf(f, x), Opcode.gelu)
+    slopes = (Formula(_gelu_slope, Opcode.gelu_slope),)
 
 
 class TanhGELU(FormulaOp):
@@ -52,63 +57,43 @@ class TanhGELU(FormulaOp):
 
 
 class SiLU(FormulaOp):
-    value = Formula(lambda f, x: x * f.sigmoid(x))
-    slopes = (Formula(_silu_slope),)
+    value = Formula(lambda f, x: x * f.sigmoid(x), Opcode.silu)
+    slopes = (Formula(_silu_slope, Opcode.silu_slope),)
 
 
-class ReLU6(Op):
+class ReLU6(UnaryOp):
+    opcode = Opcode.relu6
     # The next layer keeps the output anyway, so the input can be freed.
     reads = ((OUTPUT,),)
-    value = Formula(lambda f, x: f.minimum(f.relu(x), 6))
-
-    def compute(self, x: Array) -> Array:
-        return self.value(x)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (ReLU6Gate()(grad, node.output().detach()),)
 
 
-class _Gate(Op):
-    """Scales its first input by a step function of its second, so it is its own gradient."""
-
-    reads = ((1,),)
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (self(grad, node.input(1)) if node.needs(0) else None,)
-
-
-class ReLU6Gate(_Gate):
-    value = Formula(lambda f, grad, y: f.relu_gate(f.relu_gate(grad, y), 6 - y))
-
+class ReLU6Gate(Gate):
     def compute(self, grad: Array, output: Array) -> Array:
-        return self.value(grad, output)
+        return elementwise(Opcode.relu6_gate, (grad, output))
 
 
 class LeakyReLU(Op):
-    # Of (x, slope, 0).
-    steps = (Step(Opcode.greater, 0, 2), Step(Opcode.multiply, 0, 1), Step(Opcode.where, 3, 0, 4))
-
     def __init__(self, negative_slope: float) -> None:
-        self.slope = float(as_number(negative_slope))
+        self.gate = LeakyReLUGate(float(as_number(negative_slope)))
         # Unless the slope is negative, the output is positive exactly where the input is.
-        self.reads = ((OUTPUT if self.slope >= 0 else 0,),)
+        self.reads = ((OUTPUT if self.gate.slope >= 0 else 0,),)
 
     def compute(self, x: Array) -> Array:
-        return evaluate(self.steps, (x, self.slope, 0))
+        return self.gate.compute(x, x)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (LeakyReLUGate(self.slope)(grad, wrap(node.array(self.reads[0][0]))),)
+        return (self.gate(grad, wrap(node.array(self.reads[0][0]))),)
 
 
-class LeakyReLUGate(_Gate):
-    # Of (grad, x, slope, 0).
-    steps = (Step(Opcode.greater, 1, 3), Step(Opcode.multiply, 0, 2), Step(Opcode.where, 4, 0, 5))
-
+class LeakyReLUGate(Gate):
     def __init__(self, slope: float) -> None:
         self.slope = slope
 
     def compute(self, grad: Array, x: Array) -> Array:
-        return evaluate(self.steps, (grad, x, self.slope, 0))
+        return elementwise(Opcode.leaky_gate, (grad, x, self.slope))
 
 
 def check_approximation(approximate: str) -> str:

@@ -82,9 +82,12 @@ class _Methods:
 
 
 class Formula:
-    """Compiles `definition(f, *inputs)`, in which `f.exp` and the like name the opcodes."""
+    """Compiles `definition(f, *inputs)`, in which `f.exp` and the like name the opcodes.
 
-    def __init__(self, definition: Callable[..., Any]) -> None:
+    If one opcode computes all of it, `fused` names that, and the definition serves only Tensors.
+    """
+
+    def __init__(self, definition: Callable[..., Any], fused: Opcode | None = None) -> None:
         self.definition = definition
         inputs = [_Term() for _ in list(inspect.signature(definition).parameters)[1:]]
         self.constants: list[float] = []
@@ -99,7 +102,7 @@ class Formula:
                     gather(operand)
                 terms.append(value)
 
-        gather(definition(_Functions(), *inputs))
+        gather(definition(_Functions(), *inputs) if fused is None else _Term(fused, tuple(inputs)))
         values = [*inputs, *self.constants, *terms]
         self.steps = [Step(term.opcode, *map(values.index, term.operands)) for term in terms]
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from pyneedle import _core
-from pyneedle._core import Array, Opcode, elementwise
+from pyneedle._core import Array, Opcode, PadMode, elementwise
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import require_tensors
 from pyneedle.ops.arguments import Ints, as_ints, as_number
-from pyneedle.ops.shape import Slice, Unslice, empty_in_order
+from pyneedle.ops.shape import Slice
 from pyneedle.runtime import indexing
 from pyneedle.runtime.arrays import Shape
 from pyneedle.runtime.dtypes import check_fits
@@ -21,14 +21,10 @@ if TYPE_CHECKING:
 
 __all__ = ["pad"]
 
-_MODES = ("constant", "reflect", "replicate", "circular")
+_MODES = tuple(mode.name for mode in PadMode)
 
 Margins = Sequence[tuple[int, int]]
 """For each axis, how many elements come before it and after it."""
-
-
-def _grown(shape: Shape, margins: Margins) -> Shape:
-    return tuple(before + n + after for n, (before, after) in zip(shape, margins, strict=True))
 
 
 def _interior(shape: Shape, margins: Margins) -> tuple[slice, ...]:
@@ -41,7 +37,7 @@ def _interior(shape: Shape, margins: Margins) -> tuple[slice, ...]:
 def _borders(whole: Array, margins: Margins, mode: str) -> Iterator[tuple[Array, Array]]:
     """Each border of `whole`, and the elements that it repeats.
 
-    A border spans the margins of the axes before its own, which is how the corners are filled.
+    A border spans the margins of the axes before its own, so each corner is in one border.
     """
     interior = _interior(whole.shape, margins)
     for axis, (before, after) in enumerate(margins):
@@ -58,53 +54,38 @@ def _borders(whole: Array, margins: Margins, mode: str) -> Iterator[tuple[Array,
                 yield band.slice(axis, start, count, 1), band.slice(axis, *source)
 
 
-class Extend(Op):
-    """Adds margins that repeat the input's own elements."""
-
-    def __init__(self, margins: Margins, mode: str) -> None:
-        self.margins, self.mode = margins, mode
+class Pad(Op):
+    def __init__(self, margins: Margins, mode: str, fill: float = 0) -> None:
+        self.margins, self.mode, self.fill = margins, mode, fill
 
     def compute(self, a: Array) -> Array:
-        whole = empty_in_order(a, _grown(a.shape, self.margins))
-        indexing.view(whole, _interior(whole.shape, self.margins)).assign(a)
-        for border, source in _borders(whole, self.margins, self.mode):
-            border.assign(source)
-        return whole
+        before, after = ([sides[side] for sides in self.margins] for side in (0, 1))
+        return _core.pad(a, before, after, PadMode[self.mode], self.fill)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        if self.mode == "constant":
+            return (_cropped(grad, self.margins),)
         return (FoldMargins(self)(grad),)
 
 
 class FoldMargins(Op):
     """Takes the margins off, and adds each of their elements to the one that it repeated."""
 
-    def __init__(self, extend: Extend) -> None:
-        self.extend = extend
+    def __init__(self, padding: Pad) -> None:
+        self.padding = padding
 
     def compute(self, padded: Array) -> Array:
-        whole, margins = padded.copy(padded.dtype), self.extend.margins
-        for border, source in reversed(list(_borders(whole, margins, self.extend.mode))):
+        whole, margins = padded.copy(padded.dtype), self.padding.margins
+        for border, source in reversed(list(_borders(whole, margins, self.padding.mode))):
             elementwise(Opcode.add, (source, _core.sum_to(border, source.shape)), source)
         return indexing.view(whole, _interior(whole.shape, margins))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (self.extend(grad),)
+        return (self.padding(grad),)
 
 
 def _cropped(a: Tensor, margins: Margins) -> Tensor:
     return Slice(_interior(a.shape, margins))(a) if any(map(any, margins)) else a
-
-
-def _extended(a: Tensor, margins: Margins, mode: str) -> Tensor:
-    for axis, (extent, sides) in enumerate(zip(a.shape, margins, strict=True)):
-        widest = max(sides)
-        needed = {"reflect": widest + 1, "replicate": 1, "circular": widest}[mode]
-        if widest and extent < needed:
-            raise ValueError(
-                f"{mode} padding of {widest} needs at least {needed} elements, but axis {axis} "
-                f"has {extent}"
-            )
-    return Extend(margins, mode)(a)
 
 
 def pad(a: Tensor, pad: Ints, mode: str = "constant", value: float | None = None) -> Tensor:
@@ -128,10 +109,6 @@ def pad(a: Tensor, pad: Ints, mode: str = "constant", value: float | None = None
 
     # PyTorch mirrors elements that it crops, but wraps around only those that remain.
     if mode in ("reflect", "replicate"):
-        return _cropped(_extended(a, added, mode), removed)
-    kept = _cropped(a, removed)
-    if mode == "circular":
-        return _extended(kept, added, mode)
+        return _cropped(Pad(added, mode)(a), removed)
     check_fits(fill, a.dtype)
-    shape = _grown(kept.shape, added)
-    return Unslice(_interior(shape, added), shape, fill)(kept)
+    return Pad(added, mode, fill)(_cropped(a, removed))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from pyneedle import _core
-from pyneedle._core import Array
+from pyneedle._core import Array, PadMode
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, require_tensors, wrap
@@ -69,27 +68,17 @@ def repeat_axes(a: Tensor, counts: Sequence[int], interleaves: bool) -> Tensor:
 
 
 class Roll(Op):
-    def __init__(self, shifts: Mapping[int, int]) -> None:
+    """With a shift for each axis."""
+
+    def __init__(self, shifts: Sequence[int]) -> None:
         self.shifts = shifts
 
     def compute(self, a: Array) -> Array:
-        whole = a.empty_like(a.dtype)
-        moves = []
-        for axis, shift in self.shifts.items():
-            extent = a.shape[axis]
-            if extent and (wrapped := shift % extent):
-                rest = extent - wrapped
-                moves.append([(axis, 0, wrapped, rest), (axis, rest, 0, wrapped)])
-        for block in itertools.product(*moves):
-            source, target = a, whole
-            for axis, source_start, target_start, count in block:
-                source = source.slice(axis, source_start, count, 1)
-                target = target.slice(axis, target_start, count, 1)
-            target.assign(source)
-        return whole
+        wrapped = [shift % max(n, 1) for shift, n in zip(self.shifts, a.shape, strict=True)]
+        return _core.pad(a, wrapped, [-count for count in wrapped], PadMode.circular, 0)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (Roll({axis: -shift for axis, shift in self.shifts.items()})(grad),)
+        return (Roll([-shift for shift in self.shifts])(grad),)
 
 
 def repeat(a: Tensor, repeats: Ints) -> Tensor:
@@ -123,9 +112,9 @@ def roll(a: Tensor, shifts: Ints, axes: Ints | None = None) -> Tensor:
     amounts, along = as_ints(shifts), as_ints(axes)
     if len(amounts) != len(along):
         raise ValueError(f"roll needs one shift for each axis, but got {amounts} for {along}")
-    totals = dict.fromkeys((as_axis(axis, a.ndim) for axis in along), 0)
+    totals = [0] * a.ndim
     for axis, amount in zip(along, amounts, strict=True):
-        totals[axis % a.ndim] += amount
+        totals[as_axis(axis, a.ndim)] += amount
     return Roll(totals)(a)
 
 

@@ -11,8 +11,8 @@ from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.arguments import Ints, as_flag, as_ints, as_number
-from pyneedle.ops.formula import Formula
 from pyneedle.ops.creation import arange
+from pyneedle.ops.formula import Formula
 from pyneedle.ops.lookup import Gather
 from pyneedle.ops.rearranging import repeat_axes
 from pyneedle.runtime.dtypes import is_floating

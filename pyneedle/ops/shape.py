@@ -121,17 +121,17 @@ def empty_in_order(like: Array, shape: Sequence[int]) -> Array:
 
 
 class Unslice(Op):
-    """A shape filled with one number, with the input at an index."""
+    """Zeros of a shape, with the input at an index."""
 
-    def __init__(self, index: indexing.Index, shape: Shape, fill: float = 0) -> None:
-        self.index, self.shape, self.fill = index, shape, fill
+    def __init__(self, index: indexing.Index, shape: Shape) -> None:
+        self.index, self.shape = index, shape
 
     def compute(self, part: Array) -> Array:
         if part.ndim == len(self.shape):
             whole = empty_in_order(part, self.shape)
         else:
             whole = _core.empty(part.device, self.shape, part.dtype)
-        whole.assign(self.fill)
+        whole.assign(0)
         indexing.view(whole, self.index).assign(part)
         return whole
 

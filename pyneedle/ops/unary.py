@@ -160,16 +160,20 @@ class ReLU(UnaryOp):
         return (through_relu(grad, node),)
 
 
-class ReLUGate(Op):
-    """Its first input where the second is positive, and zero elsewhere."""
+class Gate(Op):
+    """Scales its first input by a step function of its second, so it is its own gradient."""
 
     reads = ((1,),)
 
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        return (self(grad, node.input(1)) if node.needs(0) else None,)
+
+
+class ReLUGate(Gate):
+    """Its first input where the second is positive, and zero elsewhere."""
+
     def compute(self, grad: Array, output: Array) -> Array:
         return elementwise(Opcode.relu_gate, (grad, output))
-
-    def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return (ReLUGate()(grad, node.input(1)) if node.needs(0) else None,)
 
 
 def through_relu(grad: Tensor, node: Node) -> Tensor:

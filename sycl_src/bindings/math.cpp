@@ -2,6 +2,7 @@
 #include "bindings/bindings.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gemm/matmul.hpp"
+#include "kernels/padding/pad.hpp"
 #include "launch/launch.hpp"
 #include "launch/opcodes.hpp"
 
@@ -35,10 +36,20 @@ void bind_elementwise(nb::module_& module) {
       "steps"_a, "arguments"_a, "out"_a = nb::none());
 }
 
+void bind_padding(nb::module_& module) {
+  nb::enum_<PadMode>(module, "PadMode")
+      .value("constant", PadMode::constant)
+      .value("reflect", PadMode::reflect)
+      .value("replicate", PadMode::replicate)
+      .value("circular", PadMode::circular);
+  module.def("pad", &pad, "array"_a, "before"_a, "after"_a, "mode"_a, "fill"_a);
+}
+
 }  // namespace
 
 void bind_math(nb::module_& module) {
   bind_elementwise(module);
+  bind_padding(module);
   module.def("use_numpy_promotion", &use_numpy_promotion, "enabled"_a);
   module.def("promote", &promote, "a"_a, "b"_a, "device"_a);
   module.def("await_checks", &await_checks, "device"_a,

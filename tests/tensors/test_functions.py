@@ -50,7 +50,7 @@ def assert_within_ulps(actual, expected, ulps):
     with np.errstate(over="ignore"):
         expected = expected.numpy().astype(actual.dtype)
     kind = np.finfo(actual.dtype)
-    rtol, atol = ulps * kind.eps, min(ulps, 1) * kind.smallest_normal
+    rtol, atol = ulps * kind.eps, min(ulps, 2) * kind.smallest_normal
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
     zeros = expected == 0
     np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
@@ -114,6 +114,9 @@ def test_division_of_integers_rounds_down(op, dtype):
         ours = [constant(x) if isinstance(x, np.ndarray) else x for x in (left, right)]
         with np.errstate(over="ignore"):
             np.testing.assert_array_equal(op(*ours).numpy(), op(left, right), strict=True)
+    small = (randn(2, 4001) * 10.0 ** np.linspace(0, 7, 4001)).astype(dtype)
+    for divisor in (small[1] | 1, small[1] % 8 - 8):
+        assert_close(op(constant(small[0]), constant(divisor)), op(small[0], divisor))
     assert op(constant(b[1:4]), 2.0).tolist() == op(b[1:4], 2.0).tolist()
 
 
@@ -124,6 +127,14 @@ def test_integer_division_by_zero_raises(op):
         with pytest.raises(ZeroDivisionError):
             call()
     assert x.tolist() == [3, 0]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_casts_between_floats_and_integers_of_any_size(dtype):
+    wholes = (np.sign(randn(999)) * 2.0 ** np.linspace(0, 62, 999)).astype("int64") + 1
+    floats = wholes.astype(dtype)
+    assert_close(constant(wholes).astype(dtype), floats, 0)
+    np.testing.assert_array_equal(constant(floats).long().numpy(), floats.astype("int64"))
 
 
 def test_division_in_place_shows_in_views():

@@ -153,6 +153,24 @@ def test_other_dtypes_are_kept(dtype):
         np.testing.assert_array_equal(result.numpy(), expected, strict=True)
 
 
+@pytest.mark.parametrize("shape", [(40_001,), (3, 20_000), (9, 700, 3), (4, 5, 6, 170)])
+def test_lines_that_span_several_tasks(shape):
+    values = randn(*shape)
+    x = exact(values)
+    for axis, extent in enumerate(shape):
+        assert_close(x.roll(extent // 3, axis), np.roll(values, extent // 3, axis), 0)
+        margins = [(extent - 1, 2) if at == axis else (0, 0) for at in range(len(shape))]
+        amounts = [amount for sides in margins[::-1] for amount in sides]
+        modes = {
+            "constant": "constant",
+            "reflect": "reflect",
+            "replicate": "edge",
+            "circular": "wrap",
+        }
+        for ours, theirs in modes.items():
+            assert_close(ndl.pad(x, amounts, ours), np.pad(values, margins, theirs), 0)
+
+
 def test_a_triangle_drops_the_values_that_are_not_finite():
     assert (ndl.ones(2, 2) * -np.inf).triu(1).tolist() == [[0, -np.inf], [0, 0]]
 

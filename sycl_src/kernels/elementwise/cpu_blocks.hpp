@@ -2,7 +2,7 @@
 
 // Copies between two strided blocks of rows, converting the values on the way.
 
-#include "kernels/common/strided.hpp"
+#include "kernels/elementwise/conversion.hpp"
 
 namespace pyneedle {
 
@@ -40,8 +40,7 @@ PYNEEDLE_INLINE void write_rows(Block<To> to, int64_t rows, int64_t columns, con
 #pragma nounroll
   for (int64_t row = 0; row < rows; ++row) {
     for_each_piece(columns, [&](int64_t column) PYNEEDLE_INLINE_LAMBDA {
-      simd::store(to.data + (row * to.row_stride) + column,
-                  simd::convert<To>(simd::convert<Via<To>>(read(row, column))));
+      simd::store(to.data + (row * to.row_stride) + column, converted<To>(read(row, column)));
     });
   }
 }

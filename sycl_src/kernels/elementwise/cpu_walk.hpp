@@ -24,7 +24,38 @@ struct TileShape {
   bool operator==(const TileShape&) const = default;
 };
 
-/// In a strip, a tile lies in row-major order and as T.
+/// Where a tile lies: in an operand, or in a strip.
+template <typename T>
+struct TileRef {
+  Block<T> first_plane;
+  int64_t plane_stride;
+
+  static PYNEEDLE_INLINE TileRef in_strip(T* strip, const TileShape& tile) {
+    return {{strip, tile.columns, 1}, tile.rows * tile.columns};
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE Block<T> plane(int64_t at) const {
+    return {first_plane.data + (at * plane_stride), first_plane.row_stride,
+            first_plane.column_stride};
+  }
+
+  /// Whether the tile's elements, in row-major order, are `step` apart.
+  [[nodiscard]] PYNEEDLE_INLINE bool steps_by(int64_t step, const TileShape& tile) const {
+    return first_plane.column_stride == step &&
+           (tile.rows == 1 || first_plane.row_stride == step * tile.columns) &&
+           (tile.planes == 1 || plane_stride == step * tile.columns * tile.rows);
+  }
+};
+
+template <typename From, typename To>
+PYNEEDLE_INLINE void copy_tile(TileRef<const From> from, TileRef<To> to, TileShape tile) {
+  if (from.steps_by(1, tile) && to.steps_by(1, tile)) tile = {tile.size(), 1, 1};
+#pragma nounroll
+  for (int64_t plane = 0; plane < tile.planes; ++plane) {
+    copy_block(from.plane(plane), to.plane(plane), tile.rows, tile.columns);
+  }
+}
+
 template <typename T>
 struct TiledOperand {
   std::byte* data;
@@ -32,40 +63,29 @@ struct TiledOperand {
   int64_t strides[kMaxRank];
   DType dtype;
 
-  [[nodiscard]] PYNEEDLE_INLINE bool is_contiguous(const TileShape& tile) const {
-    return strides[0] == 1 && (tile.rows == 1 || strides[1] == tile.columns) &&
-           (tile.planes == 1 || strides[2] == tile.columns * tile.rows);
+  [[nodiscard]] PYNEEDLE_INLINE bool needs_conversion() const { return dtype != kDTypeOf<T>; }
+
+  template <typename Stored = T>
+  [[nodiscard]] PYNEEDLE_INLINE TileRef<Stored> at(int64_t offset) const {
+    return {{reinterpret_cast<Stored*>(data) + offset, strides[1], strides[0]}, strides[2]};
   }
 
   /// The tile where it lies, if that can stand for a strip of whole vectors; else null.
   [[nodiscard]] PYNEEDLE_INLINE T* in_place(int64_t offset, const TileShape& tile) const {
-    const bool fits =
-        dtype == kDTypeOf<T> && is_contiguous(tile) && tile.size() % simd::kLanes<T> == 0;
-    return fits ? reinterpret_cast<T*>(data) + offset : nullptr;
+    if (needs_conversion() || tile.size() % simd::kLanes<T> != 0) return nullptr;
+    return at(offset).steps_by(1, tile) ? at(offset).first_plane.data : nullptr;
   }
 
-  PYNEEDLE_INLINE void load(int64_t offset, TileShape tile, T* strip) const {
-    if (is_contiguous(tile)) tile = {tile.size(), 1, 1};
-    with_stored_type<T>(data, dtype, [&]<typename S>(const S* stored) PYNEEDLE_INLINE_LAMBDA {
-#pragma nounroll
-      for (int64_t plane = 0; plane < tile.planes; ++plane) {
-        copy_block<S, T>({stored + offset + (plane * strides[2]), strides[1], strides[0]},
-                         {strip + (plane * tile.rows * tile.columns), tile.columns, 1}, tile.rows,
-                         tile.columns);
-      }
+  PYNEEDLE_INLINE void load(int64_t offset, const TileShape& tile, TileRef<T> to) const {
+    with_stored_type<T>(data, dtype, [&]<typename Stored>(Stored*) PYNEEDLE_INLINE_LAMBDA {
+      copy_tile(at<const Stored>(offset), to, tile);
     });
   }
 
   /// For a bool array, `strip` must hold 0 or 1.
-  PYNEEDLE_INLINE void store(int64_t offset, TileShape tile, const T* strip) const {
-    if (is_contiguous(tile)) tile = {tile.size(), 1, 1};
-    with_stored_type<T>(data, dtype, [&]<typename S>(S* stored) PYNEEDLE_INLINE_LAMBDA {
-#pragma nounroll
-      for (int64_t plane = 0; plane < tile.planes; ++plane) {
-        copy_block<T, S>({strip + (plane * tile.rows * tile.columns), tile.columns, 1},
-                         {stored + offset + (plane * strides[2]), strides[1], strides[0]},
-                         tile.rows, tile.columns);
-      }
+  PYNEEDLE_INLINE void store(int64_t offset, const TileShape& tile, const T* strip) const {
+    with_stored_type<T>(data, dtype, [&]<typename Stored>(Stored*) PYNEEDLE_INLINE_LAMBDA {
+      copy_tile(TileRef<const T>::in_strip(strip, tile), at<Stored>(offset), tile);
     });
   }
 };
@@ -86,6 +106,7 @@ struct TileWalk {
   /// A whole tile's extents, which are 1 beyond its own axes.
   int64_t steps[kMaxRank] = {};
   int64_t tiles = 1;
+  int64_t tiles_per_task;
   int rank;
 
   /// A tile has at most `strip` elements, which is a multiple of the vector width.
@@ -113,7 +134,39 @@ struct TileWalk {
     }
     choose_steps(strip, across.has_value());
     for (int axis = 0; axis < rank; ++axis) tiles *= ceil_div(extents[axis], steps[axis]);
+    tiles_per_task = ceil_div(kTaskElements, shape_at({}).size());
   }
+
+  [[nodiscard]] int64_t tasks() const { return ceil_div(tiles, tiles_per_task); }
+
+  /// Calls `body(position, shape)` for each tile of a task.
+  template <typename Body>
+  PYNEEDLE_INLINE void for_each_tile(int64_t task, const Body& body) const {
+    const int64_t first = task * tiles_per_task;
+    Position position = locate(first);
+    for (int64_t left = smaller(tiles_per_task, tiles - first); left > 0; --left) {
+      body(position, shape_at(position));
+      advance(position);
+    }
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t offset_at(const Position& position, int operand) const {
+    const int64_t* strides = operands[operand].strides;
+    int64_t offset = (position.along[0] * strides[0]) + (position.along[1] * strides[1]) +
+                     (position.along[2] * strides[2]);
+#pragma nounroll
+    for (int axis = TileShape::kRank; axis < rank; ++axis) {
+      offset += position.along[axis] * strides[axis];
+    }
+    return offset;
+  }
+
+ private:
+  static constexpr int64_t kTaskElements = 16384;
+  /// Rows this long are worth a tile each, which spares slices and broadcast rows a copy.
+  static constexpr int64_t kLongRow = 256;
+  /// Two cache lines of float32.
+  static constexpr int64_t kTransposedRows = 32;
 
   [[nodiscard]] PYNEEDLE_INLINE Position locate(int64_t tile) const {
     Position position{};
@@ -141,23 +194,6 @@ struct TileWalk {
     };
     return {left(0), left(1), left(2)};
   }
-
-  [[nodiscard]] PYNEEDLE_INLINE int64_t offset_at(const Position& position, int operand) const {
-    const int64_t* strides = operands[operand].strides;
-    int64_t offset = (position.along[0] * strides[0]) + (position.along[1] * strides[1]) +
-                     (position.along[2] * strides[2]);
-#pragma nounroll
-    for (int axis = TileShape::kRank; axis < rank; ++axis) {
-      offset += position.along[axis] * strides[axis];
-    }
-    return offset;
-  }
-
- private:
-  /// Rows this long are worth a tile each, which spares slices and broadcast rows a copy.
-  static constexpr int64_t kLongRow = 256;
-  /// Two cache lines of float32.
-  static constexpr int64_t kTransposedRows = 32;
 
   void choose_steps(int64_t strip, bool transposes) {
     constexpr int64_t kLanes = simd::kLanes<T>;

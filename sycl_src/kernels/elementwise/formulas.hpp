@@ -47,15 +47,19 @@ template <typename T, int N, typename Each>
 PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
   using V = simd::Vec<T, N>;
   using Division = functions::FloorDivision<T, N>;
-  const auto math = [&](auto function) {
-    if constexpr (std::is_floating_point_v<T>) each([&](V a) { return simd::map(function, a); });
+  // These two take generic functions, which are then compiled only for floats.
+  const auto of_float = [&](auto function) {
+    if constexpr (std::is_floating_point_v<T>) each([&](V a) { return function(a); });
   };
   const auto of_floats = [&](auto function) {
-    if constexpr (std::is_floating_point_v<T>) each([&](V a) { return function(a); });
+    if constexpr (std::is_floating_point_v<T>) each([&](V a, V b) { return function(a, b); });
+  };
+  const auto math = [&](auto function) {
+    of_float([&](auto a) { return simd::map(function, a); });
   };
   const auto rounding = [&](auto function) {
     if constexpr (std::is_floating_point_v<T>) {
-      each([&](V a) { return function(a); });
+      of_float(function);
     } else {
       each([](V a) { return a; });
     }
@@ -69,31 +73,37 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
     case Opcode::absolute: return each([](V a) { return a <= 0 ? 0 - a : a; });
     case Opcode::sign: return each([&](V a) { return flag(a > 0) - flag(a < 0); });
     case Opcode::relu: return each([](V a) { return simd::relu(a); });
+    case Opcode::relu6: return each([](V a) { return V(6) < a ? V(6) : simd::relu(a); });
     case Opcode::floor: return rounding([](auto a) { return functions::floor(a); });
     case Opcode::ceil: return rounding([](auto a) { return -functions::floor(-a); });
     case Opcode::trunc: return rounding([](auto a) { return functions::trunc(a); });
     case Opcode::round: return rounding([](auto a) { return functions::round(a); });
-    case Opcode::exp: return of_floats([](auto a) { return functions::exp(a); });
-    case Opcode::log: return of_floats([](auto a) { return functions::log(a); });
-    case Opcode::log1p: return of_floats([](auto a) { return functions::log1p(a); });
+    case Opcode::exp: return of_float([](auto a) { return functions::exp(a); });
+    case Opcode::log: return of_float([](auto a) { return functions::log(a); });
+    case Opcode::log1p: return of_float([](auto a) { return functions::log1p(a); });
     case Opcode::sqrt: return math([](auto a) { return sycl::sqrt(a); });
-    case Opcode::tanh: return of_floats([](auto a) { return functions::tanh(a); });
-    case Opcode::sigmoid: return of_floats([](auto a) { return functions::sigmoid(a); });
+    case Opcode::tanh: return of_float([](auto a) { return functions::tanh(a); });
+    case Opcode::sigmoid: return of_float([](auto a) { return simd::gate_sigmoid<T, N>(a); });
+    case Opcode::gelu: return of_float([](auto a) { return a * functions::normal_cdf(a); });
+    case Opcode::silu: return of_float([](auto a) { return a * simd::gate_sigmoid<T, N>(a); });
     case Opcode::sin: return math([](auto a) { return sycl::sin(a); });
     case Opcode::cos: return math([](auto a) { return sycl::cos(a); });
-    case Opcode::erf: return of_floats([](auto a) { return functions::erf(a); });
+    case Opcode::erf: return of_float([](auto a) { return functions::erf(a); });
     case Opcode::add: return each([](V a, V b) { return a + b; });
     case Opcode::subtract: return each([](V a, V b) { return a - b; });
     case Opcode::multiply: return each([](V a, V b) { return a * b; });
-    case Opcode::divide:
-      if constexpr (std::is_floating_point_v<T>) each([](V a, V b) { return a / b; });
-      return;
+    case Opcode::divide: return of_floats([](auto a, auto b) { return a / b; });
+    case Opcode::gelu_slope:
+      return of_floats([](auto grad, auto x) { return grad * functions::gelu_slope(x); });
+    case Opcode::silu_slope:
+      return of_floats([](auto grad, auto x) { return grad * functions::silu_slope(x); });
     case Opcode::floor_divide: return each([](V a, V b) { return Division(a, b).quotient; });
     case Opcode::remainder: return each([](V a, V b) { return Division(a, b).remainder; });
     case Opcode::power: return each([](V a, V b) { return power<T, N>(a, b); });
     case Opcode::maximum: return each([](V a, V b) { return simd::maximum(a, b); });
     case Opcode::minimum: return each([](V a, V b) { return simd::minimum(a, b); });
     case Opcode::relu_gate: return each([](V a, V b) { return simd::relu_gate(a, b); });
+    case Opcode::relu6_gate: return each([](V a, V b) { return b <= 0 || b >= 6 ? V(0) : a; });
     case Opcode::equal: return each([&](V a, V b) { return flag(a == b); });
     case Opcode::not_equal: return each([&](V a, V b) { return flag(a != b); });
     case Opcode::less: return each([&](V a, V b) { return flag(a < b); });
@@ -101,6 +111,7 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
     case Opcode::greater: return each([&](V a, V b) { return flag(a > b); });
     case Opcode::greater_equal: return each([&](V a, V b) { return flag(a >= b); });
     case Opcode::where: return each([](V a, V b, V c) { return a != 0 ? b : c; });
+    case Opcode::leaky_gate: return each([](V a, V b, V slope) { return b > 0 ? a : a * slope; });
   }
   // clang-format on
 }

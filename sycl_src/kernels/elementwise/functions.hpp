@@ -5,12 +5,14 @@
 // tens of times slower for a zero, a negative number or an underflow. The coefficients are minimax
 // fits of the relative error.
 
-#include "kernels/common/simd.hpp"
+#include <numbers>
+
+#include "kernels/common/exponential.hpp"
 
 namespace pyneedle::functions {
 
-template <typename T>
-inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
+using simd::kInfinity;
+
 template <typename T>
 inline constexpr T kNotANumber = std::numeric_limits<T>::quiet_NaN();
 
@@ -49,65 +51,34 @@ PYNEEDLE_INLINE simd::Vec<float, N> polynomial(simd::Vec<float, N> x, float lowe
 inline constexpr float kLn2High = 0x1.62e4p-1F;
 inline constexpr float kLn2Low = 1.428606820e-6F;
 
-/// exp(x) as 2^power * (1 + rest), for x within a few hundred of zero.
-template <int N>
-struct ReducedExponential {
-  using V = simd::Vec<float, N>;
-  using Integers = simd::Vec<std::int32_t, N>;
-
-  Integers power;
-  V rest;
-
-  PYNEEDLE_INLINE explicit ReducedExponential(V x) {
-    // Adding 1.5 * 2**23 rounds to a whole number, and leaves it in the lowest bits.
-    const V shift = 0x1.8p23F;
-    const V shifted = (x * 1.442695041F) + shift;
-    const V whole = shifted - shift;
-    const V r = (x - (whole * kLn2High)) - (whole * kLn2Low);
-    power = __builtin_bit_cast(Integers, bits_of(shifted) - bits_of(shift));
-    rest = (polynomial(r, 0.5F, 0.166665435F, 0.0416662805F, 0.00836658385F, 0.0013946509F) *
-            (r * r)) +
-           r;
-  }
-
-  static PYNEEDLE_INLINE V two_to(Integers exponent) {
-    return __builtin_bit_cast(V, (__builtin_bit_cast(Bits<float, N>, exponent) + 127U) << 23U);
-  }
-};
-
 template <typename T, int N>
 PYNEEDLE_INLINE simd::Vec<T, N> exp(simd::Vec<T, N> x) {
   using V = simd::Vec<T, N>;
   if constexpr (std::is_same_v<T, float>) {
     // A product that underflows is slow on many CPUs, and masked scores would all make one.
     const auto vanishes = x < -104.0F;
-    const ReducedExponential<N> e(vanishes ? V(0) : (V(89) < x ? V(89) : x));
-    // Two factors reach the subnormal numbers and infinity.
-    const auto half = e.power >> 1;
-    const V first = e.two_to(half);
-    return ((e.rest * first) + first) * (vanishes ? V(0) : e.two_to(e.power - half));
+    x = vanishes ? V(0) : (V(89) < x ? V(89) : x);
+    // Adding 1.5 * 2**23 rounds to a whole number, and leaves it in the lowest bits.
+    const V shift = 0x1.8p23F;
+    const V shifted = (x * std::numbers::log2e_v<float>)+shift;
+    const V whole = shifted - shift;
+    const V r = (x - (whole * kLn2High)) - (whole * kLn2Low);
+    const V series =
+        polynomial(r, 1.0F, 1.0F, 0.5F, 0.166665435F, 0.0416662805F, 0.00836658385F, 0.0013946509F);
+    // 2^whole is two factors, so that the result can be subnormal or infinite.
+    const auto biased = bits_of(shifted) - bits_of(shift) + (2 * 127U);
+    const auto half = biased >> 1U;
+    const V second = vanishes ? V(0) : __builtin_bit_cast(V, (biased - half) << 23U);
+    return series * __builtin_bit_cast(V, half << 23U) * second;
   } else {
     return simd::exp(x);
   }
 }
 
 template <typename T, int N>
-PYNEEDLE_INLINE simd::Vec<T, N> sigmoid(simd::Vec<T, N> x) {
-  return T(1) / (T(1) + functions::exp(-x));
-}
-
-template <typename T, int N>
 PYNEEDLE_INLINE simd::Vec<T, N> tanh(simd::Vec<T, N> x) {
-  using V = simd::Vec<T, N>;
-  if constexpr (std::is_same_v<T, float>) {
-    const V size = magnitude(x);
-    const ReducedExponential<N> e((V(10) < size ? V(10) : size) * -2.0F);
-    const V scale = e.two_to(e.power);
-    const V shortfall = (1.0F - scale) - (e.rest * scale);  // 1 - exp(-2 |x|)
-    return times_sign(shortfall / (2.0F - shortfall), x);
-  } else {
-    return simd::map([](auto a) { return sycl::tanh(a); }, x);
-  }
+  // The magnitude keeps the sign of a zero.
+  return times_sign(magnitude(simd::gate_tanh<T, N>(x)), x);
 }
 
 template <typename T, int N>
@@ -125,6 +96,24 @@ PYNEEDLE_INLINE simd::Vec<T, N> erf(simd::Vec<T, N> x) {
   } else {
     return simd::map([](auto a) { return sycl::erf(a); }, x);
   }
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> normal_cdf(simd::Vec<T, N> x) {
+  return (functions::erf(x * (std::numbers::sqrt2_v<T> / 2)) * T(0.5F)) + T(0.5F);
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> gelu_slope(simd::Vec<T, N> x) {
+  constexpr T kDensityAtZero = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  const simd::Vec<T, N> density = simd::bounded_exp<T, N>(x * x * T(-0.5F)) * kDensityAtZero;
+  return normal_cdf(x) + (x * density);
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> silu_slope(simd::Vec<T, N> x) {
+  const simd::Vec<T, N> gate = simd::gate_sigmoid<T, N>(x);
+  return gate * (T(1) + ((T(1) - gate) * x));
 }
 
 template <typename T, int N>

@@ -2,6 +2,7 @@
 
 // Rounding to whole numbers, and Python's // and %, for vectors.
 
+#include "kernels/elementwise/conversion.hpp"
 #include "kernels/elementwise/functions.hpp"
 
 namespace pyneedle::functions {
@@ -41,7 +42,13 @@ struct FloorDivision {
     } else {
       // A CPU traps on a division by zero, and on that of the lowest value by -1.
       const V divisor = b == 0 || b == -1 ? V(1) : b;
-      quotient = a / divisor;
+      if (all_fit(a, 20) && all_fit(divisor, 20)) {
+        // float32 then finds one of the two whole numbers around the quotient.
+        const auto near = convert_small<float>(a) / convert_small<float>(divisor);
+        quotient = convert_small<T>(functions::round(near));
+      } else {
+        quotient = a / divisor;
+      }
       remainder = a - (quotient * divisor);
       quotient = b == -1 ? -quotient : quotient;
     }
