@@ -12,6 +12,7 @@
 #include "kernels/gemm/matmul.hpp"
 #include "kernels/join/join.hpp"
 #include "kernels/norm/batch_norm.hpp"
+#include "kernels/norm/group_norm.hpp"
 #include "kernels/norm/layer_norm.hpp"
 #include "kernels/optim/optim.hpp"
 #include "kernels/padding/pad.hpp"

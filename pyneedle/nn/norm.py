@@ -8,10 +8,11 @@ from pyneedle import init, ops
 from pyneedle.autograd.value import require_tensors
 from pyneedle.backend import DeviceLike
 from pyneedle.nn.module import Module, Parameter
+from pyneedle.nn.sizes import check_positive
 from pyneedle.ops.arguments import Ints, as_ints
 from pyneedle.tensor import Tensor
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "LayerNorm", "LayerNorm1d"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm", "LayerNorm1d", "RMSNorm"]
 
 
 class BatchNorm1d(Module):
@@ -52,6 +53,35 @@ class BatchNorm2d(BatchNorm1d):
     _layout = "(N, C, H, W)"
 
 
+class GroupNorm(Module):
+    """Normalises each image of (N, C, ...) over each of `num_groups` runs of channels."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__()
+        check_positive(self, num_groups=num_groups, num_channels=num_channels)
+        if num_channels % num_groups:
+            raise ValueError(
+                f"GroupNorm cannot divide {num_channels} channels into {num_groups} groups"
+            )
+        self.num_groups, self.num_channels = num_groups, num_channels
+        self.eps, self.affine = eps, affine
+        self.weight = self.bias = None
+        if affine:
+            self.weight = Parameter(init.ones(num_channels, device=device, dtype=dtype))
+            self.bias = Parameter(init.zeros(num_channels, device=device, dtype=dtype))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+
+
 class LayerNorm(Module):
     """Normalises over the last axes, which have `normalized_shape`. The variance is biased."""
 
@@ -89,3 +119,25 @@ class LayerNorm1d(LayerNorm):
     ) -> None:
         super().__init__(dim, eps, device=device, dtype=dtype)
         self.dim = dim
+
+
+class RMSNorm(Module):
+    """Divides by the root mean square of the last axes. `eps` defaults to the dtype's."""
+
+    def __init__(
+        self,
+        normalized_shape: Ints,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__()
+        self.normalized_shape = shape = as_ints(normalized_shape)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.weight = None
+        if elementwise_affine:
+            self.weight = Parameter(init.ones(shape, device=device, dtype=dtype))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.rms_norm(x, self.normalized_shape, self.weight, self.eps)

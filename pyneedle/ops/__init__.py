@@ -13,7 +13,7 @@ from pyneedle.ops.joining import *
 from pyneedle.ops.linalg import *
 from pyneedle.ops.lookup import *
 from pyneedle.ops.loss import *
-from pyneedle.ops.norm import *
+from pyneedle.ops.normalization import *
 from pyneedle.ops.padding import *
 from pyneedle.ops.pooling import *
 from pyneedle.ops.rearranging import *

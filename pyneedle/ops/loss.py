@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from pyneedle import _core
-from pyneedle._core import Array
+from pyneedle._core import Array, LossReduction
+from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node
-from pyneedle.autograd.op import Gradients, Op, first_order
-from pyneedle.autograd.value import require_tensors, wrap
+from pyneedle.autograd.op import Gradients, Op
+from pyneedle.autograd.value import Value, require_tensors, wrap
+from pyneedle.ops.creation import arange
 from pyneedle.ops.formula import Formula, FormulaOp
+from pyneedle.ops.selection import eq, ne, where
+from pyneedle.ops.softmax import log_softmax, softmax
 from pyneedle.runtime import arrays
 from pyneedle.runtime.dtypes import is_floating
 
@@ -26,45 +31,119 @@ __all__ = [
 ]
 
 
+def check_reduction(reduction: str) -> str:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
+    return reduction
+
+
 class CrossEntropy(Op):
-    reads = ((0, 1),)
+    """Takes the logits, the target, and the classes' weights if there are any."""
 
-    def __init__(self, ignore_index: int | None) -> None:
-        self.ignore_index = ignore_index
+    def __init__(
+        self, ignore_index: int | None, reduction: str, smoothing: float, has_weight: bool
+    ) -> None:
+        self.ignore_index, self.smoothing, self.has_weight = ignore_index, smoothing, has_weight
+        self.reduction = LossReduction[check_reduction(reduction)]
+        self.reads = ((0, 1, 2) if has_weight else (0, 1),) * 2
 
-    def compute(self, logits: Array, labels: Array) -> tuple[Array, Array]:
-        return _core.cross_entropy(logits, labels, self.ignore_index)
+    def compute(
+        self, logits: Array, target: Array, weight: Array | None = None
+    ) -> tuple[Array, Array]:
+        return _core.cross_entropy(
+            logits, target, self.ignore_index, weight, self.smoothing, self.reduction
+        )
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        if not node.needs(0):
-            return ()
         assert node.extra is not None
-        result = _core.cross_entropy_backward(
-            grad._array, node.array(0), node.array(1), node.extra, self.ignore_index
-        )
-        return (first_order(result, grad, node),)
+        logits, target = node.array(0), node.array(1)
+        for_logits = for_target = None
+        if node.needs(0) and modes.thread.grad_enabled:
+            shares = self._shares(node) * self._scale(grad, node)
+            for_logits = softmax(node.input(0), 1) * shares.sum(1, keepdims=True) - shares
+        elif node.needs(0):
+            weight = node.array(2) if self.has_weight else None
+            options = self.ignore_index, weight, self.smoothing, self.reduction
+            for_logits = wrap(
+                _core.cross_entropy_backward(grad._array, logits, target, node.extra, *options)
+            )
+        if node.needs(1) and target.ndim == logits.ndim:
+            scale = self._weighted(self._scale(grad, node) * (self.smoothing - 1), node)
+            for_target = log_softmax(node.input(0), 1) * scale
+        return for_logits, for_target
+
+    def _scale(self, grad: Tensor, node: Node) -> Tensor:
+        """The gradient of each row's loss, ready to broadcast against the logits."""
+        assert node.extra is not None
+        if self.reduction == LossReduction.none:
+            return grad.unsqueeze(1)
+        divisor = wrap(node.extra)[0]
+        # It is zero if every label is ignored, and then so is every share.
+        return grad / where(eq(divisor, 0), 1, divisor)
+
+    def _weighted(self, values: Tensor, node: Node) -> Tensor:
+        return values * _by_class(node.input(2), node) if self.has_weight else values
+
+    def _shares(self, node: Node) -> Tensor:
+        """What multiplies each -log(softmax) in the loss."""
+        logits, target = node.input(0), node.input(1)
+        classes = logits.shape[1]
+        even = self.smoothing / max(classes, 1)
+        if target.ndim == logits.ndim:
+            return self._weighted(target * (1 - self.smoothing) + even, node)
+        labels = target.detach().astype("int64").unsqueeze(1)
+        numbers = _by_class(arange(classes, device=logits.device), node)
+        shares = eq(labels, numbers).astype(logits.dtype) * (1 - self.smoothing) + even
+        if self.ignore_index is not None:
+            shares = where(ne(labels, self.ignore_index), shares, 0)
+        return self._weighted(shares, node)
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int | None = -100) -> Tensor:
-    """The mean softmax cross-entropy of (N, C) logits and (N,) class numbers.
+def _by_class(values: Tensor, node: Node) -> Tensor:
+    """One value for each class, ready to broadcast against the logits."""
+    return values.reshape((values.size, *(1,) * (node.array(0).ndim - 2)))
 
-    Logits may also be (N, C, ...), with labels of (N, ...). A label outside [0, C) raises
-    IndexError at the next read, backward() or synchronize().
+
+def as_class_weight(weight: Tensor) -> Tensor:
+    """`weight` as a constant. A Tensor requires a gradient by default, which shows no intent."""
+    require_tensors("cross_entropy", weight)
+    is_computed = weight._node is not None and weight._node.op is not None
+    is_parameter = type(weight) is not Value.tensor_type
+    if weight.requires_grad and (is_computed or is_parameter) and modes.thread.grad_enabled:
+        raise ValueError("cross-entropy's class weights get no gradient: pass weight.detach()")
+    return weight.detach()
+
+
+def cross_entropy(
+    logits: Tensor,
+    labels: Tensor,
+    weight: Tensor | int | None = None,
+    *,
+    ignore_index: int | None = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The softmax cross-entropy of (N, C, ...) logits and (N, ...) class numbers.
+
+    Labels of the logits' shape are probabilities. `weight` has a value for each class; an integer
+    in its place is `ignore_index`. A class number outside [0, C) raises IndexError at the next
+    read, backward() or synchronize().
     """
     require_tensors("cross_entropy", logits, labels)
-    if ignore_index is not None and not isinstance(ignore_index, SupportsIndex):
-        raise TypeError("cross_entropy's third argument is ignore_index: it takes no class weights")
-    if logits.ndim > 2:
-        batch, classes, *rest = logits.shape
-        if labels.shape != (batch, *rest):
-            raise ValueError(
-                f"cross-entropy takes the classes along axis 1, so logits of shape {logits.shape} "
-                f"need labels of shape {(batch, *rest)}, but got {labels.shape}"
-            )
-        rows = batch * math.prod(rest)
-        logits = logits.permute((0, *range(2, logits.ndim), 1)).reshape((rows, classes))
-        labels = labels.reshape((rows,))
-    return CrossEntropy(ignore_index)(logits, labels)
+    if isinstance(weight, int | np.integer):
+        weight, ignore_index = None, int(weight)
+    if labels.shape == logits.shape and ignore_index is not None and ignore_index >= 0:
+        raise ValueError("ignore_index names a class number, but these labels are probabilities")
+    if logits.ndim > 2 and labels.shape not in (logits.shape, logits.shape[:1] + logits.shape[2:]):
+        raise ValueError(
+            f"cross-entropy takes the classes along axis 1, so logits of shape {logits.shape} "
+            f"need labels of shape {logits.shape[:1] + logits.shape[2:]}, but got {labels.shape}"
+        )
+    op = CrossEntropy(ignore_index, reduction, label_smoothing, weight is not None)
+    weights = () if weight is None else (as_class_weight(weight),)
+    if logits.ndim == 1 and labels.shape in ((), logits.shape):
+        return op(logits.unsqueeze(0), labels.unsqueeze(0), *weights).reshape(())
+    return op(logits, labels, *weights)
 
 
 class SquaredError(FormulaOp):
@@ -76,7 +155,6 @@ class SquaredError(FormulaOp):
 
 
 class AbsoluteError(FormulaOp):
-    has_second_derivative = False
     value = Formula(lambda f, x, y: f.absolute(x - y))
     slopes = (
         Formula(lambda f, grad, x, y: grad * f.sign(x - y)),
@@ -94,7 +172,6 @@ _IN_UNIT_RANGE = Formula(lambda f, p, y: f.greater_equal(f.minimum(p * (1 - p), 
 class BinaryCrossEntropy(FormulaOp):
     """With PyTorch's bounds, which keep it finite at a probability of 0 or 1."""
 
-    has_second_derivative = False
     value = Formula(_bounded_surprise)
     slopes = (
         Formula(lambda f, grad, p, y: grad * (p - y) / f.maximum((1 - p) * p, 1e-12)),
@@ -108,12 +185,6 @@ class BinaryCrossEntropyWithLogits(FormulaOp):
         Formula(lambda f, grad, x, y: grad * (f.sigmoid(x) - y)),
         Formula(lambda _, grad, x, _y: -grad * x),
     )
-
-
-def check_reduction(reduction: str) -> str:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
-    return reduction
 
 
 def _reduced(op: FormulaOp, prediction: Tensor, target: Tensor, reduction: str) -> Tensor:

@@ -167,21 +167,25 @@ class SumTo(ViewOp):
         return (grad.broadcast_to(node.input_shape(0)),)
 
 
-def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def reducing(axes_position: int = 1) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
     """`any_spelling`, which also refuses the one list of axes on which the spellings disagree."""
-    spelt = any_spelling(function)
 
-    @functools.wraps(function)
-    def call(*args: object, **given: object) -> Tensor:
-        axes = args[1] if len(args) > 1 else given.get("dim")
-        if isinstance(axes, tuple | list) and not axes and not habits.needle_arguments:
-            raise ValueError(
-                "an empty list of axes means all in PyTorch, and none in NumPy: pass None for all, "
-                "or axes=() for none"
-            )
-        return spelt(*args, **given)
+    def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        spelt = any_spelling(function)
 
-    return call
+        @functools.wraps(function)
+        def call(*args: object, **given: object) -> Tensor:
+            axes = args[axes_position] if len(args) > axes_position else given.get("dim")
+            if isinstance(axes, tuple | list) and not axes and not habits.needle_arguments:
+                raise ValueError(
+                    "an empty list of axes means all in PyTorch, and none in NumPy: pass None for "
+                    "all, or axes=() for none"
+                )
+            return spelt(*args, **given)
+
+        return call
+
+    return decorate
 
 
 def _refuse_unbiased(flag: object) -> None:
@@ -191,33 +195,33 @@ def _refuse_unbiased(flag: object) -> None:
         )
 
 
-@_reduction
+@reducing()
 def summation(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Summation(axes, keepdims)(a)
 
 
-@_reduction
+@reducing()
 def mean(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Mean(axes, keepdims)(a)
 
 
-@_reduction
+@reducing()
 def amax(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Max(axes, keepdims)(a)
 
 
-@_reduction
+@reducing()
 def amin(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return Min(axes, keepdims)(a)
 
 
-@_reduction
+@reducing()
 def logsumexp(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     return LogSumExp(axes, keepdims)(a)
 
 
 @checking_position(_refuse_unbiased, 2)
-@_reduction
+@reducing()
 def var(
     a: Tensor, axes: Ints | None = None, keepdims: bool = False, *, correction: float = 1
 ) -> Tensor:
@@ -226,7 +230,7 @@ def var(
 
 
 @checking_position(_refuse_unbiased, 2)
-@_reduction
+@reducing()
 def std(
     a: Tensor, axes: Ints | None = None, keepdims: bool = False, *, correction: float = 1
 ) -> Tensor:
@@ -236,14 +240,22 @@ def std(
     return where(flat, 0, sqrt(where(flat, 1, variance)))
 
 
+def _truths(a: Tensor) -> Tensor:
+    return a if a.dtype.kind == "b" else ne(a, 0)
+
+
 @any_spelling
 def any_of(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
-    return Summation(axes, keepdims)(ne(a, 0)) > 0
+    if a.size == 0:
+        return ne(Summation(axes, keepdims)(a), 0)
+    return Max(axes, keepdims)(_truths(a))
 
 
 @any_spelling
 def all_of(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
-    return eq(Summation(axes, keepdims)(eq(a, 0)), 0)
+    if a.size == 0:
+        return eq(Summation(axes, keepdims)(a), 0)
+    return Min(axes, keepdims)(_truths(a))
 
 
 def _arg_extreme(a: Tensor, axis: int | None, keepdims: bool, largest: bool) -> Tensor:

@@ -206,7 +206,7 @@ def test_ids_keep_their_digits_or_are_refused():
         (lambda x: nn.MultiHeadAttention()(x, x, x, x[0, 0] > 0), "need_probs must be True"),
         (lambda x: nn.RNN(2, 2, 1, "relu"), "pass nonlinearity='relu'"),
         (lambda x: ndl.split(x, 1), "a size in PyTorch"),
-        (lambda x: ndl.cross_entropy(x, x[0], x[0]), "no class weights"),
+        (lambda x: ndl.cross_entropy(x, x[0], None, False), "positional"),
         (lambda x: nn.Parameter(x, False), "a device is"),
         (lambda x: ndl.Tensor(x, require_grad=False), "no argument 'require_grad'"),
         (lambda x: ndl.optim.SGD([x], 0.1, 0.9, 0.5), "dampening in PyTorch"),

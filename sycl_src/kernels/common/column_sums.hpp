@@ -12,7 +12,9 @@
 //   terms(lanes, sums), stored_terms(lanes)     what apply needs: from the sums, or after finish
 //   void apply(block, terms)
 //
-// A block has `lanes`, `rows`, `for_each(visit(row))` and `write(out, compute(row))`.
+// A block has `lanes`, `rows`, `for_each(visit(row))`, `load(from, row)` and
+// `write(out, compute(row))`. A Body that has `for_matrix(index)` takes a stack of matrices, each
+// with sums of its own, as group norm does.
 
 #include <cstdint>
 
@@ -40,5 +42,17 @@ struct AddsColumnSums {
 
 template <typename Body>
 concept AppliesColumnSums = Body::kApplies;
+
+template <typename Body>
+concept TakesManyMatrices = requires(const Body& body) { body.for_matrix(int64_t{0}); };
+
+template <typename Body>
+PYNEEDLE_INLINE Body for_matrix(const Body& body, int64_t matrix) {
+  if constexpr (TakesManyMatrices<Body>) {
+    return body.for_matrix(matrix);
+  } else {
+    return body;
+  }
+}
 
 }  // namespace pyneedle

@@ -21,25 +21,30 @@ struct ColumnSplit {
 
   int64_t rows;
   int64_t columns;
+  int64_t matrices;
   int64_t chunk_rows;
   int64_t chunks;
   int64_t spans;
 
-  ColumnSplit(int64_t row_count, int64_t column_count)
+  ColumnSplit(int64_t row_count, int64_t column_count, int64_t matrix_count = 1)
       : rows(row_count),
         columns(column_count),
-        chunk_rows(round_up(larger(kChunkElements / std::clamp<int64_t>(columns, 16, kSpan),
-                                   smaller(ceil_div(rows, kWantedChunks), kMaxChunkRows)),
-                            kSummaryRows)),
+        matrices(matrix_count),
+        chunk_rows(
+            round_up(larger(kChunkElements / std::clamp<int64_t>(columns, 16, kSpan),
+                            smaller(ceil_div(matrices * rows, kWantedChunks), kMaxChunkRows)),
+                     kSummaryRows)),
         chunks(larger(ceil_div(rows, chunk_rows), 1)),
         spans(ceil_div(columns, kSpan)) {}
+
+  [[nodiscard]] int64_t partial_values() const { return 2 * chunks * round_up(columns, 16); }
 
   /// Room for each chunk's sums. A single chunk keeps them to itself.
   [[nodiscard]] Scratch scratch(const Device& device, DType dtype) const {
     if (device.info().schedule == Schedule::gpu) {
-      return TeamColumnSplit(rows, columns, dtype).scratch();
+      return TeamColumnSplit(rows, columns, dtype, matrices).scratch();
     }
-    const int64_t values = chunks == 1 ? 0 : 2 * chunks * round_up(columns, 16);
+    const int64_t values = chunks == 1 ? 0 : matrices * partial_values();
     const auto bytes = static_cast<std::size_t>(values * item_size(dtype));
     return {bytes, bytes};
   }
@@ -61,6 +66,10 @@ struct TaskBlock {
     for (int64_t row = top; row < top + rows; ++row) visit(row);
   }
 
+  [[nodiscard]] PYNEEDLE_INLINE V load(const T* from, int64_t row) const {
+    return lanes.load(from + (row * columns));
+  }
+
   template <typename Compute>
   PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
     for_each([&](int64_t row) { lanes.store(out + (row * columns), compute(row)); });
@@ -79,24 +88,29 @@ struct ColumnTask {
   bool has_sums;
 
   PYNEEDLE_INLINE void operator()(int64_t task) const {
-    const int64_t chunk = task / split.spans;
-    const int64_t left = task % split.spans * ColumnSplit::kSpan;
+    const int64_t matrix = task / split.spans % split.matrices;
+    const ColumnTask own{for_matrix(body, matrix), split,
+                         partials + (split.chunks == 1 ? 0 : matrix * split.partial_values()),
+                         phases, has_sums};
+    own.run(task / split.spans / split.matrices, task % split.spans * ColumnSplit::kSpan);
+  }
+
+  PYNEEDLE_INLINE void run(int64_t chunk, int64_t left) const {
     const int64_t right = smaller(left + ColumnSplit::kSpan, split.columns);
     const int64_t top = chunk * split.chunk_rows;
     const int64_t bottom = smaller(top + split.chunk_rows, split.rows);
     Sums sums[ColumnSplit::kSpan / kLanes];
 
     // Blocks of a few rows by the whole span keep the walk close to memory order.
-    const auto for_each_block = [&](const auto& visit) {
+    const auto for_each_block = [&](const auto& visit) PYNEEDLE_INLINE_LAMBDA {
       for (int64_t row = top; row < bottom; row += kSummaryRows) {
-        for (int64_t column = left; column < right; column += kLanes) {
-          visit(TaskBlock<T>{
-              {column, right - column}, row, smaller(kSummaryRows, bottom - row), split.columns});
-        }
+        for_each_vector<T>(left, right, [&](TaskLanes<T> lanes) PYNEEDLE_INLINE_LAMBDA {
+          visit(TaskBlock<T>{lanes, row, smaller(kSummaryRows, bottom - row), split.columns});
+        });
       }
     };
     if ((phases & kSummarize) != 0) {
-      for_each_block([&](const TaskBlock<T>& block) {
+      for_each_block([&](const TaskBlock<T>& block) PYNEEDLE_INLINE_LAMBDA {
         Sums& running = sums[(block.lanes.first - left) / kLanes];
         running = Body::merge(running, block.top - top, body.summarize(block), block.rows);
       });
@@ -112,8 +126,9 @@ struct ColumnTask {
     }
     if constexpr (AppliesColumnSums<Body>) {
       if ((phases & kApply) != 0) {
-        for_each_block(
-            [&](const TaskBlock<T>& block) { body.apply(block, body.stored_terms(block.lanes)); });
+        for_each_block([&](const TaskBlock<T>& block) PYNEEDLE_INLINE_LAMBDA {
+          body.apply(block, body.stored_terms(block.lanes));
+        });
       }
     }
   }
@@ -151,11 +166,12 @@ template <typename T, typename Body>
 void submit_columns(const Submission& submission, const ColumnSplit& split, const Body& body,
                     unsigned phases) {
   if (submission.on_gpu_schedule()) {
-    return submit_team_columns<T>(submission, split.rows, split.columns, body, phases);
+    return submit_team_columns<T>(submission, split.rows, split.columns, body, phases,
+                                  split.matrices);
   }
   const auto run = [&](unsigned now, int64_t chunks) {
     if (now == 0) return;
-    submission.for_each_task(chunks * split.spans,
+    submission.for_each_task(chunks * split.matrices * split.spans,
                              ColumnTask<T, Body>{body, split, submission.scratch<T>().data(), now,
                                                  (phases & kSummarize) != 0});
   };

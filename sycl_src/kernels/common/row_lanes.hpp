@@ -15,19 +15,69 @@ PYNEEDLE_INLINE simd::Vec<T> padded(simd::Vec<T> value, int64_t lanes, T fill) {
   return simd::lane_numbers<T>() < simd::from_count<T>(lanes) ? value : simd::Vec<T>(fill);
 }
 
+/// Reads `count` values, fewer than N, as a half, a quarter and so on. Unlike a loop over the
+/// lanes, that keeps the vector in registers. The other lanes are zero.
+template <typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> load_first(const T* from, int64_t count) {
+  constexpr int kHalf = N / 2;
+  simd::Vec<T, N> value = 0;
+  if constexpr (N == 2) {
+    if (count != 0) value.x = *from;
+  } else {
+    value.lo = load_first<T, kHalf>(from + (count & kHalf), count & (kHalf - 1));
+    if ((count & kHalf) != 0) {
+      value.hi = value.lo;
+      value.lo = simd::load<T, kHalf>(from);
+    }
+  }
+  return value;
+}
+
+template <typename T, int N>
+PYNEEDLE_INLINE void store_first(T* to, simd::Vec<T, N> value, int64_t count) {
+  constexpr int kHalf = N / 2;
+  if constexpr (N == 2) {
+    if (count != 0) *to = value.x;
+  } else {
+    simd::Vec<T, kHalf> rest = value.lo;
+    if ((count & kHalf) != 0) {
+      simd::store(to, rest);
+      rest = value.hi;
+    }
+    store_first<T, kHalf>(to + (count & kHalf), rest, count & (kHalf - 1));
+  }
+}
+
 /// CPU schedule: a cache line of neighbouring columns, of which `count` exist.
 template <typename T>
 struct TaskLanes {
+  static constexpr int kCount = simd::kLanes<T>;
   using V = simd::Vec<T>;
 
   int64_t first;
   int64_t count;
 
-  [[nodiscard]] PYNEEDLE_INLINE V load(const T* row) const {
-    return simd::load(row + first, count);
+  template <typename Stored>
+  [[nodiscard]] PYNEEDLE_INLINE simd::Vec<Stored, kCount> load(const Stored* row) const {
+    if (count >= kCount) return simd::load<Stored, kCount>(row + first);
+    return load_first<Stored, kCount>(row + first, count);
   }
-  PYNEEDLE_INLINE void store(T* row, V value) const { simd::store(row + first, value, count); }
+
+  template <typename Stored>
+  PYNEEDLE_INLINE void store(Stored* row, simd::Vec<Stored, kCount> value) const {
+    if (count >= kCount) return simd::store(row + first, value);
+    store_first<Stored, kCount>(row + first, value, count);
+  }
 };
+
+/// Calls `visit(lanes)` for each vector of [first, end). Only the last is partial.
+template <typename T, typename Visit>
+PYNEEDLE_INLINE void for_each_vector(int64_t first, int64_t end, const Visit& visit) {
+  constexpr int64_t kLanes = simd::kLanes<T>;
+#pragma nounroll
+  for (; first + kLanes <= end; first += kLanes) visit(TaskLanes<T>{first, kLanes});
+  if (first < end) visit(TaskLanes<T>{first, (end - first) & (kLanes - 1)});
+}
 
 /// GPU schedule: one member's share of the `members * kCount` columns from `left + skip`, where
 /// `left` is a column that exists. Aligned, it is a chunk. Otherwise its lanes lie `members` apart,
@@ -84,6 +134,65 @@ class TeamLanes {
   unsigned first_;
   unsigned step_;
   unsigned end_;
+};
+
+/// What a row kernel may ask of a single row, under either schedule. A TaskBundle answers the same
+/// calls for many rows at once, so there a *row value* is an array, and here it is a T.
+template <typename T>
+class SingleRow {
+ public:
+  PYNEEDLE_INLINE SingleRow(int64_t index, int64_t columns, bool leads)
+      : index_(index), start_(index * columns), leads_(leads) {}
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t index() const { return index_; }
+  /// The offset of the row's first element.
+  [[nodiscard]] PYNEEDLE_INLINE int64_t start() const { return start_; }
+
+  /// A row value, for each of `lanes`.
+  template <typename Lanes>
+  static PYNEEDLE_INLINE typename Lanes::V at(const Lanes& /*lanes*/, T value) {
+    return value;
+  }
+
+  /// Loads from an array that has one value for each column.
+  template <typename Lanes>
+  static PYNEEDLE_INLINE typename Lanes::V by_column(const Lanes& lanes, const T* values) {
+    return lanes.load(values);
+  }
+
+  /// Arithmetic on row values.
+  template <typename Function, typename... Values>
+  static PYNEEDLE_INLINE T map(const Function& function, Values... values) {
+    return function(values...);
+  }
+
+  /// The row value `of_row(index)`.
+  template <typename Function>
+  [[nodiscard]] PYNEEDLE_INLINE T compute(const Function& of_row) const {
+    return of_row(index_);
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE T load(const T* by_row) const { return by_row[index_]; }
+  PYNEEDLE_INLINE void store(T* by_row, T value) const {
+    if (leads_) by_row[index_] = value;
+  }
+
+  /// Calls `visit(index, start)` on only one of the work-items that share the row, its leader.
+  template <typename Visit>
+  PYNEEDLE_INLINE void as_leader(const Visit& visit) const {
+    if (leads_) visit(index_, start_);
+  }
+
+ private:
+  int64_t index_;
+  int64_t start_;
+  bool leads_;
+};
+
+template <typename Value>
+struct SumPair {
+  Value first;
+  Value second;
 };
 
 /// Calls `body.template operator()<Lanes>()` with the TeamLanes that suit every operand's rows.

@@ -18,6 +18,71 @@ inline Dims with_innermost(Dims order, int64_t axis) {
   return order;
 }
 
+/// A row, as the task that owns it sees it. Terms take the lanes to load, and give a vector.
+template <typename T>
+class TaskRow : public SingleRow<T> {
+ public:
+  using V = simd::Vec<T>;
+  /// Whether one work-item has the whole row, and its task's rows in order.
+  static constexpr bool kHasOneOwner = true;
+
+  PYNEEDLE_INLINE TaskRow(int64_t index, int64_t columns, int64_t task)
+      : SingleRow<T>(index, columns, true), columns_(columns), task_(task) {}
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t task() const { return task_; }
+  /// After it, the leader may read what `write` stored.
+  PYNEEDLE_INLINE void await_writes() const {}
+
+  template <typename Combine, typename Term>
+  [[nodiscard]] PYNEEDLE_INLINE T fold(T identity, const Combine& combine, const Term& term) const {
+    V total = identity;
+    for_each_vector<T>(0, columns_, [&](TaskLanes<T> lanes) PYNEEDLE_INLINE_LAMBDA {
+      total = combine(total, padded<T>(term(lanes), lanes.count, identity));
+    });
+    return simd::fold<T, simd::kLanes<T>>(total, combine);
+  }
+
+  /// Two sums in one pass, in blocks so that a long row stays accurate.
+  template <typename First, typename Second>
+  [[nodiscard]] PYNEEDLE_INLINE SumPair<T> sums(const First& first, const Second& second) const {
+    constexpr int64_t kBlock = 4096;
+    SumPair<LongSum<V>> total;
+    for (int64_t left = 0; left < columns_; left += kBlock) {
+      SumPair<V> block{0, 0};
+      const int64_t right = smaller(left + kBlock, columns_);
+      for_each_vector<T>(left, right, [&](TaskLanes<T> lanes) PYNEEDLE_INLINE_LAMBDA {
+        block.first += padded<T>(first(lanes), lanes.count, 0);
+        block.second += padded<T>(second(lanes), lanes.count, 0);
+      });
+      if (columns_ <= kBlock) return {simd::sum(block.first), simd::sum(block.second)};
+      total.first.add(block.first);
+      total.second.add(block.second);
+    }
+    return {simd::sum(total.first.value()), simd::sum(total.second.value())};
+  }
+
+  template <typename Term>
+  [[nodiscard]] PYNEEDLE_INLINE T sum(const Term& term) const {
+    return sums(term, [](TaskLanes<T>) { return V(0); }).first;
+  }
+
+  template <typename Term>
+  [[nodiscard]] PYNEEDLE_INLINE T sum_if(bool wanted, const Term& term) const {
+    return wanted ? sum(term) : 0;
+  }
+
+  template <typename Compute>
+  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+    for_each_vector<T>(0, columns_, [&](TaskLanes<T> lanes) PYNEEDLE_INLINE_LAMBDA {
+      lanes.store(out, compute(lanes));
+    });
+  }
+
+ private:
+  int64_t columns_;
+  int64_t task_;
+};
+
 /// Cuts the rows into tasks. It depends on the shape alone, so sums repeat bit for bit.
 struct RowSplit {
   static constexpr int64_t kTaskElements = 16384;
@@ -35,69 +100,12 @@ struct RowSplit {
                              least_rows, most_rows)) {}
 
   [[nodiscard]] int64_t tasks() const { return ceil_div(rows, task_rows); }
-};
 
-/// Calls `visit(column, lanes)` for each vector of [first, end). Only the last is partial.
-template <typename T, typename Visit>
-PYNEEDLE_INLINE void for_each_vector(int64_t first, int64_t end, const Visit& visit) {
-  constexpr int64_t kLanes = simd::kLanes<T>;
-#pragma nounroll
-  for (; first + kLanes <= end; first += kLanes) visit(first, kLanes);
-  if (first < end) visit(first, end - first);
-}
-
-/// The sum of `term(column, lanes)` over a row, in blocks so that a long row stays accurate.
-template <typename T, typename Term>
-PYNEEDLE_INLINE T row_sum(int64_t columns, const Term& term) {
-  constexpr int64_t kBlock = 4096;
-  LongSum<simd::Vec<T>> total;
-  for (int64_t start = 0; start < columns; start += kBlock) {
-    simd::Vec<T> block = 0;
-    for_each_vector<T>(start, smaller(start + kBlock, columns), [&](int64_t i, int64_t lanes) {
-      block += padded<T>(term(i, lanes), lanes, 0);
-    });
-    total.add(block);
-  }
-  return simd::sum(total.value());
-}
-
-/// A row, as the task that owns it sees it. Terms take the lanes to load, and give a vector.
-template <typename T>
-struct TaskRow {
-  using V = simd::Vec<T>;
-  /// Whether one work-item has the whole row, and its task's rows in order.
-  static constexpr bool kHasOneOwner = true;
-
-  int64_t row;
-  int64_t columns;
-  int64_t task;
-
-  [[nodiscard]] PYNEEDLE_INLINE int64_t index() const { return row; }
-  /// Whether this work-item is the one to store what the row has only one of.
-  [[nodiscard]] PYNEEDLE_INLINE bool leads() const { return true; }
-  /// After it, the leader may read what `write` stored.
-  PYNEEDLE_INLINE void await_writes() const {}
-
-  template <typename Combine, typename Term>
-  [[nodiscard]] PYNEEDLE_INLINE T fold(T identity, const Combine& combine, const Term& term) const {
-    V total = identity;
-    for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
-      total = combine(total, padded<T>(term(TaskLanes<T>{i, lanes}), lanes, identity));
-    });
-    return simd::fold<T, simd::kLanes<T>>(total, combine);
-  }
-
-  template <typename Term>
-  [[nodiscard]] PYNEEDLE_INLINE T sum(const Term& term) const {
-    return row_sum<T>(columns,
-                      [&](int64_t i, int64_t lanes) { return term(TaskLanes<T>{i, lanes}); });
-  }
-
-  template <typename Compute>
-  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
-    for_each_vector<T>(0, columns, [&](int64_t i, int64_t lanes) {
-      simd::store(out + i, compute(TaskLanes<T>{i, lanes}), lanes);
-    });
+  /// Calls `body(row)` for each row of one task.
+  template <typename T, typename Body>
+  PYNEEDLE_INLINE void run(int64_t task, const Body& body) const {
+    const int64_t end = smaller((task + 1) * task_rows, rows);
+    for (int64_t row = task * task_rows; row < end; ++row) body(TaskRow<T>(row, columns, task));
   }
 };
 
@@ -108,12 +116,7 @@ void submit_rows(const Submission& submission, const RowSplit& split, const Body
     return submit_team_rows<T>(submission, split.rows, split.columns, body);
   }
   if (split.columns == 0) return;
-  submission.for_each_task(split.tasks(), [=](int64_t task) {
-    const int64_t end = smaller((task + 1) * split.task_rows, split.rows);
-    for (int64_t row = task * split.task_rows; row < end; ++row) {
-      body(TaskRow<T>{row, split.columns, task});
-    }
-  });
+  submission.for_each_task(split.tasks(), [=](int64_t task) { split.run<T>(task, body); });
 }
 
 }  // namespace pyneedle

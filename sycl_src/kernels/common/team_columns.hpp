@@ -20,6 +20,7 @@ struct TeamColumnSplit {
 
   int64_t rows;
   int64_t columns;
+  int64_t matrices;
   /// Members side by side in a strip, and one above the other.
   int across;
   int down;
@@ -27,24 +28,28 @@ struct TeamColumnSplit {
   int64_t chunk_rows;
   int64_t chunks = 1;
 
-  TeamColumnSplit(int64_t row_count, int64_t column_count, DType dtype)
-      : rows(row_count), columns(column_count), chunk_rows(rows) {
+  TeamColumnSplit(int64_t row_count, int64_t column_count, DType dtype, int64_t matrix_count = 1)
+      : rows(row_count), columns(column_count), matrices(matrix_count), chunk_rows(rows) {
     const int64_t vectors = ceil_div(columns * item_size(dtype), 16);
     const bool is_short = rows <= kShortRows;
     // Two members read a 32-byte sector, and eight a cache line.
-    const int64_t wanted = is_short ? larger(vectors / kBusyTeams, 2) : vectors < 16 ? 4 : 8;
+    const int64_t wanted = is_short       ? larger(matrices * vectors / kBusyTeams, 2)
+                           : vectors < 16 ? 4
+                                          : 8;
     across = std::max(members_for(smaller(wanted, vectors), 32), kTeamSize / members_for(rows));
     down = kTeamSize / across;
     strips = ceil_div(vectors, across);
-    if (is_short || strips == 0) return;
-    const int64_t parts = std::clamp<int64_t>(kBusyTeams / strips, 1, kWantedMemberChunks * down);
+    if (is_short || strips * matrices == 0) return;
+    const int64_t parts =
+        std::clamp<int64_t>(kBusyTeams / (strips * matrices), 1, kWantedMemberChunks * down);
     chunk_rows =
         smaller(round_up(ceil_div(rows, parts), kLeastMemberRows * down), kMostMemberRows * down);
     chunks = ceil_div(rows, chunk_rows);
   }
 
   [[nodiscard]] Scratch scratch() const {
-    const auto bytes = static_cast<std::size_t>(chunks == 1 ? 0 : strips * chunks * across * 32);
+    const auto bytes =
+        static_cast<std::size_t>(chunks == 1 ? 0 : matrices * strips * chunks * across * 32);
     return {bytes, bytes};
   }
 };
@@ -64,6 +69,10 @@ struct TeamBlock {
   PYNEEDLE_INLINE void for_each(const Visit& visit) const {
 #pragma unroll
     for (int i = 0; i < Rows; ++i) visit(top + (i * step));
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE V load(const T* from, int64_t row) const {
+    return lanes.load(from + (row * columns));
   }
 
   template <typename Compute>
@@ -86,7 +95,7 @@ struct ColumnTeam {
     int64_t rows = 0;
   };
 
-  Body body;
+  Body whole;
   TeamColumnSplit split;
   Sums* partials;
   unsigned phases;
@@ -115,13 +124,17 @@ struct ColumnTeam {
   }
 
   PYNEEDLE_INLINE void operator()(const Team<kTeamSize>& team, int64_t task, T* local) const {
-    const int64_t chunk = task / split.strips;
-    const int64_t strip = task - (chunk * split.strips);
+    const int64_t all_strips = split.matrices * split.strips;
+    const int64_t chunk = task / all_strips;
+    const int64_t place = task - (chunk * all_strips);
+    const int64_t matrix = TakesManyMatrices<Body> ? place / split.strips : 0;
+    const int64_t strip = place - (matrix * split.strips);
+    const Body body = for_matrix(whole, matrix);
     const int side = team.member() & (split.across - 1);
     const int level = shift_down(team.member(), split.across);
     const Lanes lanes(strip * split.across * Lanes::kCount, 0, side, split.across, split.columns);
     const auto partial = [&](int64_t of) -> Sums& {
-      return partials[(((strip * split.chunks) + of) * split.across) + side];
+      return partials[(((place * split.chunks) + of) * split.across) + side];
     };
 
     Summary total;
@@ -152,15 +165,15 @@ struct ColumnTeam {
 
 template <typename T, typename Body>
 void submit_team_columns(const Submission& submission, int64_t rows, int64_t columns,
-                         const Body& body, unsigned phases) {
-  const TeamColumnSplit split(rows, columns, submission.array(0).dtype());
+                         const Body& body, unsigned phases, int64_t matrices = 1) {
+  const TeamColumnSplit split(rows, columns, submission.array(0).dtype(), matrices);
   const bool has_partials = split.chunks > 1 && (phases & kSummarize) != 0;
   dispatch_team_lanes<T>(submission, columns, [&]<typename Lanes>() {
     using Task = ColumnTeam<T, Lanes, Body>;
     const auto run = [&](unsigned now) {
       const int64_t chunks = (now & (kSummarize | kApply)) != 0 ? split.chunks : 1;
       submission.for_each_team<T, kTeamSize, 2>(
-          chunks * split.strips, kFoldElements<T, typename Task::Summary>,
+          chunks * matrices * split.strips, kFoldElements<T, typename Task::Summary>,
           Task{body, split, submission.scratch<typename Task::Sums>().data(), now, has_partials});
     };
     if (has_partials) run(kSummarize);

@@ -37,26 +37,18 @@ struct TeamRowSplit {
 
 /// One member's view of its row. Past the last row it has no columns, but joins in the barriers.
 template <typename T, typename Lanes>
-class TeamRow {
+class TeamRow : public SingleRow<T> {
  public:
   using V = typename Lanes::V;
   static constexpr bool kHasOneOwner = false;
 
   PYNEEDLE_INLINE TeamRow(const Team<kTeamSize>& team, const TeamRowSplit& split, int64_t task,
                           T* local)
-      : team_(team),
-        local_(local),
-        members_(split.members),
-        member_(team.member() & (members_ - 1)) {
-    const int64_t row =
-        (task * shift_down(kTeamSize, members_)) + shift_down(team.member(), members_);
-    index_ = smaller(row, split.rows - 1);
-    columns_ = row < split.rows ? split.columns : 0;
-    leads_ = row < split.rows && member_ == 0;
-  }
+      : TeamRow(team, split, local,
+                (task * shift_down(kTeamSize, split.members)) +
+                    shift_down(team.member(), split.members),
+                team.member() & (split.members - 1)) {}
 
-  [[nodiscard]] PYNEEDLE_INLINE int64_t index() const { return index_; }
-  [[nodiscard]] PYNEEDLE_INLINE bool leads() const { return leads_; }
   PYNEEDLE_INLINE void await_writes() const { team_.barrier(); }
 
   template <typename Combine, typename Term>
@@ -74,6 +66,19 @@ class TeamRow {
     return team_fold(team_, local_, total.value(), members_, 1, [](T a, T b) { return a + b; });
   }
 
+  /// The sum, or zero. No barrier is skipped, on which PoCL 7 can crash.
+  template <typename Term>
+  [[nodiscard]] PYNEEDLE_INLINE T sum_if(bool wanted, const Term& term) const {
+    TeamRow row = *this;
+    if (!wanted) row.columns_ = 0;
+    return row.sum(term);
+  }
+
+  template <typename First, typename Second>
+  [[nodiscard]] PYNEEDLE_INLINE SumPair<T> sums(const First& first, const Second& second) const {
+    return {sum(first), sum(second)};
+  }
+
   template <typename Compute>
   PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
 #pragma nounroll
@@ -88,6 +93,15 @@ class TeamRow {
   }
 
  private:
+  PYNEEDLE_INLINE TeamRow(const Team<kTeamSize>& team, const TeamRowSplit& split, T* local,
+                          int64_t row, int member)
+      : SingleRow<T>(smaller(row, split.rows - 1), split.columns, row < split.rows && member == 0),
+        team_(team),
+        local_(local),
+        members_(split.members),
+        member_(member),
+        columns_(row < split.rows ? split.columns : 0) {}
+
   /// Calls `visit` with the terms of each batch, in which absent lanes hold `fill`.
   template <typename Term, typename Visit>
   PYNEEDLE_INLINE void for_each_batch(T fill, const Term& term, const Visit& visit) const {
@@ -108,9 +122,7 @@ class TeamRow {
   T* local_;
   int members_;
   int member_;
-  int64_t index_;
   int64_t columns_;
-  bool leads_;
 };
 
 /// Queues `body(row)` on every member of every row.

@@ -1,6 +1,7 @@
 #pragma once
 
-// Batch normalisation over every axis but axis 1. Results are channels-last in memory.
+// Batch normalisation over every axis but axis 1. Results are in the memory order of a
+// ChannelLayout.
 
 #include "kernels/gemm/linear.hpp"
 

@@ -17,4 +17,11 @@ LayerNormResult layer_norm(const Array& x, const Array& weight, const Array& bia
 LayerGradients layer_norm_backward(const Array& grad, const Array& x, const Array& weight,
                                    const Array& statistics, const Array& addend);
 
+/// Layer norm that takes the mean to be zero, and has no bias.
+LayerNormResult rms_norm(const Array& x, const Array& weight, double eps);
+
+/// The result has no gradient for a bias.
+LayerGradients rms_norm_backward(const Array& grad, const Array& x, const Array& weight,
+                                 const Array& statistics, const Array& addend);
+
 }  // namespace pyneedle

@@ -10,11 +10,22 @@
 namespace pyneedle {
 
 template <typename T>
-T identity_of(Reduction op) {
+constexpr T identity_of(Reduction op) {
   using Limits = std::numeric_limits<T>;
   if (op == Reduction::max) return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
   if (op == Reduction::min) return Limits::has_infinity ? Limits::infinity() : Limits::max();
   return 0;
+}
+
+/// What an element adds to its reduction.
+template <typename Value>
+PYNEEDLE_INLINE Value term_of(Reduction op, Value element) {
+  return op == Reduction::sum_of_squares ? element * element : element;
+}
+
+/// The reduction of the results of a long reduction's parts.
+inline Reduction for_parts(Reduction op) {
+  return op == Reduction::sum_of_squares ? Reduction::sum : op;
 }
 
 template <typename Value>
@@ -24,8 +35,8 @@ PYNEEDLE_INLINE Value combine_by(Reduction op, Value a, Value b) {
 }
 
 /// Whether a `later` value takes the place of the `best` so far. The first NaN keeps it.
-template <typename T>
-PYNEEDLE_INLINE bool displaces(T later, T best, bool largest) {
+template <typename Value>
+PYNEEDLE_INLINE auto displaces(Value later, Value best, bool largest) {
   return best == best && !(largest ? later <= best : later >= best);
 }
 

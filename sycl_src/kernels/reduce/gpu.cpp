@@ -46,7 +46,7 @@ struct Totals {
         out_dtype(submission.array(0).dtype()) {}
 
   [[nodiscard]] PYNEEDLE_INLINE T value_of(T element, int64_t /*position*/) const {
-    return element;
+    return term_of(op, element);
   }
   [[nodiscard]] PYNEEDLE_INLINE T combine(T a, T b) const { return combine_by(op, a, b); }
 
@@ -243,7 +243,7 @@ Array reduce_on_teams(Reduction op, const Array& array, const Dims& axes, DType 
   launch({.kernel = &kReduce,
           .params = Params(Settings{plan, op, plan.parts == 1 ? divisor : 1}),
           .operands = {writes(out), reads(array)}});
-  return plan.parts == 1 ? out : reduce_on_teams(op, out, {0}, dtype, divisor);
+  return plan.parts == 1 ? out : reduce_on_teams(for_parts(op), out, {0}, dtype, divisor);
 }
 
 Array arg_extreme_on_teams(const Array& array, const Dims& axes, bool largest) {

@@ -3,8 +3,8 @@
 // The GPU schedule of reductions, and how it shares an array out among teams.
 // Results are flat, in the row-major order of the kept axes.
 
-#include "kernels/common/strided.hpp"
 #include "kernels/common/team_fold.hpp"
+#include "kernels/reduce/record.hpp"
 #include "kernels/reduce/reduce.hpp"
 
 namespace pyneedle {
@@ -16,37 +16,16 @@ inline constexpr int64_t kPartBatches = 32;
 /// Up to here, a second pass costs more than it saves.
 inline constexpr int64_t kShortBatches = 8;
 
-/// A team is `across` outputs by `along` members for each. Both kinds of axis are walked in memory
-/// order, and neighbouring members follow whichever kind is innermost.
-struct TeamPlan {
-  Indexer kept;
-  Indexer reduced;
-  /// From an output's number to its place in the result.
-  Indexer placed;
-  int64_t outputs;
-  int64_t length;
-  bool outputs_are_inner;
+/// A team is `across` outputs by `along` members for each. Neighbouring members follow
+/// whichever kind of axis is innermost.
+struct TeamPlan : PartedAxes {
   int along;
   int across;
   int64_t blocks;
   int64_t part_length;
   int64_t parts;
 
-  TeamPlan(const Array& array, const Dims& axes) {
-    Dims kept_axes;
-    Dims reduced_axes;
-    for (const int64_t axis : array.order()) {
-      (std::ranges::count(axes, axis) > 0 ? reduced_axes : kept_axes).push_back(axis);
-    }
-    Dims result_shape = array.shape();
-    for (const int64_t axis : axes) result_shape[static_cast<int>(axis)] = 1;
-    kept = Indexer(array.shape().at(kept_axes), array.strides().at(kept_axes));
-    reduced = Indexer(array.shape().at(reduced_axes), array.strides().at(reduced_axes));
-    placed = Indexer(array.shape().at(kept_axes), dense_strides(result_shape).at(kept_axes));
-    outputs = result_shape.product();
-    length = array.shape().at(reduced_axes).product();
-    outputs_are_inner =
-        outputs > 1 && std::abs(kept.inner_stride()) < std::abs(reduced.inner_stride());
+  TeamPlan(const Array& array, const Dims& axes) : PartedAxes(array, axes) {
     along = members_for(ceil_div(length, kBatch), most_along());
     across = kTeamSize / along;
     blocks = ceil_div(outputs, across);

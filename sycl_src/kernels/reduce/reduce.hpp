@@ -4,9 +4,10 @@
 
 namespace pyneedle {
 
-enum class Reduction : std::uint8_t { sum, mean, max, min };
+enum class Reduction : std::uint8_t { sum, mean, max, min, sum_of_squares };
 
 /// Reduces `axes` as a tree. As in NumPy, integers sum to int64 and average to a float.
+/// Only floats have a sum of squares.
 Array reduce(Reduction op, const Array& array, const Dims& axes, bool keep_axes);
 
 /// Sums away the axes that broadcasting `shape` to the array's shape added or stretched.

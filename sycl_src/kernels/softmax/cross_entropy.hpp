@@ -6,19 +6,33 @@
 
 namespace pyneedle {
 
+enum class LossReduction : std::uint8_t { none, sum, mean };
+
+struct CrossEntropyOptions {
+  /// One for each class, or absent.
+  Array weight;
+  /// The share of each target that is spread evenly over the classes.
+  double smoothing = 0;
+  /// The mean divides by the labels' total weight, or for probabilities by the number of rows.
+  LossReduction reduction = LossReduction::mean;
+};
+
 struct CrossEntropyResult {
   Array loss;
-  /// Each row's maximum and log of its shifted sum, and then the number of rows that count.
+  /// A few values for each row, and the mean's divisor.
   Array statistics;
 };
 
-/// The mean softmax cross-entropy of (N, C) logits and (N,) labels. Rows labelled `ignored` do
-/// not count. Any other label outside [0, C) makes the loss NaN, gives its row no gradient, and
-/// raises IndexError at the next synchronisation.
-CrossEntropyResult cross_entropy(const Array& logits, const Array& labels,
-                                 std::optional<int64_t> ignored);
+/// The softmax cross-entropy of (N, C, ...) logits. The target is (N, ...) labels, or probabilities
+/// of the logits' shape. Rows labelled `ignored` do not count. Any other label outside [0, C) makes
+/// the loss NaN, gives its row no gradient, and raises IndexError at the next synchronisation.
+CrossEntropyResult cross_entropy(const Array& logits, const Array& target,
+                                 std::optional<int64_t> ignored,
+                                 const CrossEntropyOptions& options = {});
 
-Array cross_entropy_backward(const Array& grad, const Array& logits, const Array& labels,
-                             const Array& statistics, std::optional<int64_t> ignored);
+/// The gradient of the logits.
+Array cross_entropy_backward(const Array& grad, const Array& logits, const Array& target,
+                             const Array& statistics, std::optional<int64_t> ignored,
+                             const CrossEntropyOptions& options = {});
 
 }  // namespace pyneedle

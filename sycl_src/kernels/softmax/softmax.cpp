@@ -2,14 +2,14 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/exponential.hpp"
-#include "kernels/common/rows.hpp"
 #include "kernels/elementwise/elementwise.hpp"
+#include "kernels/softmax/axis.hpp"
 
 namespace pyneedle {
 namespace {
 
 struct Settings {
-  RowSplit split;
+  AxisLayout layout;
   bool logarithm;
 };
 
@@ -18,19 +18,19 @@ PYNEEDLE_INLINE void forward_row(const Row& row, const T* x, T* out, bool logari
   using V = typename Row::V;
   // A NaN may be missed here: it reaches every result through the sum.
   const auto higher = [](auto a, auto b) { return a > b ? a : b; };
-  const T top = row.fold(-simd::kInfinity<T>, higher, [&](auto lanes) { return lanes.load(x); });
+  const auto top = row.fold(-simd::kInfinity<T>, higher, [&](auto lanes) { return lanes.load(x); });
+  const auto shifted = [&](auto lanes) -> V { return lanes.load(x) - row.at(lanes, top); };
   // A CPU keeps the weights in `out`. A GPU works them out again, which is cheaper than a store.
-  const T total = row.sum([&](auto lanes) {
-    const V shifted = lanes.load(x) - top;
-    const V weight = simd::bounded_exp(shifted);
-    if constexpr (Row::kHasOneOwner) lanes.store(out, logarithm ? shifted : weight);
+  const auto total = row.sum([&](auto lanes) {
+    const V weight = simd::bounded_exp(shifted(lanes));
+    if (Row::kHasOneOwner && !logarithm) lanes.store(out, weight);
     return weight;
   });
-  const T last = logarithm ? sycl::log(total) : 1 / total;
+  const auto last = row.map([&](auto sum) { return logarithm ? log_of(sum) : T(1) / sum; }, total);
   row.write(out, [&](auto lanes) {
-    const V value = Row::kHasOneOwner ? lanes.load(out) : lanes.load(x) - top;
-    if (logarithm) return value - last;
-    return (Row::kHasOneOwner ? value : simd::bounded_exp(value)) * last;
+    if (logarithm) return shifted(lanes) - row.at(lanes, last);
+    return (Row::kHasOneOwner ? lanes.load(out) : simd::bounded_exp(shifted(lanes))) *
+           row.at(lanes, last);
   });
 }
 
@@ -38,14 +38,15 @@ template <typename T, typename Row>
 PYNEEDLE_INLINE void backward_row(const Row& row, const T* grad, const T* output, T* out,
                                   bool logarithm) {
   using V = typename Row::V;
-  const T total = row.sum([&](auto lanes) {
+  const auto total = row.sum([&](auto lanes) {
     const V g = lanes.load(grad);
     return logarithm ? g : g * lanes.load(output);
   });
   row.write(out, [&](auto lanes) {
     const V g = lanes.load(grad);
     const V y = lanes.load(output);
-    return logarithm ? g - (simd::bounded_exp(y) * total) : y * (g - total);
+    const V sum = row.at(lanes, total);
+    return logarithm ? g - (simd::bounded_exp(y) * sum) : y * (g - sum);
   });
 }
 
@@ -56,8 +57,8 @@ void submit_softmax(const Submission& submission) {
     T* out = submission.data<T>(0);
     const T* values = submission.data<T>(1);
     const T* grad = submission.data<T>(2);
-    submit_rows<T>(submission, settings.split, [=](const auto& row) {
-      const int64_t at = row.index() * settings.split.columns;
+    submit_along<T>(submission, settings.layout, [=](const auto& row) {
+      const int64_t at = row.start();
       if (grad == nullptr) {
         forward_row(row, values + at, out + at, settings.logarithm);
       } else {
@@ -74,11 +75,11 @@ Array launch_softmax(const Kernel& kernel, const Array& values, const Array& gra
                      bool logarithm) {
   const DType dtype = float_dtype("softmax", {&values, &grad});
   const int along = normalize_axis(axis, values.rank());
-  const Dims order = with_innermost(values.order(), along);
-  const int64_t columns = values.extent(along);
+  Dims order = values.order();
+  const AxisLayout layout = AxisLayout::choose(values, along, order);
   Array result = Array::empty_in_order(values.device(), values.shape(), dtype, order);
   launch({.kernel = &kernel,
-          .params = Params(Settings{{values.size() / larger(columns, 1), columns}, logarithm}),
+          .params = Params(Settings{layout, logarithm}),
           .operands = {writes(result), reads(dense(values, dtype, order)),
                        reads(dense(grad, dtype, order))}});
   return result;

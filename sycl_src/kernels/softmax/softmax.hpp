@@ -4,7 +4,7 @@
 
 namespace pyneedle {
 
-/// Softmax along `axis`, or its logarithm. In the result, that axis is innermost in memory.
+/// Softmax along `axis`, or its logarithm.
 Array softmax(const Array& x, int64_t axis, bool logarithm);
 
 Array softmax_backward(const Array& grad, const Array& output, int64_t axis, bool logarithm);

@@ -1,0 +1,70 @@
+#pragma once
+
+// How batch norm and group norm see (N, C, ...) as matrices with a column for each channel.
+
+#include "kernels/common/columns.hpp"
+#include "kernels/norm/planes.hpp"
+
+namespace pyneedle {
+
+/// Operands are channels-last in memory, except that the CPU schedule leaves a row-major input as
+/// it is, if each channel's pixels fill a few vectors.
+struct ChannelLayout {
+  static constexpr int64_t kLeastPlane = 32;
+
+  ColumnSplit split;
+  /// The pixels of one channel that lie side by side: 1 for channels-last.
+  int64_t plane;
+
+  static ChannelLayout over_batch(const Array& x) {
+    return {{x.extent(0) * pixels_of(x), x.extent(1)}, plane_of(x)};
+  }
+
+  static ChannelLayout over_each_image(const Array& x) {
+    return {{pixels_of(x), x.extent(1), x.extent(0)}, plane_of(x)};
+  }
+
+  [[nodiscard]] Dims order(int rank) const {
+    Dims axes = Dims::iota(rank);
+    if (plane == 1) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+    return axes;
+  }
+
+  [[nodiscard]] Scratch scratch(const Device& device, DType dtype) const {
+    return plane == 1 ? split.scratch(device, dtype) : Scratch();
+  }
+
+ private:
+  static int64_t pixels_of(const Array& x) {
+    Dims shape = x.shape();
+    shape[0] = shape[1] = 1;
+    return shape.product();
+  }
+
+  static int64_t plane_of(const Array& x) {
+    const bool stays = x.device().info().schedule == Schedule::cpu && x.size() > 0 &&
+                       pixels_of(x) >= kLeastPlane && x.is_contiguous();
+    return stays ? pixels_of(x) : 1;
+  }
+};
+
+inline void require_channels(std::string_view op, const Array& x,
+                             std::initializer_list<const Array*> per_channel) {
+  if (x.rank() < 2) fail(op, " needs a shape (N, C, ...), but got ", x.shape());
+  for (const Array* array : per_channel) {
+    if (array->size() != x.extent(1)) {
+      fail(op, " over ", array->size(), " channels got an input of shape ", x.shape(),
+           ", which has ", x.extent(1));
+    }
+  }
+}
+
+/// Queues the `phases` of a column kernel's `body`.
+template <typename T, typename Body>
+void submit_channels(const Submission& submission, const ChannelLayout& layout, const Body& body,
+                     unsigned phases) {
+  if (layout.plane == 1) return submit_columns<T>(submission, layout.split, body, phases);
+  submit_planes<T>(submission, layout.split, layout.plane, body, phases);
+}
+
+}  // namespace pyneedle

@@ -1,0 +1,254 @@
+// Each direction takes three steps: batch norm's sums for each image and channel, a small kernel
+// that pools them over each group, and a pass that applies the result.
+
+#include "kernels/norm/group_norm.hpp"
+
+#include "kernels/common/dispatch.hpp"
+#include "kernels/common/long_sum.hpp"
+#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/norm/channels.hpp"
+#include "kernels/norm/formulas.hpp"
+#include "kernels/reduce/reduce.hpp"
+
+namespace pyneedle {
+namespace {
+
+struct Settings {
+  ChannelLayout layout;
+  int64_t groups;
+  double eps;
+};
+
+/// The channels [first, end) of one image.
+template <typename T>
+struct Group {
+  int64_t first;
+  int64_t end;
+
+  template <typename Term>
+  [[nodiscard]] PYNEEDLE_INLINE T mean(const Term& term) const {
+    LongSum<T> total;
+#pragma nounroll
+    for (int64_t channel = first; channel < end; ++channel) total.add(term(channel));
+    return total.value() / simd::from_count<T>(end - first);
+  }
+
+  PYNEEDLE_INLINE void fill(T* row, T value) const {
+#pragma nounroll
+    for (int64_t channel = first; channel < end; ++channel) row[channel] = value;
+  }
+};
+
+/// Moves `in` on to an image, and returns the offset of its first element.
+template <typename T>
+PYNEEDLE_INLINE int64_t seek(Normalization<T>& in, int64_t image) {
+  const int64_t offset = image * in.row_count * in.columns;
+  in.x += offset;
+  in.statistics += 2 * image * in.columns;
+  return offset;
+}
+
+template <typename T>
+struct GroupForward : ChannelForward<T> {
+  using ChannelForward<T>::in;
+
+  T eps;
+
+  [[nodiscard]] PYNEEDLE_INLINE GroupForward for_matrix(int64_t image) const {
+    GroupForward moved = *this;
+    moved.out += seek(moved.in, image);
+    return moved;
+  }
+
+  template <typename Lanes, typename V>
+  PYNEEDLE_INLINE void finish(const Lanes& lanes, ColumnSums<V> sums) const {
+    lanes.store(in.statistics, sums.first);
+    lanes.store(in.statistics + in.columns, sums.second / simd::from_count<T>(in.row_count));
+  }
+
+  /// Replaces each channel's mean and variance with the statistics of its group.
+  PYNEEDLE_INLINE void pool(const Group<T>& group) const {
+    T* means = in.statistics;
+    T* spreads = in.statistics + in.columns;
+    const T origin = means[group.first];
+    const T shift = group.mean([&](int64_t channel) { return means[channel] - origin; });
+    const T variance = group.mean([&](int64_t channel) {
+      const T gap = means[channel] - origin - shift;
+      return spreads[channel] + (gap * gap);
+    });
+    group.fill(means, origin + shift);
+    group.fill(spreads, 1 / sycl::sqrt(variance + eps));
+  }
+
+  template <typename Lanes, typename V>
+  [[nodiscard]] PYNEEDLE_INLINE auto terms(const Lanes& lanes, ColumnSums<V> /*sums*/) const {
+    return this->stored_terms(lanes);
+  }
+};
+
+template <typename T>
+struct GroupBackward : ChannelBackward<T> {
+  using ChannelBackward<T>::in;
+  static constexpr int64_t kWeightShare = 0;
+  static constexpr int64_t kBiasShare = 1;
+  static constexpr int64_t kThroughMean = 2;
+  static constexpr int64_t kThroughVariance = 3;
+  static constexpr int64_t kRows = 4;
+
+  /// For each image, those rows of a value for each channel.
+  T* sums;
+
+  [[nodiscard]] PYNEEDLE_INLINE T* row_of(int64_t which) const {
+    return sums + (which * in.columns);
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE GroupBackward for_matrix(int64_t image) const {
+    GroupBackward moved = *this;
+    const int64_t offset = seek(moved.in, image);
+    moved.grad += offset;
+    moved.input_grad += offset;
+    moved.sums += kRows * image * in.columns;
+    return moved;
+  }
+
+  template <typename Lanes, typename V>
+  PYNEEDLE_INLINE void finish(const Lanes& lanes, ColumnSums<V> totals) const {
+    lanes.store(row_of(kWeightShare), totals.second * in.channels(lanes).inverse_deviation);
+    lanes.store(row_of(kBiasShare), totals.first);
+  }
+
+  PYNEEDLE_INLINE void pool(const Group<T>& group) const {
+    const auto weighted_mean = [&](const T* shares) {
+      return group.mean([&](int64_t channel) { return shares[channel] * in.weight[channel]; }) /
+             simd::from_count<T>(in.row_count);
+    };
+    const T inverse_deviation = in.statistics[in.columns + group.first];
+    group.fill(row_of(kThroughMean), weighted_mean(row_of(kBiasShare)));
+    group.fill(row_of(kThroughVariance), weighted_mean(row_of(kWeightShare)) * inverse_deviation);
+  }
+
+  template <typename Lanes>
+  [[nodiscard]] PYNEEDLE_INLINE Slopes<typename Lanes::V> stored_terms(const Lanes& lanes) const {
+    return {in.channels(lanes), lanes.load(row_of(kThroughMean)),
+            lanes.load(row_of(kThroughVariance))};
+  }
+
+  template <typename Lanes, typename V>
+  [[nodiscard]] PYNEEDLE_INLINE auto terms(const Lanes& lanes, ColumnSums<V> /*sums*/) const {
+    return stored_terms(lanes);
+  }
+
+  template <typename Block, typename V>
+  PYNEEDLE_INLINE void apply(const Block& block, const Slopes<V>& terms) const {
+    const V weight = block.lanes.load(in.weight);
+    block.write(this->input_grad, [&](int64_t row) {
+      const V centred = block.load(in.x, row) - terms.channels.mean;
+      const V moved = terms.through_mean + (centred * terms.through_variance);
+      return ((block.load(this->grad, row) * weight) - moved) * terms.channels.inverse_deviation;
+    });
+  }
+};
+
+template <typename T, typename Body>
+void submit_steps(const Submission& submission, const Body& body) {
+  constexpr int64_t kTaskChannels = 4096;
+  const auto& settings = submission.params<Settings>();
+  const ColumnSplit& split = settings.layout.split;
+  if (split.matrices * split.columns == 0) return;
+  const int64_t groups = settings.groups;
+  const int64_t width = split.columns / groups;
+  const int64_t count = split.matrices * groups;
+  const auto pool = [=](int64_t number) {
+    const int64_t first = number % groups * width;
+    body.for_matrix(number / groups).pool({first, first + width});
+  };
+  submit_channels<T>(submission, settings.layout, body, kSummarize | kFinish);
+  if (submission.on_gpu_schedule()) {
+    submission.for_each_item(count, pool);
+  } else {
+    const int64_t share = ceil_div(kTaskChannels, width);
+    submission.for_each_task(ceil_div(count, share), [=](int64_t task) {
+      for (int64_t i = task * share; i < smaller((task + 1) * share, count); ++i) pool(i);
+    });
+  }
+  submit_channels<T>(submission, settings.layout, body, kApply);
+}
+
+void submit_forward(const Submission& submission) {
+  const auto& settings = submission.params<Settings>();
+  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
+    submit_steps<T>(submission,
+                    GroupForward<T>{{{submission, settings.layout.split}, submission.data<T>(4)},
+                                    T(settings.eps)});
+  });
+}
+
+void submit_backward(const Submission& submission) {
+  const ColumnSplit& split = submission.params<Settings>().layout.split;
+  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
+    const auto operand = [&](int index) { return submission.data<T>(index); };
+    submit_steps<T>(submission, GroupBackward<T>{{{}, {submission, split}, operand(4), operand(5)},
+                                                 operand(6)});
+  });
+}
+
+const Kernel kGroupNorm{.name = "group_norm", .submit = submit_forward, .roles = {.result = 4}};
+const Kernel kGroupNormBackward{
+    .name = "group_norm_backward", .submit = submit_backward, .roles = {.result = 5}};
+
+ChannelLayout checked_layout(const Array& x, std::initializer_list<const Array*> per_channel,
+                             int64_t groups) {
+  require_channels("group norm", x, per_channel);
+  if (groups < 1 || x.extent(1) % groups != 0) {
+    fail("group norm cannot divide the ", x.extent(1), " channels of shape ", x.shape(), " into ",
+         groups, " groups");
+  }
+  return ChannelLayout::over_each_image(x);
+}
+
+}  // namespace
+
+GroupNormResult group_norm(const Array& x, const Array& weight, const Array& bias, int64_t groups,
+                           double eps) {
+  const ChannelLayout layout = checked_layout(x, {&weight, &bias}, groups);
+  const DType dtype = float_dtype("group norm", {&x, &weight, &bias});
+  if (!(eps >= 0)) fail("group norm's eps must not be negative, but is ", eps);
+  const Dims order = layout.order(x.rank());
+  GroupNormResult result{Array::empty_in_order(x.device(), x.shape(), dtype, order),
+                         Array::empty(x.device(), {x.extent(0), 2, x.extent(1)}, dtype)};
+  launch({.kernel = &kGroupNorm,
+          .params = Params(Settings{layout, groups, eps}),
+          .operands = {reads(dense(x, dtype, order)), reads(contiguous(weight, dtype)),
+                       reads(contiguous(bias, dtype)), writes(result.statistics),
+                       writes(result.output)},
+          .scratch = layout.scratch(x.device(), dtype)});
+  return result;
+}
+
+LayerGradients group_norm_backward(const Array& grad, const Array& x, const Array& weight,
+                                   const Array& statistics, int64_t groups) {
+  using Rows = GroupBackward<float>;
+  const ChannelLayout layout = checked_layout(x, {&weight}, groups);
+  const DType dtype = float_dtype("group norm", {&grad, &x, &weight, &statistics});
+  require_shape("the gradient of group norm's output", grad, x.shape());
+  require_shape("group norm's statistics", statistics, {x.extent(0), 2, x.extent(1)});
+  const Dims order = layout.order(x.rank());
+  const Array for_input = Array::empty_in_order(x.device(), x.shape(), dtype, order);
+  if (x.size() == 0) {
+    const auto zeros = [&] { return full(x.device(), weight.shape(), dtype, {}); };
+    return {for_input, zeros(), zeros()};
+  }
+  const Array sums = Array::empty(x.device(), {x.extent(0), Rows::kRows, x.extent(1)}, dtype);
+  launch({.kernel = &kGroupNormBackward,
+          .params = Params(Settings{layout, groups, 0}),
+          .operands = {reads(dense(x, dtype, order)), reads(contiguous(weight, dtype)), reads({}),
+                       reads(contiguous(statistics, dtype)), reads(dense(grad, dtype, order)),
+                       writes(for_input), writes(sums)},
+          .scratch = layout.scratch(x.device(), dtype)});
+  const auto total = [&](int64_t which) {
+    return reshape(reduce(Reduction::sum, sums.slice(1, which, 1), {0}, false), weight.shape());
+  };
+  return {for_input, total(Rows::kWeightShare), total(Rows::kBiasShare)};
+}
+
+}  // namespace pyneedle

@@ -1,0 +1,208 @@
+#pragma once
+
+// The arithmetic of cross-entropy, which both schedules share.
+//
+// A row's loss is the sum of -share * log(softmax) over its classes. The label has a share of its
+// own. Label smoothing and probabilities add a *spread* share to every class.
+
+#include "kernels/common/exponential.hpp"
+#include "kernels/common/indices.hpp"
+#include "kernels/common/long_sum.hpp"
+#include "kernels/softmax/axis.hpp"
+#include "kernels/softmax/cross_entropy.hpp"
+
+namespace pyneedle::entropy {
+
+struct Settings {
+  AxisLayout layout;
+  std::optional<int64_t> ignored;
+  double smoothing;
+  LossReduction reduction;
+};
+
+/// The operands of both directions. One of the labels and the probabilities is absent.
+enum Operands : std::uint8_t {
+  kLogits,
+  kLabels,
+  kProbabilities,
+  kWeight,
+  kStatistics,
+  kResult,
+  kGrad
+};
+
+/// The losses of some rows.
+template <typename T>
+struct Tally {
+  static constexpr int64_t kNoRow = std::numeric_limits<int64_t>::max();
+
+  T loss = 0;
+  T weight = 0;
+  int64_t first_bad_row = kNoRow;
+
+  [[nodiscard]] PYNEEDLE_INLINE Tally operator+(Tally other) const {
+    return {loss + other.loss, weight + other.weight, smaller(first_bad_row, other.first_bad_row)};
+  }
+};
+
+/// A Tally of any number of rows, taken one after another.
+template <typename T>
+class RunningTally {
+ public:
+  PYNEEDLE_INLINE void add(Tally<T> row) {
+    loss_.add(row.loss);
+    weight_.add(row.weight);
+    first_bad_row_ = smaller(first_bad_row_, row.first_bad_row);
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE Tally<T> value() const {
+    return {loss_.value(), weight_.value(), first_bad_row_};
+  }
+
+ private:
+  LongSum<T> loss_;
+  LongSum<T> weight_;
+  int64_t first_bad_row_ = Tally<T>::kNoRow;
+};
+
+/// The statistics are the divisor, and then these for every row. Only a spread needs the last.
+enum RowStatistic : std::uint8_t { kTop, kLogSum, kSpreadLoss };
+
+template <typename T>
+struct Rows {
+  const T* logits;
+  IndexList<T> labels;
+  const T* probabilities;
+  const T* weight;
+  T* statistics;
+  T* result;
+  AxisLayout layout;
+  int64_t ignored;
+  bool ignores;
+  bool has_spread;
+  LossReduction reduction;
+  /// What smoothing leaves of the target, and what it gives to each class.
+  T kept;
+  T even;
+
+  Rows(const Submission& submission, const Settings& settings)
+      : logits(submission.data<T>(kLogits)),
+        labels{submission.data<std::byte>(kLabels), submission.array(kLabels).dtype()},
+        probabilities(submission.data<T>(kProbabilities)),
+        weight(submission.data<T>(kWeight)),
+        statistics(submission.data<T>(kStatistics)),
+        result(submission.data<T>(kResult)),
+        layout(settings.layout),
+        ignored(settings.ignored.value_or(0)),
+        ignores(settings.ignored.has_value()),
+        has_spread(settings.smoothing != 0 || !submission.array(kLabels)),
+        reduction(settings.reduction),
+        kept(T(1 - settings.smoothing)),
+        even(T(settings.smoothing / static_cast<double>(larger(layout.columns, 1)))) {}
+
+  [[nodiscard]] PYNEEDLE_INLINE T* statistic(RowStatistic which) const {
+    return statistics + 1 + (which * layout.rows);
+  }
+  [[nodiscard]] PYNEEDLE_INLINE bool has_labels() const { return labels.data != nullptr; }
+  [[nodiscard]] PYNEEDLE_INLINE bool is_ignored(int64_t label) const {
+    return ignores && label == ignored;
+  }
+  [[nodiscard]] PYNEEDLE_INLINE bool counts(int64_t label) const {
+    return label >= 0 && label < layout.columns && !is_ignored(label);
+  }
+  [[nodiscard]] PYNEEDLE_INLINE T weight_of(int64_t label) const {
+    return weight == nullptr ? 1 : weight[label];
+  }
+
+  template <typename Row, typename Lanes>
+  [[nodiscard]] PYNEEDLE_INLINE auto spread(const Row& row, const Lanes& lanes) const {
+    typename Row::V share = even;
+    if (probabilities != nullptr) share += lanes.load(probabilities + row.start()) * kept;
+    return weight == nullptr ? share : share * row.by_column(lanes, weight);
+  }
+
+  template <typename Row>
+  PYNEEDLE_INLINE void summarize(const Row& row) const {
+    const T* line = logits + row.start();
+    // A NaN may be missed here: it reaches the loss through the sum.
+    const auto top = row.fold(
+        -simd::kInfinity<T>, [](auto a, auto b) { return a > b ? a : b; },
+        [&](auto lanes) { return lanes.load(line); });
+    const auto shifted = [&](auto lanes) { return lanes.load(line) - row.at(lanes, top); };
+    const auto log_sum =
+        row.map([](auto total) { return log_of(total); },
+                row.sum([&](auto lanes) { return simd::bounded_exp(shifted(lanes)); }));
+    const auto spread_loss = row.sum_if(has_spread, [&](auto lanes) {
+      return spread(row, lanes) * (row.at(lanes, log_sum) - shifted(lanes));
+    });
+    row.store(statistic(kTop), top);
+    row.store(statistic(kLogSum), log_sum);
+    if (has_spread) row.store(statistic(kSpreadLoss), spread_loss);
+  }
+
+  /// Of a row that has been summarized.
+  [[nodiscard]] PYNEEDLE_INLINE Tally<T> tally(int64_t index, int64_t start) const {
+    const T spread_loss = has_spread ? statistic(kSpreadLoss)[index] : 0;
+    if (!has_labels()) return {spread_loss, 1};
+    const int64_t label = labels[index];
+    if (is_ignored(label)) return {};
+    if (!counts(label)) return {std::numeric_limits<T>::quiet_NaN(), 1, index};
+    const T logit = logits[start + (label * layout.step)];
+    const T surprise = statistic(kTop)[index] - logit + statistic(kLogSum)[index];
+    return {(kept * weight_of(label) * surprise) + spread_loss, weight_of(label)};
+  }
+
+  template <typename Row>
+  PYNEEDLE_INLINE void forward(const Row& row, RunningTally<T>& total) const {
+    summarize(row);
+    row.as_leader([&](int64_t index, int64_t start) PYNEEDLE_INLINE_LAMBDA {
+      const Tally<T> own = tally(index, start);
+      if (reduction == LossReduction::none) result[index] = own.loss;
+      total.add(own);
+    });
+  }
+
+  PYNEEDLE_INLINE void conclude(Tally<T> total, IndexFault* fault) const {
+    if (total.first_bad_row != Tally<T>::kNoRow) {
+      labels.report(fault, IndexFault::Kind::label, total.first_bad_row, layout.columns);
+    }
+    const T divisor = reduction == LossReduction::mean ? total.weight : 1;
+    statistics[0] = divisor;
+    if (reduction != LossReduction::none) *result = total.loss / divisor;
+  }
+
+  /// Each logit gets its probability times the row's total share, less its own share.
+  template <typename Row>
+  PYNEEDLE_INLINE void backward(const Row& row, const T* grad) const {
+    using V = typename Row::V;
+    const auto scale_of = [&](int64_t index) {
+      return reduction == LossReduction::none ? grad[index] : *grad / statistics[0];
+    };
+    const auto scale = row.compute([&](int64_t index) {
+      return !has_labels() || counts(labels[index]) ? scale_of(index) : 0;
+    });
+    const auto of_label = row.compute([&](int64_t index) {
+      return has_labels() && counts(labels[index]) ? kept * weight_of(labels[index]) : 0;
+    });
+    const auto shares =
+        row.map(std::plus<>(), of_label,
+                row.sum_if(has_spread, [&](auto lanes) { return spread(row, lanes); }));
+    const auto top = row.load(statistic(kTop));
+    const auto log_sum = row.load(statistic(kLogSum));
+    row.write(result + row.start(), [&](auto lanes) PYNEEDLE_INLINE_LAMBDA {
+      const V shifted = lanes.load(logits + row.start()) - row.at(lanes, top);
+      V value = simd::bounded_exp(shifted - row.at(lanes, log_sum)) * row.at(lanes, shares);
+      if (has_spread) value -= spread(row, lanes);
+      return row.at(lanes, scale) == V(0) ? V(0) : value * row.at(lanes, scale);
+    });
+    row.await_writes();
+    if (!has_labels()) return;
+    row.as_leader([&](int64_t index, int64_t start) {
+      const int64_t label = labels[index];
+      if (!counts(label)) return;
+      result[start + (label * layout.step)] -= kept * weight_of(label) * scale_of(index);
+    });
+  }
+};
+
+}  // namespace pyneedle::entropy
