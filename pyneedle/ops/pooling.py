@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING
 from pyneedle import _core
 from pyneedle._core import Array, PoolOptions
 from pyneedle.autograd.node import Node
-from pyneedle.autograd.op import Gradients, Op, first_order
+from pyneedle.autograd.op import Gradients, Op
+from pyneedle.autograd.value import wrap
+from pyneedle.ops.along_axis import gather
 from pyneedle.ops.arguments import Ints, as_pair
+from pyneedle.ops.creation import arange
+from pyneedle.runtime.arrays import Shape
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -21,8 +25,38 @@ class _Pool(Op):
         self.options = options
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        result = _core.pool_backward(grad._array, node.extra, node.input_shape(0), self.options)
-        return (first_order(result, grad, node),)
+        winners = () if node.extra is None else (wrap(node.extra),)
+        return (PoolGradient(self.options, node.input_shape(0))(grad, *winners),)
+
+
+class PoolGradient(Op):
+    """Takes the output's gradient, and max pooling's winners. It is linear in the first."""
+
+    def __init__(self, options: PoolOptions, input_shape: Shape) -> None:
+        self.options, self.input_shape = options, input_shape
+
+    def compute(self, grad: Array, winners: Array | None = None) -> Array:
+        self.reads = () if winners is None else ((1,),)
+        return _core.pool_backward(grad, winners, self.input_shape, self.options)
+
+    def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        if not self.reads:
+            return (AvgPool(self.options)(grad),)
+        winners = node.input(1)
+        images, channels, height, width = grad.shape
+        pixels = self._pixels(winners, width).flatten(2)
+        picked = gather(grad.reshape((images, channels, height * width)), 2, pixels)
+        return (picked.reshape(winners.shape),)
+
+    def _pixels(self, winners: Tensor, width: int) -> Tensor:
+        """From each maximum's place in its window to its place in the image, both row-major."""
+        steps = zip(winners.shape[2:], self.options.stride, self.options.padding, strict=True)
+        tops, lefts = (
+            arange(count, device=winners.device) * stride - padding
+            for count, stride, padding in steps
+        )
+        places, window_width = winners.astype("int64"), self.options.size[1]
+        return (tops[:, None] + places // window_width) * width + lefts + places % window_width
 
 
 class MaxPool(_Pool):

@@ -2,43 +2,21 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/elementwise/elementwise.hpp"
-#include "kernels/pooling/formulas.hpp"
 #include "kernels/pooling/record.hpp"
+#include "launch/submission.hpp"
 
 namespace pyneedle {
 namespace {
 
 using pooling::PoolGeometry;
 
-constexpr int64_t kTaskElements = 16384;
-
 template <bool IsBackward>
 void submit_pooling(const Submission& submission) {
-  const Array& result = submission.array(0);
-  if (result.size() == 0) return;
+  if (submission.array(0).size() == 0) return;
   if (submission.on_gpu_schedule()) {
     return IsBackward ? pooling::backward_on_gpu(submission) : pooling::forward_on_gpu(submission);
   }
-  const int64_t height = result.extent(2);
-  const int64_t width = result.extent(3);
-  const int64_t lines = result.extent(0) * height;
-  const int64_t share = ceil_div(kTaskElements, width * result.extent(1));
-  dispatch_float(result.dtype(), [&]<typename T>() {
-    const pooling::Pooler<T, simd::LineAccess<simd::kLanes<T>>> pooler(submission, {});
-    submission.for_each_task(ceil_div(lines, share), [=](int64_t task) {
-      for (int64_t line = task * share; line < smaller((task + 1) * share, lines); ++line) {
-        for (int64_t x = 0; x < width; ++x) {
-          for (int64_t channel = 0; channel < pooler.g.channels; channel += simd::kLanes<T>) {
-            if constexpr (IsBackward) {
-              pooler.backward({line / height, line % height, x, channel});
-            } else {
-              pooler.forward({line / height, line % height, x, channel});
-            }
-          }
-        }
-      }
-    });
-  });
+  IsBackward ? pooling::backward_on_cpu(submission) : pooling::forward_on_cpu(submission);
 }
 
 const Kernel kPool{"pool", submit_pooling<false>};

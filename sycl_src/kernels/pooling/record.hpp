@@ -35,6 +35,12 @@ struct PoolAxis {
     return {(at * stride) - padding, (at * stride) - padding + size};
   }
 
+  /// At least as many windows as hold any one pixel.
+  [[nodiscard]] PYNEEDLE_INLINE int64_t most_readers() const {
+    if (!adaptive) return by_stride.ceil_quotient(size);
+    return by_output.quotient(input) * output == input ? 1 : by_input.ceil_quotient(output) + 1;
+  }
+
   /// The outputs whose windows hold one pixel.
   [[nodiscard]] PYNEEDLE_INLINE Range readers(int64_t at) const {
     if (adaptive) {
@@ -88,6 +94,8 @@ struct PoolGeometry {
   }
 };
 
+void forward_on_cpu(const Submission& submission);
+void backward_on_cpu(const Submission& submission);
 void forward_on_gpu(const Submission& submission);
 void backward_on_gpu(const Submission& submission);
 
