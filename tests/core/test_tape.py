@@ -50,17 +50,6 @@ def test_a_gradient_penalty_through_conv_and_linear_matches_pytorch():
         assert_close(tensor.grad, reference.grad)
 
 
-@pytest.mark.parametrize(
-    ("name", "layer"),
-    [("BatchNorm", lambda: nn.BatchNorm2d(2)), ("MaxPool", lambda: nn.MaxPool2d(2))],
-)
-def test_a_fused_gradient_raises_when_it_is_differentiated(name, layer):
-    x = ndl.Tensor(randn(3, 2, 4, 4))
-    layer()(x).backward(create_graph=True)
-    with pytest.raises(NotImplementedError, match=f"{name} has no second derivative"):
-        x.grad.backward()
-
-
 def test_backward_overwrites_unless_it_is_asked_to_accumulate():
     x = ndl.Tensor([3.0])
     for accumulate, expected in ((False, 7), (False, 7), (True, 14)):

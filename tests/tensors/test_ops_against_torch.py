@@ -201,23 +201,20 @@ TABLE = {
         "aB",
         lambda a: ndl.cross_entropy(a, whole(a, len(a), below=a.shape[1])),
         lambda a: F.cross_entropy(a, whole(a, len(a), below=a.shape[1])),
-        twice=False,
     ),
     "cross_entropy_ignoring": Row(
         "aB",
         lambda a: ndl.cross_entropy(a, whole(a, len(a), below=a.shape[1]), ignore_index=1),
         lambda a: F.cross_entropy(a, whole(a, len(a), below=a.shape[1]), ignore_index=1),
-        twice=False,
         finite=(0,),
     ),
     "layer_norm": Row(
         "abC C C",
         ndl.layer_norm,
         lambda x, w, b: F.layer_norm(x, w.shape, w, b),
-        twice=False,
         finite=(1,),
     ),
-    "batch_norm": Row("aB32 B B", batch_norm, twice=False, finite=(1,)),
+    "batch_norm": Row("aB32 B B", batch_norm, finite=(1,)),
     "attention": Row(
         "abD aCD aCE",
         ndl.attention,
@@ -236,9 +233,9 @@ TABLE = {
         lambda x, w, b: F.conv_transpose2d(x, w.permute(3, 2, 0, 1), b, stride=2),
         finite=(1,),
     ),
-    "max_pool2d": same_name("aB54", "max_pool2d", 3, 2, 1, twice=False),
-    "avg_pool2d": same_name("aB54", "avg_pool2d", 3, 2, 1, twice=False),
-    "adaptive_avg_pool2d": same_name("aB54", "adaptive_avg_pool2d", 3, twice=False),
+    "max_pool2d": same_name("aB54", "max_pool2d", 3, 2, 1),
+    "avg_pool2d": same_name("aB54", "avg_pool2d", 3, 2, 1),
+    "adaptive_avg_pool2d": same_name("aB54", "adaptive_avg_pool2d", 3),
 }
 
 # 17 is past a vector's width, so that a kernel's main loop and its tail both run.
