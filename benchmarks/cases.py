@@ -98,18 +98,28 @@ class Step:
     model: str
     shape: tuple[int, ...]
     has_vocabulary: bool = False
+    is_padded: bool = False
+    """Then the sequences' lengths fall evenly, from the whole to five eighths."""
+    is_regression: bool = False
+    """Then the loss is the squared error against an image like the input."""
     flops = 0
 
     @property
     def name(self) -> str:
         return f"step {self.model}"
 
-    def stored(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    def stored(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The input and its labels."""
         random = np.random.default_rng(0)
+        if self.is_regression:
+            return normal(1, *self.shape), normal(2, *self.shape)
         if not self.has_vocabulary:
             return normal(1, *self.shape), random.integers(10, size=self.shape[0])
         ids = random.integers(VOCABULARY, size=self.shape)
+        if self.is_padded:
+            ids[ids == PADDING] += 1
+            for row, share in zip(ids, np.linspace(1, 5 / 8, len(ids)), strict=True):
+                row[int(share * len(row)) :] = PADDING
         return ids, random.integers(VOCABULARY, size=ids.size)
 
 
@@ -146,6 +156,7 @@ class Memory:
 Case = Matmul | Conv | Adam | Step
 
 VOCABULARY = 2048
+PADDING = 0
 STEPS = {
     step.model: step
     for step in (
@@ -154,6 +165,10 @@ STEPS = {
         Step("resnet18", (64, 3, 32, 32)),
         Step("transformer", (16, 128), has_vocabulary=True),
         Step("lstm", (35, 32), has_vocabulary=True),
+        Step("mobilenet", (16, 3, 96, 96)),
+        Step("convnext", (16, 3, 96, 96)),
+        Step("unet", (16, 3, 32, 32), is_regression=True),
+        Step("llama", (4, 256), has_vocabulary=True, is_padded=True),
     )
 }
 

@@ -92,7 +92,10 @@ def prepare(case: Matmul | Conv | Adam | OpCase) -> Run:
 
 class Training:
     def __init__(self, name: str) -> None:
-        self.model = MODELS[name]().to(_device)
+        with _device:
+            self.model = MODELS[name]()
+        functions = torch.nn.functional
+        self.loss = functions.mse_loss if STEPS[name].is_regression else functions.cross_entropy
         self.x, self.y = map(_tensor, STEPS[name].stored())
         if self.x.ndim == 4:
             self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -111,7 +114,7 @@ class Training:
         model = with_checkpoints(self.model) if way == CHECKPOINTED else self.model
 
         def loss(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            return torch.nn.functional.cross_entropy(model(x), y)
+            return self.loss(model(x), y)
 
         self.runners[way] = functools.partial(self._step, loss)
         if way == COMPILED:

@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from benchmarks.cases import VOCABULARY
+from benchmarks.shared_models import Toolkit, models_for
 
 
 def _relu() -> nn.Module:
@@ -152,10 +153,19 @@ def with_checkpoints(model: nn.Module) -> nn.Module:
     return twin
 
 
+def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """One mask for both, as transformers passes it: PyTorch refuses a mask beside `is_causal`."""
+    earlier = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
+    return nn.functional.scaled_dot_product_attention(q, k, v, mask & earlier, enable_gqa=True)
+
+
+_TOOLKIT = Toolkit(nn, torch.cat, _attend, constant=torch.tensor, in_place={"inplace": True})
+
 MODELS: dict[str, Callable[[], nn.Module]] = {
     "mlp": _mlp,
     "resnet9": _resnet9,
     "resnet18": _resnet18,
     "transformer": lambda: LanguageModel(Transformer()),
     "lstm": lambda: LanguageModel(nn.LSTM(256, 256, 2)),
+    **models_for(_TOOLKIT),
 }

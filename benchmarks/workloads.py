@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import pyneedle as ndl
 from benchmarks.cases import EAGER, STATIC, STEPS, VOCABULARY, Way, Weights
+from benchmarks.shared_models import Toolkit, models_for
 from pyneedle import nn
 from pyneedle.capture import CapturedStep
 
@@ -72,19 +73,29 @@ class LanguageModel(nn.Module):
         return logits
 
 
+_TOOLKIT = Toolkit(
+    nn,
+    ndl.cat,
+    attend=lambda q, k, v, mask: ndl.attention(q, k, v, causal=True, mask=mask),
+    constant=lambda values: ndl.Tensor(values, requires_grad=False),
+    in_place={},
+)
+
 WORKLOADS: dict[str, Callable[[], nn.Module]] = {
     "mlp": _mlp,
     "resnet9": _resnet9,
     "resnet18": _resnet18,
     "transformer": lambda: LanguageModel(nn.Transformer(256, 1024, 4, batch_first=True)),
     "lstm": lambda: LanguageModel(nn.LSTM(256, 256, 2)),
+    **models_for(_TOOLKIT),
 }
 
 
 class Training:
     def __init__(self, name: str) -> None:
         ndl.manual_seed(0)
-        self.model, self.loss = WORKLOADS[name](), nn.SoftmaxLoss()
+        self.model = WORKLOADS[name]()
+        self.loss = nn.MSELoss() if STEPS[name].is_regression else nn.SoftmaxLoss()
         self.optimizer = ndl.optim.Adam(self.model.parameters(), lr=0.001)
         self.x, self.y = (ndl.Tensor(part, requires_grad=False) for part in STEPS[name].stored())
         self.captured: dict[Way, CapturedStep[[ndl.Tensor, ndl.Tensor], ndl.Tensor]] = {}
