@@ -24,18 +24,29 @@ __all__ = ["MatMul", "linear", "matmul"]
 class MatMul(Op):
     reads = ((1,), (0,))
 
+    transposed = (False, False)
+    """Which inputs lie column by column. Their gradients are made so too, which saves a copy."""
+
     def compute(self, a: Array, b: Array) -> Array:
-        return products.matmul(a, b)
+        result = products.matmul(a, b)
+        self.transposed = a.strides[-2] < a.strides[-1], b.strides[-2] < b.strides[-1]
+        return result
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        for_a = grad @ node.input(1).transpose() if node.needs(0) else None
+        for_a = None
+        if node.needs(0):
+            for_a = _product(grad, node.input(1).transpose(), self.transposed[0])
         if not node.needs(1):
             return for_a, None
         a = node.input(0)
         if len(node.input_shape(1)) == 2:
             # One long product, where a batch of them would have to be stored and summed.
             a, grad = _as_rows(a), _as_rows(grad)
-        return for_a, a.transpose() @ grad
+        return for_a, _product(a.transpose(), grad, self.transposed[1])
+
+
+def _product(a: Tensor, b: Tensor, transposed: bool) -> Tensor:
+    return (b.transpose() @ a.transpose()).transpose() if transposed else a @ b
 
 
 def _as_rows(tensor: Tensor) -> Tensor:
@@ -95,9 +106,9 @@ class Linear(AccumulatingOp):
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """As NumPy's: the leading axes broadcast, and a vector counts as a row or a column."""
     if getattr(b, "ndim", None) == 1 and a.ndim > 0:
-        return matmul(a, b[:, None])[..., 0]
+        return matmul(a, b.unsqueeze(1)).squeeze(-1)
     if getattr(a, "ndim", None) == 1:
-        return MatMul()(a[None], b)[..., 0, :]
+        return MatMul()(a.unsqueeze(0), b).squeeze(-2)
     return MatMul()(a, b)
 
 

@@ -29,11 +29,11 @@ struct TileOperands {
   int64_t depth;
 };
 
-/// The innermost loop. It leaves the product in `tile`, in rows `pitch` apart.
+/// The innermost loop.
 template <int Lanes, int Vectors, typename T>
-PYNEEDLE_INLINE void multiply_tile(const TileOperands<T>& operands, T* tile, int pitch) {
+PYNEEDLE_INLINE void accumulate_tile(const TileOperands<T>& operands,
+                                     simd::Vec<T, Lanes> (&sums)[kTileRows][Vectors]) {
   using V = simd::Vec<T, Lanes>;
-  V sums[kTileRows][Vectors] = {};
   const T* a[kTileRows];
 #pragma unroll
   for (int r = 0; r < kTileRows; ++r) {
@@ -53,6 +53,13 @@ PYNEEDLE_INLINE void multiply_tile(const TileOperands<T>& operands, T* tile, int
       for (int v = 0; v < Vectors; ++v) sums[r][v] += value * line[v];
     }
   }
+}
+
+/// Leaves the product in `tile`, in rows `pitch` apart.
+template <int Lanes, int Vectors, typename T>
+PYNEEDLE_INLINE void multiply_tile(const TileOperands<T>& operands, T* tile, int pitch) {
+  simd::Vec<T, Lanes> sums[kTileRows][Vectors] = {};
+  accumulate_tile<Lanes>(operands, sums);
 #pragma unroll
   for (int r = 0; r < kTileRows; ++r) {
 #pragma unroll
@@ -140,6 +147,10 @@ struct Task {
 #pragma nounroll
     for (int64_t j = 0; j < block.columns; j += kPanel, operands.panel += kPanel * operands.depth) {
       const int64_t columns = smaller(kPanel, block.columns - j);
+      if (columns == kPanel && block.rows == kTileRows) {
+        multiply_whole_tile(operands, target, offsets, block.column + j, batch.bias_offset);
+        continue;
+      }
       alignas(64) T sums[kTileRows * kPanel];
       multiply_panel<panel_vectors(Lanes)>(ceil_div(columns, Lanes), operands, sums);
 #pragma nounroll
@@ -148,6 +159,35 @@ struct Task {
                                          batch.bias_offset + block.column + j, columns);
       }
     }
+  }
+
+  /// The sums stay in registers until they are stored, which matters where the depth is short.
+  static PYNEEDLE_INLINE void multiply_whole_tile(const TileOperands<T>& operands,
+                                                  const Output<T>& target, const int64_t* offsets,
+                                                  int64_t column, int64_t bias_offset) {
+    constexpr int kVectors = panel_vectors(Lanes);
+    simd::Vec<T, Lanes> sums[kTileRows][kVectors] = {};
+    accumulate_tile<Lanes>(operands, sums);
+    const auto for_each = [&](const auto& visit) PYNEEDLE_INLINE_LAMBDA {
+#pragma unroll
+      for (int i = 0; i < kTileRows * kVectors; ++i) {
+        visit(sums[i / kVectors][i % kVectors], offsets[i / kVectors],
+              column + (i % kVectors * Lanes));
+      }
+    };
+    if (target.addend != nullptr) {
+      for_each([&](auto& sum, int64_t row, int64_t at) {
+        sum += simd::load<T, Lanes>(target.addend + row + at);
+      });
+    }
+    if (target.bias != nullptr) {
+      for_each([&](auto& sum, int64_t /*row*/, int64_t at) {
+        sum += simd::load<T, Lanes>(target.bias + bias_offset + at);
+      });
+    }
+    if (target.relu)
+      for_each([](auto& sum, int64_t /*row*/, int64_t /*at*/) { sum = simd::relu(sum); });
+    for_each([&](auto& sum, int64_t row, int64_t at) { simd::store(target.data + row + at, sum); });
   }
 
   template <int Vectors>

@@ -8,17 +8,6 @@
 
 namespace pyneedle::gemm {
 
-template <typename T>
-PYNEEDLE_INLINE Matrix<T> transposed(const Matrix<T>& matrix) {
-  return {matrix.data, matrix.column_stride, matrix.row_stride};
-}
-
-/// The part of `matrix` that starts at this row and column.
-template <typename T>
-PYNEEDLE_INLINE Matrix<T> from(const Matrix<T>& matrix, int64_t row, int64_t column) {
-  return {matrix.at(row, column), matrix.row_stride, matrix.column_stride};
-}
-
 template <typename T, int Lanes>
 struct Panel {
   using V = simd::Vec<T, Lanes>;

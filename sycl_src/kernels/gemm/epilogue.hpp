@@ -39,6 +39,11 @@ inline Fusion product_fusion(const Launch& record) {
   return {.addend = true, .bias = is_free, .relu = is_free};
 }
 
+/// For a kernel whose scratch does not stand in the way of a bias or a ReLU.
+inline Fusion whole_fusion(const Launch& /*record*/) {
+  return {.addend = true, .bias = true, .relu = true};
+}
+
 inline Fusion addend_fusion(const Launch& /*record*/) { return {.addend = true}; }
 
 }  // namespace pyneedle

@@ -21,9 +21,7 @@ void submit_finish(const Submission& submission, const Output<T>& output, const 
       sum += ((parts[0] + parts[1]) + (parts[2] + parts[3])) +
              ((parts[4] + parts[5]) + (parts[6] + parts[7]));
     }
-    if (output.addend != nullptr) sum += output.addend[i];
-    if (output.bias != nullptr) sum += output.bias[i % features];
-    output.data[i] = output.relu ? simd::relu(sum) : sum;
+    output.store_one(sum, i, output.bias != nullptr ? i % features : 0);
   });
 }
 

@@ -97,7 +97,11 @@ LayerGradients linear_backward(const Array& grad, const Array& x, const Array& w
             .scratch = split.scratch(grad.device(), dtype)});
     if (gated) rows = gated;
   }
-  if (for_weight.wanted) {
+  if (for_weight.wanted && weight && weight.stride(0) < weight.stride(1)) {
+    // In the layout of a transposed weight, such as a tied embedding, which saves a copy.
+    const Array so_far = for_weight.so_far ? for_weight.so_far.swap_axes(0, 1) : Array();
+    result.weight = matmul(rows.swap_axes(0, 1), as_rows(x), {.addend = so_far}).swap_axes(0, 1);
+  } else if (for_weight.wanted) {
     result.weight = matmul(as_rows(x).swap_axes(0, 1), rows, {.addend = for_weight.so_far});
   }
   if (for_input.wanted) {

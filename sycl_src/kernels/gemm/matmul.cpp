@@ -2,54 +2,13 @@
 
 #include "array/promotion.hpp"
 #include "kernels/common/dispatch.hpp"
-#include "kernels/common/strided.hpp"
 #include "kernels/gemm/cpu.hpp"
+#include "kernels/gemm/cpu_unpacked.hpp"
 #include "kernels/gemm/gpu.hpp"
+#include "launch/opcodes.hpp"
 
 namespace pyneedle {
 namespace {
-
-/// Indexer::offset, unrolled: a GPU copies an argument to the stack to index it at run time.
-PYNEEDLE_INLINE int64_t batch_offset(const Indexer& batches, int64_t index) {
-  if constexpr (!kCompilingForGpu) return batches.offset(index);
-  int64_t offset = 0;
-#pragma unroll
-  for (int axis = kMaxRank - 3; axis > 0; --axis) {
-    if (axis >= batches.rank) continue;
-    offset += index % batches.shape[axis] * batches.strides[axis];
-    index /= batches.shape[axis];
-  }
-  return offset + (index * batches.strides[0]);
-}
-
-template <typename T>
-struct MatmulProblem {
-  struct Batch {
-    gemm::Matrix<T> a;
-    gemm::Matrix<T> b;
-    int64_t rows;
-    int64_t depth;
-    int64_t columns;
-    int64_t first_row;
-    int64_t bias_offset = 0;
-
-    [[nodiscard]] PYNEEDLE_INLINE int64_t row_offset(int64_t row) const {
-      return (first_row + row) * columns;
-    }
-  };
-
-  Batch first;
-  Indexer a_batches;
-  Indexer b_batches;
-
-  [[nodiscard]] PYNEEDLE_INLINE Batch batch(int64_t index) const {
-    Batch result = first;
-    result.a.data += batch_offset(a_batches, index);
-    result.b.data += batch_offset(b_batches, index);
-    result.first_row = index * first.rows;
-    return result;
-  }
-};
 
 /// Whether some matrix of `array` cannot be read in aligned runs. Its depth is axis `depth_axis`.
 bool is_ragged(const Array& array, int depth_axis, int side_axis) {
@@ -62,6 +21,24 @@ bool is_ragged(const Array& array, int depth_axis, int side_axis) {
          std::ranges::any_of(batch_axes(array.strides()), off_run);
 }
 
+enum class Method : std::uint8_t { packed, small, thin };
+
+Method method_for(const gemm::Shape& shape, const Array& a, const Array& b) {
+  const DeviceInfo& device = a.device().info();
+  if (device.schedule == Schedule::gpu || shape.batches * shape.rows * shape.columns == 0) {
+    return Method::packed;
+  }
+  if (gemm::small::suits(device, shape, a, b)) return Method::small;
+  return gemm::thin::suits(shape, a, b) ? Method::thin : Method::packed;
+}
+
+Scratch scratch_for(const gemm::Shape& shape, const Array& a, const Array& b) {
+  const DeviceInfo& device = a.device().info();
+  const Method method = method_for(shape, a, b);
+  if (method == Method::packed) return gemm::scratch_for(device, a.dtype(), shape);
+  return method == Method::thin ? gemm::thin::scratch_for(device, shape, a, b) : Scratch();
+}
+
 void submit_matmul(const Submission& submission) {
   auto shape = submission.params<gemm::Shape>();
   const Array& a = submission.array(1);
@@ -69,18 +46,23 @@ void submit_matmul(const Submission& submission) {
   const auto batches = [](const Array& array) {
     return Indexer(batch_axes(array.shape()), batch_axes(array.strides()));
   };
+  const Method method = method_for(shape, a, b);
   dispatch_float(a.dtype(), [&]<typename T>() {
     gemm::Matrix<T> left{submission.data<T>(1), a.stride(-2), a.stride(-1)};
-    if (shape.a_transposed || submission.on_gpu_schedule()) {
+    if (method == Method::packed && (shape.a_transposed || submission.on_gpu_schedule())) {
       std::swap(left.row_stride, left.column_stride);
     }
     const gemm::Matrix<T> right{submission.data<T>(2), b.stride(-2), b.stride(-1)};
-    const MatmulProblem<T> problem{
+    const gemm::MatmulProblem<T> problem{
         {left, right, shape.rows, shape.depth, shape.columns, 0}, batches(a), batches(b)};
     if (submission.on_gpu_schedule()) {
       using gemm::gpu::MatrixReader;
       shape.ragged |= !simd::is_aligned(left.data) || !simd::is_aligned(right.data);
       gemm::gpu::submit<T, MatrixReader, MatrixReader>(submission, shape, problem);
+    } else if (method == Method::small) {
+      gemm::small::submit<T>(submission, shape, problem);
+    } else if (method == Method::thin) {
+      gemm::thin::submit<T>(submission, shape, problem);
     } else {
       gemm::submit<T>(submission, shape, problem);
     }
@@ -113,6 +95,12 @@ Array matmul(const Array& a, const Array& b, const Fused& fused) {
   const Dims result_shape = with_matrix_axes(batch, a.extent(-2), columns);
   Array result = Array::empty(a.device(), result_shape, dtype);
 
+  const bool only_scales = depth == 1 && smaller(a.extent(-2), columns) == 1;
+  if (only_scales && fused.allows_split() && !fused.addend) {
+    const std::array<Argument, 2> factors{as_dtype(a, dtype), as_dtype(b, dtype)};
+    return elementwise(Opcode::multiply, factors, result);
+  }
+
   Array left = as_dtype(a, dtype);
   if (b.rank() == 2) {
     // One tall product packs b once, where a batch of short ones would pack it for each.
@@ -134,7 +122,7 @@ Array matmul(const Array& a, const Array& b, const Fused& fused) {
   Launch record{.kernel = &kMatmul,
                 .params = Params(shape),
                 .operands = {writes(result), reads(left), reads(right)},
-                .scratch = gemm::scratch_for(a.device().info(), dtype, shape)};
+                .scratch = scratch_for(shape, left, right)};
   fused.attach_to(record);
   launch(std::move(record));
   return result;

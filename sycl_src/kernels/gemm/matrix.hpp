@@ -24,6 +24,13 @@ PYNEEDLE_INLINE void copy_line(const T* from, const T* end, int64_t count, T* to
   }
 }
 
+/// Writes `count` zeros, and maybe up to a vector more.
+template <int Lanes, typename T>
+PYNEEDLE_INLINE void fill_zeros(T* to, int64_t count) {
+#pragma nounroll
+  for (int64_t i = 0; i < count; i += Lanes) simd::store(to + i, simd::Vec<T, Lanes>(0));
+}
+
 /// A strided matrix in device memory.
 template <typename T>
 struct Matrix {
@@ -108,5 +115,16 @@ struct Matrix {
     }
   }
 };
+
+template <typename T>
+PYNEEDLE_INLINE Matrix<T> transposed(const Matrix<T>& matrix) {
+  return {matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+/// The part of `matrix` that starts at this row and column.
+template <typename T>
+PYNEEDLE_INLINE Matrix<T> from(const Matrix<T>& matrix, int64_t row, int64_t column) {
+  return {matrix.at(row, column), matrix.row_stride, matrix.column_stride};
+}
 
 }  // namespace pyneedle::gemm

@@ -25,6 +25,12 @@ struct Output {
     return {data, part == 0 ? bias : nullptr, part == 0 ? addend : data, relu && part + 1 == parts};
   }
 
+  PYNEEDLE_INLINE void store_one(T sum, int64_t offset, int64_t feature) const {
+    if (addend != nullptr) sum += addend[offset];
+    if (bias != nullptr) sum += bias[feature];
+    data[offset] = relu ? simd::relu(sum) : sum;
+  }
+
   template <int Lanes>
   PYNEEDLE_INLINE void store_row(const T* sums, int64_t offset, int64_t bias_offset,
                                  int64_t columns) const {
