@@ -21,6 +21,9 @@ _CONVS: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
     ((3, 5, 14, 17), (5, 2, 5, 17), {"stride": (2, 3), "padding": (3, 1)}),
     ((2, 6, 11, 13), (3, 3, 2, 15), {"dilation": (2, 3), "padding": (2, 0), "groups": 3}),
     ((2, 8, 6, 6), (3, 3, 8, 8), {"padding": (1, 1)}),
+    ((3, 43, 13, 11), (3, 3, 1, 43), {"padding": (1, 1), "groups": 43, "relu": True}),
+    ((2, 5, 9, 14), (5, 7, 1, 10), {"stride": (2, 2), "padding": (2, 3), "groups": 5}),
+    ((1, 18, 5, 6), (2, 3, 9, 66), {"dilation": (2, 1), "groups": 2}),
 ]
 
 

@@ -1,12 +1,11 @@
 #include "kernels/common/dispatch.hpp"
+#include "kernels/conv/channelwise/record.hpp"
 #include "kernels/conv/record.hpp"
 #include "kernels/conv/winograd/plan.hpp"
 #include "kernels/gemm/gpu_tiling.hpp"
 
 namespace pyneedle {
 namespace {
-
-using winograd::Direction;
 
 bool is_ragged(const ConvGeometry& g) {
   return g.channels % gemm::gpu::kRun != 0 || g.filters % gemm::gpu::kRun != 0 ||
@@ -22,7 +21,7 @@ void require_short_axes(const ConvGeometry& g) {
   }
 }
 
-Array launch_conv(const Kernel& kernel, Direction direction, const Dims& result_shape,
+Array launch_conv(const Kernel& kernel, ConvDirection direction, const Dims& result_shape,
                   const Array& first, const Array& second, const ConvParams& params,
                   const Fused& fused) {
   const DType dtype = float_dtype("conv", {&first, &second, &fused.bias, &fused.addend});
@@ -34,7 +33,7 @@ Array launch_conv(const Kernel& kernel, Direction direction, const Dims& result_
                              reads(contiguous(second, dtype))},
                 .scratch = gemm::scratch_for(first.device().info(), dtype, params.product)};
   fused.attach_to(record);
-  winograd::adopt(record, direction);
+  if (!winograd::adopt(record, direction)) channelwise::adopt(record, direction);
   launch(std::move(record));
   return result;
 }
@@ -124,7 +123,8 @@ Array conv(const Array& x, const Array& weight, const ConvOptions& options, cons
                             .a_transposed = false,
                             .may_split = fused.allows_split(),
                             .ragged = is_ragged(g)};
-  return launch_conv(kConv, Direction::forward, g.output_shape(), x, weight, {g, product}, fused);
+  return launch_conv(kConv, ConvDirection::forward, g.output_shape(), x, weight, {g, product},
+                     fused);
 }
 
 Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& input_shape,
@@ -145,7 +145,7 @@ Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& in
                             .a_transposed = false,
                             .may_split = false,
                             .ragged = is_ragged(g)};
-  return launch_conv(kConvInputGradient, Direction::input_gradient, input_shape, grad, weight,
+  return launch_conv(kConvInputGradient, ConvDirection::input_gradient, input_shape, grad, weight,
                      {g, product}, fused);
 }
 
@@ -160,7 +160,7 @@ Array conv_weight_gradient(const Array& x, const Array& grad, const Dims& weight
                             .a_transposed = true,
                             .may_split = fused.allows_split(),
                             .ragged = is_ragged(g)};
-  return launch_conv(kConvWeightGradient, Direction::weight_gradient, weight_shape, x, grad,
+  return launch_conv(kConvWeightGradient, ConvDirection::weight_gradient, weight_shape, x, grad,
                      {g, product}, fused);
 }
 

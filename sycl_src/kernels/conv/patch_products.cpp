@@ -32,10 +32,6 @@ struct PatchProduct {
   }
 };
 
-PatchAxis patch_axis(const ConvAxis& axis) {
-  return {axis.input, axis.output, axis.taps, -axis.padding, axis.stride, axis.dilation};
-}
-
 void submit_patch_product(const Submission& submission) {
   const auto& params = submission.params<ConvParams>();
   const ConvGeometry& g = params.geometry;

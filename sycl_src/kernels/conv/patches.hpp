@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/conv/record.hpp"
 #include "kernels/gemm/matrix.hpp"
 
 namespace pyneedle {
@@ -13,6 +14,10 @@ struct PatchAxis {
   int64_t step;
   int64_t tap_step;
 };
+
+PYNEEDLE_INLINE PatchAxis patch_axis(const ConvAxis& axis) {
+  return {axis.input, axis.output, axis.taps, -axis.padding, axis.stride, axis.dilation};
+}
 
 /// The im2col matrix of a batch of channels-last images, read a block at a time. It has a row for
 /// each position, and a column for each tap and channel. Pixels outside the image are zero.
@@ -45,12 +50,6 @@ struct Patches {
   }
 
  private:
-  template <int Lanes>
-  static PYNEEDLE_INLINE void fill_zeros(T* to, int64_t count) {
-#pragma nounroll
-    for (int64_t i = 0; i < count; i += Lanes) simd::store(to + i, simd::Vec<T, Lanes>(0));
-  }
-
   /// `block`'s columns count from the start of the run.
   template <int Lanes>
   PYNEEDLE_INLINE void copy_run(const gemm::Block& block, int64_t first_tap, int64_t taps, T* to,
@@ -77,9 +76,9 @@ struct Patches {
         const int64_t begin = smaller(larger((-x * channels) - block.column, 0), block.columns);
         const int64_t stop =
             inside ? smaller(((width.extent - x) * channels) - block.column, block.columns) : 0;
-        fill_zeros<Lanes>(to, begin);
+        gemm::fill_zeros<Lanes>(to, begin);
         if (stop > begin) gemm::copy_line<Lanes>(from + begin, end, stop - begin, to + begin);
-        fill_zeros<Lanes>(to + larger(stop, begin), block.columns - larger(stop, begin));
+        gemm::fill_zeros<Lanes>(to + larger(stop, begin), block.columns - larger(stop, begin));
       }
       remaining -= positions;
       if (++down == height.positions) {

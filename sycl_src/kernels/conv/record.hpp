@@ -10,6 +10,8 @@ namespace pyneedle {
 /// Under the GPU schedule, a conv with fewer channels or filters than this is ragged.
 inline constexpr int kMinTapLength = 8;
 
+enum class ConvDirection : std::uint8_t { forward, input_gradient, weight_gradient };
+
 /// A convolution along one axis of the image.
 struct ConvAxis {
   int64_t input;

@@ -37,7 +37,7 @@ Points points_in(float* data, int64_t tiles, int64_t channels) {
   return {data, tile_step, (tiles * tile_step) | kLine};
 }
 
-void submit_chunk(const Submission& submission, const Plan& plan, Direction direction,
+void submit_chunk(const Submission& submission, const Plan& plan, ConvDirection direction,
                   int64_t number, const gemm::Output<float>& output) {
   float* const scratch = gemm::scratch_after_totals<float>(submission).data();
   float* const tiled_scratch = scratch + plan.source_elements;
@@ -50,22 +50,22 @@ void submit_chunk(const Submission& submission, const Plan& plan, Direction dire
                 SourceToPoints{plan, chunk, submission.data<float>(1), source});
   for (; chunk.column < plan.tiled.channels; chunk.column += plan.chunk_columns) {
     chunk.columns = smaller(plan.chunk_columns, plan.tiled.channels - chunk.column);
-    if (direction == Direction::weight_gradient) {
+    if (direction == ConvDirection::weight_gradient) {
       const PackedPoints grad{tiled_scratch, chunk, plan.panel};
       for_each_tile(submission, chunk.tiles, GradientToPoints{plan, second, grad});
       submit_product<TimesGradient>(submission, plan, source, grad, output);
     } else {
       const Points result = points_in(tiled_scratch, chunk.tiles, chunk.columns);
       submit_product<TimesWeight>(submission, plan, chunk, source, second,
-                                  direction == Direction::input_gradient, result);
+                                  direction == ConvDirection::input_gradient, result);
       for_each_tile(submission, chunk.tiles, PointsToResult{plan, chunk, result, output});
     }
   }
 }
 
-void submit_chunks(const Submission& submission, const Plan& plan, Direction direction) {
+void submit_chunks(const Submission& submission, const Plan& plan, ConvDirection direction) {
   const int64_t chunks = ceil_div(plan.tiles, plan.chunk_tiles);
-  if (direction != Direction::weight_gradient) {
+  if (direction != ConvDirection::weight_gradient) {
     const auto output = gemm::Output<float>::of(submission);
     for (int64_t i = 0; i < chunks; ++i) submit_chunk(submission, plan, direction, i, output);
     return;
@@ -81,7 +81,7 @@ void submit_chunks(const Submission& submission, const Plan& plan, Direction dir
       });
 }
 
-template <Direction Which, const Kernel& Direct>
+template <ConvDirection Which, const Kernel& Direct>
 void submit_or_fall_back(const Submission& submission) {
   const auto plan = plan_for(submission.info(), submission.params<ConvParams>().geometry, Which);
   if (plan && std::ssize(gemm::scratch_after_totals<float>(submission)) >= plan->scratch_elements) {
@@ -91,29 +91,26 @@ void submit_or_fall_back(const Submission& submission) {
   }
 }
 
-// This scratch does not stand in the way of a bias or a ReLU.
-Fusion whole_fusion(const Launch& /*record*/) {
-  return {.addend = true, .bias = true, .relu = true};
-}
-
-// In the order of Direction.
+// In the order of ConvDirection.
 const Kernel kKernels[] = {
-    {"conv", submit_or_fall_back<Direction::forward, kConv>, conv_work<0, 2>, whole_fusion},
-    {"conv_input_gradient", submit_or_fall_back<Direction::input_gradient, kConvInputGradient>,
+    {"conv", submit_or_fall_back<ConvDirection::forward, kConv>, conv_work<0, 2>, whole_fusion},
+    {"conv_input_gradient", submit_or_fall_back<ConvDirection::input_gradient, kConvInputGradient>,
      conv_work<1, 2>, addend_fusion},
-    {"conv_weight_gradient", submit_or_fall_back<Direction::weight_gradient, kConvWeightGradient>,
-     conv_work<2, 0>, addend_fusion}};
+    {"conv_weight_gradient",
+     submit_or_fall_back<ConvDirection::weight_gradient, kConvWeightGradient>, conv_work<2, 0>,
+     addend_fusion}};
 
 }  // namespace
 
-void adopt(Launch& record, Direction direction) {
-  if (!environment_switch("PYNEEDLE_WINOGRAD", true)) return;
-  if (record.operands.front().array.dtype() != DType::float32) return;
+bool adopt(Launch& record, ConvDirection direction) {
+  if (!environment_switch("PYNEEDLE_WINOGRAD", true)) return false;
+  if (record.operands.front().array.dtype() != DType::float32) return false;
   const auto plan =
       plan_for(record.device().info(), record.params.as<ConvParams>().geometry, direction);
-  if (!plan) return;
+  if (!plan) return false;
   record.kernel = &kKernels[static_cast<int>(direction)];
   record.scratch.preferred = record.scratch.least + (plan->scratch_elements * sizeof(float));
+  return true;
 }
 
 }  // namespace pyneedle::winograd

@@ -30,12 +30,12 @@ bool applies_to(const ConvGeometry& g) {
          g.filters % kLine == 0 && g.channels > 0 && g.filters > 0;
 }
 
-Plan tiles_of(const ConvGeometry& g, Direction direction) {
+Plan tiles_of(const ConvGeometry& g, ConvDirection direction) {
   Plan plan{};
   plan.source = {g.height.input, g.width.input, g.channels};
   plan.tiled = {g.height.output, g.width.output, g.filters};
   plan.padding = {g.height.padding, g.width.padding};
-  if (direction == Direction::input_gradient) {
+  if (direction == ConvDirection::input_gradient) {
     std::swap(plan.source, plan.tiled);
     plan.padding = {kTaps - 1 - g.height.padding, kTaps - 1 - g.width.padding};
   }
@@ -72,10 +72,10 @@ bool choose_chunks(Plan& plan, int64_t cap) {
 }
 
 /// False if the local memory is too small, or most cores would idle.
-bool choose_tasks(Plan& plan, const DeviceInfo& device, Direction direction) {
+bool choose_tasks(Plan& plan, const DeviceInfo& device, ConvDirection direction) {
   const int64_t budget =
       smaller(static_cast<int64_t>(device.local_memory_bytes / sizeof(float)), kMaxWorkspace);
-  const bool for_weight = direction == Direction::weight_gradient;
+  const bool for_weight = direction == ConvDirection::weight_gradient;
   const int64_t rows = for_weight ? plan.source.channels : plan.chunk_tiles;
   const int64_t least_rows = for_weight ? gemm::kTileRows : kMinTaskTiles;
   const int64_t most_rows =
@@ -100,7 +100,8 @@ bool choose_tasks(Plan& plan, const DeviceInfo& device, Direction direction) {
 
 }  // namespace
 
-std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g, Direction direction) {
+std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g,
+                             ConvDirection direction) {
   if (device.schedule != Schedule::cpu || !applies_to(g)) return std::nullopt;
   Plan plan = tiles_of(g, direction);
   if (!pays(plan)) return std::nullopt;

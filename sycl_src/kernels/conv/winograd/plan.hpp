@@ -19,8 +19,6 @@ inline constexpr int kPoints = kSide * kSide;
 /// Floats in a cache line. Channels and filters come in whole lines.
 inline constexpr int kLine = 16;
 
-enum class Direction : std::uint8_t { forward, input_gradient, weight_gradient };
-
 /// The height, width and channels of channels-last images.
 struct ImageShape {
   int64_t height;
@@ -54,10 +52,11 @@ struct Plan {
 };
 
 /// Nothing where Winograd does not apply, or the direct kernel is faster. For float32.
-std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g, Direction direction);
+std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g,
+                             ConvDirection direction);
 
 /// Gives a record of the direct kernel to Winograd, if there is a plan and PYNEEDLE_WINOGRAD is
 /// not 0. It keeps its name, operands and epilogue, and without scratch it runs as it would have.
-void adopt(Launch& record, Direction direction);
+bool adopt(Launch& record, ConvDirection direction);
 
 }  // namespace pyneedle::winograd

@@ -1,0 +1,283 @@
+#include "kernels/gemm/cpu.hpp"
+#include "kernels/common/long_sum.hpp"
+#include "kernels/conv/channelwise/cpu_tile.hpp"
+#include "kernels/conv/phases.hpp"
+
+namespace pyneedle::channelwise::cpu {
+namespace {
+
+/// Takes the next digit off a number whose digits have different bases.
+PYNEEDLE_INLINE int64_t peel(int64_t& number, int64_t base) {
+  const int64_t digit = number % base;
+  number /= base;
+  return digit;
+}
+
+/// The forward pass and the input's gradient. A task has one tile, for a share of the channels.
+template <typename T, int Lanes>
+struct Slide {
+  using V = simd::Vec<T, Lanes>;
+  static constexpr int kSums = sums_for(sizeof(V), false);
+
+  ConvGeometry g;
+  Channels channels;
+  Tiling tiling;
+  Pair periods;
+  const T* source;
+  const T* source_end;
+  const T* weight;
+  const T* weight_end;
+  gemm::Output<T> output;
+
+  /// Along one axis: how the window slides, and where its taps and results lie.
+  struct Axis {
+    PatchAxis patch;
+    int64_t first_tap;
+    int64_t tap_step;
+    int64_t first_result;
+    int64_t result_step;
+    int64_t results;
+  };
+
+  [[nodiscard]] PYNEEDLE_INLINE Axis along(const ConvAxis& axis, int64_t period, int64_t phase,
+                                           int64_t first, int64_t count) const {
+    if (!channels.is_backward) {
+      return {part_of(patch_axis(axis), first, count), 0, 1, first, 1, axis.output};
+    }
+    const PhaseAxis part(axis, phase, period);
+    return {part_of(part.patch, first, count), part.last_tap, -period,
+            phase + (first * axis.stride),     axis.stride,   axis.input};
+  }
+
+  PYNEEDLE_INLINE void operator()(int64_t task, T* copy) const {
+    const int64_t first = peel(task, tiling.strip_tasks) * tiling.task_strips;
+    const int64_t end = smaller(first + tiling.task_strips, tiling.strips);
+    const int64_t phase_across = peel(task, tiling.phases_across);
+    const int64_t phase_down = peel(task, tiling.phases_down);
+    const int64_t left = peel(task, tiling.tiles_across) * tiling.columns;
+    const int64_t top = peel(task, tiling.tiles_down) * tiling.rows;
+    const Axis down = along(g.height, periods[0], phase_down, top, tiling.rows);
+    const Axis across = along(g.width, periods[1], phase_across, left, tiling.columns);
+    if (down.patch.positions <= 0 || across.patch.positions <= 0) return;
+
+    const Tile<T, Lanes> tile(channels, tiling.shares_sources, down.patch, across.patch);
+    std::int32_t windows[kMaxTilePixels + kSpareOffsets];
+    std::int32_t terms[kMaxTerms + kSpareOffsets];
+    int64_t places[kMaxTilePixels];
+    tile.list_windows(windows);
+    tile.list_terms(terms);
+    list_places(task, down, across, places);
+
+    const T* image =
+        source + (task * down.patch.extent * across.patch.extent * channels.all_sources());
+    T* const weights = copy + tiling.copy_elements;
+#pragma nounroll
+    for (int64_t index = first; index < end; ++index) {
+      const auto [channel, count] = tiling.strip(index);
+      if (index == first || !tiling.keeps_copy(index))
+        tile.copy(image, source_end, {channel, count}, copy);
+      copy_weights(down, across, channel, count, weights);
+      const V bias =
+          output.bias == nullptr ? V(0) : simd::load<T, Lanes>(output.bias + channel, count);
+#pragma nounroll
+      for (int64_t pixel = 0; pixel < tile.pixels(); pixel += kSums) {
+        V sums[kSums] = {};
+        tile.accumulate(sums, copy, windows + pixel, terms, tile.terms(), weights);
+        store(sums, bias, places + pixel, tile.pixels() - pixel, channel, count);
+      }
+    }
+  }
+
+  PYNEEDLE_INLINE void list_places(int64_t image, const Axis& down, const Axis& across,
+                                   int64_t* places) const {
+#pragma nounroll
+    for (int64_t y = 0; y < down.patch.positions; ++y) {
+      const int64_t line = (image * down.results) + down.first_result + (y * down.result_step);
+      const int64_t start = (line * across.results) + across.first_result;
+#pragma nounroll
+      for (int64_t x = 0; x < across.patch.positions; ++x) {
+        *places++ = (start + (x * across.result_step)) * channels.all_results();
+      }
+    }
+  }
+
+  /// In the order of the tile's terms.
+  PYNEEDLE_INLINE void copy_weights(const Axis& down, const Axis& across, int64_t channel,
+                                    int64_t count, T* to) const {
+    const bool are_neighbours = !channels.is_backward || channels.is_depthwise();
+    int64_t firsts[Lanes];
+#pragma nounroll
+    for (int64_t lane = 0; lane < Lanes && !are_neighbours; ++lane) {
+      const int64_t own = channel + smaller(lane, count - 1);
+      firsts[lane] = channels.first_weight(own / channels.results, own % channels.results);
+    }
+#pragma nounroll
+    for (int64_t y = 0; y < down.patch.taps; ++y) {
+      const int64_t row = (down.first_tap + (y * down.tap_step)) * g.width.taps;
+#pragma nounroll
+      for (int64_t x = 0; x < across.patch.taps; ++x) {
+        const T* from =
+            weight + ((row + across.first_tap + (x * across.tap_step)) * channels.tap_stride());
+#pragma nounroll
+        for (int64_t i = 0; i < channels.sources;
+             ++i, from += channels.source_stride(), to += Lanes) {
+          if (are_neighbours) {
+            simd::store(to, load_before<Lanes>(from + channel, weight_end));
+            continue;
+          }
+#pragma unroll
+          for (int lane = 0; lane < Lanes; ++lane) to[lane] = from[firsts[lane]];
+        }
+      }
+    }
+  }
+
+  PYNEEDLE_INLINE void store(const V (&sums)[kSums], V bias, const int64_t* places, int64_t pixels,
+                             int64_t channel, int64_t count) const {
+    T* const to = output.data + channel;
+    if (pixels >= kSums && count == Lanes && output.addend == nullptr && !output.relu) {
+#pragma unroll
+      for (int i = 0; i < kSums; ++i) simd::store(to + places[i], sums[i] + bias);
+      return;
+    }
+    alignas(64) T values[kSums * Lanes];
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) simd::store(values + (i * Lanes), sums[i] + bias);
+    const gemm::Output<T> rest{output.data, nullptr, output.addend, output.relu};
+#pragma nounroll
+    for (int64_t i = 0; i < smaller(pixels, kSums); ++i) {
+      rest.template store_row<Lanes>(values + (i * Lanes), places[i] + channel, 0, count);
+    }
+  }
+};
+
+/// A task sums a run of tiles, for a share of the filters.
+template <typename T, int Lanes>
+struct WeightGradient {
+  using V = simd::Vec<T, Lanes>;
+  static constexpr int kSums = sums_for(sizeof(V), true);
+
+  ConvGeometry g;
+  Channels channels;
+  Tiling tiling;
+  int64_t splits;
+  const T* x;
+  const T* x_end;
+  const T* grad;
+  const T* grad_end;
+  gemm::Output<T> output;
+  /// The results of every split but the first.
+  T* partials;
+
+  PYNEEDLE_INLINE void operator()(int64_t task, T* workspace) const {
+    const int64_t first = peel(task, tiling.strip_tasks) * tiling.task_strips;
+    const int64_t end = smaller(first + tiling.task_strips, tiling.strips);
+    T* const totals = workspace + tiling.copy_elements + (tiling.rows * tiling.columns * Lanes);
+    gemm::fill_zeros<Lanes>(totals, tiling.task_strips * tiling.totals_elements);
+#pragma nounroll
+    for (int64_t i = task * tiling.tiles / splits; i < (task + 1) * tiling.tiles / splits; ++i) {
+      add_tile(i, first, end, workspace, totals);
+    }
+
+    const int64_t filters = channels.all_results();
+    const gemm::Output<T> target =
+        task == 0 ? output : gemm::Output<T>{partials + ((task - 1) * tiling.terms * filters)};
+#pragma nounroll
+    for (int64_t index = first; index < end; ++index) {
+      const auto [filter, count] = tiling.strip(index);
+      const T* total = totals + ((index - first) * tiling.totals_elements);
+#pragma nounroll
+      for (int64_t term = 0; term < tiling.terms; ++term, total += 2 * Lanes) {
+        target.template store_row<Lanes>(total, (term * filters) + filter, filter, count);
+      }
+    }
+  }
+
+  PYNEEDLE_INLINE void add_tile(int64_t index, int64_t first, int64_t end, T* copy,
+                                T* totals) const {
+    const int64_t left = peel(index, tiling.tiles_across) * tiling.columns;
+    const int64_t top = peel(index, tiling.tiles_down) * tiling.rows;
+    const PatchAxis down = part_of(patch_axis(g.height), top, tiling.rows);
+    const PatchAxis across = part_of(patch_axis(g.width), left, tiling.columns);
+    const Tile<T, Lanes> tile(channels, tiling.shares_sources, down, across);
+    std::int32_t windows[kMaxTilePixels + kSpareOffsets];
+    std::int32_t terms[kMaxTerms + kSpareOffsets];
+    tile.list_windows(windows);
+    tile.list_terms(terms);
+
+    const int64_t filters = channels.all_results();
+    const T* image = x + (index * down.extent * across.extent * channels.all_sources());
+    const T* corner =
+        grad + (((((index * g.height.output) + top) * g.width.output) + left) * filters);
+    T* const grads = copy + tiling.copy_elements;
+#pragma nounroll
+    for (int64_t number = first; number < end; ++number) {
+      const Strip strip = tiling.strip(number);
+      if (number == first || !tiling.keeps_copy(number)) tile.copy(image, x_end, strip, copy);
+      T* to = grads;
+#pragma nounroll
+      for (int64_t y = 0; y < down.positions; ++y) {
+        const T* from = corner + (y * g.width.output * filters) + strip.first;
+#pragma nounroll
+        for (int64_t i = 0; i < across.positions; ++i, from += filters, to += Lanes) {
+          simd::store(to, load_before<Lanes>(from, grad_end));
+        }
+      }
+#pragma nounroll
+      for (int64_t term = 0; term < tiling.terms; term += kSums) {
+        V sums[kSums] = {};
+        tile.accumulate(sums, copy, terms + term, windows, tile.pixels(), grads);
+#pragma unroll
+        for (int i = 0; i < kSums; ++i, totals += 2 * Lanes) {
+          V total = simd::load<T, Lanes>(totals);
+          V recent = simd::load<T, Lanes>(totals + Lanes) + sums[i];
+          settle(total, recent);
+          simd::store(totals, total);
+          simd::store(totals + Lanes, recent);
+        }
+      }
+    }
+  }
+};
+
+template <typename T, int Lanes>
+void submit_in(const Submission& submission, ConvDirection direction, const Tiling& tiling) {
+  const ConvGeometry& g = submission.params<ConvParams>().geometry;
+  const Channels channels(g, direction);
+  const DType dtype = submission.array(0).dtype();
+  const auto output = gemm::Output<T>::of(submission);
+  const T* first = submission.data<T>(1);
+  const T* first_end = first + submission.array(1).size();
+  const T* second = submission.data<T>(2);
+  const T* second_end = second + submission.array(2).size();
+  if (direction != ConvDirection::weight_gradient) {
+    const Pair periods{g.height.tap_period(), g.width.tap_period()};
+    return submission.for_each_task_with_workspace<T>(
+        tiling.tiles * tiling.strip_tasks, tiling.workspace_elements,
+        Slide<T, Lanes>{g, channels, tiling, periods, first, first_end, second, second_end,
+                        output});
+  }
+  const int64_t size = submission.array(0).size();
+  const std::span<T> partials = submission.scratch<T>();
+  const int64_t splits =
+      smaller(wanted_splits(submission.info(), dtype, g), 1 + (std::ssize(partials) / size));
+  submission.for_each_task_with_workspace<T>(
+      splits * tiling.strip_tasks, tiling.workspace_elements,
+      WeightGradient<T, Lanes>{g, channels, tiling, splits, first, first_end, second, second_end,
+                               output, partials.data()});
+  if (splits > 1) {
+    gemm::submit_partial_sums(submission, output.data, partials.data(), splits - 1, size);
+  }
+}
+
+}  // namespace
+
+void submit(const Submission& submission, ConvDirection direction) {
+  const DType dtype = submission.array(0).dtype();
+  const Tiling tiling(submission.info(), dtype, submission.params<ConvParams>().geometry,
+                      direction);
+  if (dtype == DType::float64) return submit_in<double, 8>(submission, direction, tiling);
+  (tiling.lanes == 16 ? submit_in<float, 16> : submit_in<float, 8>)(submission, direction, tiling);
+}
+
+}  // namespace pyneedle::channelwise::cpu
