@@ -33,7 +33,8 @@ def _spell_out(index: Index, shape: tuple[int, ...]) -> list[IndexPart]:
 
 
 def _position(part: IndexPart, axis: int, extent: int) -> int:
-    if isinstance(part, bool) or not isinstance(part, SupportsIndex):
+    # Checking a protocol takes longer than making the view, so a plain integer skips it.
+    if type(part) is not int and (isinstance(part, bool) or not isinstance(part, SupportsIndex)):
         raise TypeError(f"an index is an integer, a slice, None or ..., not {type(part).__name__}")
     position = operator.index(part)
     if not -extent <= position < extent:
@@ -43,6 +44,10 @@ def _position(part: IndexPart, axis: int, extent: int) -> int:
 
 def view(array: Array, index: Index) -> Array:
     """`array[index]`, sharing its buffer."""
+    if type(index) is int and array.ndim:  # as in a loop over rows
+        extents, steps = array.shape, array.strides
+        start = array.offset + steps[0] * _position(index, 0, extents[0])
+        return array.as_strided(extents[1:], steps[1:], start)
     shape, strides, offset = [], [], array.offset
     axes = enumerate(zip(array.shape, array.strides, strict=True))
     for part in _spell_out(index, array.shape):
