@@ -82,7 +82,7 @@ def test_images_with_few_channels_become_channels_last(shape, dtype):
 
 @pytest.mark.parametrize("dtype", [*DTYPES, "uint8"])
 @pytest.mark.parametrize(
-    "shape", [(3, 1100), (1100, 3), (70, 45), (9, 8), (5, 37, 41), (40, 2, 2, 9), (3, 512)]
+    "shape", [(3, 1100), (1100, 3), (70, 45), (9, 8), (5, 37, 41), (40, 2, 2, 9), (3, 70, 64)]
 )
 def test_tiles_at_the_edges_of_any_pair_of_layouts(shape, dtype):
     values = whole_numbers(shape, dtype)

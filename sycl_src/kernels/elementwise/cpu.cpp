@@ -20,12 +20,39 @@ int64_t strip_length(const Expression& expression) {
   return static_cast<int64_t>(std::bit_floor(room));
 }
 
-/// Where a step reads a value: in its array if that is plain, else in its strip.
+/// How the steps go through a tile: in rows of whole vectors. If the tile's own rows are no such,
+/// it is one long row, in row-major order.
 template <typename T>
-struct Stream {
-  const T* data;
-  /// From one vector to the next. It is zero for a value that is the same throughout the tile.
+struct Sweep {
+  int64_t rows;
+  int64_t length;
+
+  PYNEEDLE_INLINE Sweep(const TileShape& tile, int64_t shortest_row) {
+    const bool by_rows =
+        tile.planes == 1 && tile.columns >= shortest_row && tile.columns % simd::kLanes<T> == 0;
+    rows = by_rows ? tile.rows : 1;
+    length = by_rows ? tile.columns : round_up(tile.size(), simd::kLanes<T>);
+  }
+
+  /// Whether the rows of an operand's tile have their elements `step` apart, and need no padding.
+  [[nodiscard]] PYNEEDLE_INLINE bool fits(const TiledOperand<T>& operand, const TileShape& tile,
+                                          int64_t step) const {
+    if (operand.needs_conversion() || operand.strides[0] != step) return false;
+    return rows > 1 || (operand.at(0).steps_by(step, tile) && (step == 0 || length == tile.size()));
+  }
+};
+
+/// Where a value lies during a sweep: in its array if that fits, else in its strip.
+template <typename T>
+struct Rows {
+  T* data;
+  int64_t row_step;
+  /// From one vector to the next. It is zero for a value that is the same throughout a row.
   int64_t step = simd::kLanes<T>;
+
+  [[nodiscard]] PYNEEDLE_INLINE Rows row(int64_t at) const {
+    return {data + (at * row_step), row_step, step};
+  }
 
   PYNEEDLE_INLINE simd::Vec<T> next() {
     const simd::Vec<T> values = simd::load(data);
@@ -34,20 +61,26 @@ struct Stream {
   }
 };
 
-/// One step over `count` elements, a multiple of the vector width.
 template <typename T>
-PYNEEDLE_INLINE void run_step(Opcode op, Stream<T> first, Stream<T> second, Stream<T> third, T* to,
-                              int64_t count) {
+PYNEEDLE_INLINE void run_step(Opcode op, Rows<T> first, Rows<T> second, Rows<T> third,
+                              Rows<T> result, Sweep<T> sweep) {
   using V = simd::Vec<T>;
-  with_operation<T, simd::kLanes<T>>(op, [&](auto function) {
+  with_operation<T, simd::kLanes<T>>(op, [&](auto function) PYNEEDLE_INLINE_LAMBDA {
 #pragma nounroll
-    for (const T* end = to + count; to < end; to += simd::kLanes<T>) {
-      if constexpr (std::is_invocable_v<decltype(function), V>) {
-        simd::store(to, V(function(first.next())));
-      } else if constexpr (std::is_invocable_v<decltype(function), V, V>) {
-        simd::store(to, V(function(first.next(), second.next())));
-      } else {
-        simd::store(to, V(function(first.next(), second.next(), third.next())));
+    for (int64_t row = 0; row < sweep.rows; ++row) {
+      Rows<T> a = first.row(row);
+      Rows<T> b = second.row(row);
+      Rows<T> c = third.row(row);
+      T* to = result.row(row).data;
+#pragma nounroll
+      for (const T* end = to + sweep.length; to < end; to += simd::kLanes<T>) {
+        if constexpr (std::is_invocable_v<decltype(function), V>) {
+          simd::store(to, V(function(a.next())));
+        } else if constexpr (std::is_invocable_v<decltype(function), V, V>) {
+          simd::store(to, V(function(a.next(), b.next())));
+        } else {
+          simd::store(to, V(function(a.next(), b.next(), c.next())));
+        }
       }
     }
   });
@@ -76,64 +109,70 @@ struct Interpreter {
     // The inputs' strips, then the steps'.
     alignas(64) T strips[kStripElements];
     alignas(64) T splats[Expression::kMaxConstants][kLanes];
-    Stream<T> values[Expression::kMaxValues];
+    Rows<T> values[Expression::kMaxValues];
     Loaded loaded[Expression::kMaxInputs];
 #pragma nounroll
     for (int i = 0; i < constant_count; ++i) {
       simd::store(splats[i], V(constants[i]));
-      values[input_count + i] = {splats[i], 0};
+      values[input_count + i] = {splats[i], 0, 0};
     }
     walk.for_each_tile(
         task, [&](const auto& position, const TileShape& tile) PYNEEDLE_INLINE_LAMBDA {
+          // Every step pays for each row, while a copy into a strip is paid for once.
+          const Sweep<T> sweep(tile, step_count * kLanes);
 #pragma nounroll
           for (int i = 0; i < input_count; ++i) {
-            values[i] = read(walk.operands[i + 1], {walk.offset_at(position, i + 1), tile},
+            values[i] = read(walk.operands[i + 1], {walk.offset_at(position, i + 1), tile}, sweep,
                              loaded[i], strips + (i * strip));
           }
-          compute(walk.offset_at(position, 0), tile, values, strips + (input_count * strip));
+          compute(walk.offset_at(position, 0), tile, sweep, values, strips + (input_count * strip));
         });
   }
 
-  static PYNEEDLE_INLINE Stream<T> read(const TiledOperand<T>& input, const Loaded& wanted,
-                                        Loaded& loaded, T* own) {
-    const auto& [offset, tile] = wanted;
-    if (const T* found = input.in_place(offset, tile)) return {found};
-    if (!input.needs_conversion() && input.at(offset).steps_by(0, tile)) {
-      simd::store(own, V(*input.at(offset).first_plane.data));
+  static PYNEEDLE_INLINE Rows<T> read(const TiledOperand<T>& input, const Loaded& wanted,
+                                      Sweep<T> sweep, Loaded& loaded, T* own) {
+    const int64_t offset = wanted.offset;
+    const TileShape& tile = wanted.tile;
+    if (sweep.fits(input, tile, 1)) return {input.at(offset).first_plane.data, input.strides[1]};
+    if (sweep.fits(input, tile, 0)) {
+#pragma nounroll
+      for (int64_t row = 0; row < sweep.rows; ++row) {
+        simd::store(own + (row * kLanes), V(*input.at(offset).first_plane.at(row, 0)));
+      }
       loaded = {};
-      return {own, 0};
+      return {own, kLanes, 0};
     }
     if (offset != loaded.offset || tile != loaded.tile) {
       // The lanes beyond the tile are computed too, so they get a harmless value.
-      simd::store(own + round_up(tile.size(), kLanes) - kLanes, V(1));
+      simd::store(own + (sweep.rows * sweep.length) - kLanes, V(1));
       input.load(offset, tile, TileRef<T>::in_strip(own, tile));
       loaded = wanted;
     }
-    return {own};
+    return {own, sweep.length};
   }
 
-  PYNEEDLE_INLINE void compute(int64_t offset, const TileShape& tile, Stream<T>* values,
-                               T* strips) const {
+  PYNEEDLE_INLINE void compute(int64_t offset, const TileShape& tile, Sweep<T> sweep,
+                               Rows<T>* values, T* strips) const {
     const TiledOperand<T>& out = walk.operands[0];
-    const int64_t count = round_up(tile.size(), kLanes);
-    T* const direct = out.in_place(offset, tile);
-    T* result = nullptr;
+    const bool is_direct = sweep.fits(out, tile, 1);
+    Rows<T> result{};
 #pragma nounroll
     for (int i = 0; i < step_count; ++i) {
-      const auto& operands = steps[i].operands;
-      result = direct != nullptr && i + 1 == step_count ? direct : strips + (i * strip);
-      run_step(steps[i].op, values[operands[0]], values[operands[1]], values[operands[2]], result,
-               count);
-      values[input_count + constant_count + i] = {result};
+      const auto& from = steps[i].operands;
+      result = is_direct && i + 1 == step_count
+                   ? Rows<T>{out.at(offset).first_plane.data, out.strides[1]}
+                   : Rows<T>{strips + (i * strip), sweep.length};
+      run_step(steps[i].op, values[from[0]], values[from[1]], values[from[2]], result, sweep);
+      values[input_count + constant_count + i] = result;
     }
-    if (direct != nullptr) return;
+    if (is_direct) return;
     if (out.dtype == DType::boolean && !is_comparison(steps[step_count - 1].op)) {
 #pragma nounroll
-      for (int64_t i = 0; i < count; i += kLanes) {
-        simd::store(result + i, simd::load(result + i) != 0 ? V(1) : V(0));
+      for (int64_t i = 0; i < sweep.rows * sweep.length; i += kLanes) {
+        simd::store(result.data + i, simd::load(result.data + i) != 0 ? V(1) : V(0));
       }
     }
-    out.store(offset, tile, result);
+    out.store(offset, tile, result.data);
   }
 };
 

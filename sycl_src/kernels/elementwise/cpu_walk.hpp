@@ -70,12 +70,6 @@ struct TiledOperand {
     return {{reinterpret_cast<Stored*>(data) + offset, strides[1], strides[0]}, strides[2]};
   }
 
-  /// The tile where it lies, if that can stand for a strip of whole vectors; else null.
-  [[nodiscard]] PYNEEDLE_INLINE T* in_place(int64_t offset, const TileShape& tile) const {
-    if (needs_conversion() || tile.size() % simd::kLanes<T> != 0) return nullptr;
-    return at(offset).steps_by(1, tile) ? at(offset).first_plane.data : nullptr;
-  }
-
   PYNEEDLE_INLINE void load(int64_t offset, const TileShape& tile, TileRef<T> to) const {
     with_stored_type<T>(data, dtype, [&]<typename Stored>(Stored*) PYNEEDLE_INLINE_LAMBDA {
       copy_tile(at<const Stored>(offset), to, tile);
@@ -134,7 +128,9 @@ struct TileWalk {
     }
     choose_steps(strip, across.has_value());
     for (int axis = 0; axis < rank; ++axis) tiles *= ceil_div(extents[axis], steps[axis]);
-    tiles_per_task = ceil_div(kTaskElements, shape_at({}).size());
+    const int64_t share =
+        submission.array(0).size() / (kTasksPerCore * submission.info().compute_units);
+    tiles_per_task = ceil_div(std::clamp(share, kShortestTask, kLongestTask), shape_at({}).size());
   }
 
   [[nodiscard]] int64_t tasks() const { return ceil_div(tiles, tiles_per_task); }
@@ -162,9 +158,11 @@ struct TileWalk {
   }
 
  private:
-  static constexpr int64_t kTaskElements = 16384;
-  /// Rows this long are worth a tile each, which spares slices and broadcast rows a copy.
-  static constexpr int64_t kLongRow = 256;
+  static constexpr int64_t kTasksPerCore = 16;
+  static constexpr int64_t kShortestTask = 16384;
+  static constexpr int64_t kLongestTask = 65536;
+  /// Planes this large are worth a tile each, since their rows can then be read where they lie.
+  static constexpr int64_t kLargePlane = 256;
   /// Two cache lines of float32.
   static constexpr int64_t kTransposedRows = 32;
 
@@ -203,7 +201,6 @@ struct TileWalk {
     // Equal parts, so that no sliver is left at the end of each row.
     const int64_t parts = ceil_div(extents[0], widest);
     steps[0] = parts == 1 ? extents[0] : round_up(ceil_div(extents[0], parts), kLanes);
-    if (!transposes && steps[0] >= kLongRow && steps[0] % kLanes == 0) return;
 
     int64_t size = steps[0];
     for (int axis = 1; axis < TileShape::kRank; ++axis) {
@@ -212,6 +209,7 @@ struct TileWalk {
       const int64_t room = strip / size;
       steps[axis] = std::min(extents[axis], room < multiple ? room : room / multiple * multiple);
       size *= steps[axis];
+      if (size >= kLargePlane && steps[0] % kLanes == 0) return;
     }
   }
 
