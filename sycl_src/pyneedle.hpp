@@ -20,6 +20,7 @@
 #include "kernels/random/distributions.hpp"
 #include "kernels/random/random.hpp"
 #include "kernels/reduce/reduce.hpp"
+#include "kernels/resample/resample.hpp"
 #include "kernels/rnn/lstm.hpp"
 #include "kernels/scan/scan.hpp"
 #include "kernels/scan/sequence.hpp"

@@ -1,11 +1,14 @@
-"""Rounding, remainders, powers and the rectifiers, copies between layouts, and padding."""
+"""Rounding, remainders, powers and the rectifiers, copies between layouts, padding and resizing."""
 
 from __future__ import annotations
+
+from functools import partial
 
 import numpy as np
 
 from pyneedle import ops
 from pyneedle.check.probe import Probe
+from pyneedle.check.reference import Differentiated, Values
 
 
 def functions(probe: Probe) -> None:
@@ -46,3 +49,24 @@ def layouts(probe: Probe) -> None:
             whole = probe.integers(200, 5, 7).astype(dtype)
             padded = ops.pad(probe.tensor(whole), (1, 1, 1, 1), value=3)
             probe.compare(f"pad of {dtype}", padded, np.pad(whole, 1, constant_values=3))
+
+
+def _resizing_matrix(extent: int, length: int) -> Values:
+    places = (np.arange(length) + 0.5) * extent / length - 0.5
+    return np.stack([np.interp(places, np.arange(extent), unit) for unit in np.eye(extent)], 1)
+
+
+def _bilinear(x: Values, size: tuple[int, int]) -> Differentiated:
+    rows, columns = map(_resizing_matrix, x.shape[2:], size)
+    return rows @ x @ columns.T, lambda g: (rows.T @ g @ columns,)
+
+
+def resample(probe: Probe) -> None:
+    bilinear = partial(ops.interpolate, mode="bilinear")
+    for size in ((13, 18), (2, 3)):
+        probe.differentiate("bilinear", bilinear, _bilinear, probe.randn(2, 3, 7, 9), size=size)
+    with probe.case("nearest, with the channels last"):
+        values = probe.randn(2, 5, 4, 19).transpose(0, 3, 1, 2)
+        x = probe.tensor(values.transpose(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        expected = values.repeat(2, 2).repeat(2, 3)
+        probe.compare("the value", ops.interpolate(x, scale_factor=2), expected)

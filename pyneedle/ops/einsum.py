@@ -110,6 +110,9 @@ def _contract(a: _Factor, b: _Factor, kept: set[str], lengths: Mapping[str, int]
     indices = batch + rows + columns
     if not depth:
         return _Factor(a.grouped(indices) * b.grouped(indices), indices)
+    if batch and not rows and not columns:  # a batch of dot products
+        terms = _Factor(a.grouped(shared) * b.grouped(shared), shared)
+        return terms.summed_down_to(batch)
     product = a.grouped([*batch, rows, depth]) @ b.grouped([*batch, depth, columns])
     return _Factor(product.reshape([lengths[index] for index in indices]), indices)
 

@@ -56,7 +56,7 @@ class Repeat(Op):
         return (grad.reshape(repeated).sum_to(once).reshape(shape),)
 
 
-def repeat_axes(a: Tensor, counts: Sequence[int], interleaves: bool) -> Tensor:
+def _repeat_axes(a: Tensor, counts: Sequence[int], interleaves: bool) -> Tensor:
     """`Repeat` with a count for each axis, in as many rounds as the limit on axes asks for."""
     if any(count < 0 for count in counts):
         raise ValueError(f"counts of repeats cannot be negative, but are {tuple(counts)}")
@@ -87,7 +87,7 @@ def repeat(a: Tensor, repeats: Ints) -> Tensor:
     counts = as_ints(repeats)
     if len(counts) < a.ndim:
         raise ValueError(f"repeat needs a count for each axis of shape {a.shape}, but got {counts}")
-    return repeat_axes(a.reshape((1,) * (len(counts) - a.ndim) + a.shape), counts, False)
+    return _repeat_axes(a.reshape((1,) * (len(counts) - a.ndim) + a.shape), counts, False)
 
 
 @any_spelling
@@ -100,7 +100,7 @@ def repeat_interleave(a: Tensor, repeats: int, axis: int | None = None) -> Tenso
         a, axis = a.flatten(), 0
     counts = [1] * a.ndim
     counts[as_axis(axis, a.ndim)] = operator.index(repeats)
-    return repeat_axes(a, counts, True)
+    return _repeat_axes(a, counts, True)
 
 
 @any_spelling

@@ -1,20 +1,17 @@
-"""Resizing images, one axis at a time."""
+"""Resizing images."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyneedle._core import Array, Device
+from pyneedle import _core
+from pyneedle._core import Array
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.autograd.value import require_tensors, wrap
+from pyneedle.autograd.value import require_tensors
 from pyneedle.ops.arguments import Ints, as_flag, as_ints, as_number
-from pyneedle.ops.creation import arange
-from pyneedle.ops.formula import Formula
-from pyneedle.ops.lookup import Gather
-from pyneedle.ops.rearranging import repeat_axes
 from pyneedle.runtime.dtypes import is_floating
 
 if TYPE_CHECKING:
@@ -27,50 +24,47 @@ Scales = float | Sequence[float]
 _SPATIAL_AXES = {"nearest": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}
 
 
-class Blend(Op):
-    """Of two values, and the second one's share, which is a constant."""
+class _Sampling(NamedTuple):
+    """Position p of a resized axis shows the original at `(p + centre) * step - centre`."""
 
-    reads = ((2,), (2,))
-    value = Formula(lambda _, a, b, share: (1 - share) * a + share * b)
-    slopes = (
-        Formula(lambda _, grad, share: (1 - share) * grad),
-        Formula(lambda _, grad, share: share * grad),
-    )
+    centre: float
+    blends: bool
+    is_adjoint: bool = False
 
-    def compute(self, a: Array, b: Array, share: Array) -> Array:
-        return self.value(a, b, share)
+
+class Resample(Op):
+    """Resizes the axes after (N, C), or takes a gradient back through that."""
+
+    def __init__(self, lengths: Sequence[int], steps: Sequence[float], sampling: _Sampling) -> None:
+        self.lengths, self.steps, self.sampling = lengths, steps, sampling
+
+    def compute(self, x: Array) -> Array:
+        # The kernel takes either memory order, so that neither needs a copy.
+        if x.is_contiguous:
+            return self.resized(x, 2)
+        last = self.resized(x.permute([0, *range(2, x.ndim), 1]), 1)
+        return last.permute([0, x.ndim - 1, *range(1, x.ndim - 1)])
+
+    def resized(self, x: Array, first_axis: int) -> Array:
+        """The kernel resizes two neighbouring axes. An odd one is paired with a new unit axis."""
+        shape = list(x.shape)
+        for stop in range(len(self.lengths), 0, -2):
+            start = max(stop - 2, 0)
+            lengths, steps = self.lengths[start:stop], self.steps[start:stop]
+            axes = slice(first_axis + start, first_axis + stop)
+            outer, inner = math.prod(shape[: axes.start]), math.prod(shape[axes.stop :])
+            images = x.reshape((outer, *_as_pair(shape[axes]), inner))
+            x = _core.resample(images, *_as_pair(lengths), *_as_pair(steps), *self.sampling)
+            shape[axes] = lengths
+        return x.reshape(shape)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return [slope.of_tensors(grad, node.input(2)) for slope in self.slopes]
+        backwards = self.sampling._replace(is_adjoint=not self.sampling.is_adjoint)
+        return (Resample(node.input_shape(0)[2:], self.steps, backwards)(grad),)
 
 
-def _numbers(count: int, device: Device) -> Tensor:
-    return wrap(arange(count, device=device)._array)
-
-
-def _taken(x: Tensor, axis: int, sources: Tensor) -> Tensor:
-    """The entries at `sources` along `axis`, in row-major order."""
-    outer = x.shape[:axis]
-    starts = _numbers(math.prod(outer), x.device).reshape((*outer, 1)) * x.shape[axis]
-    return Gather(axis + 1)(x, starts + sources)
-
-
-def _nearest(x: Tensor, axis: int, length: int, step: float) -> Tensor:
-    # PyTorch finds the sources in float32, which decides those that fall on a boundary.
-    places = _numbers(length, x.device).astype("float32") * step
-    return _taken(x, axis, places.astype("int64").clip(max=x.shape[axis] - 1))
-
-
-def _linear(x: Tensor, axis: int, length: int, step: float, align_corners: bool) -> Tensor:
-    last = x.shape[axis] - 1
-    places = _numbers(length, x.device).astype(x.dtype)
-    if align_corners:
-        places = places * (last / (length - 1) if length > 1 else 0)
-    else:
-        places = ((places + 0.5) * step - 0.5).relu()
-    before = places.astype("int64").clip(max=last)
-    share = (places - before).clip(max=1).reshape((length, *[1] * (x.ndim - axis - 1)))
-    return Blend()(_taken(x, axis, before), _taken(x, axis, (before + 1).clip(max=last)), share)
+def _as_pair(values: Sequence[Any]) -> tuple[Any, Any]:
+    return values[0] if len(values) == 2 else 1, values[-1]
 
 
 def check_options(
@@ -121,26 +115,17 @@ def interpolate(
     if len(extents) not in _SPATIAL_AXES[mode]:
         counts = " or ".join(map(str, _SPATIAL_AXES[mode]))
         raise ValueError(f"mode {mode!r} needs N, C and {counts} more axes, not shape {x.shape}")
-    if mode != "nearest" and not is_floating(x.dtype):
+    if mode == "nearest" and x.dtype == "uint8":
+        return interpolate(x.astype("float32"), size, scale_factor).astype(x.dtype)
+    if not is_floating(x.dtype):
         raise TypeError(f"mode {mode!r} needs float32 or float64, not {x.dtype}")
     lengths, steps = _lengths_and_steps(extents, size, scale_factor)
-
-    if mode == "nearest":  # PyTorch then doubles, even if the scale is a little above two
-        steps = [0.5 if lengths[at] == 2 * n else steps[at] for at, n in enumerate(extents)]
-
-    factors = [length // n for n, length in zip(extents, lengths, strict=True)]
-    is_whole = all(factors) and steps == [1 / factor for factor in factors]
-    if (mode == "nearest" and is_whole) or tuple(lengths) == extents:
-        return repeat_axes(x, [1, 1, *factors], interleaves=True)
-
-    # With the channels last, each source is a run of neighbouring values.
-    resized = x.permute(0, *range(2, x.ndim), 1).contiguous()
-    for axis in range(len(extents), 0, -1):
-        length, step = lengths[axis - 1], steps[axis - 1]
-        if length == extents[axis - 1]:
-            continue  # as in PyTorch, even if the scale is a little above one
-        if mode == "nearest":
-            resized = _nearest(resized, axis, length, step)
-        else:
-            resized = _linear(resized, axis, length, step, bool(align_corners))
-    return resized.permute(0, -1, *range(1, x.ndim - 1))
+    for at, (extent, length) in enumerate(zip(extents, lengths, strict=True)):
+        if align_corners:
+            steps[at] = (extent - 1) / max(length - 1, 1)
+        elif length == extent or (mode == "nearest" and length == 2 * extent):
+            steps[at] = extent / length  # as in PyTorch, even if the scale is a little larger
+    blends = mode != "nearest"
+    return Resample(lengths, steps, _Sampling(0.5 if blends and not align_corners else 0, blends))(
+        x
+    )

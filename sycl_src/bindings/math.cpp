@@ -3,6 +3,7 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gemm/matmul.hpp"
 #include "kernels/padding/pad.hpp"
+#include "kernels/resample/resample.hpp"
 #include "launch/launch.hpp"
 #include "launch/opcodes.hpp"
 
@@ -45,11 +46,24 @@ void bind_padding(nb::module_& module) {
   module.def("pad", &pad, "array"_a, "before"_a, "after"_a, "mode"_a, "fill"_a);
 }
 
+void bind_resampling(nb::module_& module) {
+  module.def(
+      "resample",
+      [](const Array& images, int64_t height, int64_t width, double row_step, double column_step,
+         double centre, bool blends, bool is_adjoint) {
+        return resample(images, height, width,
+                        {{row_step, column_step}, centre, blends, is_adjoint});
+      },
+      "images"_a, "height"_a, "width"_a, "row_step"_a, "column_step"_a, "centre"_a, "blends"_a,
+      "is_adjoint"_a);
+}
+
 }  // namespace
 
 void bind_math(nb::module_& module) {
   bind_elementwise(module);
   bind_padding(module);
+  bind_resampling(module);
   module.def("use_numpy_promotion", &use_numpy_promotion, "enabled"_a);
   module.def("promote", &promote, "a"_a, "b"_a, "device"_a);
   module.def("await_checks", &await_checks, "device"_a,

@@ -84,6 +84,7 @@ CASES = [
     summed("ii", (4, 4)),
     summed("iji->ji", (3, 2, 3)),
     summed("iii,j->ij", (3, 3, 3), (2,)),
+    summed("bi,ib->b", (3, 5), (5, 3)),
     summed("i,i->", (5,), (5,)),
     summed(",i->i", (), (5,)),
     summed("...ij,...jk", (2, 1, 3, 4), (5, 4, 2)),
@@ -173,6 +174,24 @@ def test_lines_that_span_several_tasks(shape):
 
 def test_a_triangle_drops_the_values_that_are_not_finite():
     assert (ndl.ones(2, 2) * -np.inf).triu(1).tolist() == [[0, -np.inf], [0, 0]]
+
+
+@pytest.mark.parametrize("channels", [3, 6, 21])
+@pytest.mark.parametrize("size", [(40, 50), (3, 4), (18, 22)])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_resizing_channels_last_images(mode, size, channels):
+    def resized(functions):
+        return lambda x: functions.interpolate(x.permute(0, 3, 1, 2), size, mode=mode).permute(
+            0, 2, 3, 1
+        )
+
+    assert_matches_torch(resized(ndl), resized(F), randn(2, 9, 11, channels))
+
+
+def test_nearest_resizes_bytes():
+    values = np.arange(250, 256, dtype="uint8").reshape(1, 1, 2, 3)
+    result = ndl.interpolate(exact(values), scale_factor=2).numpy()
+    np.testing.assert_array_equal(result, values.repeat(2, 2).repeat(2, 3), strict=True)
 
 
 def test_upsampling_and_padding_keep_channels_last_memory():
