@@ -9,13 +9,15 @@ import math
 import operator
 from typing import TYPE_CHECKING, SupportsIndex, Unpack
 
+import numpy as np
+
 from pyneedle import _core
 from pyneedle._core import Array, Opcode, Reduction, Step, evaluate
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.arguments import Ints, as_flag
 from pyneedle.ops.creation import Options, empty, empty_like, named_in_errors, with_dtype
 from pyneedle.runtime import arrays, generators
-from pyneedle.runtime.dtypes import as_dtype, check_fits, is_floating
+from pyneedle.runtime.dtypes import DType, as_dtype, is_floating
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -39,6 +41,17 @@ def _with_floats(tensor: Tensor, normal: bool) -> Tensor:
     return tensor
 
 
+def _require_exact(dtype: DType, extreme: int) -> None:
+    if is_floating(dtype):
+        fits = abs(extreme) <= 2 << np.finfo(dtype).nmant
+    elif dtype.kind == "b":
+        fits = extreme in (0, 1)
+    else:
+        fits = np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max
+    if not fits:
+        raise OverflowError(f"{dtype} cannot hold every integer from 0 to {extreme}")
+
+
 def _with_integers(tensor: Tensor, low: SupportsIndex | None, high: SupportsIndex | None) -> Tensor:
     """A single bound is the upper one."""
     if high is None:
@@ -49,10 +62,7 @@ def _with_integers(tensor: Tensor, low: SupportsIndex | None, high: SupportsInde
     if highest < lowest:
         raise ValueError(f"randint needs low < high, but got {lowest} and {high}")
     for extreme in (lowest, highest):
-        check_fits(extreme, as_dtype("int64"))
-        check_fits(extreme, tensor.dtype)
-        if tensor.dtype.kind == "b" and extreme not in (0, 1):
-            raise OverflowError(f"{extreme} does not fit a tensor of bool")
+        _require_exact(tensor.dtype, extreme)
     _core.fill_random_integers(tensor._array, generators.draw_key(tensor.device), lowest, highest)
     return tensor
 
@@ -105,7 +115,7 @@ def randint_like(
 def randperm(n: int, **options: Unpack[Options]) -> Tensor:
     """The integers below `n` in a random order, as int64."""
     tensor = empty(n := operator.index(n), **with_dtype("int64", options))
-    check_fits(max(n - 1, 0), tensor.dtype)
+    _require_exact(tensor.dtype, max(n - 1, 0))
     keys = randint(-(2**63), 2**63, (n,), device=tensor.device)
     tensor._array.assign(_core.sorted_positions(keys._array, n, False))
     return tensor

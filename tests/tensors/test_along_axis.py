@@ -66,6 +66,12 @@ def test_lines_of_every_length(table, picks, axis):
     assert_close(ndl.scatter(exact(inputs[0]), axis, *map(exact, inputs[1:])), expected, 0)
 
 
+def test_an_index_that_is_broadcast_across_the_columns():
+    inputs = randn(7, 3, 11), ids(7, 40, 1, 1), randn(40, 3, 11)
+    assert_call_matches(lambda f, x, i, y: f.scatter_add(x, 0, i.broadcast_to(y.shape), y), *inputs)
+    assert_call_matches(lambda f, x, i: f.gather(x, 0, i.broadcast_to((40, 3, 11))), *inputs[:2])
+
+
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64"])
 def test_integers_and_a_larger_source(dtype):
     table, index, source = ids(3, 4, 5).astype(dtype), ids(5, 3, 6), ids(200, 4, 8).astype(dtype)
@@ -79,7 +85,7 @@ def test_integers_and_a_larger_source(dtype):
         assert_close(result, expected, 0)
 
 
-@pytest.mark.parametrize("bins", [2, 5000])
+@pytest.mark.parametrize("bins", [2, 5000, 500_000])
 def test_many_picks_of_one_element_do_not_drift(bins):
     index, source = ndl.zeros(10**5, dtype="int64"), ndl.full((10**5,), 0.1)
     assert ndl.scatter_add(ndl.zeros(bins), 0, index, source)[0].item() == pytest.approx(1e4, 5e-5)

@@ -67,6 +67,7 @@ def test_like_forms_keep_the_shape_dtype_and_memory_order():
         (lambda: ndl.randint(3, 3, (2,)), ValueError, "low < high"),
         (lambda: ndl.randint(0, 10), TypeError, "size"),
         (lambda: ndl.randint(257, (2,), dtype="uint8"), OverflowError, "256"),
+        (lambda: ndl.randint_like(ndl.ones(2), 2**25), OverflowError, "float32 cannot hold"),
         (lambda: ndl.multinomial(ndl.ones(3), 4), ValueError, "4 of 3"),
         (lambda: ndl.multinomial(ndl.ones(2, 2, 2), 1), ValueError, "one or two axes"),
         (lambda: ndl.multinomial(ndl.Tensor([1.0, 0, 0]), 2), ValueError, "a positive one"),

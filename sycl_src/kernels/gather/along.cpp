@@ -11,7 +11,9 @@
 namespace pyneedle {
 namespace {
 
-using lookup::along::kRun;
+using lookup::along::kPlainTerms;
+using lookup::along::ScatterParams;
+using lookup::along::Update;
 
 const Kernel kGatherAlong{.name = "gather_along",
                           .submit = lookup::along::submit_gather,
@@ -45,10 +47,14 @@ Array folded(const Array& array, const AxisSplit& split) {
   return reshape(array.permute(split.order), split.fold(array.shape()));
 }
 
-void scatter_runs(const Array& tables, const Array& picks, const Array& values, bool add) {
+void scatter_runs(const Array& tables, const Array& picks, const Array& values,
+                  const ScatterParams& params) {
+  const Array errors = params.update == Update::add_carrying
+                           ? full(tables.device(), tables.shape(), tables.dtype(), Scalar())
+                           : Array();
   launch({.kernel = &kScatterAlong,
-          .params = Params(add),
-          .operands = {updates(tables), reads(picks), reads(values)},
+          .params = Params(params),
+          .operands = {updates(tables), reads(picks), reads(values), updates(errors)},
           .repeatable = false});
 }
 
@@ -72,20 +78,37 @@ Array flat_positions(const Array& lines, const Array& picks) {
   return evaluate(steps, terms);
 }
 
-/// A long line of picks is neither summed plainly nor left to one work-item. Its runs go to tables
-/// of their own, which are then reduced; or, where those would outweigh the picks, `scatter` takes
-/// each element for a row.
-void scatter_lines(const Array& lines, const Array& picks, const Array& values, bool add) {
-  const int64_t runs = ceil_div(picks.extent(1), kRun);
-  const Dims shape{lines.extent(0), runs, lines.extent(1), lines.extent(2)};
-  if (runs == 1) return scatter_runs(reshape(lines, shape), picks, values, add);
-  if (!add || lines.extent(1) > kRun) {
-    return scatter(lines, 3, flat_positions(lines, picks), values, add);
-  }
+/// Each run of picks is added to a table of its own, in parallel, and the tables are then reduced.
+void add_in_runs(const Array& lines, const Array& picks, const Array& values) {
+  const Dims shape{lines.extent(0), ceil_div(picks.extent(1), kPlainTerms), lines.extent(1),
+                   lines.extent(2)};
   const Array tables = full(lines.device(), shape, lines.dtype(), Scalar());
-  scatter_runs(tables, picks, values, add);
+  scatter_runs(tables, picks, values, {Update::add, kPlainTerms});
   const std::array<Argument, 2> terms{lines, reduce(Reduction::sum, tables, {1}, false)};
   elementwise(Opcode::add, terms, lines);
+}
+
+/// A long line of picks is never summed plainly, nor left to one work-item of a GPU.
+void scatter_lines(const Array& lines, const Array& picks, const Array& values, bool add) {
+  const int64_t bound = lines.extent(1);
+  const int64_t inner = lines.extent(2);
+  if (lines.extent(0) == 1 && inner > 1 && picks.stride(2) == 0) {
+    // An index that is broadcast across the columns picks whole rows.
+    const Array rows = row_positions(reshape(picks.slice(2, 0, 1), {-1}), bound, false);
+    return scatter(lines, 2, rows, reshape(values, {-1, inner}), add);
+  }
+  const int64_t length = picks.extent(1);
+  const bool is_long = length > kPlainTerms;
+  if (is_long && add && bound <= kPlainTerms) return add_in_runs(lines, picks, values);
+
+  const bool carries = is_long && add && is_floating(lines.dtype());
+  const bool errors_outweigh_picks = carries && bound > 4 * length;
+  if (is_long && (errors_outweigh_picks || lines.device().info().schedule == Schedule::gpu)) {
+    return scatter(lines, 3, flat_positions(lines, picks), values, add);
+  }
+  const Update plain = add ? Update::add : Update::write;
+  scatter_runs(reshape(lines, {lines.extent(0), 1, bound, inner}), picks, values,
+               {carries ? Update::add_carrying : plain, length});
 }
 
 }  // namespace

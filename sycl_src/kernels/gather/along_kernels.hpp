@@ -4,6 +4,7 @@
 
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/indices.hpp"
+#include "kernels/common/long_sum.hpp"
 #include "kernels/gather/record.hpp"
 #include "launch/submission.hpp"
 
@@ -80,6 +81,10 @@ struct Gatherer {
     Bits* const to = reinterpret_cast<Bits*>(out) + number;
     const Bits* from = reinterpret_cast<const Bits*>(table) + table_strides.offset(place);
     const int64_t* index = picks.data + picks.strides.offset(place);
+    if (picks.strides.inner == 0 && is_below(*index, picks.bound)) {
+      convert_run<simd::kLanes<float>>(from + (*index * step), table_strides.inner, to, 1, count);
+      return true;
+    }
     bool all_good = true;
 #pragma unroll 2
     for (int64_t i = 0; i < count; ++i, index += picks.strides.inner, from += table_strides.inner) {
@@ -141,8 +146,16 @@ inline void submit_gather(const Submission& submission) {
   });
 }
 
-/// The picks of a line that go to one table, in order.
-inline constexpr int64_t kRun = 4096;
+/// A plain sum of this many terms is accurate enough.
+inline constexpr int64_t kPlainTerms = 4096;
+
+enum class Update : std::uint8_t { write, add, add_carrying };
+
+struct ScatterParams {
+  Update update;
+  /// The picks of a line that go to one table, in order.
+  int64_t run;
+};
 
 /// A line of picks reaches only its own line of the table, so lines need no atomics. Each run of
 /// a line has a table of its own.
@@ -150,17 +163,31 @@ template <typename T>
 struct Scatterer {
   /// (outer, runs, bound, inner), and dense.
   T* tables;
+  /// For `add_carrying`: each element's rounding error so far.
+  T* errors;
   const T* values;
   Picks picks;
   Triple value_strides;
   FastDivisor runs;
-  bool add;
+  ScatterParams params;
 
-  /// One run of `width` neighbouring lines, from `place`. `table` is the first one's.
-  template <bool Add>
-  PYNEEDLE_INLINE void apply_run(T* table, const Triple& place, int64_t inner,
+  template <Update How>
+  PYNEEDLE_INLINE void update(int64_t at, T value) const {
+    if constexpr (How == Update::add_carrying && std::is_floating_point_v<T>) {
+      // Any other term loses no more than it would in a short sum, and these are usually rare.
+      if (sycl::fabs(value) * T(kPlainTerms) < sycl::fabs(tables[at])) [[unlikely]] {
+        errors[at] += value;
+        return settle(tables[at], errors[at]);
+      }
+    }
+    tables[at] = How == Update::write ? value : tables[at] + value;
+  }
+
+  /// One run of `width` neighbouring lines, from `place`. The first one's table starts at `table`.
+  template <Update How>
+  PYNEEDLE_INLINE void apply_run(int64_t table, const Triple& place, int64_t inner,
                                  int64_t width) const {
-    const int64_t length = smaller(kRun, picks.middle.value() - place.middle);
+    const int64_t length = smaller(params.run, picks.middle.value() - place.middle);
     const int64_t* index = picks.data + picks.strides.offset(place);
     const T* from = values + value_strides.offset(place);
     bool all_good = true;
@@ -170,9 +197,7 @@ struct Scatterer {
       for (int64_t i = 0; i < width; ++i) {
         const int64_t pick = index[i * picks.strides.inner];
         if (is_below(pick, picks.bound)) [[likely]] {
-          T& element = table[(pick * inner) + i];
-          const T value = from[i * value_strides.inner];
-          element = Add ? element + value : value;
+          update<How>(table + (pick * inner) + i, from[i * value_strides.inner]);
         } else {
           all_good = false;
         }
@@ -193,22 +218,24 @@ struct Scatterer {
   PYNEEDLE_INLINE void apply(int64_t first, int64_t end, int64_t column, int64_t width,
                              int64_t inner) const {
     Triple place{first, 0, column};
-    place.middle = runs.peel(place.outer) * kRun;
+    place.middle = runs.peel(place.outer) * params.run;
 #pragma nounroll
     for (int64_t i = first; i < end; ++i) {
-      T* const table = tables + (i * picks.bound * inner) + column;
-      if (add) {
-        apply_run<true>(table, place, inner, width);
+      const int64_t table = (i * picks.bound * inner) + column;
+      if (params.update == Update::add) {
+        apply_run<Update::add>(table, place, inner, width);
+      } else if (params.update == Update::write) {
+        apply_run<Update::write>(table, place, inner, width);
       } else {
-        apply_run<false>(table, place, inner, width);
+        apply_run<Update::add_carrying>(table, place, inner, width);
       }
-      place.middle += kRun;
+      place.middle += params.run;
       if (place.middle >= picks.middle.value()) place = {place.outer + 1, 0, column};
     }
   }
 };
 
-/// Operands: the tables, the index and the values.
+/// Operands: the tables, the index, the values, and the errors if they are carried.
 inline void submit_scatter(const Submission& submission) {
   const Array& tables = submission.array(0);
   const Array& index = submission.array(1);
@@ -222,11 +249,12 @@ inline void submit_scatter(const Submission& submission) {
                     submission.fault()};
   dispatch_number(tables.dtype(), [&]<typename T>() {
     const Scatterer<T> kernel{submission.data<T>(0),
+                              submission.data<T>(3),
                               submission.data<T>(2),
                               picks,
                               Triple::of(submission.array(2).strides()),
                               FastDivisor(tables.extent(1)),
-                              submission.params<bool>()};
+                              submission.params<ScatterParams>()};
     if (submission.on_gpu_schedule()) {
       return submission.for_each_item(blocks * inner, [=](int64_t line) {
         const int64_t column = kernel.picks.inner.peel(line);
@@ -235,8 +263,7 @@ inline void submit_scatter(const Submission& submission) {
     }
     constexpr int64_t kBand = 128;
     const int64_t bands = ceil_div(inner, kBand);
-    const int64_t task_blocks =
-        ceil_div(kTaskElements, smaller(index.extent(1), kRun) * smaller(inner, kBand));
+    const int64_t task_blocks = ceil_div(kTaskElements, kernel.params.run * smaller(inner, kBand));
     submission.for_each_task(ceil_div(blocks, task_blocks) * bands, [=](int64_t task) {
       const Scatterer<T> own = kernel;
       const int64_t column = task % bands * kBand;

@@ -52,27 +52,39 @@ PYNEEDLE_INLINE void scan_line(T* out, const T* x, int64_t length, T total) {
   }
 }
 
-/// `width` neighbouring lines, a row at a time.
+/// `width` neighbouring lines, a run of rows at a time.
 template <typename T>
 PYNEEDLE_INLINE void scan_band(T* out, const T* x, int64_t length, int64_t step, int64_t width,
                                T* totals, T* recent) {
+  const int64_t in_vectors = width / kWidth * kWidth;
 #pragma nounroll
-  for (int64_t row = 1; row <= length; ++row, out += step, x += step) {
-    int64_t i = 0;
+  for (int64_t first = 0; first < length; first += kRun) {
+    const int64_t end = smaller(first + kRun, length);
 #pragma nounroll
-    for (; i + kWidth <= width; i += kWidth) {
-      const auto sums = simd::load<T, kWidth>(recent + i) + simd::load<T, kWidth>(x + i);
-      simd::store<T, kWidth>(recent + i, sums);
-      simd::store<T, kWidth>(out + i, sums + simd::load<T, kWidth>(totals + i));
+    for (int64_t row = first; row < end && in_vectors > 0; ++row) {
+#pragma nounroll
+      for (int64_t i = 0; i < in_vectors; i += kWidth) {
+        const int64_t at = (row * step) + i;
+        const auto sums = simd::load<T, kWidth>(recent + i) + simd::load<T, kWidth>(x + at);
+        simd::store<T, kWidth>(recent + i, sums);
+        simd::store<T, kWidth>(out + at, sums + simd::load<T, kWidth>(totals + i));
+      }
     }
+    // The other columns go down the run one by one, with their sums in registers.
 #pragma nounroll
-    for (; i < width; ++i) {
-      recent[i] += x[i];
-      out[i] = recent[i] + totals[i];
+    for (int64_t i = in_vectors; i < width; ++i) {
+      const T total = totals[i];
+      T sum = recent[i];
+#pragma nounroll
+      for (int64_t row = first; row < end; ++row) {
+        sum += x[(row * step) + i];
+        out[(row * step) + i] = sum + total;
+      }
+      recent[i] = sum;
     }
-    if (row % kRun != 0) continue;
+    if (end == length) return;
 #pragma nounroll
-    for (i = 0; i < width; ++i) settle(totals[i], recent[i]);
+    for (int64_t i = 0; i < width; ++i) settle(totals[i], recent[i]);
   }
 }
 
