@@ -446,6 +446,7 @@ class Tensor(Value):
     amin = ops.amin
     argmax = ops.argmax
     argmin = ops.argmin
+    norm = ops.norm
     logsumexp = ops.logsumexp
     softmax = ops.softmax
     log_softmax = ops.log_softmax

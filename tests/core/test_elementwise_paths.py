@@ -1,5 +1,7 @@
 """The layouts and programs at which the elementwise kernel's schedules change path."""
 
+import operator
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -80,7 +82,7 @@ def test_images_with_few_channels_become_channels_last(shape, dtype):
     assert last.sum().item() == expected.sum(dtype="int64")
 
 
-@pytest.mark.parametrize("dtype", [*DTYPES, "uint8"])
+@pytest.mark.parametrize("dtype", [*DTYPES, "int32", "uint8"])
 @pytest.mark.parametrize(
     "shape", [(3, 1100), (1100, 3), (70, 45), (9, 8), (5, 37, 41), (40, 2, 2, 9), (3, 70, 64)]
 )
@@ -90,8 +92,15 @@ def test_tiles_at_the_edges_of_any_pair_of_layouts(shape, dtype):
         x = tensor_in_layout(values, source, False)
         for target in LAYOUTS:
             out = tensor_in_layout(np.zeros_like(values), target, False)
-            out += x
+            out[...] = x
             out -= x[..., :1]
             out += x[0]
             assert_close(out, values - values[..., :1] + values[0], 0)
             assert_close(out.copy_(x.astype("float32")), values, 0)
+
+
+@pytest.mark.parametrize("size", [1, 16, 70_001])
+def test_logic_of_flat_masks(size):
+    a, b = (randn(size, seed=seed) > 0 for seed in (0, 1))
+    for op in (operator.and_, operator.or_, operator.xor, operator.eq, lambda x, _: ~x):
+        assert_close(op(exact(a), exact(b)), op(a, b), 0)

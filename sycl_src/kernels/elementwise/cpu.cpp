@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "kernels/common/dispatch.hpp"
+#include "kernels/elementwise/cpu_shortcuts.hpp"
 #include "kernels/elementwise/cpu_walk.hpp"
 #include "kernels/elementwise/formulas.hpp"
 #include "launch/submission.hpp"
@@ -176,38 +177,13 @@ struct Interpreter {
   }
 };
 
-/// A copy into an array of T needs no strips.
-template <typename T>
-struct Copier {
-  /// Small enough for the lines of a transposed input to stay in L1.
-  static constexpr int64_t kTileElements = 4096;
-
-  TileWalk<T> walk;
-
-  PYNEEDLE_INLINE void operator()(int64_t task) const {
-    walk.for_each_tile(task,
-                       [&](const auto& position, const TileShape& tile) PYNEEDLE_INLINE_LAMBDA {
-                         walk.operands[1].load(walk.offset_at(position, 1), tile,
-                                               walk.operands[0].at(walk.offset_at(position, 0)));
-                       });
-  }
-};
-
-bool is_copy(const Expression& expression) {
-  return expression.inputs == 1 && expression.constant_count == 0 && expression.step_count == 1 &&
-         expression.steps[0].op == Opcode::copy;
-}
-
 void submit_elementwise(const Submission& submission) {
   if (submission.array(0).size() == 0) return;
   if (submission.on_gpu_schedule()) return submit_elementwise_on_gpu(submission);
+  if (submit_copy(submission) || submit_mask_logic(submission)) return;
   const auto& params = submission.params<ElementwiseParams>();
   const Expression& expression = params.expression;
   dispatch_number(params.compute, [&]<typename T>() {
-    if (is_copy(expression) && submission.array(0).dtype() == kDTypeOf<T>) {
-      const Copier<T> copier{TileWalk<T>(submission, 2, Copier<T>::kTileElements)};
-      return submission.for_each_task(copier.walk.tasks(), copier);
-    }
     const int64_t strip = strip_length(expression);
     Interpreter<T> kernel{.walk = TileWalk<T>(submission, expression.inputs + 1, strip),
                           .input_count = expression.inputs,

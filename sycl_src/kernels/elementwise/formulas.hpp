@@ -59,7 +59,7 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
   };
   const auto rounding = [&](auto function) {
     if constexpr (std::is_floating_point_v<T>) {
-      of_float(function);
+      math(function);
     } else {
       each([](V a) { return a; });
     }
@@ -74,10 +74,10 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
     case Opcode::sign: return each([&](V a) { return flag(a > 0) - flag(a < 0); });
     case Opcode::relu: return each([](V a) { return simd::relu(a); });
     case Opcode::relu6: return each([](V a) { return V(6) < a ? V(6) : simd::relu(a); });
-    case Opcode::floor: return rounding([](auto a) { return functions::floor(a); });
-    case Opcode::ceil: return rounding([](auto a) { return -functions::floor(-a); });
-    case Opcode::trunc: return rounding([](auto a) { return functions::trunc(a); });
-    case Opcode::round: return rounding([](auto a) { return functions::round(a); });
+    case Opcode::floor: return rounding([](auto a) { return sycl::floor(a); });
+    case Opcode::ceil: return rounding([](auto a) { return sycl::ceil(a); });
+    case Opcode::trunc: return rounding([](auto a) { return sycl::trunc(a); });
+    case Opcode::round: return rounding([](auto a) { return sycl::rint(a); });
     case Opcode::exp: return of_float([](auto a) { return functions::exp(a); });
     case Opcode::log: return of_float([](auto a) { return functions::log(a); });
     case Opcode::log1p: return of_float([](auto a) { return functions::log1p(a); });

@@ -10,21 +10,7 @@ namespace pyneedle::functions {
 /// To the nearest whole number, and a half to the even one.
 template <typename T, int N>
 PYNEEDLE_INLINE simd::Vec<T, N> round(simd::Vec<T, N> x) {
-  // From here on, every float is whole. So a sum with it is rounded to a whole number.
-  constexpr T kWhole = 1 / std::numeric_limits<T>::epsilon();
-  const simd::Vec<T, N> size = magnitude(x);
-  return times_sign(size < kWhole ? (size + kWhole) - kWhole : size, x);
-}
-
-template <typename T, int N>
-PYNEEDLE_INLINE simd::Vec<T, N> floor(simd::Vec<T, N> x) {
-  const simd::Vec<T, N> nearest = functions::round(x);
-  return nearest > x ? nearest - T(1) : nearest;
-}
-
-template <typename T, int N>
-PYNEEDLE_INLINE simd::Vec<T, N> trunc(simd::Vec<T, N> x) {
-  return times_sign(functions::floor(magnitude(x)), x);
+  return simd::map([](auto a) { return sycl::rint(a); }, x);
 }
 
 /// Division that rounds down, so that the remainder has the divisor's sign.

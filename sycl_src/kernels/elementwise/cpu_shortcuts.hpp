@@ -1,0 +1,16 @@
+#pragma once
+
+// One-step programs that the CPU schedule runs without its interpreter. Each returns whether the
+// launch was one of its kind, and has been queued.
+
+#include "launch/submission.hpp"
+
+namespace pyneedle {
+
+/// A copy or a cast, which can go straight to its destination.
+bool submit_copy(const Submission& submission);
+
+/// And, or, xor or not of flat masks, which the interpreter would widen to 64 bits.
+bool submit_mask_logic(const Submission& submission);
+
+}  // namespace pyneedle
