@@ -65,6 +65,18 @@ int64_t backward_totals(const Launch& record, const AttentionShape& shape, int64
                 record.array(kForMask) ? 2 * kBiasKeys * columns : 0);
 }
 
+bool fills_cores(int64_t tasks, const DeviceInfo& device) {
+  return tasks % device.compute_units == 0 || tasks >= kWorkersPerCore * device.compute_units;
+}
+
+/// Whether one task may take all the heads that share a matrix of the bias. There must be enough
+/// such tasks, and their plain sums must be too short to drift.
+bool tasks_can_own(const BiasSharing& sharing, const DeviceInfo& device) {
+  constexpr int64_t kMostSharers = 256;
+  return sharing.has_queries && sharing.sharers <= kMostSharers &&
+         (sharing.sharers == 1 || fills_cores(sharing.matrices, device));
+}
+
 }  // namespace
 
 void prepare_for_cpu(Launch& record, AttentionSettings settings) {
@@ -84,11 +96,9 @@ void prepare_for_cpu(Launch& record, AttentionSettings settings) {
 }
 
 bool cpu_sums_groups(const AttentionShape& shape, const DeviceInfo& device) {
-  const int64_t groups = shape.heads / shape.group;
-  const bool fills_cores =
-      groups % device.compute_units == 0 || groups >= kWorkersPerCore * device.compute_units;
   // The sums of more queries are settled for one head at a time.
-  return fills_cores && shape.queries <= kManyQueries / shape.group;
+  return fills_cores(shape.heads / shape.group, device) &&
+         shape.queries <= kManyQueries / shape.group;
 }
 
 void submit_attention_on_cpu(const Submission& submission) {
@@ -103,13 +113,19 @@ void submit_attention_on_cpu(const Submission& submission) {
 void submit_attention_backward_on_cpu(const Submission& submission) {
   gemm::dispatch_panels(submission, [&]<typename T, int Lanes>() {
     const Backward<T, Lanes> backward{{problem_of<T>(submission)}, heads_at<T>(submission, kGrad)};
-    submit_workers<T>(submission,
-                      InputGradients<T, Lanes>{backward, heads_at<T>(submission, kForQueries),
-                                               heads_at<T>(submission, kForKeys),
-                                               heads_at<T>(submission, kForValues)});
-    if (!submission.array(kForMask)) return;
-    submit_workers<T>(submission, BiasGradient<T, Lanes>{backward, bias_sharing(submission),
-                                                         submission.data<T>(kForMask)});
+    InputGradients<T, Lanes> inputs{backward, heads_at<T>(submission, kForQueries),
+                                    heads_at<T>(submission, kForKeys),
+                                    heads_at<T>(submission, kForValues)};
+    if (T* const for_bias = submission.data<T>(kForMask)) {
+      const BiasSharing sharing = bias_sharing(submission);
+      if (inputs.for_keys.group == 1 && tasks_can_own(sharing, submission.info())) {
+        inputs.sharing = sharing;
+        inputs.for_bias = for_bias;
+      } else {
+        submit_workers<T>(submission, BiasGradient<T, Lanes>{backward, sharing, for_bias});
+      }
+    }
+    submit_workers<T>(submission, inputs);
   });
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// The gradient of an additive mask. A task owns a tile of it, and works the scores out again for
-// each head and query that adds to that tile. So the sum has a fixed order, and needs no buffer.
+// The gradient of an additive mask, where `InputGradients` cannot add it up on its way. A task owns
+// a tile of it, and works the scores out again for each head and query that adds to that tile. So
+// the sum has a fixed order, and needs no buffer.
 
 #include "kernels/attention/cpu_backward.hpp"
 
@@ -74,7 +75,7 @@ struct BiasGradient : Backward<T, Lanes> {
     auto panel = this->take_gradient(head, first_query, workspace);
 #pragma nounroll
     for (int64_t key = first_key; key < end; key += kKeyBlock) {
-      if (!this->differentiate_block(panel, key, end, T(1))) continue;
+      if (!this->differentiate_block(panel, key, end)) continue;
       for (int64_t i = 0; i < count; i += Lanes) {
         const auto is_query =
             simd::lane_numbers<T, Lanes>() < V(T(static_cast<std::int32_t>(count - i)));
