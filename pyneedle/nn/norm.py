@@ -18,7 +18,7 @@ __all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm", "LayerNorm1d"
 class BatchNorm1d(Module):
     """Normalises (N, C) or (N, C, L)."""
 
-    fuses_relu = True
+    fuses_relu = fuses_relu6 = True
     _ranks: tuple[int, ...] = (2, 3)
     _layout = "(N, C) or (N, C, L)"
 
@@ -37,18 +37,18 @@ class BatchNorm1d(Module):
         self.running_mean = init.zeros(dim, device=device, dtype=dtype)
         self.running_var = init.ones(dim, device=device, dtype=dtype)
 
-    def forward(self, x: Tensor, relu: bool = False) -> Tensor:
+    def forward(self, x: Tensor, relu: bool = False, relu6: bool = False) -> Tensor:
         require_tensors(type(self).__name__, x)
         if x.ndim not in self._ranks:
             raise ValueError(f"{type(self).__name__} needs {self._layout}, but got {x.shape}")
         state = self.weight, self.bias, self.running_mean, self.running_var
-        return ops.batch_norm(x, *state, self.training, self.momentum, self.eps, relu)
+        return ops.batch_norm(x, *state, self.training, self.momentum, self.eps, relu, relu6=relu6)
 
 
 class BatchNorm2d(BatchNorm1d):
     """Normalises (N, C, H, W)."""
 
-    fuses_relu = True
+    fuses_relu = fuses_relu6 = True
     _ranks = (4,)
     _layout = "(N, C, H, W)"
 

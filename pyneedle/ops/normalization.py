@@ -73,10 +73,12 @@ def _filled(value: float, shape: Shape, like: Tensor) -> Tensor:
 class BatchNorm(Op):
     reads = ((0, 1, 2),) * 3
 
-    def __init__(self, training: bool, momentum: float, eps: float, relu: bool) -> None:
-        self.training, self.eps, self.relu = training, eps, relu
+    def __init__(
+        self, training: bool, momentum: float, eps: float, relu: bool, relu6: bool
+    ) -> None:
+        self.training, self.eps, self.relu, self.relu6 = training, eps, relu, relu6
         biased = habits.biased_running_variance
-        self.options = _core.BatchNormOptions(training, momentum, eps, relu, biased)
+        self.options = _core.BatchNormOptions(training, momentum, eps, relu, biased, relu6)
 
     def compute(
         self, x: Array, weight: Array, bias: Array, mean: Array, variance: Array
@@ -99,8 +101,9 @@ class BatchNorm(Op):
             for values in (node.input(1), node.input(2), statistics[0], statistics[1])
         )
         as_stored = (x - mean) * scale
-        if self.relu:
-            grad = where(as_stored * weight + bias > 0, grad, 0)
+        if self.relu or self.relu6:
+            output = as_stored * weight + bias
+            grad = where(output > 0, where(output < 6, grad, 0) if self.relu6 else grad, 0)
         if not self.training:
             return [grad * (weight * scale), *_channel_gradients(grad, as_stored, node)]
         batch = _Standardized(x, (0, *range(2, x.ndim)), self.eps)
@@ -117,6 +120,8 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
     relu: bool = False,
+    *,
+    relu6: bool = False,
 ) -> Tensor:
     """Normalise over every axis but axis 1. Training updates the running statistics in place."""
     require_tensors("batch_norm", x, weight, bias, running_mean, running_var)
@@ -125,7 +130,7 @@ def batch_norm(
             "batch_norm takes the weight and the bias before the running statistics, but only its "
             "running_mean requires a gradient: swap them, or pass the statistics detach()ed"
         )
-    op = BatchNorm(bool(training), momentum, eps, relu)
+    op = BatchNorm(bool(training), momentum, eps, relu, relu6)
     return op(x, weight, bias, running_mean.detach(), running_var.detach())
 
 

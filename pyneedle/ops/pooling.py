@@ -8,11 +8,13 @@ from pyneedle import _core
 from pyneedle._core import Array, PoolOptions
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.autograd.value import wrap
+from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.along_axis import gather
 from pyneedle.ops.arguments import Ints, as_pair
 from pyneedle.ops.creation import arange
+from pyneedle.ops.reductions import Mean
 from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import is_floating
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -89,4 +91,9 @@ def avg_pool2d(
 
 
 def adaptive_avg_pool2d(x: Tensor, size: Ints) -> Tensor:
-    return AvgPool(PoolOptions(as_pair("size", size), (1, 1), (0, 0), True))(x)
+    require_tensors("adaptive_avg_pool2d", x)
+    cells = as_pair("size", size)
+    if cells == (1, 1) and x.ndim == 4 and x.size and is_floating(x.dtype):
+        # A mean takes any layout as it is, and its gradient is a view.
+        return Mean((2, 3), keepdims=True)(x)
+    return AvgPool(PoolOptions(cells, (1, 1), (0, 0), True))(x)

@@ -25,8 +25,8 @@ void bind_reductions(nb::module_& module) {
 
 void bind_norm(nb::module_& module) {
   nb::class_<BatchNormOptions>(module, "BatchNormOptions")
-      .def(nb::init<bool, double, double, bool, bool>(), "training"_a, "momentum"_a, "eps"_a,
-           "relu"_a, "biased"_a = false);
+      .def(nb::init<bool, double, double, bool, bool, bool>(), "training"_a, "momentum"_a, "eps"_a,
+           "relu"_a, "biased"_a = false, "relu6"_a = false);
   module.def("batch_norm", returning_pair(batch_norm), "x"_a, "weight"_a, "bias"_a,
              "running_mean"_a, "running_variance"_a, "options"_a);
   module.def("batch_norm_backward", returning_triple(batch_norm_backward), "grad"_a, "x"_a,

@@ -22,6 +22,9 @@ REDUCED = [
     ((9000, 3), 0),
     ((2500, 40), 0),
     ((3, 2100, 5), 1),
+    ((5, 700), 0),
+    ((90, 4, 20), 1),
+    ((70, 67, 3), 1),
 ]
 
 
@@ -37,7 +40,14 @@ def unaligned(tensor):
 
 @pytest.mark.parametrize("layout", ["contiguous", "transposed", "offset", "reversed"])
 @pytest.mark.parametrize(
-    ("shape", "axes"), [*REDUCED, ((30, 3, 700), (0, 2)), ((9, 4, 300, 6), (0, 2))]
+    ("shape", "axes"),
+    [
+        *REDUCED,
+        ((30, 3, 700), (0, 2)),
+        ((9, 4, 300, 6), (0, 2)),
+        ((900, 9, 9), (0, 2)),
+        ((41, 70, 100), (0, 2)),
+    ],
 )
 def test_totals(shape, axes, layout):
     values = randn(*shape) + np.float32(1)

@@ -85,6 +85,21 @@ def test_batch_norm(shape, training, arrange):
         assert_close(state, expected)
 
 
+@both_layouts
+@pytest.mark.parametrize("relu", [False, True])
+def test_batch_norm_with_a_fused_relu6(relu, arrange):
+    x, weight, bias = images((4, 19, 6, 7), "float64")
+    layer = nn.BatchNorm2d(19, dtype="float64")
+    state = layer.running_mean, layer.running_var
+    assert_matches_torch(
+        lambda x, *affine: ndl.batch_norm(arrange(x), *affine, *state, relu=relu, relu6=True),
+        lambda x, *affine: F.relu6(F.batch_norm(x, None, None, *affine, True)),
+        x,
+        5 * weight,
+        bias,
+    )
+
+
 def test_batch_norm_of_many_planes_keeps_its_digits():
     x = np.tile(np.float32([0.1, 0.7, 0.3]), (40_000, 2, 11))
     layer = nn.BatchNorm1d(2, momentum=1)

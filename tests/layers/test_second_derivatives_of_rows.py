@@ -15,13 +15,14 @@ def constant(lib, values):
     return exact(values, requires_grad=False) if lib is ndl else torch.tensor(values)
 
 
-def batch_norm(training, relu):
+def batch_norm(training, activation=None):
     def call(lib, x, weight, bias):
         running = [constant(lib, np.linspace(0.5, 2, 4)) for _ in range(2)]
         if lib is ndl:
-            return ndl.batch_norm(x, weight, bias, *running, training, relu=relu)
-        y = F.batch_norm(x, *running, weight, bias, training)
-        return y.relu() if relu else y
+            fused = {activation: True} if activation else {}
+            return ndl.batch_norm(x, 5 * weight, bias, *running, training, **fused)
+        y = F.batch_norm(x, *running, 5 * weight, bias, training)
+        return getattr(F, activation)(y) if activation else y
 
     return call
 
@@ -46,9 +47,9 @@ def norm(p):
 
 
 CASES = {
-    "batch_norm": (batch_norm(True, False), IMAGES, CHANNELS, CHANNELS),
-    "batch_norm_relu": (batch_norm(True, True), IMAGES, CHANNELS, CHANNELS),
-    "batch_norm_eval": (batch_norm(False, True), IMAGES, CHANNELS, CHANNELS),
+    "batch_norm": (batch_norm(True), IMAGES, CHANNELS, CHANNELS),
+    "batch_norm_relu": (batch_norm(True, "relu"), IMAGES, CHANNELS, CHANNELS),
+    "batch_norm_eval": (batch_norm(False, "relu6"), IMAGES, CHANNELS, CHANNELS),
     "layer_norm": (layer_norm, IMAGES, PIXELS, PIXELS),
     "rms_norm": (lambda lib, x, weight: lib.rms_norm(x, PIXELS, weight, 0.1), IMAGES, PIXELS),
     "group_norm": (lambda lib, x, *rest: lib.group_norm(x, 2, *rest), IMAGES, CHANNELS, CHANNELS),

@@ -15,7 +15,19 @@ both_forms = pytest.mark.parametrize(
 @both_forms
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    "shape", [(1,), (3, 15), (2, 16), (5, 17), (700, 33), (2, 9001), (2, 3, 5), (0, 4), (4, 0)]
+    "shape",
+    [
+        (1,),
+        (3, 15),
+        (2, 16),
+        (5, 17),
+        (700, 33),
+        (2, 9001),
+        (2, 3, 5),
+        (3, 70, 301),
+        (0, 4),
+        (4, 0),
+    ],
 )
 def test_every_axis(ours, theirs, shape, dtype):
     x = 3 * randn(*shape, dtype=dtype)

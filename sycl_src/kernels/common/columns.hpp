@@ -9,33 +9,42 @@
 
 namespace pyneedle {
 
-inline constexpr int64_t kSummaryRows = 16;
-
 /// Cuts the matrix into tasks. It depends on the shape alone, so the sums repeat bit for bit.
 struct ColumnSplit {
+  /// The columns of a task. A tall matrix that is a little wider keeps its rows whole.
   static constexpr int64_t kSpan = 256;
+  static constexpr int64_t kMaxSpan = 512;
+  /// The rows of a block. Long rows that are not in the cache are read faster a few at a time.
+  static constexpr int64_t kBlockRows = 16;
+  static constexpr int64_t kStreamedBlockRows = 4;
   static constexpr int64_t kChunkElements = 32768;
   static constexpr int64_t kWantedChunks = 256;
   /// A task merges its blocks one after another, which drifts if they are many.
-  static constexpr int64_t kMaxChunkRows = 256 * kSummaryRows;
+  static constexpr int64_t kMaxChunkBlocks = 256;
 
   int64_t rows;
   int64_t columns;
   int64_t matrices;
+  int64_t block_rows;
   int64_t chunk_rows;
   int64_t chunks;
+  int64_t span;
   int64_t spans;
 
   ColumnSplit(int64_t row_count, int64_t column_count, int64_t matrix_count = 1)
       : rows(row_count),
         columns(column_count),
         matrices(matrix_count),
-        chunk_rows(
-            round_up(larger(kChunkElements / std::clamp<int64_t>(columns, 16, kSpan),
-                            smaller(ceil_div(matrices * rows, kWantedChunks), kMaxChunkRows)),
-                     kSummaryRows)),
+        block_rows(columns >= 64 && matrices * rows * columns > 8 * kChunkElements
+                       ? kStreamedBlockRows
+                       : kBlockRows),
+        chunk_rows(round_up(
+            larger(kChunkElements / std::clamp<int64_t>(columns, 16, kSpan),
+                   smaller(ceil_div(matrices * rows, kWantedChunks), kMaxChunkBlocks * block_rows)),
+            kBlockRows)),
         chunks(larger(ceil_div(rows, chunk_rows), 1)),
-        spans(ceil_div(columns, kSpan)) {}
+        span(chunks > 1 && columns <= kMaxSpan ? kMaxSpan : kSpan),
+        spans(ceil_div(columns, span)) {}
 
   [[nodiscard]] int64_t partial_values() const { return 2 * chunks * round_up(columns, 16); }
 
@@ -50,7 +59,7 @@ struct ColumnSplit {
   }
 };
 
-/// At most kSummaryRows neighbouring rows.
+/// A few neighbouring rows.
 template <typename T>
 struct TaskBlock {
   using V = simd::Vec<T>;
@@ -92,20 +101,20 @@ struct ColumnTask {
     const ColumnTask own{for_matrix(body, matrix), split,
                          partials + (split.chunks == 1 ? 0 : matrix * split.partial_values()),
                          phases, has_sums};
-    own.run(task / split.spans / split.matrices, task % split.spans * ColumnSplit::kSpan);
+    own.run(task / split.spans / split.matrices, task % split.spans * split.span);
   }
 
   PYNEEDLE_INLINE void run(int64_t chunk, int64_t left) const {
-    const int64_t right = smaller(left + ColumnSplit::kSpan, split.columns);
+    const int64_t right = smaller(left + split.span, split.columns);
     const int64_t top = chunk * split.chunk_rows;
     const int64_t bottom = smaller(top + split.chunk_rows, split.rows);
-    Sums sums[ColumnSplit::kSpan / kLanes];
+    Sums sums[ColumnSplit::kMaxSpan / kLanes];
 
     // Blocks of a few rows by the whole span keep the walk close to memory order.
     const auto for_each_block = [&](const auto& visit) PYNEEDLE_INLINE_LAMBDA {
-      for (int64_t row = top; row < bottom; row += kSummaryRows) {
+      for (int64_t row = top; row < bottom; row += split.block_rows) {
         for_each_vector<T>(left, right, [&](TaskLanes<T> lanes) PYNEEDLE_INLINE_LAMBDA {
-          visit(TaskBlock<T>{lanes, row, smaller(kSummaryRows, bottom - row), split.columns});
+          visit(TaskBlock<T>{lanes, row, smaller(split.block_rows, bottom - row), split.columns});
         });
       }
     };

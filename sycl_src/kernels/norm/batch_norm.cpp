@@ -4,6 +4,7 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/norm/channels.hpp"
 #include "kernels/norm/formulas.hpp"
+#include "kernels/norm/planes.hpp"
 
 namespace pyneedle {
 namespace {
@@ -87,7 +88,7 @@ struct Backward : ChannelBackward<T> {
 
   template <typename Block, typename V>
   PYNEEDLE_INLINE void apply(const Block& block, const Slopes<V>& terms) const {
-    block.write(this->input_grad, [&](int64_t row) {
+    block.write(this->input_grad, [&](auto row) {
       const V centred = block.load(in.x, row) - terms.channels.mean;
       V value = this->gated(block, row, terms.channels, centred);
       if (training) value -= terms.through_mean + (centred * terms.through_variance);
@@ -96,6 +97,13 @@ struct Backward : ChannelBackward<T> {
   }
 };
 
+template <typename T, typename Body>
+void submit_channels(const Submission& submission, const ChannelLayout& layout, const Body& body,
+                     unsigned phases) {
+  if (layout.plane == 1) return submit_columns<T>(submission, layout.split, body, phases);
+  submit_planes<T>(submission, layout.split, layout.plane, body, phases);
+}
+
 void submit_forward(const Submission& submission) {
   const auto& params = submission.params<BatchNormParams>();
   const BatchNormOptions& options = params.options;
@@ -103,7 +111,7 @@ void submit_forward(const Submission& submission) {
   const double correction = options.biased || rows < 2 ? 1 : rows / (rows - 1);
   dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
     const auto operand = [&](int index) { return submission.data<T>(index); };
-    const Forward<T> body{{{submission, params.layout.split}, operand(6)},
+    const Forward<T> body{{{submission, params.layout.split, options.relu6}, operand(6)},
                           operand(4),
                           operand(5),
                           T(options.momentum),
@@ -119,10 +127,11 @@ void submit_backward(const Submission& submission) {
   const auto& params = submission.params<BatchNormParams>();
   dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
     const auto operand = [&](int index) { return submission.data<T>(index); };
-    const Backward<T> body{{{}, {submission, params.layout.split}, operand(4), operand(5)},
-                           operand(6),
-                           operand(7),
-                           params.options.training};
+    const Backward<T> body{
+        {{}, {submission, params.layout.split, params.options.relu6}, operand(4), operand(5)},
+        operand(6),
+        operand(7),
+        params.options.training};
     submit_channels<T>(submission, params.layout, body, kSummarize | kFinish | kApply);
   });
 }

@@ -15,6 +15,8 @@ struct BatchNormOptions {
   bool relu = false;
   /// The running variance is unbiased, as PyTorch's is, unless this asks for needle's.
   bool biased = false;
+  /// A ReLU whose output stops at 6.
+  bool relu6 = false;
 };
 
 struct BatchNormResult {

@@ -3,25 +3,25 @@
 // How batch norm and group norm see (N, C, ...) as matrices with a column for each channel.
 
 #include "kernels/common/columns.hpp"
-#include "kernels/norm/planes.hpp"
 
 namespace pyneedle {
 
 /// Operands are channels-last in memory, except that the CPU schedule leaves a row-major input as
-/// it is, if each channel's pixels fill a few vectors.
+/// it is, unless each channel has only a few pixels.
 struct ChannelLayout {
-  static constexpr int64_t kLeastPlane = 32;
+  static constexpr int64_t kLeastBatchPlane = 32;
+  static constexpr int64_t kLeastImagePlane = 8;
 
   ColumnSplit split;
   /// The pixels of one channel that lie side by side: 1 for channels-last.
   int64_t plane;
 
   static ChannelLayout over_batch(const Array& x) {
-    return {{x.extent(0) * pixels_of(x), x.extent(1)}, plane_of(x)};
+    return {{x.extent(0) * pixels_of(x), x.extent(1)}, plane_of(x, kLeastBatchPlane)};
   }
 
   static ChannelLayout over_each_image(const Array& x) {
-    return {{pixels_of(x), x.extent(1), x.extent(0)}, plane_of(x)};
+    return {{pixels_of(x), x.extent(1), x.extent(0)}, plane_of(x, kLeastImagePlane)};
   }
 
   [[nodiscard]] Dims order(int rank) const {
@@ -41,9 +41,9 @@ struct ChannelLayout {
     return shape.product();
   }
 
-  static int64_t plane_of(const Array& x) {
+  static int64_t plane_of(const Array& x, int64_t least) {
     const bool stays = x.device().info().schedule == Schedule::cpu && x.size() > 0 &&
-                       pixels_of(x) >= kLeastPlane && x.is_contiguous();
+                       pixels_of(x) >= least && x.is_contiguous();
     return stays ? pixels_of(x) : 1;
   }
 };
@@ -57,14 +57,6 @@ inline void require_channels(std::string_view op, const Array& x,
            ", which has ", x.extent(1));
     }
   }
-}
-
-/// Queues the `phases` of a column kernel's `body`.
-template <typename T, typename Body>
-void submit_channels(const Submission& submission, const ChannelLayout& layout, const Body& body,
-                     unsigned phases) {
-  if (layout.plane == 1) return submit_columns<T>(submission, layout.split, body, phases);
-  submit_planes<T>(submission, layout.split, layout.plane, body, phases);
 }
 
 }  // namespace pyneedle

@@ -40,15 +40,18 @@ struct Normalization {
   int64_t row_count;
   int64_t columns;
   bool relu;
+  /// The largest output of a ReLU. Nothing reaches a NaN, which stands for no limit.
+  T ceiling;
 
-  Normalization(const Submission& submission, const ColumnSplit& split)
+  Normalization(const Submission& submission, const ColumnSplit& split, bool relu6 = false)
       : x(submission.data<T>(0)),
         weight(submission.data<T>(1)),
         bias(submission.data<T>(2)),
         statistics(submission.data<T>(3)),
         row_count(split.rows),
         columns(split.columns),
-        relu(submission.record().epilogue.relu) {}
+        relu(submission.record().epilogue.relu || relu6),
+        ceiling(relu6 ? 6 : std::numeric_limits<T>::quiet_NaN()) {}
 
   template <typename Lanes, typename V>
   [[nodiscard]] PYNEEDLE_INLINE Channels<V> channels(const Lanes& lanes, V mean,
@@ -99,9 +102,10 @@ struct ChannelForward {
 
   template <typename Block, typename V>
   PYNEEDLE_INLINE void apply(const Block& block, const Channels<V>& channels) const {
-    block.write(out, [&](int64_t row) {
+    block.write(out, [&](auto row) {
       const V value = channels.output(block.load(in.x, row) - channels.mean);
-      return in.relu ? simd::relu(value) : value;
+      if (!in.relu) return value;
+      return value > V(in.ceiling) ? V(in.ceiling) : simd::relu(value);
     });
   }
 };
@@ -115,11 +119,13 @@ struct ChannelBackward : AddsColumnSums {
   const T* grad;
   T* input_grad;
 
-  template <typename Block, typename V>
-  [[nodiscard]] PYNEEDLE_INLINE V gated(const Block& block, int64_t row,
-                                        const Channels<V>& channels, V centred) const {
+  template <typename Block, typename Row, typename V>
+  [[nodiscard]] PYNEEDLE_INLINE V gated(const Block& block, Row row, const Channels<V>& channels,
+                                        V centred) const {
     const V value = block.load(grad, row);
-    return in.relu ? simd::relu_gate(value, channels.output(centred)) : value;
+    if (!in.relu) return value;
+    const V output = channels.output(centred);
+    return output <= V(0) || output >= V(in.ceiling) ? V(0) : value;
   }
 
   template <typename Block>

@@ -1,5 +1,6 @@
 // Each direction takes three steps: batch norm's sums for each image and channel, a small kernel
-// that pools them over each group, and a pass that applies the result.
+// that pools them over each group, and a pass that applies the result. In NCHW a group is one run
+// of memory, so on the CPU schedule a task takes all three while the group is in its cache.
 
 #include "kernels/norm/group_norm.hpp"
 
@@ -8,6 +9,8 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/norm/channels.hpp"
 #include "kernels/norm/formulas.hpp"
+#include "kernels/norm/moments.hpp"
+#include "kernels/norm/planes.hpp"
 #include "kernels/reduce/reduce.hpp"
 
 namespace pyneedle {
@@ -80,6 +83,16 @@ struct GroupForward : ChannelForward<T> {
     group.fill(spreads, 1 / sycl::sqrt(variance + eps));
   }
 
+  /// The first two steps, for a group in NCHW.
+  PYNEEDLE_INLINE void summarize_planes(const Group<T>& group) const {
+    const int64_t length = (group.end - group.first) * in.row_count;
+    const Moments<T> moments =
+        moments_of(TaskRow<T>(0, length, 0), in.x + (group.first * in.row_count), true,
+                   simd::from_count<T>(length), eps);
+    group.fill(in.statistics, moments.mean + moments.correction);
+    group.fill(in.statistics + in.columns, moments.scale);
+  }
+
   template <typename Lanes, typename V>
   [[nodiscard]] PYNEEDLE_INLINE auto terms(const Lanes& lanes, ColumnSums<V> /*sums*/) const {
     return this->stored_terms(lanes);
@@ -127,6 +140,19 @@ struct GroupBackward : ChannelBackward<T> {
     group.fill(row_of(kThroughVariance), weighted_mean(row_of(kWeightShare)) * inverse_deviation);
   }
 
+  PYNEEDLE_INLINE void summarize_planes(const Group<T>& group) const {
+    for (int64_t channel = group.first; channel < group.end; ++channel) {
+      const TaskRow<T> plane(channel, in.row_count, 0);
+      const T mean = in.statistics[channel];
+      const auto grad = [&](auto lanes) { return lanes.load(this->grad + plane.start()); };
+      const auto [total, along] = plane.sums(grad, [&](auto lanes) {
+        return grad(lanes) * (lanes.load(in.x + plane.start()) - mean);
+      });
+      finish(RepeatedLanes<T>{channel}, ColumnSums<simd::Vec<T>>{total, along});
+    }
+    pool(group);
+  }
+
   template <typename Lanes>
   [[nodiscard]] PYNEEDLE_INLINE Slopes<typename Lanes::V> stored_terms(const Lanes& lanes) const {
     return {in.channels(lanes), lanes.load(row_of(kThroughMean)),
@@ -141,7 +167,7 @@ struct GroupBackward : ChannelBackward<T> {
   template <typename Block, typename V>
   PYNEEDLE_INLINE void apply(const Block& block, const Slopes<V>& terms) const {
     const V weight = block.lanes.load(in.weight);
-    block.write(this->input_grad, [&](int64_t row) {
+    block.write(this->input_grad, [&](auto row) {
       const V centred = block.load(in.x, row) - terms.channels.mean;
       const V moved = terms.through_mean + (centred * terms.through_variance);
       return ((block.load(this->grad, row) * weight) - moved) * terms.channels.inverse_deviation;
@@ -149,29 +175,47 @@ struct GroupBackward : ChannelBackward<T> {
   }
 };
 
+/// Queues `work(body of the image, group)` for every group, which reads `cost` values a channel.
+template <typename T, bool OnEitherSchedule, typename Body, typename Work>
+void submit_groups(const Submission& submission, const Body& body, int64_t cost, const Work& work) {
+  const auto& settings = submission.params<Settings>();
+  const int64_t groups = settings.groups;
+  const int64_t width = settings.layout.split.columns / groups;
+  const int64_t count = settings.layout.split.matrices * groups;
+  const auto run = [=](int64_t number) PYNEEDLE_INLINE_LAMBDA {
+    const int64_t first = number % groups * width;
+    work(body.for_matrix(number / groups), Group<T>{first, first + width});
+  };
+  if constexpr (OnEitherSchedule) {
+    if (submission.on_gpu_schedule()) return submission.for_each_item(count, run);
+  }
+  const int64_t share = ceil_div(RowSplit::kTaskElements, width * cost);
+  submission.for_each_task(ceil_div(count, share), [=](int64_t task) {
+    for (int64_t i = task * share; i < smaller((task + 1) * share, count); ++i) run(i);
+  });
+}
+
 template <typename T, typename Body>
 void submit_steps(const Submission& submission, const Body& body) {
-  constexpr int64_t kTaskChannels = 4096;
-  const auto& settings = submission.params<Settings>();
-  const ColumnSplit& split = settings.layout.split;
-  if (split.matrices * split.columns == 0) return;
-  const int64_t groups = settings.groups;
-  const int64_t width = split.columns / groups;
-  const int64_t count = split.matrices * groups;
-  const auto pool = [=](int64_t number) {
-    const int64_t first = number % groups * width;
-    body.for_matrix(number / groups).pool({first, first + width});
-  };
-  submit_channels<T>(submission, settings.layout, body, kSummarize | kFinish);
-  if (submission.on_gpu_schedule()) {
-    submission.for_each_item(count, pool);
-  } else {
-    const int64_t share = ceil_div(kTaskChannels, width);
-    submission.for_each_task(ceil_div(count, share), [=](int64_t task) {
-      for (int64_t i = task * share; i < smaller((task + 1) * share, count); ++i) pool(i);
-    });
+  const ChannelLayout& layout = submission.params<Settings>().layout;
+  if (layout.split.matrices * layout.split.columns == 0) return;
+  if (layout.plane > 1) {
+    return submit_groups<T, false>(
+        submission, body, layout.plane,
+        [](const Body& image, Group<T> group) PYNEEDLE_INLINE_LAMBDA {
+          const int64_t pixels = image.in.row_count;
+          image.summarize_planes(group);
+          for (int64_t channel = group.first; channel < group.end; ++channel) {
+            const WholePlane<T> plane{{channel}, channel * pixels, pixels};
+            image.apply(plane, image.stored_terms(plane.lanes));
+          }
+        });
   }
-  submit_channels<T>(submission, settings.layout, body, kApply);
+  submit_columns<T>(submission, layout.split, body, kSummarize | kFinish);
+  submit_groups<T, true>(submission, body, 2,
+                         [](const Body& image, Group<T> group)
+                             PYNEEDLE_INLINE_LAMBDA { image.pool(group); });
+  submit_columns<T>(submission, layout.split, body, kApply);
 }
 
 void submit_forward(const Submission& submission) {

@@ -4,6 +4,7 @@
 #include "kernels/common/rows.hpp"
 #include "kernels/common/team_columns.hpp"
 #include "kernels/elementwise/elementwise.hpp"
+#include "kernels/norm/moments.hpp"
 #include "kernels/reduce/reduce.hpp"
 
 namespace pyneedle {
@@ -29,30 +30,6 @@ struct Settings {
   bool centres;
   double eps;
 };
-
-template <typename T>
-struct Moments {
-  T mean = 0;
-  /// Kept apart from the mean, whose last digit may be as large as the spread.
-  T correction = 0;
-  T scale = 1;
-
-  template <typename V>
-  [[nodiscard]] PYNEEDLE_INLINE V normalize(V x) const {
-    return (x - mean - correction) * scale;
-  }
-};
-
-template <typename T, typename Row>
-PYNEEDLE_INLINE Moments<T> moments_of(const Row& row, const T* x, bool centres, T count, T eps) {
-  const T mean = row.sum_if(centres, [&](auto lanes) { return lanes.load(x); }) / count;
-  const auto centred = [&](auto lanes) { return lanes.load(x) - mean; };
-  const auto [error, squares] =
-      row.sums(centred, [&](auto lanes) { return centred(lanes) * centred(lanes); });
-  const T correction = centres ? error / count : 0;
-  const T variance = simd::relu((squares / count) - (correction * correction));
-  return {mean, correction, 1 / sycl::sqrt(variance + eps)};
-}
 
 void submit_forward(const Submission& submission) {
   const auto& settings = submission.params<Settings>();

@@ -38,16 +38,23 @@ struct PlaneBlock {
   [[nodiscard]] PYNEEDLE_INLINE V load(const T* from, int64_t at) const {
     return HasVectors ? simd::load(from + at) : V(from[at]);
   }
+};
+
+/// A whole plane, as a block to apply sums to. Its rows are named by the lanes that hold them.
+template <typename T>
+struct WholePlane {
+  RepeatedLanes<T> lanes;
+  int64_t first;
+  int64_t length;
+
+  [[nodiscard]] PYNEEDLE_INLINE simd::Vec<T> load(const T* from, TaskLanes<T> rows) const {
+    return rows.load(from + first);
+  }
 
   template <typename Compute>
   PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
-    for_each([&](int64_t at) {
-      const V value = compute(at);
-      if constexpr (HasVectors) {
-        simd::store(out + at, value);
-      } else {
-        out[at] = value.s0;
-      }
+    for_each_vector<T>(0, length, [&](TaskLanes<T> rows) PYNEEDLE_INLINE_LAMBDA {
+      rows.store(out + first, compute(rows));
     });
   }
 };
@@ -98,17 +105,23 @@ struct PlaneTask {
   static constexpr int64_t kLanes = simd::kLanes<T>;
   static constexpr int64_t kBlockVectors = 32;
 
-  Body whole;
+  Body body;
   ColumnSplit split;
   int64_t plane;
   int64_t task_columns;
   unsigned phases;
 
+  /// Calls `visit(offset)` for each plane of a column.
+  template <typename Visit>
+  PYNEEDLE_INLINE void for_each_plane(int64_t column, const Visit& visit) const {
+    const int64_t end = split.rows * split.columns;
+    for (int64_t at = column * plane; at < end; at += split.columns * plane) visit(at);
+  }
+
   template <typename Visit>
   PYNEEDLE_INLINE void for_each_block(RepeatedLanes<T> lanes, const Visit& visit) const {
     const int64_t vectors = plane / kLanes;
-    const int64_t end = split.rows * split.columns;
-    for (int64_t at = lanes.column * plane; at < end; at += split.columns * plane) {
+    for_each_plane(lanes.column, [&](int64_t at) PYNEEDLE_INLINE_LAMBDA {
       for (int64_t done = 0; done < vectors; done += kBlockVectors) {
         visit(PlaneBlock<T, true>{lanes, at + (done * kLanes),
                                   smaller(kBlockVectors, vectors - done)});
@@ -116,7 +129,7 @@ struct PlaneTask {
       if (plane % kLanes != 0) {
         visit(PlaneBlock<T, false>{lanes, at + (vectors * kLanes), plane % kLanes});
       }
-    }
+    });
   }
 
   /// Merges the lanes as a tree, into the first.
@@ -137,10 +150,9 @@ struct PlaneTask {
   PYNEEDLE_INLINE void operator()(int64_t task) const {
     Running of_vectors;
     Running of_ends;
-    const int64_t end = smaller((task + 1) * task_columns, split.matrices * split.columns);
+    const int64_t end = smaller((task + 1) * task_columns, split.columns);
     for (int64_t column = task * task_columns; column < end; ++column) {
-      const Body body = for_matrix(whole, column / split.columns);
-      const RepeatedLanes<T> lanes{column % split.columns};
+      const RepeatedLanes<T> lanes{column};
       Summary total;
       if ((phases & kSummarize) != 0) {
         for_each_block(lanes, [&](const auto& block) PYNEEDLE_INLINE_LAMBDA {
@@ -151,8 +163,9 @@ struct PlaneTask {
       if ((phases & kFinish) != 0) body.finish(lanes, total.sums);
       if ((phases & kApply) != 0) {
         const auto terms = body.stored_terms(lanes);
-        for_each_block(lanes,
-                       [&](const auto& block) PYNEEDLE_INLINE_LAMBDA { body.apply(block, terms); });
+        for_each_plane(column, [&](int64_t at) PYNEEDLE_INLINE_LAMBDA {
+          body.apply(WholePlane<T>{lanes, at, plane}, terms);
+        });
       }
     }
   }
@@ -162,7 +175,7 @@ template <typename T, typename Body>
 void submit_planes(const Submission& submission, const ColumnSplit& split, int64_t plane,
                    const Body& body, unsigned phases) {
   const int64_t task_columns = ceil_div(ColumnSplit::kChunkElements, split.rows);
-  submission.for_each_task(ceil_div(split.matrices * split.columns, task_columns),
+  submission.for_each_task(ceil_div(split.columns, task_columns),
                            PlaneTask<T, Body>{body, split, plane, task_columns, phases});
 }
 

@@ -10,8 +10,24 @@ namespace {
 /// Longer sums need the compensation that Pooler's own loops have.
 constexpr int64_t kMostPlainTerms = 64;
 
+/// TaskLanes, as the Access of a Pooler.
 template <typename T>
-using LinePooler = Pooler<T, simd::LineAccess<simd::kLanes<T>>>;
+struct TaskAccess {
+  static constexpr int kLanes = simd::kLanes<T>;
+
+  template <typename Stored>
+  PYNEEDLE_INLINE simd::Vec<Stored, kLanes> load(const Stored* from, int64_t count) const {
+    return TaskLanes<T>{0, count}.load(from);
+  }
+
+  template <typename Stored>
+  PYNEEDLE_INLINE void store(Stored* to, simd::Vec<Stored, kLanes> value, int64_t count) const {
+    TaskLanes<T>{0, count}.store(to, value);
+  }
+};
+
+template <typename T>
+using LinePooler = Pooler<T, TaskAccess<T>>;
 
 /// The usual case, in which sums are short and winners are bytes. It finds each window once for
 /// all of its channels.

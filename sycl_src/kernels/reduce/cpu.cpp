@@ -40,7 +40,8 @@ struct ReduceTask {
       if constexpr (kRounds) lanes.store(errors, error);
     }
 
-    PYNEEDLE_INLINE void add(const RowBlock<T>& block, int64_t place) {
+    /// A block that `is_all` of its outputs' rows needs no running result.
+    PYNEEDLE_INLINE void add(const RowBlock<T>& block, int64_t place, bool is_all = false) {
 #pragma nounroll
       for (int64_t top = 0; top < block.rows; top += kBlockRows) {
         const int64_t bottom = smaller(top + kBlockRows, block.rows);
@@ -50,6 +51,7 @@ struct ReduceTask {
           for (int64_t row = top + 1; row < bottom; ++row) {
             folded = Fold::combine(folded, Fold::term(lanes, block.first + (row * block.step)));
           }
+          if (is_all) return lanes.store(values + place, folded);
           add(TaskLanes<T>{place + lanes.first, lanes.count}, folded);
         });
       }
@@ -110,7 +112,9 @@ struct ReduceTask {
     const int64_t count = smaller(plan.task_outputs, plan.outputs - output);
     const int64_t begin = part * plan.part_length;
     const int64_t end = smaller(begin + plan.part_length, plan.length);
-    Totals totals(count);
+    const bool is_one_block =
+        plan.length > 0 && plan.length <= kBlockRows && plan.reduced.rank == 1;
+    Totals totals(plan.across && !is_one_block ? count : 0);
     if (plan.across) {
       walk.across(
           output, count, begin, end,
@@ -119,7 +123,7 @@ struct ReduceTask {
                 block.rows >= 4 * kJoinedRows) {
               add_joined(totals, block, place);
             }
-            totals.add(block, place);
+            totals.add(block, place, is_one_block);
           });
     } else {
 #pragma nounroll
@@ -167,11 +171,34 @@ void submit_reduce(const Submission& submission) {
 
 const Kernel kReduce{"reduce", submit_reduce};
 
+/// Short runs of reduced values waste most of each vector. Reducing an outer axis first takes them
+/// as wide rows, and leaves little for the rest. Returns that axis, if there is one.
+std::optional<int64_t> axis_to_take_first(const TaskPlan& plan, const Array& array,
+                                          const Dims& axes) {
+  constexpr int64_t kLongRun = 64;
+  constexpr int64_t kLeastExtent = 16;
+  if (plan.across || plan.reduced.rank == 1 ||
+      plan.reduced.shape[plan.reduced.rank - 1] >= kLongRun ||
+      array.size() <= TaskPlan::kPartElements) {
+    return std::nullopt;
+  }
+  const Dims order = array.order();
+  const int64_t outermost = *std::ranges::find_first_of(order, axes);
+  return array.shape()[outermost] >= kLeastExtent ? std::optional(outermost) : std::nullopt;
+}
+
 }  // namespace
 
 Array reduce_on_tasks(Reduction op, const Array& array, const Dims& axes, DType dtype,
                       int64_t divisor) {
   const TaskPlan plan(array, axes, computed_on_tasks(array.dtype(), dtype));
+  if (const auto axis = axis_to_take_first(plan, array, axes)) {
+    Dims shape = array.shape();
+    shape[*axis] = 1;
+    const Array rest = reduce_on_tasks(op, array, {*axis}, dtype, 1);
+    return reduce_on_tasks(for_parts(op), rest.as_strided(shape, dense_strides(shape), 0), axes,
+                           dtype, divisor);
+  }
   Array out = Array::empty(array.device(), {plan.parts, plan.outputs}, dtype);
   launch({.kernel = &kReduce,
           .params = Params(Settings{plan, op, plan.parts == 1 ? divisor : 1}),
