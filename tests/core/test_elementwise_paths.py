@@ -100,7 +100,8 @@ def test_tiles_at_the_edges_of_any_pair_of_layouts(shape, dtype):
 
 
 @pytest.mark.parametrize("size", [1, 16, 70_001])
-def test_logic_of_flat_masks(size):
-    a, b = (randn(size, seed=seed) > 0 for seed in (0, 1))
+def test_logic_of_masks(size):
+    a, b = (randn(3, size, seed=seed) > 0 for seed in (0, 1))
     for op in (operator.and_, operator.or_, operator.xor, operator.eq, lambda x, _: ~x):
-        assert_close(op(exact(a), exact(b)), op(a, b), 0)
+        for part in (np.s_[:], np.s_[0], np.s_[:, :1], np.s_[:, ::-1]):
+            assert_close(op(exact(a), exact(b)[part]), op(a, b[part]), 0)

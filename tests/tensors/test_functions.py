@@ -85,6 +85,11 @@ def test_powers_of_any_sign(dtype):
         assert_within_ulps(constant(a) ** exponent, base**exponent, 16)
 
 
+def test_powers_of_integers_wrap_around():
+    base, exponent = np.meshgrid([-3, -1, 0, 1, 2, 7], [-3, -2, 0, 1, 2, 5, 41, 2**62 + 1])
+    assert_close(constant(base) ** constant(exponent), torch.tensor(base) ** torch.tensor(exponent))
+
+
 @pytest.mark.parametrize("name", ["isnan", "isinf", "isfinite"])
 @pytest.mark.parametrize(
     "values", [np.float32(SPECIAL), np.array([-(2**63), 0, 7]), np.array(True)]

@@ -29,25 +29,47 @@ void submit_tile_copies(const Submission& submission) {
 
 struct MaskLogic {
   static constexpr int kLanes = 16;
-  static constexpr int64_t kTaskElements = 65536;
+  static constexpr int64_t kTileElements = 16384;
   using Bytes = simd::Vec<std::uint8_t, kLanes>;
 
-  std::uint8_t* out;
-  const std::uint8_t* first;
-  const std::uint8_t* second;
-  int64_t size;
+  TileWalk<std::uint8_t> walk;
+  int last_input;
   /// Indexed by the number of operands that are true.
   std::array<std::uint8_t, 3> truth;
 
   PYNEEDLE_INLINE void operator()(int64_t task) const {
-    const int64_t end = smaller((task + 1) * kTaskElements, size);
+    walk.for_each_tile(task, [&](const auto& position,
+                                 const TileShape& tile) PYNEEDLE_INLINE_LAMBDA {
+      const auto tile_of = [&](int i) { return walk.operands[i].at(walk.offset_at(position, i)); };
+      const auto out = tile_of(0);
+      const auto first = tile_of(1);
+      const auto second = tile_of(last_input);
 #pragma nounroll
-    for (int64_t at = task * kTaskElements; at < end; at += kLanes) {
-      const auto a = simd::load<std::uint8_t, kLanes>(first + at, end - at) != 0;
-      const auto b = simd::load<std::uint8_t, kLanes>(second + at, end - at) != 0;
-      const Bytes result =
-          (a & b) ? Bytes(truth[2]) : ((a | b) ? Bytes(truth[1]) : Bytes(truth[0]));
-      simd::store(out + at, result, end - at);
+      for (int64_t plane = 0; plane < tile.planes; ++plane) {
+        combine(first.plane(plane), second.plane(plane), out.plane(plane), tile);
+      }
+    });
+  }
+
+  PYNEEDLE_INLINE void combine(Block<std::uint8_t> first, Block<std::uint8_t> second,
+                               Block<std::uint8_t> out, TileShape tile) const {
+    const Bytes of_none = truth[0];
+    const Bytes of_one = truth[1];
+    const Bytes of_both = truth[2];
+#pragma nounroll
+    for (int64_t row = 0; row < tile.rows; ++row) {
+#pragma nounroll
+      for (int64_t column = 0; column < tile.columns; column += kLanes) {
+        const int64_t left = tile.columns - column;
+        const auto is_true = [&](const Block<std::uint8_t>& mask) {
+          const std::uint8_t* from = mask.at(row, column);
+          return (mask.column_stride == 0 ? Bytes(*from)
+                                          : simd::load<std::uint8_t, kLanes>(from, left)) != 0;
+        };
+        const auto a = is_true(first);
+        const auto b = is_true(second);
+        simd::store(out.at(row, column), (a & b) ? of_both : ((a | b) ? of_one : of_none), left);
+      }
     }
   }
 };
@@ -92,14 +114,16 @@ bool submit_mask_logic(const Submission& submission) {
   const Expression& expression = submission.params<ElementwiseParams>().expression;
   const auto truth = truth_table(expression);
   if (!truth) return false;
-  const Array& out = submission.array(0);
-  for (const Operand& operand : submission.record().operands) {
-    if (operand.array.dtype() != DType::boolean || !operand.array.is_dense(out.order()))
-      return false;
+  const auto is_mask = [](const Operand& operand) {
+    return operand.array.dtype() == DType::boolean;
+  };
+  if (!std::ranges::all_of(submission.record().operands, is_mask)) return false;
+  const TileWalk<std::uint8_t> walk(submission, expression.inputs + 1, MaskLogic::kTileElements);
+  for (int i = 0; i <= expression.inputs; ++i) {
+    const int64_t stride = walk.operands[i].strides[0];
+    if (stride != 1 && (stride != 0 || i == 0)) return false;
   }
-  const MaskLogic kernel{submission.data<std::uint8_t>(0), submission.data<std::uint8_t>(1),
-                         submission.data<std::uint8_t>(expression.inputs), out.size(), *truth};
-  submission.for_each_task(ceil_div(kernel.size, MaskLogic::kTaskElements), kernel);
+  submission.for_each_task(walk.tasks(), MaskLogic{walk, expression.inputs, *truth});
   return true;
 }
 

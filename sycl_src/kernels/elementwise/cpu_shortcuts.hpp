@@ -10,7 +10,7 @@ namespace pyneedle {
 /// A copy or a cast, which can go straight to its destination.
 bool submit_copy(const Submission& submission);
 
-/// And, or, xor or not of flat masks, which the interpreter would widen to 64 bits.
+/// And, or, xor or not of masks with contiguous rows, which the interpreter would widen to 64 bits.
 bool submit_mask_logic(const Submission& submission);
 
 }  // namespace pyneedle

@@ -35,8 +35,9 @@ PYNEEDLE_INLINE simd::Vec<T, N> power(simd::Vec<T, N> base, simd::Vec<T, N> expo
     // A negative power truncates to zero, unless the base is 1 or -1.
     V result = exponent < 0 && base != 1 && base != -1 ? V(0) : V(1);
 #pragma nounroll
-    for (int bit = 0; bit < 63; ++bit, base *= base) {
-      result = ((exponent >> bit) & 1) != 0 ? result * base : result;
+    for (V bits = exponent < 0 ? exponent & 1 : exponent; !all_fit(bits, 0); bits >>= 1) {
+      result = (bits & 1) != 0 ? result * base : result;
+      base *= base;
     }
     return result;
   }

@@ -61,13 +61,15 @@ struct Resampler {
         footprint.is_empty() ? 0 : footprint.sum([&](const T* pixel) { return pixel[channel]; });
   }
 
-  /// CPU schedule: writes the pixels [first, end), with N channels at a time.
+  /// CPU schedule: writes the pixels [first, end), with N channels at a time. N is 1 only for
+  /// a single channel.
   template <int N>
   PYNEEDLE_INLINE void write_pixels(int64_t first, int64_t end) const {
     const int64_t length = width.value();
 #pragma nounroll
     for (int64_t line = first / length; line * length < end; ++line) {
-      const Footprint<T> rows = rows_of(line);
+      Footprint<T> rows = rows_of(line);
+      if constexpr (N == 1) rows.column_stride = 1;  // as a constant, it removes a loop
       const int64_t start = line * length;
 #pragma nounroll
       for (int64_t at = larger(first, start); at < smaller(end, start + length); ++at) {
@@ -135,6 +137,7 @@ void submit_on_cpu(const Submission& submission, const Resampler<T>& kernel, int
     const int64_t end = smaller(first + share, pixels);
     if (kernel.channels.value() >= 16) return kernel.template write_pixels<16>(first, end);
     if (kernel.channels.value() >= 4) return kernel.template write_pixels<4>(first, end);
+    if (kernel.channels.value() >= 2) return kernel.template write_pixels<2>(first, end);
     kernel.template write_pixels<1>(first, end);
   });
 }
