@@ -54,7 +54,9 @@ class Resample(Op):
             axes = slice(first_axis + start, first_axis + stop)
             outer, inner = math.prod(shape[: axes.start]), math.prod(shape[axes.stop :])
             images = x.reshape((outer, *_as_pair(shape[axes]), inner))
-            x = _core.resample(images, *_as_pair(lengths), *_as_pair(steps), *self.sampling)
+            x = _core.resample(
+                images, *_as_pair(lengths), *_as_pair(steps), **self.sampling._asdict()
+            )
             shape[axes] = lengths
         return x.reshape(shape)
 
@@ -86,7 +88,7 @@ def _lengths_and_steps(
     """For each spatial axis: its new length, and how far apart neighbours lie in the input."""
     given = scale_factor if size is None else size
     name = "scale_factor" if size is None else "size"
-    values = list(given) if isinstance(given, Iterable) else [given] * len(extents)
+    values: list[Any] = list(given) if isinstance(given, Iterable) else [given] * len(extents)
     if len(values) != len(extents):
         raise ValueError(f"{name} {given} does not fit the spatial shape {tuple(extents)}")
     if size is None:

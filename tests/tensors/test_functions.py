@@ -41,6 +41,7 @@ def everywhere(dtype):
     """Numbers of every size and sign, and many where the functions bend."""
     patterns = np.arange(0, 2**32, 104_729, dtype="uint32").view("float32")
     parts = [patterns[~np.isnan(patterns)], np.linspace(-110, 110, 20_001), randn(20_000), SPECIAL]
+    parts.append(np.arange(30_000) * np.pi / 2)
     return np.concatenate([np.asarray(part, dtype) for part in parts])
 
 

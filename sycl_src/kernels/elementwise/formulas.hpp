@@ -87,8 +87,8 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
     case Opcode::sigmoid: return of_float([](auto a) { return simd::gate_sigmoid<T, N>(a); });
     case Opcode::gelu: return of_float([](auto a) { return a * functions::normal_cdf(a); });
     case Opcode::silu: return of_float([](auto a) { return a * simd::gate_sigmoid<T, N>(a); });
-    case Opcode::sin: return math([](auto a) { return sycl::sin(a); });
-    case Opcode::cos: return math([](auto a) { return sycl::cos(a); });
+    case Opcode::sin: return of_float([](auto a) { return functions::sinusoid<false>(a); });
+    case Opcode::cos: return of_float([](auto a) { return functions::sinusoid<true>(a); });
     case Opcode::erf: return of_float([](auto a) { return functions::erf(a); });
     case Opcode::add: return each([](V a, V b) { return a + b; });
     case Opcode::subtract: return each([](V a, V b) { return a - b; });

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "kernels/common/exponential.hpp"
+#include "kernels/elementwise/conversion.hpp"
 
 namespace pyneedle::functions {
 
@@ -47,6 +48,9 @@ PYNEEDLE_INLINE simd::Vec<float, N> polynomial(simd::Vec<float, N> x, float lowe
   }
 }
 
+/// Adding it rounds to a whole number, and leaves that in the lowest bits.
+inline constexpr float kRoundingShift = 0x1.8p23F;
+
 // ln 2 in two parts, the first of which multiplies exactly by a small whole number.
 inline constexpr float kLn2High = 0x1.62e4p-1F;
 inline constexpr float kLn2Low = 1.428606820e-6F;
@@ -58,8 +62,7 @@ PYNEEDLE_INLINE simd::Vec<T, N> exp(simd::Vec<T, N> x) {
     // A product that underflows is slow on many CPUs, and masked scores would all make one.
     const auto vanishes = x < -104.0F;
     x = vanishes ? V(0) : (V(89) < x ? V(89) : x);
-    // Adding 1.5 * 2**23 rounds to a whole number, and leaves it in the lowest bits.
-    const V shift = 0x1.8p23F;
+    const V shift = kRoundingShift;
     const V shifted = (x * std::numbers::log2e_v<float>)+shift;
     const V whole = shifted - shift;
     const V r = (x - (whole * kLn2High)) - (whole * kLn2Low);
@@ -149,6 +152,38 @@ PYNEEDLE_INLINE simd::Vec<T, N> log1p(simd::Vec<T, N> x) {
     return x == 0 ? x : (magnitude(value) < kInfinity<T> ? corrected : value);
   } else {
     return simd::map([](auto a) { return sycl::log1p(a); }, x);
+  }
+}
+
+/// The sine, or the cosine, which is the sine a quarter of a turn later.
+template <bool IsCosine, typename T, int N>
+PYNEEDLE_INLINE simd::Vec<T, N> sinusoid(simd::Vec<T, N> x) {
+  using V = simd::Vec<T, N>;
+  const auto of_driver = [](V angle) PYNEEDLE_INLINE_LAMBDA {
+    return simd::map([](auto a) { return IsCosine ? sycl::cos(a) : sycl::sin(a); }, angle);
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr int kMostBits = 15;
+    const V shifted = (x * (2 * std::numbers::inv_pi_v<float>)) + kRoundingShift;
+    const V quarters = shifted - kRoundingShift;
+    // pi / 2 in three parts. Each product must reach its sum unrounded.
+    const auto less = [&](V angle, float part) PYNEEDLE_INLINE_LAMBDA {
+      return simd::map([](auto a, auto b, auto c) { return sycl::fma(a, b, c); }, quarters,
+                       V(-part), angle);
+    };
+    const V r = less(less(less(x, 0x1.921fb6p0F), -0x1.777a5cp-25F), -0x1.ee59dap-50F);
+    const V u = r * r;
+    const V sine = r + (r * u * polynomial(u, -0.166666552F, 0.00833215099F, -0.000195135202F));
+    const V cosine = polynomial(u, 1.0F, -0.5F, 0.0416666456F, -0.00138873316F, 2.44342136e-05F);
+    const auto quadrant = bits_of(shifted) + (IsCosine ? 1U : 0U);
+    V value =
+        times_sign((quadrant & 1U) != 0 ? cosine : sine, __builtin_bit_cast(V, quadrant << 30U));
+    if constexpr (!IsCosine) value = x == 0 ? x : value;
+    if (all_fit(x, kMostBits)) return value;
+    // Only the large lanes take the driver's: PoCL gets tiny ones wrong beside them.
+    return magnitude(x) < float{1 << kMostBits} ? value : of_driver(x);
+  } else {
+    return of_driver(x);
   }
 }
 
