@@ -131,7 +131,8 @@ def cross_entropy(
     """
     require_tensors("cross_entropy", logits, labels)
     if isinstance(weight, int | np.integer):
-        weight, ignore_index = None, int(weight)
+        ignore_index = int(weight)
+        weight = None
     if labels.shape == logits.shape and ignore_index is not None and ignore_index >= 0:
         raise ValueError("ignore_index names a class number, but these labels are probabilities")
     if logits.ndim > 2 and labels.shape not in (logits.shape, logits.shape[:1] + logits.shape[2:]):

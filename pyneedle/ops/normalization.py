@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -242,7 +242,7 @@ def rms_norm(
             raise TypeError("rms_norm takes a shape and a weight, or a weight alone, but got two")
         weight = normalized_shape
     else:
-        shape = as_ints(normalized_shape)
+        shape = as_ints(cast("Ints", normalized_shape))
         if weight is None:
             weight = _filled(1, shape, x)
         elif weight.shape != shape:

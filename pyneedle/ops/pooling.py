@@ -28,21 +28,21 @@ class _Pool(Op):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         winners = () if node.extra is None else (wrap(node.extra),)
-        return (PoolGradient(self.options, node.input_shape(0))(grad, *winners),)
+        return (PoolGradient(self.options, node.input_shape(0), bool(winners))(grad, *winners),)
 
 
 class PoolGradient(Op):
     """Takes the output's gradient, and max pooling's winners. It is linear in the first."""
 
-    def __init__(self, options: PoolOptions, input_shape: Shape) -> None:
-        self.options, self.input_shape = options, input_shape
+    def __init__(self, options: PoolOptions, input_shape: Shape, is_max: bool) -> None:
+        self.options, self.input_shape, self.is_max = options, input_shape, is_max
+        self.reads = ((1,),) if is_max else ()
 
     def compute(self, grad: Array, winners: Array | None = None) -> Array:
-        self.reads = () if winners is None else ((1,),)
         return _core.pool_backward(grad, winners, self.input_shape, self.options)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        if not self.reads:
+        if not self.is_max:
             return (AvgPool(self.options)(grad),)
         winners = node.input(1)
         images, channels, height, width = grad.shape

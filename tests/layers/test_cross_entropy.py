@@ -83,7 +83,7 @@ def test_an_integer_in_the_weights_place_is_the_ignored_label():
 def test_the_only_buffer_of_the_logits_size_is_their_gradient(shape):
     logits, labels, weight = map(exact, case(shape))
     if len(shape) > 2 and logits.device.schedule == "gpu":
-        logits = exact(logits.numpy().swapaxes(1, 2).copy()).swapaxes(1, 2)
+        logits = exact(logits.numpy().swapaxes(1, 2).copy()).permute((0, 2, 1))
     before = ndl.memory.stats().live_bytes
     ndl.memory.reset_peak()
     ndl.cross_entropy(logits, labels, weight, label_smoothing=0.1).backward()
