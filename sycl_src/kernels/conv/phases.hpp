@@ -43,6 +43,8 @@ struct PhaseWeight {
     return first_tap + (down * tap_down) + (across * tap_across);
   }
 
+  [[nodiscard]] static PYNEEDLE_INLINE bool has_contiguous_rows() { return false; }
+
   /// As Matrix::pack_panel.
   template <int Lanes>
   PYNEEDLE_INLINE void pack_panel(const gemm::Block& block, T* to) const {

@@ -8,7 +8,7 @@
 //
 //   rows, depth        at most those of the Shape
 //   a                  A, or its transpose if it lies so, with a `copy` like Matrix's
-//   b                  B, with a `pack_panel` like Matrix's
+//   b                  B, with a `pack_panel` and a `has_contiguous_rows` like Matrix's
 //   row_offset(row)    where that row of the result starts
 //   bias_offset        the bias of the batch's first column
 
@@ -113,10 +113,16 @@ struct Task {
                                       int64_t depth, const Output<T>& target, T* workspace) const {
     T* const panels = workspace;
     T* const a = workspace + (tiling.block_depth * round_up(tile.columns, Lanes));
+    // B is read in the order of its memory: a few rows of every panel, or whole columns.
+    const int64_t band = batch.b.has_contiguous_rows() ? 8 : depth;
 #pragma nounroll
-    for (int64_t j = 0; j < tile.columns && depth > 0; j += kPanel) {
-      batch.b.template pack_panel<Lanes>(
-          {k, depth, tile.column + j, smaller(kPanel, tile.columns - j)}, panels + (j * depth));
+    for (int64_t top = 0; top < depth; top += band) {
+#pragma nounroll
+      for (int64_t j = 0; j < tile.columns; j += kPanel) {
+        const int64_t columns = smaller(kPanel, tile.columns - j);
+        batch.b.template pack_panel<Lanes>({k + top, smaller(band, depth - top), tile.column + j, columns},
+                                           panels + (j * depth) + (top * round_up(columns, Lanes)));
+      }
     }
     const int64_t row_step = shape.a_transposed ? 1 : tiling.a_pitch;
     const int64_t depth_step = shape.a_transposed ? tiling.a_pitch : 1;

@@ -42,6 +42,8 @@ struct Matrix {
     return data + (row * row_stride) + (column * column_stride);
   }
 
+  [[nodiscard]] PYNEEDLE_INLINE bool has_contiguous_rows() const { return column_stride == 1; }
+
   /// Copies `block` row by row, `pitch` apart. It may write a vector past each row.
   template <int Lanes>
   PYNEEDLE_INLINE void copy(const Block& block, T* to, int64_t pitch) const {
@@ -62,6 +64,13 @@ struct Matrix {
   template <int Lanes>
   PYNEEDLE_INLINE void pack_panel(const Block& block, T* to) const {
     const int64_t width = round_up(block.columns, Lanes);
+    if (column_stride == 1 && block.columns == 16) {  // a whole panel under AVX2
+#pragma nounroll
+      for (int64_t row = 0; row < block.rows; ++row) {
+        simd::store(to + (row * 16), simd::load<T, 16>(at(block.row + row, block.column)));
+      }
+      return;
+    }
     if (column_stride == 1) {
 #pragma nounroll
       for (int64_t row = 0; row < block.rows; ++row) {
