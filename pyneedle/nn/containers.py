@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
-from pyneedle.nn.activations import ReLU
+from pyneedle.nn.activations import ReLU, ReLU6
 from pyneedle.nn.module import Module
 from pyneedle.tensor import Tensor
 
@@ -14,13 +14,22 @@ __all__ = ["ModuleDict", "ModuleList", "Residual", "Sequential"]
 _Named = Mapping[str, Module] | Iterable[tuple[str, Module]]
 
 
-def _fuses_relu(module: Module) -> bool:
-    """A subclass, or an object with a `forward` of its own, may not take the argument."""
-    return vars(type(module)).get("fuses_relu", False) and "forward" not in vars(module)
+_FUSED_ACTIVATIONS: dict[type, str] = {ReLU: "relu", ReLU6: "relu6"}
+
+
+def _fused_activation(module: Module, following: Module) -> str | None:
+    """The argument that makes `module` do the work of `following`, if it has one."""
+    name = _FUSED_ACTIVATIONS.get(type(following))
+    # A subclass, or an object with a `forward` of its own, may not take the argument.
+    fuses = name and vars(type(module)).get(f"fuses_{name}") and "forward" not in vars(module)
+    return name if fuses else None
 
 
 class Sequential(Module):
-    """Runs its modules in turn. A ReLU after a Linear, conv or batch norm joins that kernel."""
+    """Runs its modules in turn.
+
+    A ReLU after a Linear, conv or batch norm joins that kernel, as does a ReLU6 after batch norm.
+    """
 
     def __init__(self, *modules: Module) -> None:
         super().__init__()
@@ -49,9 +58,9 @@ class Sequential(Module):
         while position < len(modules):
             module = modules[position]
             position += 1
-            before_relu = position < len(modules) and type(modules[position]) is ReLU
-            if before_relu and _fuses_relu(module):
-                x = module(x, relu=True)
+            fused = position < len(modules) and _fused_activation(module, modules[position])
+            if fused:
+                x = module(x, **{fused: True})
                 position += 1
             else:
                 x = module(x)

@@ -100,6 +100,17 @@ def test_batch_norm_with_a_fused_relu6(relu, arrange):
     )
 
 
+def test_sequential_fuses_relu6_only_into_batch_norm():
+    ours, theirs = (
+        lib.Sequential(lib.BatchNorm1d(3), lib.ReLU6(), lib.Identity(), lib.ReLU6())
+        for lib in (nn, torch.nn)
+    )
+    x = randn(200, 3)
+    x[0] = 100
+    assert_matches_torch(ours, theirs.double(), x)
+    assert type(ours[:2](exact(x))._node.op).__name__ == "BatchNorm"
+
+
 def test_batch_norm_of_many_planes_keeps_its_digits():
     x = np.tile(np.float32([0.1, 0.7, 0.3]), (40_000, 2, 11))
     layer = nn.BatchNorm1d(2, momentum=1)
