@@ -52,6 +52,8 @@ class OpCase:
     is_random: bool = False
     """Then the libraries agree only in distribution."""
     has_gradient: bool = True
+    launch_bound: tuple[bool, bool] = (False, False)
+    """Whether it is a loop of tiny ops, whose time is that of their launches: forward, backward."""
     backward: bool = False
     """Whether this run of it goes on through the backward pass."""
 

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from benchmarks.op_cases import OpCase, Operand
 
-LAUNCH_BOUND = "tiny"
-"""The kind whose time is that of Python and the launches. It has no lowest speed to reach."""
-
 OPS: list[OpCase] = []
 
 
@@ -39,12 +36,17 @@ class Kind:
         self.name = name
 
     def __call__(
-        self, code: str, *given: Operand | tuple[int, ...], grad: bool = True, random: bool = False
+        self,
+        code: str,
+        *given: Operand | tuple[int, ...],
+        grad: bool = True,
+        random: bool = False,
+        launch_bound: tuple[bool, bool] = (False, False),
     ) -> None:
         """Adds a row. A tuple is the shape of normal floats."""
         operands = tuple(each if isinstance(each, Operand) else Operand(each) for each in given)
         grad = grad and not random and any(each.has_gradient for each in operands)
-        OPS.append(OpCase(self.name, code, operands, is_random=random, has_gradient=grad))
+        OPS.append(OpCase(self.name, code, operands, random, grad, launch_bound))
 
 
 MATRIX, ODD, CUBE = (2048, 1024), (1001, 1003), (128, 256, 128)
@@ -179,8 +181,9 @@ joining("F.cat([x, y], dim=0)", MATRIX, MATRIX)
 joining("F.cat([x, y], dim=1)", ODD, (1001, 517))
 joining("F.cat([x, y], dim=1)", image(16, 32, 32, 32), image(16, 64, 32, 32))
 joining("F.stack([x, y, z], dim=-1)", (500_000,), (500_000,), (500_000,))
-joining("F.cat([x] * 500)", (8, 64))
-joining("F.stack([x] * 500)", (8, 64))
+# Their backward pass is 500 additions of 2 KB.
+joining("F.cat([x] * 500)", (8, 64), launch_bound=(False, True))
+joining("F.stack([x] * 500)", (8, 64), launch_bound=(False, True))
 
 picking = Kind("picking")
 picking("x.gather(1, y)", MATRIX, ids(1024, *MATRIX))
@@ -268,6 +271,6 @@ writes = Kind("writes")
 writes("add_to_rows(x)", (100, 16_384))
 writes("fill_rows(x)", (100, 16_384))
 
-tiny = Kind(LAUNCH_BOUND)
-tiny("chain(x, 50)", (16,))
-tiny("add_to_rows(x)", (100, 16))
+tiny = Kind("tiny")
+tiny("chain(x, 50)", (16,), launch_bound=(True, True))
+tiny("add_to_rows(x)", (100, 16), launch_bound=(True, True))

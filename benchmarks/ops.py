@@ -13,7 +13,7 @@ from dataclasses import replace
 from benchmarks import worker
 from benchmarks.cases import EAGER
 from benchmarks.op_cases import OpCase, require_same_distribution
-from benchmarks.op_table import LAUNCH_BOUND, OPS
+from benchmarks.op_table import OPS
 from benchmarks.sides import Sides, ask, compare, milliseconds, print_heading, print_row, ratio
 
 MEAN_GOAL, LOWEST_GOAL = 1.2, 0.7
@@ -49,7 +49,7 @@ def _summarise(speed_ups: dict[OpCase, float]) -> bool:
     slow = [
         f"{speed_up:.2f}x: {case.name}{', with backward' if case.backward else ''}"
         for case, speed_up in speed_ups.items()
-        if speed_up < LOWEST_GOAL and case.kind != LAUNCH_BOUND
+        if speed_up < LOWEST_GOAL and not case.launch_bound[case.backward]
     ]
     if slow:
         print(f"\nBelow {LOWEST_GOAL}x:", *slow, sep="\n")

@@ -145,7 +145,14 @@ def _product_of_views(a: Tensor, b: Tensor) -> Tensor:
 
 
 def matmul(probe: Probe) -> None:
-    for m, k, n in ((1, 1, 1), (1, 263, 67), (67, 263, 1), (131, 517, 97), (5, 4099, 7), (301, 3, 5)):
+    for m, k, n in (
+        (1, 1, 1),
+        (1, 263, 67),
+        (67, 263, 1),
+        (131, 517, 97),
+        (5, 4099, 7),
+        (301, 3, 5),
+    ):
         a, b = probe.randn(m, k), probe.randn(k, n)
         probe.differentiate("matmul", ops.matmul, reference.matmul, a, b)
         probe.differentiate("matmul of transposed views", _product_of_views, reference.matmul, a, b)

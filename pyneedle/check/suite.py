@@ -8,23 +8,46 @@ from dataclasses import dataclass
 
 from pyneedle._core import Schedule, census
 from pyneedle.backend import Device
-from pyneedle.check import array_kernels, layer_kernels, promises, training
+from pyneedle.check import (
+    array_kernels,
+    attention_kernels,
+    function_kernels,
+    layer_kernels,
+    primitive_kernels,
+    promises,
+    row_kernels,
+    training,
+)
 from pyneedle.check.probe import Probe
 from pyneedle.runtime import generators
 
 FAMILIES: dict[str, Callable[[Probe], None]] = {
     "elementwise": array_kernels.elementwise,
+    "functions": function_kernels.functions,
+    "layouts": function_kernels.layouts,
+    "resample": function_kernels.resample,
     "reduce": array_kernels.reduce,
+    "vector_norm": row_kernels.vector_norm,
+    "scan": primitive_kernels.scan,
+    "sort": primitive_kernels.sort,
     "gather": array_kernels.gather,
+    "scatter": primitive_kernels.scatter,
+    "join": primitive_kernels.join,
+    "random": primitive_kernels.random,
     "matmul": array_kernels.matmul,
     "conv": layer_kernels.conv,
     "batch_norm": layer_kernels.batch_norm,
     "layer_norm": layer_kernels.layer_norm,
+    "rms_norm": row_kernels.rms_norm,
+    "group_norm": row_kernels.group_norm,
     "softmax": layer_kernels.softmax,
     "pooling": layer_kernels.pooling,
     "cross_entropy": layer_kernels.cross_entropy,
+    "weighted_cross_entropy": row_kernels.weighted_cross_entropy,
     "dropout": layer_kernels.dropout,
     "attention": layer_kernels.attention,
+    "masked_attention": attention_kernels.masked_attention,
+    "attention_dropout": attention_kernels.attention_dropout,
     "lstm": layer_kernels.lstm,
     "optimizers": training.optimizers,
     "memory": promises.memory,

@@ -120,8 +120,9 @@ struct Task {
 #pragma nounroll
       for (int64_t j = 0; j < tile.columns; j += kPanel) {
         const int64_t columns = smaller(kPanel, tile.columns - j);
-        batch.b.template pack_panel<Lanes>({k + top, smaller(band, depth - top), tile.column + j, columns},
-                                           panels + (j * depth) + (top * round_up(columns, Lanes)));
+        batch.b.template pack_panel<Lanes>(
+            {k + top, smaller(band, depth - top), tile.column + j, columns},
+            panels + (j * depth) + (top * round_up(columns, Lanes)));
       }
     }
     const int64_t row_step = shape.a_transposed ? 1 : tiling.a_pitch;
