@@ -48,7 +48,7 @@ class _Term:
             half = self ** (exponent / 2)
             return half * half
         if exponent == 3:
-            return self * self * self
+            return _Term(Opcode.cube, (self,))
         if exponent in (-0.5, -1, -2, -3):
             return 1 / self**-exponent
         return _Term(Opcode.power, (self, exponent))

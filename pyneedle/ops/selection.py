@@ -122,7 +122,6 @@ class Minimum(Maximum):
     loses = Opcode.greater
 
 
-_CLIPPED = (Step(Opcode.maximum, 0, 1), Step(Opcode.minimum, 3, 2))
 # Of (value, low, high): where each takes the gradient. Of flags, minimum is "and", maximum "or".
 _CLIP_TAKES = (
     (Step(Opcode.greater_equal, 0, 1), Step(Opcode.less_equal, 0, 2), Step(Opcode.minimum, 3, 4)),
@@ -135,9 +134,7 @@ class Clip(MixedOp):
     """Of a value and two bounds. A value that lies on a bound keeps the gradient."""
 
     arity = 3
-
-    def compute(self, *inputs: Array) -> Array:
-        return evaluate(_CLIPPED, self.operands(inputs))
+    opcode = Opcode.clip
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         operands = self.saved_operands(node)

@@ -73,6 +73,7 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
     case Opcode::negative: return each([](V a) { return -a; });
     case Opcode::absolute: return each([](V a) { return a <= 0 ? 0 - a : a; });
     case Opcode::sign: return each([&](V a) { return flag(a > 0) - flag(a < 0); });
+    case Opcode::cube: return each([](V a) { return a * a * a; });
     case Opcode::relu: return each([](V a) { return simd::relu(a); });
     case Opcode::relu6: return each([](V a) { return V(6) < a ? V(6) : simd::relu(a); });
     case Opcode::floor: return rounding([](auto a) { return sycl::floor(a); });
@@ -112,6 +113,8 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
     case Opcode::greater: return each([&](V a, V b) { return flag(a > b); });
     case Opcode::greater_equal: return each([&](V a, V b) { return flag(a >= b); });
     case Opcode::where: return each([](V a, V b, V c) { return a != 0 ? b : c; });
+    case Opcode::clip:
+      return each([](V a, V low, V high) { return simd::minimum(simd::maximum(a, low), high); });
     case Opcode::leaky_gate: return each([](V a, V b, V slope) { return b > 0 ? a : a * slope; });
   }
   // clang-format on

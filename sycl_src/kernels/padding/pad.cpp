@@ -86,10 +86,15 @@ class Padder {
   PYNEEDLE_INLINE void write_cells(int64_t first, int64_t end) const {
     const int64_t length = axes_[0].length.value();
 #pragma nounroll
-    for (int64_t line = first / length; line * length < end; ++line) {
-      const int64_t start = line * length;
-      write_line(source_offset<1>(line), out_ + (start * cell_.value()), larger(first - start, 0),
-                 smaller(end - start, length));
+    for (int64_t line = first / length; line * length < end;) {
+      int64_t offset = source_offset<1>(line);
+      const int64_t step = offset < 0 ? 0 : axes_[1].stride;
+      const int64_t stop = smaller((line + even_lines(line)) * length, end);
+#pragma nounroll
+      for (int64_t start = line * length; start < stop; start += length, offset += step, ++line) {
+        write_line(offset, out_ + (start * cell_.value()), larger(first - start, 0),
+                   smaller(end - start, length));
+      }
     }
   }
 
@@ -106,6 +111,14 @@ class Padder {
       return source >= 0;
     });
     return offset;
+  }
+
+  /// How many lines from `line` on have evenly spaced sources.
+  [[nodiscard]] PYNEEDLE_INLINE int64_t even_lines(int64_t line) const {
+    const PaddedAxis& axis = axes_[1];
+    const int64_t position = axis.length.peel(line);
+    const int64_t end = smaller(axis.before + axis.extent, axis.length.value());
+    return position < axis.before ? 1 : larger(end - position, 1);
   }
 
   PYNEEDLE_INLINE void write_line(int64_t offset, Word* to, int64_t first, int64_t end) const {
@@ -127,13 +140,12 @@ class Padder {
     const Word* source = from + (axes_[0].source(first, mode_) * cell);
     if (mode_ == PadMode::circular) return copy_cells(source, to, first, end);
     const int64_t step = mode_ == PadMode::reflect ? -cell : 0;
+    if (cell == 1) {
 #pragma nounroll
-    for (int64_t at = first; at < end; ++at, source += step) {
-      if (cell == 1) {
-        to[at] = *source;
-      } else {
-        copy_cells(source, to, at, at + 1);
-      }
+      for (int64_t at = first; at < end; ++at, source += step) to[at] = *source;
+    } else {
+#pragma nounroll
+      for (int64_t at = first; at < end; ++at, source += step) copy_cells(source, to, at, at + 1);
     }
   }
 
