@@ -157,7 +157,7 @@ def capture(
     *,
     rewrites: bool | Iterable[str] = True,
     arena: bool = True,
-    spare_work: float = 0.01,
+    spare_work: float = 0.02,
     max_plans: int = 8,
 ) -> CapturedStep[_Parameters, _Result]:
     """`fn`, whose launches are planned as a whole and replayed from C++.
