@@ -38,7 +38,7 @@ class Family:
     The references have no callback: Python would drop a Ctrl-C that arrived inside one.
     """
 
-    __slots__ = ("_members", "_room", "base", "histories", "root", "root_place")
+    __slots__ = ("_members", "_room", "base", "histories", "is_view_copy", "root", "root_place")
 
     def __init__(self, base: Tensor) -> None:
         self.base = weakref.ref(base)
@@ -50,6 +50,8 @@ class Family:
         self.root_place = Place.of(array)
         # The outdated views hold these, as their nodes.
         self.histories: list[weakref.ref[History]] = []
+        # Whether `view` had to copy this memory, so that a write would miss the original.
+        self.is_view_copy = False
 
     def add(self, view: Tensor) -> None:
         if len(self._members) >= self._room:
@@ -72,10 +74,16 @@ def joined(tensor: Tensor) -> Family:
     return family
 
 
+def is_view_copy(tensor: Tensor) -> bool:
+    family: Family | None = getattr(tensor, "_aliases", None)
+    return family is not None and family.is_view_copy
+
+
 def link(base: Tensor, view: Tensor) -> None:
     """Note that an op made `view` of `base`, if they share memory. As with `detach`, a view that
-    is made while no graph is recorded stands apart."""
-    if not modes.thread.grad_enabled or base._array.buffer_id != view._array.buffer_id:
+    is made while no graph is recorded stands apart, unless it must inherit a ban on writes."""
+    is_wanted = modes.thread.grad_enabled or is_view_copy(base)
+    if not is_wanted or base._array.buffer_id != view._array.buffer_id:
         return
     family = joined(base)
     if getattr(view, "_aliases", None) is not family:

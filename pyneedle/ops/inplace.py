@@ -30,8 +30,17 @@ def _is_leaf(tensor: Tensor) -> bool:
     return tensor._node is None or tensor._node.op is None
 
 
+def _refuse_view_copy(target: Tensor) -> None:
+    if aliases.is_view_copy(target):
+        raise RuntimeError(
+            "view() had to copy this tensor, which was not in row-major order, so a write would "
+            "not reach the original: write to that, or use reshape() if a copy will do"
+        )
+
+
 def _is_recorded(target: Tensor, value: Tensor | float) -> bool:
     """Whether gradients must pass through this write. Refuses one where they cannot."""
+    _refuse_view_copy(target)
     value_needs_grad = isinstance(value, Value) and value.requires_grad
     if not modes.thread.grad_enabled or not (target.requires_grad or value_needs_grad):
         return False
@@ -183,6 +192,7 @@ def _logical(operator: Callable[[Tensor, Operand], Tensor]) -> Callable[[Tensor,
         result = operator(a, other)
         if habits.rebound_storage:
             return result
+        _refuse_view_copy(a)
         a._array.assign(result._array)
         return a
 

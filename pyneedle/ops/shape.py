@@ -237,22 +237,15 @@ def reshape(a: Tensor, shape: Ints) -> Tensor:
     return Reshape(shape)(a)
 
 
-def _is_channels_last(a: Array) -> bool:
-    """Whether the axes that follow the first have moved to the end of an array without gaps."""
-    axes = list(range(a.ndim))
-    return any(a.permute([0, *axes[at:], *axes[1:at]]).is_contiguous for at in range(2, a.ndim))
-
-
 def strict_view(a: Tensor, shape: Ints) -> Tensor:
-    """`reshape`, which refuses to copy. The exception is channels-last memory: layers give that
-    where PyTorch's give row-major memory, and `view` must still flatten their results."""
+    """`reshape`, but a result that had to be copied refuses writes.
+
+    Refusing to copy would not do: many ops keep their input's memory order, or give channels-last
+    memory, where PyTorch's give row-major memory that can be viewed in any shape.
+    """
     result = reshape(a, shape)
-    is_copy = a.size > 0 and result._array.buffer_id != a._array.buffer_id
-    if is_copy and not _is_channels_last(a._array):
-        raise ValueError(
-            f"shape {a.shape} with strides {a.strides} cannot be viewed as {result.shape}: "
-            "use reshape, which copies"
-        )
+    if a.size > 0 and result._array.buffer_id != a._array.buffer_id:
+        aliases.joined(result).is_view_copy = True
     return result
 
 

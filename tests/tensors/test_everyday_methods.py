@@ -55,8 +55,8 @@ def test_a_view_shares_memory_or_raises():
     x = ndl.zeros(2, 3)
     x.view(-1)[4] = 1
     assert x[1, 1].item() == 1
-    with pytest.raises(ValueError, match="use reshape"):
-        x.t().view(-1)
+    with pytest.raises(RuntimeError, match="use reshape"):
+        x.t().view(-1)[4] = 1
 
 
 def test_view_flattens_what_a_conv_gives():
