@@ -21,6 +21,7 @@ from pyneedle.ops.copying import Cast, Compact, Transfer
 from pyneedle.ops.inplace_methods import augmented, in_place
 from pyneedle.ops.joining import split_by_size
 from pyneedle.ops.operands import Operand
+from pyneedle.ops.sampling import normal_like, uniform_like
 from pyneedle.ops.shape import strict_view
 from pyneedle.runtime import arrays, rollback
 from pyneedle.runtime.arrays import ArrayOwner, BareArray
@@ -389,6 +390,13 @@ class Tensor(Value):
     div_ = in_place("div_", operators.divide)
     clamp_ = in_place("clamp_", ops.clip)
     masked_fill_ = in_place("masked_fill_", ops.masked_fill)
+    scatter_ = in_place("scatter_", ops.scatter)
+    scatter_add_ = in_place("scatter_add_", ops.scatter_add)
+    index_add_ = in_place("index_add_", ops.index_add)
+    tril_ = in_place("tril_", ops.tril)
+    triu_ = in_place("triu_", ops.triu)
+    normal_ = in_place("normal_", normal_like)
+    uniform_ = in_place("uniform_", uniform_like)
 
     __eq__ = operators.equal
     __ne__ = operators.not_equal

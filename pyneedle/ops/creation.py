@@ -37,13 +37,20 @@ _Parameters = ParamSpec("_Parameters")
 
 
 def named_in_errors(function: Callable[_Parameters, Tensor]) -> Callable[_Parameters, Tensor]:
-    """Without this, an unknown keyword would be blamed on whichever function got the options."""
+    """Without this, an unknown keyword would be blamed on whichever function got the options.
+
+    It also lets a function that takes `*shape` take PyTorch's `size=`.
+    """
     own = inspect.signature(function).parameters.values()
     known = [p.name for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     known += Options.__annotations__
+    takes_shape = any(p.kind is p.VAR_POSITIONAL for p in own)
 
     @functools.wraps(function)
     def call(*args: _Parameters.args, **given: _Parameters.kwargs) -> Tensor:
+        if takes_shape and not args and "size" in given:
+            sized: Callable[..., Tensor] = call
+            return sized(given.pop("size"), **given)
         for name in given:
             if name not in known:
                 takes = ", ".join(known)
@@ -149,8 +156,10 @@ def arange(
     count = -int((first - last) // stride) if are_integers else math.ceil((last - first) / stride)
     tensor = empty(count, **with_dtype("int64" if are_integers else "float32", options))
     if not is_floating(tensor.dtype):
-        if tensor.dtype.kind == "b" or first % 1 or stride % 1:
-            raise TypeError(f"{tensor.dtype} cannot count from {first} in steps of {stride}")
+        if tensor.dtype.kind == "b" or any(number % 1 for number in numbers):
+            raise TypeError(
+                f"{tensor.dtype} cannot count from {first} to {last} in steps of {stride}"
+            )
         first, stride = int(first), int(stride)
         for extreme in (first, first + (count - 1) * stride) if count else ():
             check_fits(extreme, tensor.dtype)

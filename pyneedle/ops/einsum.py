@@ -30,8 +30,7 @@ class _Factor(NamedTuple):
         axes = [axis for axis, index in enumerate(self.indices) if index not in kept]
         if not axes:
             return self
-        total = self.tensor.sum(axes).astype(self.tensor.dtype)
-        return _Factor(total, _among(self.indices, kept))
+        return _Factor(self.tensor.sum(axes), _among(self.indices, kept))
 
     def grouped(self, groups: Sequence[str]) -> Tensor:
         """With one axis for each group of indices. A group that it lacks has length one."""
@@ -111,8 +110,11 @@ def _contract(a: _Factor, b: _Factor, kept: set[str], lengths: Mapping[str, int]
     if not depth:
         return _Factor(a.grouped(indices) * b.grouped(indices), indices)
     if batch and not rows and not columns:  # a batch of dot products
-        terms = _Factor(a.grouped(shared) * b.grouped(shared), shared)
-        return terms.summed_down_to(batch)
+        terms = a.grouped(shared) * b.grouped(shared)
+        # A sum widens integers, but a product keeps their dtype.
+        return _Factor(
+            _Factor(terms, shared).summed_down_to(batch).tensor.astype(terms.dtype), batch
+        )
     product = a.grouped([*batch, rows, depth]) @ b.grouped([*batch, depth, columns])
     return _Factor(product.reshape([lengths[index] for index in indices]), indices)
 

@@ -133,6 +133,8 @@ concatenate = cat
 
 
 def _refuse_size(axis: int) -> None:
+    if isinstance(axis, list | tuple):
+        raise TypeError(f"split takes an axis, as in needle: write x.split({axis}) for those sizes")
     if not habits.needle_arguments and operator.index(axis) > 0:
         raise TypeError(
             f"split(x, {axis}) names an axis in needle and a size in PyTorch: write "

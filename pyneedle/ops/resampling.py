@@ -22,6 +22,7 @@ __all__ = ["interpolate"]
 Scales = float | Sequence[float]
 
 _SPATIAL_AXES = {"nearest": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}
+_SMALL_IMAGE = 128  # height plus width
 
 
 class _Sampling(NamedTuple):
@@ -122,12 +123,15 @@ def interpolate(
     if not is_floating(x.dtype):
         raise TypeError(f"mode {mode!r} needs float32 or float64, not {x.dtype}")
     lengths, steps = _lengths_and_steps(extents, size, scale_factor)
+    blends = mode != "nearest"
+    # PyTorch ignores a scale that rounds to the same length, and in "nearest" one that rounds to
+    # twice the length. But in that mode, only its kernel for small images ignores either.
+    is_small_image = len(lengths) == 2 and sum(lengths) <= _SMALL_IMAGE
+    exact_scales = (1,) if blends else (1, 2) if is_small_image else ()
     for at, (extent, length) in enumerate(zip(extents, lengths, strict=True)):
         if align_corners:
             steps[at] = (extent - 1) / max(length - 1, 1)
-        elif length == extent or (mode == "nearest" and length == 2 * extent):
-            steps[at] = extent / length  # as in PyTorch, even if the scale is a little larger
-    blends = mode != "nearest"
-    return Resample(lengths, steps, _Sampling(0.5 if blends and not align_corners else 0, blends))(
-        x
-    )
+        elif length / extent in exact_scales:
+            steps[at] = extent / length
+    sampling = _Sampling(0.5 if blends and not align_corners else 0, blends)
+    return Resample(lengths, steps, sampling)(x)

@@ -15,7 +15,7 @@ from pyneedle.ops.formula import Formula
 from pyneedle.ops.operands import Operand
 from pyneedle.ops.selection import MixedOp
 from pyneedle.ops.unary import StepFunction
-from pyneedle.runtime.dtypes import is_floating
+from pyneedle.runtime.dtypes import check_fits, is_floating
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -47,10 +47,16 @@ def _refuse_zero(has_zero: bool | Array) -> None:
 
 
 def check_divisor(dividend: Array | float, divisor: Array | float) -> None:
-    """Integers have no infinity, so a zero is an error. Finding one in a tensor is a wait."""
+    """Integers have no infinity, so a zero is an error. Finding one in a tensor is a wait.
+
+    A number that the tensor's dtype cannot hold is one too: PyTorch would wrap it around first.
+    """
     for operand in (dividend, divisor):
         if is_floating(operand.dtype) if isinstance(operand, Array) else isinstance(operand, float):
             return
+    for array, number in ((dividend, divisor), (divisor, dividend)):
+        if isinstance(array, Array) and not isinstance(number, Array):
+            check_fits(number, array.dtype)
     if isinstance(divisor, Array):
         _core.capture.host_step([wrap(divisor).eq(0).any()._array], [], _refuse_zero)
     else:

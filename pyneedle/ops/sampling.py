@@ -111,6 +111,18 @@ def randint_like(
     return _with_integers(empty_like(a, **options), low, high)
 
 
+def normal_like(a: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    if not std >= 0:
+        raise ValueError(f"std must not be negative, but is {std}")
+    return randn_like(a) * std + mean
+
+
+def uniform_like(a: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
+    if not low <= high:
+        raise ValueError(f"a uniform draw needs low <= high, but got {low} and {high}")
+    return rand_like(a) * (high - low) + low
+
+
 @named_in_errors
 def randperm(n: int, **options: Unpack[Options]) -> Tensor:
     """The integers below `n` in a random order, as int64."""
