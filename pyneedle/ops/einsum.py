@@ -111,10 +111,8 @@ def _contract(a: _Factor, b: _Factor, kept: set[str], lengths: Mapping[str, int]
         return _Factor(a.grouped(indices) * b.grouped(indices), indices)
     if batch and not rows and not columns:  # a batch of dot products
         terms = a.grouped(shared) * b.grouped(shared)
-        # A sum widens integers, but a product keeps their dtype.
-        return _Factor(
-            _Factor(terms, shared).summed_down_to(batch).tensor.astype(terms.dtype), batch
-        )
+        sums = _Factor(terms, shared).summed_down_to(batch).tensor
+        return _Factor(sums.astype(terms.dtype), batch)  # only a plain sum widens integers
     product = a.grouped([*batch, rows, depth]) @ b.grouped([*batch, depth, columns])
     return _Factor(product.reshape([lengths[index] for index in indices]), indices)
 
