@@ -290,67 +290,85 @@ class Opcode(enum.Enum):
 
     sign = 3
 
-    relu = 4
+    cube = 4
 
-    floor = 5
+    relu = 5
 
-    ceil = 6
+    relu6 = 6
 
-    trunc = 7
+    floor = 7
 
-    round = 8
+    ceil = 8
 
-    exp = 9
+    trunc = 9
 
-    log = 10
+    round = 10
 
-    log1p = 11
+    exp = 11
 
-    sqrt = 12
+    log = 12
 
-    tanh = 13
+    log1p = 13
 
-    sigmoid = 14
+    sqrt = 14
 
-    sin = 15
+    tanh = 15
 
-    cos = 16
+    sigmoid = 16
 
-    erf = 17
+    gelu = 17
 
-    add = 18
+    silu = 18
 
-    subtract = 19
+    sin = 19
 
-    multiply = 20
+    cos = 20
 
-    divide = 21
+    erf = 21
 
-    floor_divide = 22
+    add = 22
 
-    remainder = 23
+    subtract = 23
 
-    power = 24
+    multiply = 24
 
-    maximum = 25
+    divide = 25
 
-    minimum = 26
+    gelu_slope = 26
 
-    relu_gate = 27
+    silu_slope = 27
 
-    equal = 28
+    floor_divide = 28
 
-    not_equal = 29
+    remainder = 29
 
-    less = 30
+    power = 30
 
-    less_equal = 31
+    maximum = 31
 
-    greater = 32
+    minimum = 32
 
-    greater_equal = 33
+    relu_gate = 33
 
-    where = 34
+    relu6_gate = 34
+
+    equal = 35
+
+    not_equal = 36
+
+    less = 37
+
+    less_equal = 38
+
+    greater = 39
+
+    greater_equal = 40
+
+    where = 41
+
+    clip = 42
+
+    leaky_gate = 43
 
 def elementwise(op: Opcode, arguments: Sequence[Array | float], out: Array | None = None) -> Array: ...
 
@@ -362,6 +380,19 @@ class Step:
     def __init__(self, op: Opcode, a: int, b: int = 0, c: int = 0) -> None: ...
 
 def evaluate(steps: Sequence[Step], arguments: Sequence[Array | float], out: Array | None = None) -> Array: ...
+
+class PadMode(enum.Enum):
+    constant = 0
+
+    reflect = 1
+
+    replicate = 2
+
+    circular = 3
+
+def pad(array: Array, before: Sequence[int], after: Sequence[int], mode: PadMode, fill: float) -> Array: ...
+
+def resample(images: Array, height: int, width: int, row_step: float, column_step: float, centre: float, blends: bool, is_adjoint: bool) -> Array: ...
 
 def use_numpy_promotion(enabled: bool) -> None: ...
 
@@ -420,6 +451,8 @@ class Reduction(enum.Enum):
 
     min = 3
 
+    sum_of_squares = 4
+
 def reduce(op: Reduction, array: Array, axes: Sequence[int], keep_axes: bool) -> Array: ...
 
 def sum_to(array: Array, shape: Sequence[int]) -> Array: ...
@@ -427,7 +460,7 @@ def sum_to(array: Array, shape: Sequence[int]) -> Array: ...
 def arg_extreme(array: Array, axis: int, largest: bool) -> Array: ...
 
 class BatchNormOptions:
-    def __init__(self, training: bool, momentum: float, eps: float, relu: bool, biased: bool = False) -> None: ...
+    def __init__(self, training: bool, momentum: float, eps: float, relu: bool, biased: bool = False, relu6: bool = False) -> None: ...
 
 def batch_norm(x: Array, weight: Array, bias: Array, running_mean: Array, running_variance: Array, options: BatchNormOptions) -> tuple[Array, Array]: ...
 
@@ -437,16 +470,40 @@ def layer_norm(x: Array, weight: Array, bias: Array, eps: float) -> tuple[Array,
 
 def layer_norm_backward(grad: Array, x: Array, weight: Array, statistics: Array, addend: Array | None) -> tuple[Array, Array, Array]: ...
 
+def rms_norm(x: Array, weight: Array, eps: float) -> tuple[Array, Array]: ...
+
+def rms_norm_backward(grad: Array, x: Array, weight: Array, statistics: Array, addend: Array | None) -> tuple[Array, Array]: ...
+
+def group_norm(x: Array, weight: Array, bias: Array, groups: int, eps: float) -> tuple[Array, Array]: ...
+
+def group_norm_backward(grad: Array, x: Array, weight: Array, statistics: Array, groups: int) -> tuple[Array, Array, Array]: ...
+
 def softmax(x: Array, axis: int, logarithm: bool) -> Array: ...
 
 def softmax_backward(grad: Array, output: Array, axis: int, logarithm: bool) -> Array: ...
 
-def cross_entropy(logits: Array, labels: Array, ignored: int | None) -> tuple[Array, Array]: ...
+class LossReduction(enum.Enum):
+    none = 0
 
-def cross_entropy_backward(grad: Array, logits: Array, labels: Array, statistics: Array, ignored: int | None) -> Array: ...
+    sum = 1
+
+    mean = 2
+
+def cross_entropy(logits: Array, target: Array, ignored: int | None, weight: Array | None, smoothing: float, reduction: LossReduction) -> tuple[Array, Array]: ...
+
+def cross_entropy_backward(grad: Array, logits: Array, target: Array, statistics: Array, ignored: int | None, weight: Array | None, smoothing: float, reduction: LossReduction) -> Array: ...
 
 class PoolOptions:
     def __init__(self, size: Sequence[int], stride: Sequence[int], padding: Sequence[int], adaptive: bool) -> None: ...
+
+    @property
+    def size(self) -> list[int]: ...
+
+    @property
+    def stride(self) -> list[int]: ...
+
+    @property
+    def padding(self) -> list[int]: ...
 
 def max_pool(x: Array, options: PoolOptions) -> tuple[Array, Array]: ...
 
@@ -457,9 +514,13 @@ def pool_backward(grad: Array, winners: Array | None, input_shape: Sequence[int]
 class AttentionOptions:
     def __init__(self, scale: float, causal: bool, dropout: float) -> None: ...
 
-def attention(q: Array, k: Array, v: Array, random_key: Array | None, options: AttentionOptions) -> tuple[Array, Array]: ...
+def attention(q: Array, k: Array, v: Array, random_key: Array | None, options: AttentionOptions, mask: Array | None = None) -> tuple[Array, Array]: ...
 
-def attention_backward(grad: Array, q: Array, k: Array, v: Array, random_key: Array | None, output: Array, statistics: Array, options: AttentionOptions) -> tuple[Array, Array, Array]: ...
+def attention_backward(grad: Array, q: Array, k: Array, v: Array, random_key: Array | None, output: Array, statistics: Array, options: AttentionOptions, mask: Array | None = None, for_mask: bool = False) -> tuple[Array, Array, Array, Array | None]: ...
+
+def check_attention_mask(mask: Array, scores: Sequence[int]) -> None: ...
+
+def attention_dropout_factors(random_key: Array, shape: Sequence[int], dtype: numpy.dtype[Any], dropout: float) -> Array: ...
 
 def linear(x: Array, weight: Array, bias: Array | None, relu: bool) -> Array: ...
 

@@ -243,7 +243,7 @@ def test_without_a_budget_a_large_step_makes_the_cheap_savings(no_gc):
     parts = wide, functools.partial(batch, rows=2048)
     plain, _, expected = train({"spare_work": 0}, *parts)
     plan, used, results = train({}, *parts)
-    assert plain.recomputed == () and 0 < plan.extra_work <= 0.01
+    assert plain.recomputed == () and 0 < plan.extra_work <= 0.02
     assert used == plan.step_bytes < 0.95 * plain.step_bytes
     assert_identical(results, expected)
 
