@@ -77,7 +77,7 @@ def pooling(probe: Probe) -> None:
         window: dict[str, Any] = {"kernel_size": size, "stride": stride, "padding": padding}
         probe.differentiate("max", ops.max_pool2d, reference.max_pool, x, **window)
         probe.differentiate("average", ops.avg_pool2d, reference.average_pool, x, **window)
-    for size in ((1, 1), (5, 3)):
+    for size in ((1, 1), (1, 2), (5, 3)):
         probe.differentiate(
             "adaptive", ops.adaptive_avg_pool2d, reference.adaptive_pool, x, size=size
         )

@@ -34,7 +34,8 @@ OPERATORS |= {f"__{name}__" for name in OTHERS.split()}
 @functools.cache
 def words_in_code(is_needles):
     """Those in the code blocks and spans of the pages for users, or of needle's page alone."""
-    pages = {ROOT / "README.md", *(ROOT / "docs").glob("*.md")} - {ROOT / "docs/architecture.md"}
+    pages = {ROOT / "README.md", *(ROOT / "docs").glob("*.md")}
+    pages -= {ROOT / "docs/architecture.md", ROOT / "docs/kernels.md"}
     texts = [page.read_text() for page in pages if not is_needles or page.name == "needle.md"]
     code = " ".join(each for text in texts for each in re.findall(r"(?s)```.*?```|`[^`]+`", text))
     return {*re.findall(r"\w+", code), *re.findall(r"(?<![\w-])-[-\w]+", code)}

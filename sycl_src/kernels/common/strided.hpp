@@ -154,12 +154,6 @@ struct StridedRef {
       });
     });
   }
-
-  /// Whether a kernel can use the memory as a plain array of T.
-  template <typename T>
-  [[nodiscard]] PYNEEDLE_INLINE bool is_plain() const {
-    return dtype == kDTypeOf<T> && indexer.is_flat();
-  }
 };
 
 }  // namespace pyneedle
