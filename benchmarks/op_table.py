@@ -75,7 +75,7 @@ conv("F.conv2d(x, y)", image(16, 16, 48, 48), filters(96, 16, 1, 1))
 conv("F.conv2d(x, y)", image(16, 144, 24, 24), filters(24, 144, 1, 1))
 conv("F.conv2d(x, y, padding=1)", image(5, 37, 29, 31), filters(43, 37, 3, 3))
 conv("F.conv_transpose2d(x, y, stride=2)", image(16, 64, 16, 16), filters(64, 32, 2, 2))
-conv("F.conv1d(x, y, padding=2)", (16, 64, 500), filters(64, 64, 5))
+conv("F.conv1d(x, y, padding=2)", (16, 64, 500), (64, 64, 5))
 
 product = Kind("product")
 product("x @ y", (4_000_000,), (4_000_000,))

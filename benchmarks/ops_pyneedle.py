@@ -32,10 +32,8 @@ class Pyneedle(Library):
             stored = ndl.Tensor(values.transpose(0, 2, 3, 1).copy()).permute(0, 3, 1, 2)
             return ndl.Tensor(stored, requires_grad=requires_grad)
         if layout == "filters":
-            values = values.transpose(*range(2, values.ndim), 1, 0).copy()
+            values = values.transpose(2, 3, 1, 0).copy()
         return ndl.Tensor(values, requires_grad=requires_grad)
 
     def gradient(self, leaf: Any, layout: str) -> Any:
-        if layout == "filters":
-            return leaf.grad.permute(leaf.ndim - 1, leaf.ndim - 2, *range(leaf.ndim - 2))
-        return leaf.grad
+        return leaf.grad.permute(3, 2, 0, 1) if layout == "filters" else leaf.grad

@@ -44,6 +44,6 @@ class Torch(Library):
     def tensor(self, values: NDArray[Any], layout: str, requires_grad: bool) -> Tensor:
         dtype = self.dtype if values.dtype.kind == "f" else None
         tensor = torch.tensor(values, dtype=dtype, device=self.device)
-        if layout != "plain" and tensor.ndim == 4:
+        if layout != "plain":
             tensor = tensor.contiguous(memory_format=torch.channels_last)
         return tensor.requires_grad_(requires_grad)

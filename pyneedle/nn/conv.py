@@ -40,18 +40,18 @@ class _Convolution(Module):
         self.kernel_size, self.stride = kernel_size, stride
         self.padding, self.dilation = padding, dilation
 
-    def _kernel(self) -> tuple[int, ...]:
-        return as_pair("kernel_size", self.kernel_size)
+    def _weight_shape(self, channels: tuple[int, int]) -> tuple[int, ...]:
+        return (*as_pair("kernel_size", self.kernel_size), *channels)
 
     def _draw(
         self, channels: tuple[int, int], bias: bool, device: DeviceLike, dtype: DTypeLike
     ) -> None:
         where: Options = {"device": device, "dtype": dtype}
-        shape = (*self._kernel(), *channels)
+        shape = self._weight_shape(channels)
         if min(shape) < 1:
             raise ValueError(f"a conv's kernel size and channels must be positive, not {shape}")
-        fan_in = math.prod(shape[:-1])
-        self.weight = Parameter(init.kaiming_uniform(fan_in, shape[-1], shape, **where))
+        fan_in = math.prod(shape) // channels[1]
+        self.weight = Parameter(init.kaiming_uniform(fan_in, channels[1], shape, **where))
         self.bias = None
         if bias:
             bound = 1 / math.sqrt(fan_in)
@@ -79,12 +79,12 @@ class _Correlation(_Convolution):
 
 
 class Conv1d(_Correlation):
-    """PyTorch's arguments, with the weight (K, in_channels / groups, out_channels)."""
+    """PyTorch's arguments and weight: (out_channels, in_channels / groups, K)."""
 
     fuses_relu = True
 
-    def _kernel(self) -> tuple[int, ...]:
-        return (as_single("kernel_size", self.kernel_size),)
+    def _weight_shape(self, channels: tuple[int, int]) -> tuple[int, ...]:
+        return (*channels[::-1], as_single("kernel_size", self.kernel_size))
 
     def forward(self, x: Tensor, relu: bool = False) -> Tensor:
         return ops.conv1d(

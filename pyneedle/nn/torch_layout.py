@@ -13,7 +13,6 @@ from pyneedle.tensor import Tensor
 # because they all import the module that imports this one.
 _AXES = {
     ("Linear", "weight"): (1, 0),
-    ("Conv1d", "weight"): (2, 1, 0),
     ("Conv2d", "weight"): (3, 2, 0, 1),
     ("ConvTranspose2d", "weight"): (3, 2, 0, 1),
     **{(cell, name): (1, 0) for cell in ("RNNCell", "LSTMCell") for name in ("W_ih", "W_hh")},

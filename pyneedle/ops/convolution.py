@@ -75,6 +75,12 @@ class Conv(AccumulatingOp):
     def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
         if self.relu:
             grad = through_relu(grad, node)
+        if not self.to_kernel(grad._array).is_contiguous:  # or each product would make its own copy
+            grad = (
+                grad.permute(_TO_NHWC).contiguous().permute(_TO_NCHW)
+                if self.nchw
+                else grad.contiguous()
+            )
         for_x = for_weight = for_bias = None
         if node.needs(1):
             inputs = _present(node.input(0), grad, so_far[1])
@@ -180,14 +186,17 @@ def conv1d(
     groups: int = 1,
     relu: bool = False,
 ) -> Tensor:
-    """Conv of an (N, C, L) input with a (K, Cin / groups, Cout) weight, as an image of one row."""
+    """Conv of an (N, C, L) input with a (Cout, Cin / groups, K) weight, as an image of one row.
+
+    That is PyTorch's layout, since no check of shapes could tell it from its reverse.
+    """
     require_tensors("conv1d", x, weight)
     if x.ndim != 3 or weight.ndim != 3 or x.shape[1] != weight.shape[1] * groups:
         raise ValueError(
-            "conv1d needs an input (N, Cin, L) and a weight (K, Cin / groups, Cout), but got "
+            "conv1d needs an input (N, Cin, L) and a weight (Cout, Cin / groups, K), but got "
             f"{x.shape} and {weight.shape} with groups={groups}"
         )
-    image, kernel = x.reshape((*x.shape[:2], 1, x.shape[2])), weight.reshape((1, *weight.shape))
+    image, kernel = x.unsqueeze(2), weight.permute(2, 1, 0).unsqueeze(0)
     steps, gaps = (1, as_single("stride", stride)), (1, as_single("dilation", dilation))
     if isinstance(padding, str):
         check_named_padding(padding, stride)

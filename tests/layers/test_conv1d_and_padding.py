@@ -61,7 +61,7 @@ def test_needles_conv_takes_same_for_a_kernel_larger_than_the_image():
 
 
 def test_conv1d_is_captured_and_takes_an_empty_batch():
-    plan_of(lambda x, w: ops.conv1d(x, w, padding="same").relu(), (2, 3, 5), (2, 3, 4))
+    plan_of(lambda x, w: ops.conv1d(x, w, padding="same").relu(), (2, 3, 5), (4, 3, 2))
     assert nn.Conv1d(3, 4, 2, padding="same")(ndl.zeros(0, 3, 5)).shape == (0, 4, 5)
 
 
