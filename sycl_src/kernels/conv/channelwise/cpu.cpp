@@ -1,6 +1,6 @@
 #include "kernels/gemm/cpu.hpp"
 #include "kernels/common/long_sum.hpp"
-#include "kernels/conv/channelwise/cpu_tile.hpp"
+#include "kernels/conv/channelwise/cpu_in_place.hpp"
 #include "kernels/conv/phases.hpp"
 
 namespace pyneedle::channelwise::cpu {
@@ -29,18 +29,8 @@ struct Slide {
   const T* weight_end;
   gemm::Output<T> output;
 
-  /// Along one axis: how the window slides, and where its taps and results lie.
-  struct Axis {
-    PatchAxis patch;
-    int64_t first_tap;
-    int64_t tap_step;
-    int64_t first_result;
-    int64_t result_step;
-    int64_t results;
-  };
-
-  [[nodiscard]] PYNEEDLE_INLINE Axis along(const ConvAxis& axis, int64_t period, int64_t phase,
-                                           int64_t first, int64_t count) const {
+  [[nodiscard]] PYNEEDLE_INLINE TileAxis along(const ConvAxis& axis, int64_t period, int64_t phase,
+                                               int64_t first, int64_t count) const {
     if (!channels.is_backward) {
       return {part_of(patch_axis(axis), first, count), 0, 1, first, 1, axis.output};
     }
@@ -56,9 +46,19 @@ struct Slide {
     const int64_t phase_down = peel(task, tiling.phases_down);
     const int64_t left = peel(task, tiling.tiles_across) * tiling.columns;
     const int64_t top = peel(task, tiling.tiles_down) * tiling.rows;
-    const Axis down = along(g.height, periods[0], phase_down, top, tiling.rows);
-    const Axis across = along(g.width, periods[1], phase_across, left, tiling.columns);
+    const TileAxis down = along(g.height, periods[0], phase_down, top, tiling.rows);
+    const TileAxis across = along(g.width, periods[1], phase_across, left, tiling.columns);
     if (down.patch.positions <= 0 || across.patch.positions <= 0) return;
+    const T* image =
+        source + (task * down.patch.extent * across.patch.extent * channels.all_sources());
+    // A share of the channels must hold the strip that it shifts back, or two tasks would store it.
+    const int64_t last = smaller(end * Lanes, channels.all_results());
+    if (channels.is_depthwise() && tiling.terms <= kMaxTapsInPlace &&
+        last - (first * Lanes) >= 2 * Lanes) {
+      const InPlaceWindow<T, Lanes> window{image, weight, g.width.taps, channels.all_results(),
+                                           output};
+      return window.slide(down, across, task * down.results, first * Lanes, last);
+    }
 
     const Tile<T, Lanes> tile(channels, tiling.shares_sources, down.patch, across.patch);
     std::int32_t windows[kMaxTilePixels + kSpareOffsets];
@@ -68,8 +68,6 @@ struct Slide {
     tile.list_terms(terms);
     list_places(task, down, across, places);
 
-    const T* image =
-        source + (task * down.patch.extent * across.patch.extent * channels.all_sources());
     T* const weights = copy + tiling.copy_elements;
 #pragma nounroll
     for (int64_t index = first; index < end; ++index) {
@@ -88,11 +86,11 @@ struct Slide {
     }
   }
 
-  PYNEEDLE_INLINE void list_places(int64_t image, const Axis& down, const Axis& across,
+  PYNEEDLE_INLINE void list_places(int64_t image, const TileAxis& down, const TileAxis& across,
                                    int64_t* places) const {
 #pragma nounroll
     for (int64_t y = 0; y < down.patch.positions; ++y) {
-      const int64_t line = (image * down.results) + down.first_result + (y * down.result_step);
+      const int64_t line = (image * down.results) + down.result(y);
       const int64_t start = (line * across.results) + across.first_result;
 #pragma nounroll
       for (int64_t x = 0; x < across.patch.positions; ++x) {
@@ -102,7 +100,7 @@ struct Slide {
   }
 
   /// In the order of the tile's terms.
-  PYNEEDLE_INLINE void copy_weights(const Axis& down, const Axis& across, int64_t channel,
+  PYNEEDLE_INLINE void copy_weights(const TileAxis& down, const TileAxis& across, int64_t channel,
                                     int64_t count, T* to) const {
     const bool are_neighbours = !channels.is_backward || channels.is_depthwise();
     int64_t firsts[Lanes];
@@ -113,11 +111,10 @@ struct Slide {
     }
 #pragma nounroll
     for (int64_t y = 0; y < down.patch.taps; ++y) {
-      const int64_t row = (down.first_tap + (y * down.tap_step)) * g.width.taps;
+      const int64_t row = down.tap(y) * g.width.taps;
 #pragma nounroll
       for (int64_t x = 0; x < across.patch.taps; ++x) {
-        const T* from =
-            weight + ((row + across.first_tap + (x * across.tap_step)) * channels.tap_stride());
+        const T* from = weight + ((row + across.tap(x)) * channels.tap_stride());
 #pragma nounroll
         for (int64_t i = 0; i < channels.sources;
              ++i, from += channels.source_stride(), to += Lanes) {
