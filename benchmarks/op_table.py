@@ -268,8 +268,9 @@ broadcast("x.masked_fill(y, 0.0)", (8, 8, 128, 128), mask(128, 128))
 broadcast("rotate_halves(F, x, y, z)", (16, 6, 256, 32), constant(256, 32), constant(256, 32))
 
 writes = Kind("writes")
-writes("add_to_rows(x)", (100, 16_384))
-writes("fill_rows(x)", (100, 16_384))
+# Forward, these are 100 and 200 ops on 64 KB.
+writes("add_to_rows(x)", (100, 16_384), launch_bound=(True, False))
+writes("fill_rows(x)", (100, 16_384), launch_bound=(True, False))
 
 tiny = Kind("tiny")
 tiny("chain(x, 50)", (16,), launch_bound=(True, True))

@@ -52,7 +52,7 @@ def test_every_family_passes_on_both_vendors_with_numpy_alone(with_pocl):
     assert len(report["results"]) == 2 * len(FAMILIES)
     for outcome in report["results"]:
         assert outcome["passed"] and outcome["checks"] > 0 and outcome["schedule"] == "cpu"
-        if outcome["family"] != "memory":
+        if outcome["family"] not in ("memory", "random"):  # these have no reference values
             assert outcome["worst_errors"].keys() == {"float32", "float64"}
 
 

@@ -14,10 +14,13 @@ namespace {
 // A strip is long enough to hide the cost of interpreting a step, and short enough for every value
 // to stay in L1. So the fewer values a program has, the longer its strips.
 constexpr int64_t kStripElements = 8192;
+// A single step seldom uses its strips, since it reads and writes the arrays themselves.
+constexpr int64_t kSingleStepElements = 12288;
 
 int64_t strip_length(const Expression& expression) {
+  const int64_t elements = expression.step_count == 1 ? kSingleStepElements : kStripElements;
   const auto room =
-      static_cast<std::uint64_t>(kStripElements / (expression.inputs + expression.step_count));
+      static_cast<std::uint64_t>(elements / (expression.inputs + expression.step_count));
   return static_cast<int64_t>(std::bit_floor(room));
 }
 
@@ -108,7 +111,7 @@ struct Interpreter {
 
   PYNEEDLE_INLINE void operator()(int64_t task) const {
     // The inputs' strips, then the steps'.
-    alignas(64) T strips[kStripElements];
+    alignas(64) T strips[kSingleStepElements];
     alignas(64) T splats[Expression::kMaxConstants][kLanes];
     Rows<T> values[Expression::kMaxValues];
     Loaded loaded[Expression::kMaxInputs];

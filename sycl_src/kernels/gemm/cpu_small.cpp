@@ -9,6 +9,7 @@ constexpr int kRows = 4;
 constexpr int64_t kMaxDepth = 256;
 constexpr int64_t kMaxPackedBytes = int64_t{128} << 10;
 constexpr int64_t kTaskWork = int64_t{1} << 15;  // in multiply-adds of vectors
+constexpr int64_t kBatchWork = 64;               // what finding a batch's operands is worth
 
 template <typename T>
 struct Task {
@@ -32,18 +33,39 @@ struct Task {
 #pragma nounroll
     for (int64_t index = task * task_rows / rows; index * rows < end; ++index) {
       Batch batch = problem.batch(index);
+      const int64_t start = larger((task * task_rows) - batch.first_row, 0);
+      const int64_t stop = smaller(end - batch.first_row, rows);
+      if (columns == 1 && batch.depth <= kRows) {
+        multiply_by_short_vector(batch, start, stop);
+        continue;
+      }
       const int64_t furthest = larger((batch.depth - 1) * batch.b.row_stride, 0);
       if (batch.b.column_stride != 1 || batch.b.data + furthest + width > b_end) {
         if (packed != batch.b.data) pack(batch, workspace, width);
         packed = batch.b.data;
         batch.b = {workspace, width, 1};
       }
-      const int64_t stop = smaller(end - batch.first_row, rows);
 #pragma nounroll
-      for (int64_t row = larger((task * task_rows) - batch.first_row, 0); row < stop;
-           row += kRows) {
+      for (int64_t row = start; row < stop; row += kRows) {
         multiply_rows(batch, row, smaller(kRows, stop - row), end * columns);
       }
+    }
+  }
+
+  /// A tile would use one lane of eight, and take longer to set up than this takes.
+  PYNEEDLE_INLINE void multiply_by_short_vector(const Batch& batch, int64_t row,
+                                                int64_t stop) const {
+    T factors[kRows];
+#pragma unroll
+    for (int k = 0; k < kRows; ++k) factors[k] = *batch.b.at(smaller(k, batch.depth - 1), 0);
+#pragma nounroll
+    for (; row < stop; ++row) {
+      T sum = 0;
+#pragma unroll
+      for (int k = 0; k < kRows; ++k) {
+        if (k < batch.depth) sum += *batch.a.at(row, k) * factors[k];
+      }
+      output.store_one(sum, batch.first_row + row, 0);
     }
   }
 
@@ -127,7 +149,7 @@ void submit(const Submission& submission, const Shape& shape, const MatmulProble
   const Array& b = submission.array(2);
   const int64_t width = round_up(shape.columns, kLanes);
   const int64_t all_rows = shape.batches * shape.rows;
-  const int64_t row_work = (shape.depth + 4) * width / kLanes;
+  const int64_t row_work = ((shape.depth + 4) * width / kLanes) + (kBatchWork / shape.rows);
   // Each task may have to pack B, which takes as long as a few dozen rows.
   const int64_t task_rows =
       round_up(larger(kTaskWork / row_work, b.stride(-1) == 1 ? 1 : 128), kRows);

@@ -127,9 +127,17 @@ class Padder {
     const Word* from = in_ + offset;
     const int64_t middle = smaller(larger(axis.before, first), end);
     const int64_t after = smaller(larger(axis.before + axis.extent, first), end);
+    const int64_t cell = cell_.value();
+    if (mode_ == PadMode::constant && (after - middle) * cell >= kBlockLanes &&
+        larger(middle - first, end - after) * cell <= kBlockLanes) {
+      // One vector fills each narrow margin, and the copy overwrites its excess.
+      const simd::Vec<Word, kBlockLanes> fill = fill_;
+      simd::store(to + (first * cell), fill);
+      simd::store(to + (end * cell) - kBlockLanes, fill);
+      return copy_cells(from + ((middle - axis.before) * cell), to, middle, after);
+    }
     write_margin(from, to, first, middle);
-    if (middle < after)
-      copy_cells(from + ((middle - axis.before) * cell_.value()), to, middle, after);
+    if (middle < after) copy_cells(from + ((middle - axis.before) * cell), to, middle, after);
     write_margin(from, to, after, end);
   }
 

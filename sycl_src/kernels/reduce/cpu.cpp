@@ -19,8 +19,8 @@ struct ReduceTask {
   using V = simd::Vec<T>;
   static constexpr bool kRounds =
       std::is_floating_point_v<T> && Op != Reduction::max && Op != Reduction::min;
-  /// Rows that are narrow and have no gaps are taken this many at a time, as one wide row.
-  static constexpr int64_t kJoinedRows = 16;
+  /// Rows that are narrow and have no gaps are taken up to this many at a time, as one wide row.
+  static constexpr int64_t kMostJoinedRows = 16;
 
   /// A running result for each of a strip of outputs, and the rounding error that it carries.
   struct Totals {
@@ -74,8 +74,10 @@ struct ReduceTask {
 
   /// Folds all but the last few rows of a narrow block, and leaves those in it.
   static PYNEEDLE_INLINE void add_joined(Totals& totals, RowBlock<T>& block, int64_t place) {
-    const int64_t wide = kJoinedRows * block.width;
-    const int64_t wide_rows = block.rows / kJoinedRows;
+    const int64_t joined_rows = smaller(kStripLength / block.width, kMostJoinedRows);
+    if (joined_rows < 2 || block.rows < 4 * joined_rows) return;
+    const int64_t wide = joined_rows * block.width;
+    const int64_t wide_rows = block.rows / joined_rows;
     Totals joined(wide);
     joined.add(RowBlock<T>{block.first, wide, wide_rows, wide}, 0);
     for_each_vector<T>(0, block.width, [&](TaskLanes<T> lanes) PYNEEDLE_INLINE_LAMBDA {
@@ -87,21 +89,22 @@ struct ReduceTask {
       totals.add(TaskLanes<T>{place + lanes.first, lanes.count}, folded);
     });
     block.first += wide_rows * wide;
-    block.rows %= kJoinedRows;
+    block.rows %= joined_rows;
   }
 
   [[nodiscard]] PYNEEDLE_INLINE T along(int64_t output, int64_t begin, int64_t end) const {
     V total = Fold::kIdentity;
     V error = 0;
-    walk.along(output, begin, end,
-               [&](const T* values, int64_t position, int64_t count) PYNEEDLE_INLINE_LAMBDA {
-                 const V folded = Fold::of_strip(values, count);
-                 if (position == begin) {
-                   total = folded;
-                 } else {
-                   accumulate(total, error, folded);
-                 }
-               });
+    walk.template along<4 * kStripLength>(output, begin, end,
+                                          [&](const T* values, int64_t position, int64_t count)
+                                              PYNEEDLE_INLINE_LAMBDA {
+                                                const V folded = Fold::of_strip(values, count);
+                                                if (position == begin) {
+                                                  total = folded;
+                                                } else {
+                                                  accumulate(total, error, folded);
+                                                }
+                                              });
     return Fold::of_lanes(total);
   }
 
@@ -116,15 +119,13 @@ struct ReduceTask {
         plan.length > 0 && plan.length <= kBlockRows && plan.reduced.rank == 1;
     Totals totals(plan.across && !is_one_block ? count : 0);
     if (plan.across) {
-      walk.across(
-          output, count, begin, end,
-          [&](RowBlock<T> block, int64_t place, int64_t /*position*/) PYNEEDLE_INLINE_LAMBDA {
-            if (block.step == block.width && block.width * kJoinedRows <= kStripLength &&
-                block.rows >= 4 * kJoinedRows) {
-              add_joined(totals, block, place);
-            }
-            totals.add(block, place, is_one_block);
-          });
+      walk.across(output, count, begin, end,
+                  [&](RowBlock<T> block, int64_t place, int64_t /*position*/)
+                      PYNEEDLE_INLINE_LAMBDA {
+                        if (block.step == block.width && block.rows > kBlockRows)
+                          add_joined(totals, block, place);
+                        totals.add(block, place, is_one_block);
+                      });
     } else {
 #pragma nounroll
       for (int64_t i = 0; i < count; ++i) totals.values[i] = along(output + i, begin, end);

@@ -32,8 +32,8 @@ struct TaskWalk {
   }
 
   /// Calls `visit(values, position, count)` for positions [begin, end) of one output, with at most
-  /// kStripLength at a time.
-  template <typename Visit>
+  /// kStripLength at a time, or `InPlace` where they need no copy.
+  template <int64_t InPlace = kStripLength, typename Visit>
   PYNEEDLE_INLINE void along(int64_t output, int64_t begin, int64_t end, const Visit& visit) const {
     const int64_t base = plan.kept.offset(output);
     const int64_t run = plan.reduced.shape[plan.reduced.rank - 1];
@@ -41,7 +41,7 @@ struct TaskWalk {
 #pragma nounroll
     for (int64_t position = begin, count = 0; position < end; position += count) {
       const T* values = strip;
-      count = smaller(kStripLength, end - position);
+      count = smaller(plan.in_place ? InPlace : kStripLength, end - position);
       if (plan.in_place) {
         values = at(base + plan.reduced.offset(position));
         if (plan.reduced.rank > 1) count = smaller(count, run - (position % run));

@@ -105,6 +105,18 @@ PYNEEDLE_INLINE void scan_part(const Lines<T>& lines, int64_t block, int64_t par
   scan_band(out, x, length, lines.step, width, workspace, workspace + kBand);
 }
 
+/// Takes whole lines that are shorter than a vector, a vector each. Its excess spills into the next
+/// lines, which overwrite it. Returns the first line that is too near `end` for that.
+template <typename T>
+PYNEEDLE_INLINE int64_t scan_short_lines(const Lines<T>& lines, int64_t line, int64_t end) {
+#pragma nounroll
+  for (int64_t at = line * lines.length; at + kWidth <= end * lines.length;
+       at += lines.length, ++line) {
+    simd::store<T, kWidth>(lines.out + at, prefix_sums<T>(simd::load<T, kWidth>(lines.x + at)));
+  }
+  return line;
+}
+
 template <typename T>
 void submit(const Submission& submission) {
   const Lines<T> lines(submission);
@@ -116,8 +128,11 @@ void submit(const Submission& submission) {
         const int64_t column = task % bands * kBand;
         const int64_t part = task / bands % lines.parts;
         const int64_t first = task / bands / lines.parts * blocks;
+        const int64_t end = smaller(first + blocks, lines.outer);
+        const bool are_short = lines.inner == 1 && lines.step == 1 && lines.length < kWidth;
 #pragma nounroll
-        for (int64_t block = first; block < smaller(first + blocks, lines.outer); ++block) {
+        for (int64_t block = are_short ? scan_short_lines(lines, first, end) : first; block < end;
+             ++block) {
           scan_part(lines, block, part, column, workspace);
         }
       });
