@@ -11,6 +11,9 @@ constexpr int64_t kMaxScratchBytes = int64_t{8} << 20;
 constexpr int64_t kMaxTaskRows = 1056;
 constexpr int64_t kMaxTaskColumns = 256;
 constexpr int64_t kMaxBlockDepth = 576;
+// A tile of a transposed A reads a cache line for each step of the depth. With AVX2's short tile,
+// more lines than this do not stay in L1.
+constexpr int64_t kMaxTransposedDepth = 96;
 constexpr int64_t kMinSplitDepth = 512;
 // A task adds its blocks one after another. Beyond this depth that would drift, so it takes passes.
 constexpr int64_t kLongDepth = int64_t{1} << 17;
@@ -91,7 +94,8 @@ Tiling::Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_
   block_rows = smaller(shape.a_transposed ? transposed_rows : 24, task_rows);
   const int64_t a_line = shape.a_transposed ? pitch(block_rows) : block_rows;
   const int64_t deepest = (budget - (block_rows * 48)) / (packed_columns + a_line);
-  block_depth = even_piece(task_depth, smaller(deepest, kMaxBlockDepth), 16);
+  const int64_t most = shape.a_transposed && lanes == 8 ? kMaxTransposedDepth : kMaxBlockDepth;
+  block_depth = even_piece(task_depth, smaller(deepest, most), 16);
   if (depth > kLongDepth) {
     passes = ceil_div(task_depth, kPassBlocks * block_depth);
     task_depth = ceil_div(task_depth, passes);
