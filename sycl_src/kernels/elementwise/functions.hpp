@@ -109,8 +109,18 @@ PYNEEDLE_INLINE simd::Vec<T, N> normal_cdf(simd::Vec<T, N> x) {
 template <typename T, int N>
 PYNEEDLE_INLINE simd::Vec<T, N> gelu_slope(simd::Vec<T, N> x) {
   constexpr T kDensityAtZero = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-  const simd::Vec<T, N> density = simd::bounded_exp<T, N>(x * x * T(-0.5F)) * kDensityAtZero;
-  return normal_cdf(x) + (x * density);
+  const simd::Vec<T, N> bell = simd::bounded_exp<T, N>(x * x * T(-0.5F));
+  if constexpr (std::is_same_v<T, float>) {
+    // The tail beyond |x| is the bell times a polynomial, to an absolute error of 5e-8, which saves
+    // erf.
+    const simd::Vec<T, N> t = 1.0F / ((magnitude(x) * 0.25F) + 1.0F);
+    const simd::Vec<T, N> tail = bell * t *
+                                 polynomial(t, 0.126453627F, -0.0931146899F, 0.656634573F,
+                                            -0.75001213F, 0.674531344F, -0.114492676F);
+    return (x < 0.0F ? tail : 1.0F - tail) + (x * bell * kDensityAtZero);
+  } else {
+    return normal_cdf(x) + (x * bell * kDensityAtZero);
+  }
 }
 
 template <typename T, int N>
