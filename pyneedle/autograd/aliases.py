@@ -38,7 +38,17 @@ class Family:
     The references have no callback: Python would drop a Ctrl-C that arrived inside one.
     """
 
-    __slots__ = ("_members", "_room", "base", "histories", "is_view_copy", "root", "root_place")
+    __slots__ = (
+        "__weakref__",
+        "_members",
+        "_room",
+        "base",
+        "copies",
+        "histories",
+        "is_view_copy",
+        "root",
+        "root_place",
+    )
 
     def __init__(self, base: Tensor) -> None:
         self.base = weakref.ref(base)
@@ -52,6 +62,8 @@ class Family:
         self.histories: list[weakref.ref[History]] = []
         # Whether `view` had to copy this memory, so that a write would miss the original.
         self.is_view_copy = False
+        # The families of the copies that `view` made of this memory, which would miss a write.
+        self.copies: list[weakref.ref[Family]] = []
 
     def add(self, view: Tensor) -> None:
         if len(self._members) >= self._room:
@@ -77,6 +89,17 @@ def joined(tensor: Tensor) -> Family:
 def is_view_copy(tensor: Tensor) -> bool:
     family: Family | None = getattr(tensor, "_aliases", None)
     return family is not None and family.is_view_copy
+
+
+def note_view_copy(original: Tensor, copy: Tensor) -> None:
+    family, own = joined(original), joined(copy)
+    own.is_view_copy = True
+    family.copies = [each for each in family.copies if each() is not None] + [weakref.ref(own)]
+
+
+def has_view_copy(tensor: Tensor) -> bool:
+    family: Family | None = getattr(tensor, "_aliases", None)
+    return family is not None and any(each() is not None for each in family.copies)
 
 
 def link(base: Tensor, view: Tensor) -> None:

@@ -36,6 +36,11 @@ def _refuse_view_copy(target: Tensor) -> None:
             "view() had to copy this tensor, which was not in row-major order, so a write would "
             "not reach the original: write to that, or use reshape() if a copy will do"
         )
+    if aliases.has_view_copy(target):
+        raise RuntimeError(
+            "a view() of this tensor had to be a copy, since it is not in row-major order, and "
+            "would not see this write: delete that view first, or make it with reshape()"
+        )
 
 
 def _is_recorded(target: Tensor, value: Tensor | float) -> bool:

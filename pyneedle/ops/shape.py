@@ -238,14 +238,14 @@ def reshape(a: Tensor, shape: Ints) -> Tensor:
 
 
 def strict_view(a: Tensor, shape: Ints) -> Tensor:
-    """`reshape`, but a result that had to be copied refuses writes.
+    """`reshape`, but while a result that had to be copied lives, it and `a` refuse writes.
 
     Refusing to copy would not do: many ops keep their input's memory order, or give channels-last
     memory, where PyTorch's give row-major memory that can be viewed in any shape.
     """
     result = reshape(a, shape)
     if a.size > 0 and result._array.buffer_id != a._array.buffer_id:
-        aliases.joined(result).is_view_copy = True
+        aliases.note_view_copy(a, result)
     return result
 
 

@@ -50,6 +50,17 @@ def test_a_write_is_not_lost_in_a_view_that_was_copied(name, mode):
         WRITES[name](y.view(2, -1).clone())
 
 
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, ndl.no_grad])
+def test_a_view_that_was_copied_does_not_go_stale(mode):
+    with mode():
+        y = nn.Conv(3, 4, 3)(ndl.Tensor(randn(2, 3, 5, 5)))
+        row = y.view(2, -1)[0]
+        with pytest.raises(RuntimeError, match="would not see this write"):
+            y.zero_()
+        del row
+        assert not y.zero_().numpy().any()
+
+
 def test_a_mask_that_view_copied_refuses_writes():
     flat = ndl.ones(2, 3, dtype="bool").T.view(-1)
     with pytest.raises(RuntimeError, match="would not reach the original"):
