@@ -78,13 +78,13 @@ struct Slide {
     T sums[kColumns] = {};
 #pragma nounroll
     for (int64_t i = 0, y = 0; i < down.taps; ++i) {
-      if (!down.meets(row, i, y) || !down.has(y)) continue;
+      if (!down.meets(row, i, y)) continue;
       const int64_t line = ((item * down.sources) + y) * across.sources;
 #pragma nounroll
       for (int64_t j = 0, x = 0; j < across.taps; ++j) {
         if (!across.meets(left, j, x)) continue;
         add_tap(sums, source + ((line + x) * channels.all_sources()) + (group * channels.sources),
-                x, weights + (((i * across.taps) + j) * channels.tap_stride()));
+                down.has(y), x, weights + (((i * across.taps) + j) * channels.tap_stride()));
       }
     }
     const int64_t channel = (group * channels.results) + member;
@@ -97,16 +97,20 @@ struct Slide {
     }
   }
 
-  PYNEEDLE_INLINE void add_tap(T (&sums)[kColumns], const T* pixel, int64_t x,
+  /// Padding is multiplied as zeros, so that a weight that is not finite gives NaN, as in a
+  /// product.
+  PYNEEDLE_INLINE void add_tap(T (&sums)[kColumns], const T* pixel, bool has_row, int64_t x,
                                const T* weights) const {
 #pragma nounroll
     for (int64_t channel = 0; channel < channels.sources; ++channel) {
       const T factor = *in_device_memory(weights + (channel * channels.source_stride()));
 #pragma unroll
       for (int i = 0; i < kColumns; ++i) {
-        if (!across.has(x + (i * across.step))) continue;
-        sums[i] += factor *
-                   *in_device_memory(pixel + (i * across.step * channels.all_sources()) + channel);
+        T value = 0;
+        if (has_row && across.has(x + (i * across.step))) {
+          value = *in_device_memory(pixel + (i * across.step * channels.all_sources()) + channel);
+        }
+        sums[i] += factor * value;
       }
     }
   }
@@ -145,13 +149,12 @@ struct WeightGradient {
       int64_t image = pixel;
       const int64_t left = across.origin + (columns.peel(image) * across.step);
       const int64_t y = down.origin + (rows.peel(image) * down.step) + (tap_row * down.tap_step);
-      if (!down.has(y)) continue;
       const int64_t line = ((image * down.sources) + y) * across.sources;
       simd::Vec<T, kColumns> values = 0;
 #pragma unroll
       for (int i = 0; i < kColumns; ++i) {
         const int64_t column = left + ((first_tap + i) * across.tap_step);
-        if (first_tap + i >= across.taps || !across.has(column)) continue;
+        if (first_tap + i >= across.taps || !down.has(y) || !across.has(column)) continue;
         values[i] = *in_device_memory(x + ((line + column) * channels.all_sources()) +
                                       (group * channels.sources) + channel);
       }
