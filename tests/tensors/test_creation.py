@@ -97,7 +97,8 @@ def test_floats_have_their_distributions(dtype):
 
 def test_integers_cover_their_range():
     for low, high in ((0, 2**32), (-(2**40) - 7, 11), (-(2**63), 2**63)):
-        assert_uniform((ndl.randint(low, high, (50_001,)).numpy() - float(low)) / (high - low))
+        drawn = ndl.randint(low, high, (50_001,)).numpy()
+        assert_uniform((drawn - float(low)) / float(high - low))
     assert np.unique(ndl.randint(-2, 3, (40, 50), dtype="int32")).tolist() == [-2, -1, 0, 1, 2]
     for tensor in (ndl.randint(3, (99,)), ndl.randint(3, size=(99,)), ndl.randperm(3)):
         assert tensor.dtype == "int64" and np.unique(tensor).tolist() == [0, 1, 2]

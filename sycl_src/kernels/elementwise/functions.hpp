@@ -145,7 +145,8 @@ PYNEEDLE_INLINE simd::Vec<T, N> log(simd::Vec<T, N> x) {
                                 0.141811907F, -0.131287575F, 0.12881656F, -0.0785961673F);
     const V value = (power * kLn2High) + (f + ((series * (f * f)) + (power * kLn2Low)));
     const V at_the_edge = x == 0 ? V(-kInfinity<T>) : (x < 0 ? V(kNotANumber<T>) : x);
-    return x > 0 && x < kInfinity<T> ? value : at_the_edge;
+    // Positive and finite, by its bits: with DPC++ 2024.2, comparing floats left subnormals out.
+    return bits_of(x) - 1U < 0x7F7FFFFFU ? value : at_the_edge;
   } else {
     return simd::map([](auto a) { return sycl::log(a); }, x);
   }
