@@ -27,6 +27,7 @@ PARTS = {
         *("-m", "pytest", "-m", "not full and not workstation"),
         "--ignore=tests/memory/test_report.py",
         "--ignore=tests/interop/test_dpctl.py",
+        "--ignore=tests/layers/test_gpt2.py",
     ],
     "benchmarks": ["-m", "benchmarks"],
 }

@@ -17,4 +17,5 @@ mkdir "$folder/run"
 cp -r tests benchmarks examples tools pyproject.toml README.md "$folder/run"
 cd "$folder/run"
 "$venv/bin/python" -c 'import pyneedle; pyneedle.ones(1).item()' # with no setting
-LD_LIBRARY_PATH=$venv/lib "$venv/bin/python" -m pytest -m "not full and not workstation" "$@"
+LD_LIBRARY_PATH=$venv/lib "$venv/bin/python" -m pytest -m "not full and not workstation" \
+  --ignore=tests/layers/test_gpt2.py "$@" # this environment has no transformers

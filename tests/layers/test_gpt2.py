@@ -7,11 +7,10 @@ import sys
 import numpy as np
 import pytest
 import torch
+import transformers
 from support import ROOT, assert_close
 
 import pyneedle as ndl
-
-transformers = pytest.importorskip("transformers")
 
 END = "<|endoftext|>"
 ALPHABET = "abcdefgh"
