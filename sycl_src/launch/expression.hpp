@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "array/dtype.hpp"
 
@@ -22,6 +23,9 @@ struct Scalar {
   bool operator==(const Scalar&) const = default;
 };
 
+/// What a step does to its result, so that a merged program rounds wherever its parts did.
+enum class Rounding : std::uint8_t { none, bfloat16, float16 };
+
 /// A straight-line program over arrays. One kernel interprets all of them, a strip at a time,
 /// so a chain of ops is one launch and costs no new compilation.
 ///
@@ -34,6 +38,7 @@ struct Expression {
   struct Step {
     Opcode op;
     std::array<std::uint8_t, 3> operands;
+    Rounding rounding = Rounding::none;
 
     bool operator==(const Step&) const = default;
   };
@@ -43,6 +48,8 @@ struct Expression {
   int step_count = 0;
   std::array<Scalar, kMaxConstants> constants{};
   std::array<Step, kMaxValues> steps{};
+  /// The last step gives the result. If this is set, that step gives a second one.
+  std::optional<std::uint8_t> second_result;
 
   bool operator==(const Expression&) const = default;
 };

@@ -2,6 +2,7 @@
 
 // What a kernel says of itself. The planner and the profiler know nothing else of it.
 
+#include <cstdint>
 #include <string_view>
 
 namespace pyneedle {
@@ -19,6 +20,12 @@ struct Fusion {
   /// For a backward kernel: it can pass its incoming gradient through the ReLU that followed its
   /// forward kernel. The two are paired by their statistics.
   bool relu_gate = false;
+  /// It can hand its finished float32 values to a Chain, which stores in its place.
+  bool chain = false;
+  /// It can round a float32 result to a 16-bit float as it stores it.
+  bool narrows_result = false;
+  /// A bit for each float32 operand that it could as well read from a 16-bit float.
+  std::uint32_t widens_operands = 0;
 };
 
 /// The positions of the operands that mean something to the planner.
@@ -59,8 +66,8 @@ struct Kernel {
   Fusion (*fuses)(const Launch&) = nullptr;
   Roles roles{};
   Effects effects{};
-  /// Its params are an ElementwiseParams, and its operands the result and then the inputs.
-  /// The planner reads that expression, but not its constants.
+  /// Its params are an ElementwiseParams, and its operands the result, the inputs, and then any
+  /// second result. The planner reads that expression, but not its constants.
   bool is_elementwise = false;
 };
 

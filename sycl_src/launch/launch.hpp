@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <any>
 #include <functional>
+#include <memory>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -29,12 +30,17 @@ inline bool is_written(const Operand& operand) {
   return operand.array && operand.access != Access::read;
 }
 
-/// What a kernel does to its result before storing it: relu(result + bias + addend).
+/// Defined in `launch/chain.hpp`, which only the kernels that run one include.
+struct Chain;
+
+/// What a kernel does to its result before storing it: chain(relu(result + bias + addend)).
 /// For a backward kernel, `relu` says that its forward kernel had one.
 struct Epilogue {
   int bias = kNoOperand;    ///< operand with one value for each entry of the last axis
   int addend = kNoOperand;  ///< operand with the result's shape and layout
   bool relu = false;
+  /// Only the planner attaches one.
+  std::shared_ptr<const Chain> chain;
 
   bool operator==(const Epilogue&) const = default;
 };

@@ -60,7 +60,8 @@ class Merger {
       values.push_back({Value::Kind::constant, constants_.size()});
       constants_.push_back(constant);
     }
-    for (const auto& [op, operands] : std::span(expression.steps).first(expression.step_count)) {
+    for (const auto& [op, operands, rounding] :
+         std::span(expression.steps).first(expression.step_count)) {
       Pending& pending = steps_.emplace_back(Pending{op, {}});
       for (int k = 0; k < operand_count(op); ++k) pending.operands[k] = values[operands[k]];
       values.push_back({Value::Kind::step, steps_.size() - 1});
