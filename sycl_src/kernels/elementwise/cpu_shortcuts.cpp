@@ -76,7 +76,7 @@ struct MaskLogic {
 
 /// For `MaskLogic`. Negation, which arrives as a comparison with zero, has one input as both.
 std::optional<std::array<std::uint8_t, 3>> truth_table(const Expression& expression) {
-  const auto& [op, operands] = expression.steps[0];
+  const auto& [op, operands, rounding] = expression.steps[0];
   if (expression.step_count != 1 || operands[0] == operands[1]) return std::nullopt;
   if (expression.inputs == 1 && expression.constant_count == 1 && op == Opcode::equal &&
       expression.constants[0].real == 0) {

@@ -107,7 +107,7 @@ struct Program {
       slots = std::max(slots, slot + 1);
       slot_of[arguments + i] = slot;
       busy_until[slot] = last_reader[arguments + i];
-      const auto& [op, from] = expression.steps[i];
+      const auto& [op, from, rounding] = expression.steps[i];
       instructions[i] = {op, {slot_of[from[0]], slot_of[from[1]], slot_of[from[2]], slot}};
     }
   }
