@@ -8,7 +8,16 @@
 
 namespace pyneedle {
 
-enum class DType : std::uint8_t { boolean, uint8, int32, int64, float32, float64 };
+enum class DType : std::uint8_t {
+  boolean,
+  uint8,
+  int32,
+  int64,
+  float32,
+  float64,
+  bfloat16,
+  float16
+};
 
 /// Each kind can stand for the values of those before it.
 enum class DTypeKind : std::uint8_t { boolean, integer, floating };
@@ -31,8 +40,10 @@ inline constexpr std::array kDTypes{
     DTypeInfo{DType::uint8, "uint8", 1, DTypeKind::integer, false, 1, DType::int64},
     DTypeInfo{DType::int32, "int32", 4, DTypeKind::integer, true, 2, DType::int64},
     DTypeInfo{DType::int64, "int64", 8, DTypeKind::integer, true, 3, DType::int64},
-    DTypeInfo{DType::float32, "float32", 4, DTypeKind::floating, true, 4, DType::float32},
-    DTypeInfo{DType::float64, "float64", 8, DTypeKind::floating, true, 5, DType::float64},
+    DTypeInfo{DType::bfloat16, "bfloat16", 2, DTypeKind::floating, true, 4, DType::float32},
+    DTypeInfo{DType::float16, "float16", 2, DTypeKind::floating, true, 4, DType::float32},
+    DTypeInfo{DType::float32, "float32", 4, DTypeKind::floating, true, 5, DType::float32},
+    DTypeInfo{DType::float64, "float64", 8, DTypeKind::floating, true, 6, DType::float64},
 };
 
 /// A value for each dtype, found in constant time whatever the order of the table's rows.
@@ -58,7 +69,10 @@ constexpr DTypeKind kind_of(DType dtype) { return kDTypeInfo[dtype].kind; }
 constexpr bool is_floating(DType dtype) { return kind_of(dtype) == DTypeKind::floating; }
 constexpr DType computed_in(DType dtype) { return kDTypeInfo[dtype].computed_in; }
 
-/// The dtype that `a` and `b` promote to. Two that tie, as 16-bit floats would, meet in the dtype
+/// Whether it is one of the 16-bit floats.
+constexpr bool is_narrow(DType dtype) { return is_floating(dtype) && computed_in(dtype) != dtype; }
+
+/// The dtype that `a` and `b` promote to. Two that tie, as the 16-bit floats do, meet in the dtype
 /// that they are computed in.
 constexpr DType wider(DType a, DType b) {
   const int lead = kDTypeInfo[a].promotion - kDTypeInfo[b].promotion;

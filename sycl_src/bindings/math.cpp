@@ -2,6 +2,7 @@
 #include "bindings/bindings.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gemm/matmul.hpp"
+#include "kernels/gemm/precision.hpp"
 #include "kernels/padding/pad.hpp"
 #include "kernels/resample/resample.hpp"
 #include "launch/launch.hpp"
@@ -69,6 +70,11 @@ void bind_math(nb::module_& module) {
   module.def("await_checks", &await_checks, "device"_a,
              "Wait for the kernels that check labels and indices, and raise what they found.");
 
+  nb::class_<Precision>(module, "Precision")
+      .def(nb::init<std::optional<DType>, std::optional<DType>>(), "factors"_a = nb::none(),
+           "result"_a = nb::none())
+      .def_ro("factors", &Precision::factors)
+      .def_ro("result", &Precision::result);
   module.def(
       "matmul",
       [](const Array& a, const Array& b, const MaybeArray& addend) {

@@ -44,6 +44,7 @@ NB_MODULE(_core, module) {
   module.doc() = "pyneedle's SYCL runtime and kernels.";
   // Tensors in globals are alive at exit, and that is no leak.
   nb::set_leak_warnings(false);
+  nb::module_::import_("ml_dtypes");  // teaches NumPy the name "bfloat16"
   look_up_dtypes();
   pyneedle::host_hooks() = {run_without_gil, collect_cycles, locate_allocation, locate_release};
   translate_errors();

@@ -62,6 +62,8 @@ void bind_device(nb::module_& module) {
       .def_prop_ro("driver", info_field<&DeviceInfo::driver>)
       .def_prop_ro("compute_units", info_field<&DeviceInfo::compute_units>)
       .def_prop_ro("float_lanes", info_field<&DeviceInfo::float_lanes>)
+      .def_prop_ro("l1_bytes", info_field<&DeviceInfo::l1_bytes>)
+      .def_prop_ro("l2_bytes", info_field<&DeviceInfo::l2_bytes>)
       .def_prop_ro("global_memory_bytes", info_field<&DeviceInfo::global_memory_bytes>)
       .def_prop_ro("local_memory_bytes", info_field<&DeviceInfo::local_memory_bytes>)
       .def_prop_ro("max_block_bytes", info_field<&DeviceInfo::max_block_bytes>)

@@ -1,6 +1,7 @@
 #include "runtime/device.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -41,6 +42,20 @@ int64_t argument_limit(const sycl::device& device) {
   return static_cast<int64_t>(device.get_info<sycl::info::device::max_parameter_size>());
 }
 
+/// The variables let any CPU run, and test, the tiles that a CPU of another width gets.
+int64_t float_lanes(const sycl::device& device) {
+  if (environment_value("PYNEEDLE_MAX_LANES") == "8") return 8;
+  if (environment_value("PYNEEDLE_LANES") == "16") return 16;
+  return device.get_info<sycl::info::device::native_vector_width_float>();
+}
+
+/// SYCL reports only one level of cache, so the C library is asked. It gives 0 if it does not know.
+int64_t cache_bytes(const sycl::device& device, int level, int64_t usual) {
+  if (!device.is_cpu()) return 0;
+  const int64_t bytes = sysconf(level);
+  return bytes > 0 ? bytes : usual;
+}
+
 #ifdef SYCL_IMPLEMENTATION_ONEAPI
 bool loads_spirv(const sycl::device& device) {
 #pragma clang diagnostic push
@@ -71,7 +86,11 @@ DeviceInfo describe(const sycl::device& device, int index, int ordinal) {
           .platform = device.get_platform().get_info<sycl::info::platform::name>(),
           .driver = device.get_info<info::driver_version>(),
           .compute_units = device.get_info<info::max_compute_units>(),
-          .float_lanes = device.get_info<info::native_vector_width_float>(),
+          .float_lanes = float_lanes(device),
+          .cuda_capability = backend == "cuda" ? capability(device.get_info<info::version>()) : 0,
+          .l1_bytes = cache_bytes(device, _SC_LEVEL1_DCACHE_SIZE, 32 << 10),
+          .l2_bytes = cache_bytes(device, _SC_LEVEL2_CACHE_SIZE, 512 << 10),
+          .l3_bytes = cache_bytes(device, _SC_LEVEL3_CACHE_SIZE, 8 << 20),
           .max_group_size = static_cast<int64_t>(device.get_info<info::max_work_group_size>()),
           .max_argument_bytes = argument_limit(device),
           .global_memory_bytes = device.get_info<info::global_mem_size>(),

@@ -3,9 +3,7 @@
 #include "base/errors.hpp"
 
 namespace pyneedle {
-namespace {
 
-/// 90 for both "9.0" and "sm_90".
 int capability(std::string_view text) {
   int value = 0;
   for (const char letter : text) {
@@ -13,8 +11,6 @@ int capability(std::string_view text) {
   }
   return value;
 }
-
-}  // namespace
 
 std::string_view nvidia_architecture() { return PYNEEDLE_NVIDIA_ARCHITECTURE; }
 

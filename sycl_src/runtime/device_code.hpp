@@ -5,6 +5,9 @@
 
 namespace pyneedle {
 
+/// 90 for both "9.0" and "sm_90".
+int capability(std::string_view text);
+
 /// The architecture that this build has NVIDIA code for, such as "sm_80". Empty if it has none.
 std::string_view nvidia_architecture();
 

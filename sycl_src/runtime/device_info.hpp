@@ -19,6 +19,11 @@ struct DeviceInfo {
   std::string driver;
   std::int64_t compute_units = 0;
   std::int64_t float_lanes = 0;
+  std::int64_t cuda_capability = 0;  ///< 80 for sm_80, and 0 unless it is NVIDIA's
+  /// A CPU's data caches: one core's own two, and the one that it shares.
+  std::int64_t l1_bytes = 0;
+  std::int64_t l2_bytes = 0;
+  std::int64_t l3_bytes = 0;
   std::int64_t max_group_size = 0;
   std::int64_t max_argument_bytes = 0;  ///< of one kernel, on the GPU schedule
   std::size_t global_memory_bytes = 0;

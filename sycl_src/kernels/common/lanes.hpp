@@ -21,8 +21,8 @@ namespace simd {
 
 /// Reads `count` values, `step` apart. The other lanes are zero.
 template <int N, typename T>
-PYNEEDLE_INLINE Vec<T, N> load_lanes(const T* from, int64_t step, int count) {
-  Vec<T, N> value = 0;
+PYNEEDLE_INLINE Vec<Widened<T>, N> load_lanes(const T* from, int64_t step, int count) {
+  Vec<Widened<T>, N> value = 0;
 #pragma unroll
   for (int lane = 0; lane < N; ++lane) {
     if (lane < count) value[lane] = from[lane * step];
@@ -30,11 +30,11 @@ PYNEEDLE_INLINE Vec<T, N> load_lanes(const T* from, int64_t step, int count) {
   return value;
 }
 
-template <typename T, int N>
-PYNEEDLE_INLINE void store_lanes(T* to, int64_t step, Vec<T, N> value, int count) {
+template <typename T, int N, typename Stored>
+PYNEEDLE_INLINE void store_lanes(Stored* to, int64_t step, Vec<T, N> value, int count) {
 #pragma unroll
   for (int lane = 0; lane < N; ++lane) {
-    if (lane < count) to[lane * step] = value[lane];
+    if (lane < count) to[lane * step] = Stored(value[lane]);
   }
 }
 

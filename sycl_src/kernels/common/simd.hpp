@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/compiler.hpp"
+#include "kernels/common/float16.hpp"
 
 namespace pyneedle::simd {
 
@@ -80,6 +81,48 @@ PYNEEDLE_INLINE void store(T* to, Vec<T, N> value, int64_t count) {
 template <typename To, typename From, int N>
 PYNEEDLE_INLINE Vec<To, N> convert(Vec<From, N> value) {
   return __builtin_convertvector(value, Vec<To, N>);
+}
+
+template <Narrow Stored, int N>
+PYNEEDLE_INLINE Vec<float, N> decode(Vec<std::uint16_t, N> bits) {
+  return Stored::Format::template decode<Vec<float, N>>(convert<std::uint32_t>(bits));
+}
+
+template <Narrow Stored, int N>
+PYNEEDLE_INLINE Vec<std::uint16_t, N> encode(Vec<float, N> values) {
+  return convert<std::uint16_t>(Stored::Format::template encode<Vec<std::uint32_t, N>>(values));
+}
+
+/// The nearest values that `Stored` holds.
+template <Narrow Stored, int N>
+PYNEEDLE_INLINE Vec<float, N> rounded_to(Vec<float, N> values) {
+  using Format = typename Stored::Format;
+  return Format::template decode<Vec<float, N>>(
+      Format::template encode<Vec<std::uint32_t, N>>(values));
+}
+
+// 16-bit floats are loaded and stored as float32. `count`, if given, is how many lanes exist.
+template <std::same_as<float> T = float, int N = kLanes<T>, Narrow Stored, typename... Count>
+PYNEEDLE_INLINE Vec<float, N> load(const Stored* from, Count... count) {
+  return decode<Stored, N>(
+      load<std::uint16_t, N>(reinterpret_cast<const std::uint16_t*>(from), count...));
+}
+
+template <std::same_as<float> T, int N, Narrow Stored, typename... Count>
+PYNEEDLE_INLINE void store(Stored* to, Vec<T, N> values, Count... count) {
+  store<std::uint16_t, N>(reinterpret_cast<std::uint16_t*>(to), encode<Stored, N>(values),
+                          count...);
+}
+
+template <std::same_as<float> T = float, int N = kChunk<T>, Narrow Stored>
+PYNEEDLE_INLINE Vec<float, N> load_aligned(const Stored* from) {
+  return decode<Stored, N>(
+      load_aligned<std::uint16_t, N>(reinterpret_cast<const std::uint16_t*>(from)));
+}
+
+template <std::same_as<float> T, int N, Narrow Stored>
+PYNEEDLE_INLINE void store_aligned(Stored* to, Vec<T, N> values) {
+  store_aligned<std::uint16_t, N>(reinterpret_cast<std::uint16_t*>(to), encode<Stored, N>(values));
 }
 
 /// A count as a float. Intel's CPU driver makes a plain conversion from 64 bits a library call,

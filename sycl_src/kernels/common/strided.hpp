@@ -86,12 +86,16 @@ PYNEEDLE_INLINE void with_stored_type(std::byte* data, DType dtype, const Body& 
   if constexpr (std::is_same_v<T, double>) {
     if (dtype == DType::float32) return body(reinterpret_cast<float*>(data));
   }
-  if constexpr (std::is_floating_point_v<T>) body(reinterpret_cast<int64_t*>(data));
+  if constexpr (std::is_floating_point_v<T>) {
+    if (dtype == DType::bfloat16) return body(reinterpret_cast<BFloat16*>(data));
+    if (dtype == DType::float16) return body(reinterpret_cast<Float16*>(data));
+    body(reinterpret_cast<int64_t*>(data));
+  }
 }
 
 /// A float goes to a byte through an integer, so that it wraps as in NumPy.
 template <typename To>
-using Via = std::conditional_t<sizeof(To) == 1, std::int32_t, To>;
+using Via = std::conditional_t<sizeof(To) == 1, std::int32_t, Widened<To>>;
 
 template <typename From, typename To>
 PYNEEDLE_INLINE void convert_values(const From* from, int64_t from_step, To* to, int64_t to_step,
@@ -109,9 +113,10 @@ PYNEEDLE_INLINE void convert_run(const From* from, int64_t from_step, To* to, in
   if (to_step == 1 && (from_step == 1 || from_step == 0)) {
 #pragma nounroll
     for (; i + Lanes <= count; i += Lanes) {
-      const simd::Vec<From, Lanes> values =
-          from_step == 1 ? simd::load<From, Lanes>(from + i) : simd::Vec<From, Lanes>(*from);
-      simd::store(to + i, simd::convert<To>(simd::convert<Via<To>>(values)));
+      using Read = Widened<From>;
+      const simd::Vec<Read, Lanes> values =
+          from_step == 1 ? simd::load<Read, Lanes>(from + i) : simd::Vec<Read, Lanes>(Read(*from));
+      simd::store(to + i, simd::convert<Widened<To>>(simd::convert<Via<To>>(values)));
     }
   }
   convert_values(from + (i * from_step), from_step, to + (i * to_step), to_step, count - i);

@@ -40,7 +40,8 @@ PYNEEDLE_INLINE void write_rows(Block<To> to, int64_t rows, int64_t columns, con
 #pragma nounroll
   for (int64_t row = 0; row < rows; ++row) {
     for_each_piece(columns, [&](int64_t column) PYNEEDLE_INLINE_LAMBDA {
-      simd::store(to.data + (row * to.row_stride) + column, converted<To>(read(row, column)));
+      simd::store(to.data + (row * to.row_stride) + column,
+                  converted<Widened<To>>(read(row, column)));
     });
   }
 }
@@ -70,8 +71,9 @@ template <typename From, typename To>
 PYNEEDLE_INLINE bool copy_vectors(Block<const From> from, Block<To> to, int64_t rows,
                                   int64_t columns) {
   if (columns < kBlockLanes || to.column_stride != 1) return false;
+  using Read = Widened<From>;
   const auto line = [&](int64_t row) { return from.data + (row * from.row_stride); };
-  const auto load = [](const From* start) { return simd::load<From, kBlockLanes>(start); };
+  const auto load = [](const From* start) { return simd::load<Read, kBlockLanes>(start); };
   const auto fill = [&](const auto& read) PYNEEDLE_INLINE_LAMBDA {
     write_rows(to, rows, columns, read);
     return true;
@@ -80,7 +82,8 @@ PYNEEDLE_INLINE bool copy_vectors(Block<const From> from, Block<To> to, int64_t 
     return fill([&](int64_t row, int64_t column) { return load(line(row) + column); });
   }
   if (from.column_stride == 0) {
-    return fill([&](int64_t row, int64_t) { return simd::Vec<From, kBlockLanes>(*line(row)); });
+    return fill(
+        [&](int64_t row, int64_t) { return simd::Vec<Read, kBlockLanes>(Read(*line(row))); });
   }
   // The rarer strides get vectors only without a conversion, which keeps the kernel small.
   if constexpr (std::is_same_v<From, To>) {

@@ -110,7 +110,8 @@ Array evaluate(std::span<const Step> steps, std::span<const Argument> arguments,
   const DType promoted = promoted_dtype(params.expression, inputs, device);
   for (Operand& input : inputs) {
     // Only a float64 with no axes can be wider than the arithmetic, which could not load it.
-    if (input.array.dtype() == DType::float64) input.array = as_dtype(input.array, promoted);
+    if (input.array.dtype() == DType::float64)
+      input.array = as_dtype(input.array, computed_in(promoted));
     input.array = input.array.broadcast_to(shape);
   }
   if (!out) {
@@ -119,6 +120,7 @@ Array evaluate(std::span<const Step> steps, std::span<const Argument> arguments,
   }
   const bool fills_floats = inputs.empty() && is_floating(result.dtype());
   params.compute = fills_floats ? result.dtype() : wider(promoted, result.dtype());
+  if (is_narrow(params.compute)) params.compute = computed_in(params.compute);
 
   const bool in_place = std::ranges::any_of(
       inputs, [&](const Operand& input) { return input.array.buffer() == result.buffer(); });

@@ -38,7 +38,7 @@ struct ChunkedOperand {
     if (dtype == DType::boolean) value = value != 0 ? V(1) : V(0);
     with_stored_type<T>(data, dtype, [&]<typename Stored>(Stored* stored) {
       simd::store_lanes(stored + offset, lane_stride,
-                        simd::convert<Stored>(simd::convert<Via<Stored>>(value)), lanes);
+                        simd::convert<Widened<Stored>>(simd::convert<Via<Stored>>(value)), lanes);
     });
   }
 };

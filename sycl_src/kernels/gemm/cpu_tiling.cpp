@@ -1,6 +1,5 @@
 #include "kernels/gemm/cpu_tiling.hpp"
 
-#include "base/environment.hpp"
 #include "kernels/gemm/gpu_tiling.hpp"
 
 namespace pyneedle::gemm {
@@ -38,9 +37,7 @@ int64_t wanted_tasks(const DeviceInfo& device, const Shape& shape) {
 
 int lanes_for(const DeviceInfo& device, DType dtype) {
   if (dtype == DType::float64) return 4;
-  // Lets a machine with AVX-512 run, and test, the tile that AVX2 machines get.
-  static const bool narrow = environment_value("PYNEEDLE_MAX_LANES") == "8";
-  return device.float_lanes >= 16 && !narrow ? 16 : 8;
+  return device.float_lanes >= 16 ? 16 : 8;
 }
 
 Tiling::Tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_t max_splits) {

@@ -4,28 +4,17 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/gemm/cpu.hpp"
 #include "kernels/gemm/cpu_unpacked.hpp"
-#include "kernels/gemm/gpu.hpp"
+#include "kernels/gemm/gpu_matmul.hpp"
 #include "launch/opcodes.hpp"
 
 namespace pyneedle {
 namespace {
 
-/// Whether some matrix of `array` cannot be read in aligned runs. Its depth is axis `depth_axis`.
-bool is_ragged(const Array& array, int depth_axis, int side_axis) {
-  const auto off_run = [](int64_t count) { return count % gemm::gpu::kRun != 0; };
-  const gemm::Matrix<float> matrix{nullptr, array.stride(depth_axis), array.stride(side_axis)};
-  const bool along_depth = gemm::gpu::runs_along_depth(matrix);
-  const int inner = along_depth ? depth_axis : side_axis;
-  return array.stride(inner) != 1 || off_run(array.extent(inner)) ||
-         off_run(array.stride(along_depth ? side_axis : depth_axis)) ||
-         std::ranges::any_of(batch_axes(array.strides()), off_run);
-}
-
 enum class Method : std::uint8_t { packed, small, thin };
 
 Method method_for(const gemm::Shape& shape, const Array& a, const Array& b) {
   const DeviceInfo& device = a.device().info();
-  if (device.schedule == Schedule::gpu || shape.batches * shape.rows * shape.columns == 0) {
+  if (shape.batches * shape.rows * shape.columns == 0) {
     return Method::packed;
   }
   if (gemm::small::suits(device, shape, a, b)) return Method::small;
@@ -34,13 +23,15 @@ Method method_for(const gemm::Shape& shape, const Array& a, const Array& b) {
 
 Scratch scratch_for(const gemm::Shape& shape, const Array& a, const Array& b) {
   const DeviceInfo& device = a.device().info();
+  if (device.schedule == Schedule::gpu) return gemm::gpu::matmul_scratch(shape, a, b);
   const Method method = method_for(shape, a, b);
   if (method == Method::packed) return gemm::scratch_for(device, a.dtype(), shape);
   return method == Method::thin ? gemm::thin::scratch_for(device, shape, a, b) : Scratch();
 }
 
 void submit_matmul(const Submission& submission) {
-  auto shape = submission.params<gemm::Shape>();
+  if (submission.on_gpu_schedule()) return gemm::gpu::submit_matmul(submission);
+  const auto& shape = submission.params<gemm::Shape>();
   const Array& a = submission.array(1);
   const Array& b = submission.array(2);
   const auto batches = [](const Array& array) {
@@ -49,17 +40,13 @@ void submit_matmul(const Submission& submission) {
   const Method method = method_for(shape, a, b);
   dispatch_float(a.dtype(), [&]<typename T>() {
     gemm::Matrix<T> left{submission.data<T>(1), a.stride(-2), a.stride(-1)};
-    if (method == Method::packed && (shape.a_transposed || submission.on_gpu_schedule())) {
+    if (method == Method::packed && shape.a_transposed) {
       std::swap(left.row_stride, left.column_stride);
     }
     const gemm::Matrix<T> right{submission.data<T>(2), b.stride(-2), b.stride(-1)};
     const gemm::MatmulProblem<T> problem{
         {left, right, shape.rows, shape.depth, shape.columns, 0}, batches(a), batches(b)};
-    if (submission.on_gpu_schedule()) {
-      using gemm::gpu::MatrixReader;
-      shape.ragged |= !simd::is_aligned(left.data) || !simd::is_aligned(right.data);
-      gemm::gpu::submit<T, MatrixReader, MatrixReader>(submission, shape, problem);
-    } else if (method == Method::small) {
+    if (method == Method::small) {
       gemm::small::submit<T>(submission, shape, problem);
     } else if (method == Method::thin) {
       gemm::thin::submit<T>(submission, shape, problem);
@@ -118,7 +105,7 @@ Array matmul(const Array& a, const Array& b, const Fused& fused) {
                           .depth = depth,
                           .a_transposed = left.stride(-2) == 1 && left.stride(-1) != 1,
                           .may_split = fused.allows_split(),
-                          .ragged = is_ragged(left, -1, -2) || is_ragged(right, -2, -1)};
+                          .ragged = gemm::gpu::are_ragged(left, right)};
   Launch record{.kernel = &kMatmul,
                 .params = Params(shape),
                 .operands = {writes(result), reads(left), reads(right)},
