@@ -55,8 +55,24 @@ void bind_conv(nb::module_& module) {
 }
 
 void bind_lstm(nb::module_& module) {
-  module.def("lstm", returning_pair(lstm), "projected"_a, "weight"_a, "hidden"_a, "cell"_a);
-  module.def("lstm_backward", returning_triple(lstm_backward), "grad"_a, "weight"_a, "gates"_a);
+  module.def(
+      "lstm",
+      [](const Array& projected, const Array& weight, const Array& hidden, const Array& cell,
+         const std::optional<Precision>& precision) {
+        const LstmResult result =
+            lstm(projected, weight, hidden, cell, precision.value_or(Precision()));
+        return std::pair(result.states, result.gates);
+      },
+      "projected"_a, "weight"_a, "hidden"_a, "cell"_a, "precision"_a = nb::none());
+  module.def(
+      "lstm_backward",
+      [](const Array& grad, const Array& weight, const Array& gates,
+         const std::optional<Precision>& precision) {
+        const LstmGradients result =
+            lstm_backward(grad, weight, gates, precision.value_or(Precision()));
+        return std::tuple(result.projected, result.hidden, result.cell);
+      },
+      "grad"_a, "weight"_a, "gates"_a, "precision"_a = nb::none());
 }
 
 }  // namespace

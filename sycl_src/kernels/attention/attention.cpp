@@ -78,7 +78,8 @@ class Request {
     const auto& [q, k, v, random_key, mask] = inputs;
     check_matrices(q, k, v);
     check_dropout(options.dropout, random_key);
-    const DType dtype = float_dtype("attention", {&q, &k, &v});
+    result_dtype_ = stored_float_dtype("attention", {&q, &k, &v});
+    const DType dtype = computed_in(result_dtype_);
     Dims key_batch = broadcast_shapes(batch_axes(k.shape()), batch_axes(v.shape()));
     const int64_t group = group_size(batch_axes(q.shape()), key_batch);
     if (group > 1 && !key_batch.empty()) key_batch.back() *= group;
@@ -102,6 +103,7 @@ class Request {
   [[nodiscard]] const AttentionShape& shape() const { return shape_; }
   [[nodiscard]] Device& device() const { return record_.device(); }
   [[nodiscard]] DType dtype() const { return input(kQueries).dtype(); }
+  [[nodiscard]] DType result_dtype() const { return result_dtype_; }
   [[nodiscard]] bool has_bias() const { return input(kMask) && is_floating(input(kMask).dtype()); }
 
   /// The shape with a matrix of this size for each head of queries.
@@ -134,6 +136,7 @@ class Request {
   Launch record_;
   AttentionOptions options_;
   AttentionShape shape_{};
+  DType result_dtype_{};
 };
 
 /// With the memory order of `like`, so that heads which were split by a view are joined by one.
@@ -203,6 +206,7 @@ AttentionResult attention(const AttentionInputs& inputs, const AttentionOptions&
   AttentionResult result{empty_rows(request.input(kQueries), request.output_shape()), {}};
   result.statistics = Array::empty(request.device(), request.statistics_shape(), request.dtype());
   request.launch_with({writes(result.output), writes(result.statistics)});
+  result.output = as_dtype(result.output, request.result_dtype());
   return result;
 }
 
@@ -226,9 +230,13 @@ AttentionGradients attention_backward(const Array& grad, const AttentionInputs& 
                        writes(result.mask)});
   result.keys = sum_groups(result.keys, request.input(kKeys).shape(), request.shape());
   result.values = sum_groups(result.values, request.input(kValues).shape(), request.shape());
+  for (Array* const gradient : {&result.queries, &result.keys, &result.values}) {
+    *gradient = as_dtype(*gradient, request.result_dtype());
+  }
   if (for_mask) {
-    const Dims& shape = inputs.mask.shape();
-    result.mask = result.mask ? reshape(result.mask, shape) : full(grad.device(), shape, dtype, {});
+    const Array& mask = inputs.mask;
+    result.mask = result.mask ? as_dtype(reshape(result.mask, mask.shape()), mask.dtype())
+                              : full(grad.device(), mask.shape(), mask.dtype(), {});
   }
   return result;
 }

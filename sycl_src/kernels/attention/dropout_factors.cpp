@@ -58,11 +58,11 @@ Array attention_dropout_factors(const Array& random_key, const Dims& shape, DTyp
   if (shape.size() < 2 || !is_floating(dtype)) {
     fail("attention's weights are floats of shape (..., Tq, Tk), not ", dtype, " ", shape);
   }
-  Array result = Array::empty(random_key.device(), shape, dtype);
+  Array result = Array::empty(random_key.device(), shape, computed_in(dtype));
   launch({.kernel = &kDropoutFactors,
           .params = Params(dropout),
           .operands = {writes(result), reads(contiguous(random_key, DType::int64))}});
-  return result;
+  return as_dtype(result, dtype);
 }
 
 }  // namespace pyneedle

@@ -239,11 +239,26 @@ Scratch packed_weight(const Device& device, DType dtype, const LstmShape& shape)
   return {bytes, bytes};
 }
 
+/// The dtypes of a run, from its precision and its operands.
+struct Dtypes {
+  DType factors;
+  DType result;
+
+  Dtypes(const Precision& precision, std::initializer_list<const Array*> operands)
+      : factors(precision.factors.value_or(stored_float_dtype("LSTM", operands))),
+        result(precision.result.value_or(factors)) {
+    if (!is_floating(factors) || !is_floating(result)) {
+      fail<DTypeError>("an LSTM's precision must name floats, not ", factors, " and ", result);
+    }
+  }
+};
+
 }  // namespace
 
-LstmResult lstm(const Array& projected, const Array& weight, const Array& hidden,
-                const Array& cell) {
-  const DType dtype = float_dtype("LSTM", {&projected, &weight, &hidden, &cell});
+LstmResult lstm(const Array& projected, const Array& weight, const Array& hidden, const Array& cell,
+                const Precision& precision) {
+  const Dtypes dtypes(precision, {&projected, &weight, &hidden, &cell});
+  const DType dtype = computed_in(dtypes.factors);
   const LstmShape shape = shape_of(projected, kGates, weight);
   const auto [steps, batch, size] = shape;
   require_shape("the LSTM's hidden state", hidden, {batch, size});
@@ -251,17 +266,20 @@ LstmResult lstm(const Array& projected, const Array& weight, const Array& hidden
   Device& device = projected.device();
   LstmResult result{Array::empty(device, {steps + 2, batch, size}, dtype),
                     Array::empty(device, {steps, batch, kSaved * size}, dtype)};
-  launch({.kernel = &kLstm,
-          .params = Params(shape),
-          .operands = {reads(as_dtype(weight, dtype)), writes(result.gates), writes(result.states),
-                       reads(contiguous(projected, dtype)), reads(contiguous(hidden, dtype)),
-                       reads(contiguous(cell, dtype))},
-          .scratch = packed_weight(device, dtype, shape)});
-  return result;
+  launch(
+      {.kernel = &kLstm,
+       .params = Params(shape),
+       .operands = {reads(as_dtype(as_dtype(weight, dtypes.factors), dtype)), writes(result.gates),
+                    writes(result.states), reads(contiguous(projected, dtype)),
+                    reads(contiguous(hidden, dtype)), reads(contiguous(cell, dtype))},
+       .scratch = packed_weight(device, dtype, shape)});
+  return {as_dtype(result.states, dtypes.result), as_dtype(result.gates, dtypes.result)};
 }
 
-LstmGradients lstm_backward(const Array& grad, const Array& weight, const Array& gates) {
-  const DType dtype = float_dtype("LSTM", {&grad, &weight, &gates});
+LstmGradients lstm_backward(const Array& grad, const Array& weight, const Array& gates,
+                            const Precision& precision) {
+  const Dtypes dtypes(precision, {&grad, &weight, &gates});
+  const DType dtype = computed_in(dtypes.factors);
   const LstmShape shape = shape_of(gates, kSaved, weight);
   const auto [steps, batch, size] = shape;
   require_shape("the gradient of the LSTM's states", grad, {steps + 2, batch, size});
@@ -271,11 +289,12 @@ LstmGradients lstm_backward(const Array& grad, const Array& weight, const Array&
                        Array::empty(device, {batch, size}, dtype)};
   launch({.kernel = &kLstmBackward,
           .params = Params(shape),
-          .operands = {reads(as_dtype(weight, dtype)), reads(contiguous(gates, dtype)),
-                       reads(contiguous(grad, dtype)), writes(result.projected),
-                       writes(result.hidden), writes(result.cell)},
+          .operands = {reads(as_dtype(as_dtype(weight, dtypes.factors), dtype)),
+                       reads(contiguous(gates, dtype)), reads(contiguous(grad, dtype)),
+                       writes(result.projected), writes(result.hidden), writes(result.cell)},
           .scratch = packed_weight(device, dtype, shape)});
-  return result;
+  return {as_dtype(result.projected, dtypes.factors), as_dtype(result.hidden, dtypes.result),
+          as_dtype(result.cell, dtypes.result)};
 }
 
 }  // namespace pyneedle
