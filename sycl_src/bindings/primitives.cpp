@@ -39,7 +39,7 @@ void bind_primitives(nb::module_& module) {
       "parts"_a, "axis"_a);
 
   module.def("fill_sequence", &fill_sequence, "out"_a, "start"_a, "step"_a, "anchor"_a = 0);
-  module.def("cumsum", &cumsum, "x"_a, "axis"_a, "reversed"_a);
+  module.def("cumsum", &cumsum, "x"_a, "axis"_a, "reversed"_a, "dtype"_a = nb::none());
   module.def("sorted_positions", &sorted_positions, "x"_a, "count"_a, "descending"_a);
 
   module.def("random_state", &random_state, "device"_a);

@@ -18,8 +18,8 @@ void bind_reductions(nb::module_& module) {
       .value("max", Reduction::max)
       .value("min", Reduction::min)
       .value("sum_of_squares", Reduction::sum_of_squares);
-  module.def("reduce", &reduce, "op"_a, "array"_a, "axes"_a, "keep_axes"_a);
-  module.def("sum_to", &sum_to, "array"_a, "shape"_a);
+  module.def("reduce", &reduce, "op"_a, "array"_a, "axes"_a, "keep_axes"_a, "dtype"_a = nb::none());
+  module.def("sum_to", &sum_to, "array"_a, "shape"_a, "dtype"_a = nb::none());
   module.def("arg_extreme", &arg_extreme, "array"_a, "axis"_a, "largest"_a);
 }
 
@@ -31,7 +31,8 @@ void bind_norm(nb::module_& module) {
              "running_mean"_a, "running_variance"_a, "options"_a);
   module.def("batch_norm_backward", returning_triple(batch_norm_backward), "grad"_a, "x"_a,
              "weight"_a, "bias"_a, "statistics"_a, "options"_a);
-  module.def("layer_norm", returning_pair(layer_norm), "x"_a, "weight"_a, "bias"_a, "eps"_a);
+  module.def("layer_norm", returning_pair(layer_norm), "x"_a, "weight"_a, "bias"_a, "eps"_a,
+             "dtype"_a = nb::none());
   module.def(
       "layer_norm_backward",
       [](const Array& grad, const Array& x, const Array& weight, const Array& statistics,
@@ -40,7 +41,8 @@ void bind_norm(nb::module_& module) {
         return std::tuple(result.input, result.weight, result.bias);
       },
       "grad"_a, "x"_a, "weight"_a, "statistics"_a, "addend"_a.none());
-  module.def("rms_norm", returning_pair(rms_norm), "x"_a, "weight"_a, "eps"_a);
+  module.def("rms_norm", returning_pair(rms_norm), "x"_a, "weight"_a, "eps"_a,
+             "dtype"_a = nb::none());
   module.def(
       "rms_norm_backward",
       [](const Array& grad, const Array& x, const Array& weight, const Array& statistics,
@@ -50,14 +52,15 @@ void bind_norm(nb::module_& module) {
       },
       "grad"_a, "x"_a, "weight"_a, "statistics"_a, "addend"_a.none());
   module.def("group_norm", returning_pair(group_norm), "x"_a, "weight"_a, "bias"_a, "groups"_a,
-             "eps"_a);
+             "eps"_a, "dtype"_a = nb::none());
   module.def("group_norm_backward", returning_triple(group_norm_backward), "grad"_a, "x"_a,
              "weight"_a, "statistics"_a, "groups"_a);
 }
 
 void bind_softmax(nb::module_& module) {
-  module.def("softmax", &softmax, "x"_a, "axis"_a, "logarithm"_a);
-  module.def("softmax_backward", &softmax_backward, "grad"_a, "output"_a, "axis"_a, "logarithm"_a);
+  module.def("softmax", &softmax, "x"_a, "axis"_a, "logarithm"_a, "dtype"_a = nb::none());
+  module.def("softmax_backward", &softmax_backward, "grad"_a, "output"_a, "axis"_a, "logarithm"_a,
+             "dtype"_a = nb::none());
   nb::enum_<LossReduction>(module, "LossReduction")
       .value("none", LossReduction::none)
       .value("sum", LossReduction::sum)
@@ -65,12 +68,14 @@ void bind_softmax(nb::module_& module) {
   module.def(
       "cross_entropy",
       [](const Array& logits, const Array& target, std::optional<int64_t> ignored,
-         const MaybeArray& weight, double smoothing, LossReduction reduction) {
-        const auto result =
-            cross_entropy(logits, target, ignored, {or_absent(weight), smoothing, reduction});
+         const MaybeArray& weight, double smoothing, LossReduction reduction,
+         std::optional<DType> dtype) {
+        const auto result = cross_entropy(logits, target, ignored,
+                                          {or_absent(weight), smoothing, reduction, dtype});
         return std::pair(result.loss, result.statistics);
       },
-      "logits"_a, "target"_a, "ignored"_a.none(), "weight"_a.none(), "smoothing"_a, "reduction"_a);
+      "logits"_a, "target"_a, "ignored"_a.none(), "weight"_a.none(), "smoothing"_a, "reduction"_a,
+      "dtype"_a = nb::none());
   module.def(
       "cross_entropy_backward",
       [](const Array& grad, const Array& logits, const Array& target, const Array& statistics,

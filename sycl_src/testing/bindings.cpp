@@ -114,15 +114,7 @@ void bind_testing(nb::module_& module) {
       .def_static("set_max_work_groups", &set_max_work_groups, "count"_a)
       .def_static(
           "usable_host_memory", [](const std::string& root) { return usable_host_memory(root); },
-          "root"_a)
-      .def_static(
-          "adam_step_bfloat16",
-          [](const Array& parameter, const Array& gradient, const Array& first_moment,
-             const Array& second_moment, const Array& steps, const Array& rate) {
-            testing::adam_step_bfloat16({parameter, gradient, first_moment, second_moment, steps},
-                                        rate, {});
-          },
-          "parameter"_a, "gradient"_a, "first_moment"_a, "second_moment"_a, "steps"_a, "rate"_a);
+          "root"_a);
 }
 
 }  // namespace pyneedle::bindings

@@ -3,34 +3,13 @@
 #include <chrono>
 #include <thread>
 
-#include "kernels/optim/kernels.hpp"
 #include "launch/cost.hpp"
+#include "launch/submission.hpp"
 
 namespace pyneedle::testing {
 namespace {
 
 std::atomic<bool> gate_closed = false;
-
-struct Bfloat16Storage {
-  using Stored = std::uint16_t;
-  using Computed = float;
-
-  template <int N>
-  static PYNEEDLE_INLINE simd::Vec<float, N> widen(simd::Vec<Stored, N> value) {
-    const simd::Vec<std::uint32_t, N> bits = simd::convert<std::uint32_t>(value) << 16;
-    return __builtin_bit_cast(simd::Vec<float, N>, bits);
-  }
-
-  template <int N>
-  static PYNEEDLE_INLINE simd::Vec<Stored, N> narrow(simd::Vec<float, N> value) {
-    using Bits = simd::Vec<std::uint32_t, N>;
-    const auto bits = __builtin_bit_cast(Bits, value);
-    const Bits to_nearest_even = bits + 0x7FFF + ((bits >> 16) & 1);
-    return simd::convert<Stored>(to_nearest_even >> 16);
-  }
-};
-
-const Kernel kAdamBfloat16{"adam_bfloat16", optim::submit_step<optim::AdamRule<Bfloat16Storage>>};
 
 const Kernel kWriteByte{"write_byte", [](const Submission& submission) {
                           auto* byte =
@@ -103,10 +82,6 @@ bool gate_is_closed() { return gate_closed; }
 
 void fail_later(Device& device, const std::string& message) {
   queue_host_task(device, [message] { throw std::runtime_error(message); });
-}
-
-void adam_step_bfloat16(const OptimizerSlot& slot, const Array& rate, const AdamOptions& options) {
-  optim::launch_step(kAdamBfloat16, Params(options), {&slot, 1}, rate);
 }
 
 }  // namespace pyneedle::testing

@@ -2,7 +2,10 @@
 
 // Device work that only tests queue.
 
-#include "kernels/optim/optim.hpp"
+#include <string>
+#include <vector>
+
+#include "array/array.hpp"
 
 namespace pyneedle::testing {
 
@@ -26,10 +29,6 @@ Array copy_by(const std::string& kernel, const Array& array);
 
 /// What lies at an address of the pool, whoever owns it.
 std::vector<std::uint8_t> read_bytes(Device& device, std::uintptr_t address, std::size_t count);
-
-/// Adam's own kernel on bfloat16 storage: each float32 of the arrays holds two values.
-/// It reaches past 2^31 elements in half the memory.
-void adam_step_bfloat16(const OptimizerSlot& slot, const Array& rate, const AdamOptions& options);
 
 /// Does `x = x * factor + 1` to each value `rounds` times, in registers, to find a device's peak.
 /// `values` is contiguous float32, and its size a multiple of 192.

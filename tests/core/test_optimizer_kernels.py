@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from rounding_support import BFLOAT16, array_of, values_of
 from support import LAYOUTS, assert_close, randn, tensor_in_layout
 
 import pyneedle as ndl
@@ -92,17 +93,17 @@ def to_bfloat16(values):
 
 def check_adam_on_bfloat16(size, windows):
     """Each window of 64 elements must follow PyTorch's Adam, rounded to bfloat16 each step."""
-    parameter, gradient, m, v = (ndl.zeros(size // 2) for _ in range(4))
-    steps, rate = ndl.zeros(dtype="int64"), ndl.init.constant(c=0.25)
+    # The moments are bfloat16 too, which reaches past 2^31 elements in less memory.
+    parameter, gradient, m, v = (
+        _core.full(ndl.default_device(), (size,), BFLOAT16, 0) for _ in range(4)
+    )
+    steps, rate = ndl.zeros(dtype="int64")._array, ndl.init.constant(c=0.25)._array
 
-    def write(tensor, start, values):
-        pairs = to_bfloat16(values).view(torch.float32).numpy()
-        tensor[start // 2 : start // 2 + 32]._array.upload(pairs)
+    def write(array, start, values):
+        array.slice(0, start, 64, 1).assign(array_of(values, BFLOAT16))
 
-    def read(tensor, start):
-        return (
-            torch.tensor(tensor[start // 2 : start // 2 + 32].numpy()).view(torch.bfloat16).float()
-        )
+    def read(array, start):
+        return torch.tensor(values_of(array.slice(0, start, 64, 1))).float()
 
     references = {start: to_bfloat16(randn(64, seed=start)).float() for start in windows}
     optimizer = torch.optim.Adam(references.values(), lr=0.25)
@@ -112,9 +113,7 @@ def check_adam_on_bfloat16(size, windows):
         for start, reference in references.items():
             reference.grad = to_bfloat16(randn(64, seed=start + step)).float()
             write(gradient, start, reference.grad)
-        _core.testing.adam_step_bfloat16(
-            *(t._array for t in (parameter, gradient, m, v, steps, rate))
-        )
+        _core.adam_step([(parameter, gradient, m, v, steps)], rate, 0.9, 0.999, 1e-8, 0, False)
         optimizer.step()
         for start, reference in references.items():
             state = optimizer.state[reference]

@@ -53,10 +53,6 @@ def scatters_of_integers(probe):
         probe.compare(f"a scatter of {dtype}", table, values)
 
 
-def pairs_of(bfloat16_bits, count):
-    return np.full(2 * count, bfloat16_bits, "uint16").view("float32")
-
-
 def fixtures(probe):
     byte = ndl.zeros(4, dtype="uint8")
     testing.write_byte(byte._array, 2)
@@ -65,14 +61,6 @@ def fixtures(probe):
     values = ndl.zeros(192)
     testing.multiply_add(values._array, 2, 10)
     probe.compare("ten rounds", values, np.full(192, 2.0**10 - 1))
-
-    # Pairs of bfloat16 ones. Adam's first step takes the rate from each, which leaves 0.75.
-    size = 4096
-    parameter, gradient = (ndl.Tensor(pairs_of(0x3F80, size)) for _ in range(2))
-    moments = [ndl.zeros(size) for _ in range(2)]
-    state = [ndl.zeros((), dtype="int64"), ndl.Tensor(np.float32(0.25))]
-    testing.adam_step_bfloat16(*(t._array for t in (parameter, gradient, *moments, *state)))
-    probe.require((parameter.numpy() == pairs_of(0x3F40, size)).all(), "Adam in bfloat16 is wrong")
 
 
 if __name__ == "__main__":

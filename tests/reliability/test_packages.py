@@ -26,7 +26,7 @@ print((zero / zero).item(), (small / 8).item() > 0, sys.float_info.min / 2 > 0)
 """
 
 # The names of the fixtures' class, of a kernel of theirs, and of a binding.
-FIXTURES = (b"FakeDevice", b"adam_bfloat16", b"multiply_add", b"refuse_allocations_after")
+FIXTURES = (b"FakeDevice", b"write_byte", b"multiply_add", b"refuse_allocations_after")
 
 
 def build(kind, folder, *settings):

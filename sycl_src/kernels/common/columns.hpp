@@ -54,7 +54,7 @@ struct ColumnSplit {
       return TeamColumnSplit(rows, columns, dtype, matrices).scratch();
     }
     const int64_t values = chunks == 1 ? 0 : matrices * partial_values();
-    const auto bytes = static_cast<std::size_t>(values * item_size(dtype));
+    const auto bytes = static_cast<std::size_t>(values * item_size(computed_in(dtype)));
     return {bytes, bytes};
   }
 };
@@ -75,12 +75,13 @@ struct TaskBlock {
     for (int64_t row = top; row < top + rows; ++row) visit(row);
   }
 
-  [[nodiscard]] PYNEEDLE_INLINE V load(const T* from, int64_t row) const {
+  template <typename In>
+  [[nodiscard]] PYNEEDLE_INLINE V load(In from, int64_t row) const {
     return lanes.load(from + (row * columns));
   }
 
-  template <typename Compute>
-  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+  template <typename Out, typename Compute>
+  PYNEEDLE_INLINE void write(Out out, const Compute& compute) const {
     for_each([&](int64_t row) { lanes.store(out + (row * columns), compute(row)); });
   }
 };
@@ -170,13 +171,16 @@ struct ColumnTask {
   }
 };
 
-/// Queues the `phases` of `body`: as one kernel when the matrix is a single chunk.
-template <typename T, typename Body>
+/// Queues the `phases` of `body`: as one kernel when the matrix is a single chunk. Without
+/// `OnTeams`, the schedule must be the CPU's.
+template <typename T, bool OnTeams = true, typename Body>
 void submit_columns(const Submission& submission, const ColumnSplit& split, const Body& body,
                     unsigned phases) {
-  if (submission.on_gpu_schedule()) {
-    return submit_team_columns<T>(submission, split.rows, split.columns, body, phases,
-                                  split.matrices);
+  if constexpr (OnTeams) {
+    if (submission.on_gpu_schedule()) {
+      return submit_team_columns<T>(submission, split.rows, split.columns, body, phases,
+                                    split.matrices);
+    }
   }
   const auto run = [&](unsigned now, int64_t chunks) {
     if (now == 0) return;

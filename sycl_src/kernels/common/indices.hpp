@@ -5,6 +5,14 @@
 
 namespace pyneedle {
 
+/// Refuses 16-bit floats, in which most indices would have been rounded to others.
+inline void require_exact_indices(std::string_view what, const Array& indices) {
+  if (is_narrow(indices.dtype())) {
+    fail<DTypeError>(what, " cannot be ", indices.dtype(),
+                     ", which holds only a few whole numbers exactly: pass integers");
+  }
+}
+
 /// Contiguous labels or indices, stored as integers or, as needle does, as floats.
 /// T is the kernel's float type; the array's dtype must not be wider.
 template <typename T>
@@ -16,9 +24,16 @@ struct IndexList {
   std::byte* data;
   DType dtype;
 
+  template <typename Body>
+  PYNEEDLE_INLINE void visit(const Body& body) const {
+    with_stored_type<T>(data, dtype, [&]<typename Stored>(const Stored* stored) {
+      if constexpr (!Narrow<Stored>) body(stored);
+    });
+  }
+
   PYNEEDLE_INLINE int64_t operator[](int64_t position) const {
     int64_t index = kNotWhole;
-    with_stored_type<T>(data, dtype, [&]<typename Stored>(const Stored* stored) {
+    visit([&]<typename Stored>(const Stored* stored) {
       const Stored value = stored[position];
       if constexpr (std::is_floating_point_v<Stored>) {
         constexpr Stored kInexact = sizeof(Stored) == 4 ? kFloat32Integers : 0x1p53F;
@@ -34,7 +49,7 @@ struct IndexList {
                               int64_t bound) const {
     if (fault->kind != IndexFault::Kind::none) return;
     fault->value = (*this)[position];
-    with_stored_type<T>(data, dtype, [&]<typename Stored>(const Stored* stored) {
+    visit([&]<typename Stored>(const Stored* stored) {
       fault->is_whole = fault->value != kNotWhole || std::is_integral_v<Stored>;
       fault->inexact_value = static_cast<float>(stored[position]);
     });

@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "kernels/common/mixed.hpp"
 #include "kernels/common/simd.hpp"
 
 namespace pyneedle {
@@ -39,6 +40,7 @@ PYNEEDLE_INLINE void store_lanes(Stored* to, int64_t step, Vec<T, N> value, int 
 }
 
 /// Moves up to N neighbouring values, where `count` is how many the array has left, if any.
+/// 16-bit floats are read and written as float32.
 template <int N>
 struct ChunkAccess {
   static constexpr int kLanes = N;
@@ -46,16 +48,26 @@ struct ChunkAccess {
   /// Whether every address is a multiple of its vector's size.
   bool aligned;
 
-  template <typename T>
-  PYNEEDLE_INLINE Vec<T, N> load(const T* from, int64_t count) const {
-    if (aligned && count >= N) return load_aligned<T, N>(from);
+  template <typename Stored>
+  PYNEEDLE_INLINE Vec<Widened<Stored>, N> load(const Stored* from, int64_t count) const {
+    if (aligned && count >= N) return load_aligned<Widened<Stored>, N>(from);
     return load_lanes<N>(from, 1, static_cast<int>(smaller(larger(count, 0), N)));
   }
 
-  template <typename T>
-  PYNEEDLE_INLINE void store(T* to, Vec<T, N> value, int64_t count) const {
+  template <typename Stored>
+  PYNEEDLE_INLINE void store(Stored* to, Vec<Widened<Stored>, N> value, int64_t count) const {
+    using T = Widened<Stored>;
     if (aligned && count >= N) return store_aligned<T, N>(to, value);
     store_lanes<T, N>(to, 1, value, static_cast<int>(smaller(larger(count, 0), N)));
+  }
+
+  [[nodiscard]] PYNEEDLE_INLINE Vec<float, N> load(MixedIn from, int64_t count) const {
+    return from.visit([&](const auto* stored)
+                          PYNEEDLE_INLINE_LAMBDA { return load(stored, count); });
+  }
+
+  PYNEEDLE_INLINE void store(MixedOut to, Vec<float, N> value, int64_t count) const {
+    to.visit([&](auto* stored) PYNEEDLE_INLINE_LAMBDA { store(stored, value, count); });
   }
 };
 
@@ -64,13 +76,17 @@ template <int N>
 struct LineAccess {
   static constexpr int kLanes = N;
 
-  template <typename T>
-  PYNEEDLE_INLINE Vec<T, N> load(const T* from, int64_t count) const {
-    return simd::load<T, N>(from, count);
+  template <typename Stored>
+  PYNEEDLE_INLINE Vec<Widened<Stored>, N> load(const Stored* from, int64_t count) const {
+    return simd::load<Widened<Stored>, N>(from, count);
   }
 
-  template <typename T>
-  PYNEEDLE_INLINE void store(T* to, Vec<T, N> value, int64_t count) const {
+  [[nodiscard]] PYNEEDLE_INLINE Vec<float, N> load(MixedIn from, int64_t count) const {
+    return simd::load<float, N>(from, count);
+  }
+
+  template <typename Pointer, typename T>
+  PYNEEDLE_INLINE void store(Pointer to, Vec<T, N> value, int64_t count) const {
     simd::store<T, N>(to, value, count);
   }
 };

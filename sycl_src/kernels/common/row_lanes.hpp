@@ -2,7 +2,9 @@
 
 // The columns of a row that one work-item holds as a vector. Row and column kernels load and store
 // only through these, so their arithmetic serves both schedules. Absent lanes load as any value.
+// A pointer may be to T, to 16-bit floats, or mixed.
 
+#include "kernels/common/mixed.hpp"
 #include "kernels/common/simd.hpp"
 #include "launch/submission.hpp"
 
@@ -58,15 +60,33 @@ struct TaskLanes {
   int64_t count;
 
   template <typename Stored>
-  [[nodiscard]] PYNEEDLE_INLINE simd::Vec<Stored, kCount> load(const Stored* row) const {
-    if (count >= kCount) return simd::load<Stored, kCount>(row + first);
-    return load_first<Stored, kCount>(row + first, count);
+  [[nodiscard]] PYNEEDLE_INLINE simd::Vec<Widened<Stored>, kCount> load(const Stored* row) const {
+    if constexpr (Narrow<Stored>) {
+      return simd::decode<Stored, kCount>(load(reinterpret_cast<const std::uint16_t*>(row)));
+    } else {
+      if (count >= kCount) return simd::load<Stored, kCount>(row + first);
+      return load_first<Stored, kCount>(row + first, count);
+    }
   }
 
   template <typename Stored>
-  PYNEEDLE_INLINE void store(Stored* row, simd::Vec<Stored, kCount> value) const {
-    if (count >= kCount) return simd::store(row + first, value);
-    store_first<Stored, kCount>(row + first, value, count);
+  PYNEEDLE_INLINE void store(Stored* row, simd::Vec<Widened<Stored>, kCount> value) const {
+    if constexpr (Narrow<Stored>) {
+      store(reinterpret_cast<std::uint16_t*>(row), simd::encode<Stored, kCount>(value));
+    } else {
+      if (count >= kCount) return simd::store(row + first, value);
+      store_first<Stored, kCount>(row + first, value, count);
+    }
+  }
+
+  template <typename Byte>
+  [[nodiscard]] PYNEEDLE_INLINE V load(MixedPointer<Byte> row) const {
+    return row.visit([&](const auto* stored) PYNEEDLE_INLINE_LAMBDA { return load(stored); });
+  }
+
+  template <typename Byte>
+  PYNEEDLE_INLINE void store(MixedPointer<Byte> row, V value) const {
+    row.visit([&](auto* stored) PYNEEDLE_INLINE_LAMBDA { store(stored, value); });
   }
 };
 
@@ -98,10 +118,11 @@ class TeamLanes {
   [[nodiscard]] PYNEEDLE_INLINE bool has(int lane) const { return offset(lane) < end_; }
 
   /// An absent lane reads column `left`: loads without a branch overlap.
-  [[nodiscard]] PYNEEDLE_INLINE V load(const T* row) const {
+  template <typename Stored>
+  [[nodiscard]] PYNEEDLE_INLINE V load(const Stored* row) const {
     const auto address = [&](int lane) { return row + left_ + (has(lane) ? offset(lane) : 0); };
     if constexpr (Aligned) {
-      return simd::load_aligned(address(0));
+      return simd::load_aligned<T, kCount>(address(0));
     } else {
       V value = 0;
 #pragma unroll
@@ -110,15 +131,26 @@ class TeamLanes {
     }
   }
 
-  PYNEEDLE_INLINE void store(T* row, V value) const {
+  template <typename Stored>
+  PYNEEDLE_INLINE void store(Stored* row, V value) const {
     if constexpr (Aligned) {
-      if (has(0)) simd::store_aligned(row + left_ + first_, value);
+      if (has(0)) simd::store_aligned<T, kCount>(row + left_ + first_, value);
     } else {
 #pragma unroll
       for (int lane = 0; lane < kCount; ++lane) {
-        if (has(lane)) row[left_ + offset(lane)] = value[lane];
+        if (has(lane)) row[left_ + offset(lane)] = Stored(value[lane]);
       }
     }
+  }
+
+  template <typename Byte>
+  [[nodiscard]] PYNEEDLE_INLINE V load(MixedPointer<Byte> row) const {
+    return row.visit([&](const auto* stored) PYNEEDLE_INLINE_LAMBDA { return load(stored); });
+  }
+
+  template <typename Byte>
+  PYNEEDLE_INLINE void store(MixedPointer<Byte> row, V value) const {
+    row.visit([&](auto* stored) PYNEEDLE_INLINE_LAMBDA { store(stored, value); });
   }
 
   [[nodiscard]] PYNEEDLE_INLINE V padded(V value, T fill) const {
@@ -153,6 +185,9 @@ class SingleRow {
   static PYNEEDLE_INLINE typename Lanes::V at(const Lanes& /*lanes*/, T value) {
     return value;
   }
+
+  /// A row value, for the row that `as_leader` names.
+  static PYNEEDLE_INLINE T at_index(int64_t /*index*/, T value) { return value; }
 
   /// Loads from an array that has one value for each column.
   template <typename Lanes>

@@ -71,8 +71,8 @@ class TaskRow : public SingleRow<T> {
     return wanted ? sum(term) : 0;
   }
 
-  template <typename Compute>
-  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+  template <typename Out, typename Compute>
+  PYNEEDLE_INLINE void write(Out out, const Compute& compute) const {
     for_each_vector<T>(0, columns_, [&](TaskLanes<T> lanes) PYNEEDLE_INLINE_LAMBDA {
       lanes.store(out, compute(lanes));
     });
@@ -109,11 +109,14 @@ struct RowSplit {
   }
 };
 
-/// Queues `body(row)` for every row, under the device's schedule.
-template <typename T, typename Body>
+/// Queues `body(row)` for every row, under the device's schedule. Without `OnTeams`, that must be
+/// the CPU's.
+template <typename T, bool OnTeams = true, typename Body>
 void submit_rows(const Submission& submission, const RowSplit& split, const Body& body) {
-  if (submission.on_gpu_schedule()) {
-    return submit_team_rows<T>(submission, split.rows, split.columns, body);
+  if constexpr (OnTeams) {
+    if (submission.on_gpu_schedule()) {
+      return submit_team_rows<T>(submission, split.rows, split.columns, body);
+    }
   }
   if (split.columns == 0) return;
   submission.for_each_task(split.tasks(), [=](int64_t task) { split.run<T>(task, body); });

@@ -30,7 +30,7 @@ struct TeamColumnSplit {
 
   TeamColumnSplit(int64_t row_count, int64_t column_count, DType dtype, int64_t matrix_count = 1)
       : rows(row_count), columns(column_count), matrices(matrix_count), chunk_rows(rows) {
-    const int64_t vectors = ceil_div(columns * item_size(dtype), 16);
+    const int64_t vectors = ceil_div(columns * item_size(computed_in(dtype)), 16);
     const bool is_short = rows <= kShortRows;
     // Two members read a 32-byte sector, and eight a cache line.
     const int64_t wanted = is_short       ? larger(matrices * vectors / kBusyTeams, 2)
@@ -71,12 +71,13 @@ struct TeamBlock {
     for (int i = 0; i < Rows; ++i) visit(top + (i * step));
   }
 
-  [[nodiscard]] PYNEEDLE_INLINE V load(const T* from, int64_t row) const {
+  template <typename In>
+  [[nodiscard]] PYNEEDLE_INLINE V load(In from, int64_t row) const {
     return lanes.load(from + (row * columns));
   }
 
-  template <typename Compute>
-  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+  template <typename Out, typename Compute>
+  PYNEEDLE_INLINE void write(Out out, const Compute& compute) const {
     V values[Rows];
 #pragma unroll
     for (int i = 0; i < Rows; ++i) values[i] = compute(top + (i * step));

@@ -25,10 +25,10 @@ struct TeamRowSplit {
   TeamRowSplit(int64_t row_count, int64_t column_count, DType dtype)
       : rows(row_count),
         columns(column_count),
-        members(members_for(ceil_div(columns * item_size(dtype), 16 * kRowBatch))) {
+        members(members_for(ceil_div(columns * item_size(computed_in(dtype)), 16 * kRowBatch))) {
     // With rows to spare, a member takes two batches, and the trees cost half as much.
     if (members > 8 && teams() >= 8 * kBusyTeams) {
-      members = members_for(ceil_div(columns * item_size(dtype), 32 * kRowBatch));
+      members = members_for(ceil_div(columns * item_size(computed_in(dtype)), 32 * kRowBatch));
     }
   }
 
@@ -79,8 +79,8 @@ class TeamRow : public SingleRow<T> {
     return {sum(first), sum(second)};
   }
 
-  template <typename Compute>
-  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+  template <typename Out, typename Compute>
+  PYNEEDLE_INLINE void write(Out out, const Compute& compute) const {
 #pragma nounroll
     for (int64_t left = 0; left < columns_; left += kRowBatch * span()) {
       const Lanes first = lanes(left, 0);

@@ -4,6 +4,7 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gather/along_kernels.hpp"
 #include "kernels/gather/gather.hpp"
+#include "kernels/gather/sorted_scatter.hpp"
 #include "kernels/reduce/reduce.hpp"
 #include "kernels/scan/sequence.hpp"
 #include "launch/opcodes.hpp"
@@ -97,6 +98,7 @@ void scatter_lines(const Array& lines, const Array& picks, const Array& values, 
     const Array rows = row_positions(reshape(picks.slice(2, 0, 1), {-1}), bound, false);
     return scatter(lines, 2, rows, reshape(values, {-1, inner}), add);
   }
+  if (is_narrow(lines.dtype())) return scatter(lines, 3, flat_positions(lines, picks), values, add);
   const int64_t length = picks.extent(1);
   const bool is_long = length > kPlainTerms;
   if (is_long && add && bound <= kPlainTerms) return add_in_runs(lines, picks, values);
@@ -129,7 +131,9 @@ void scatter_along(const Array& table, int64_t axis, const Array& index, const A
                    bool add) {
   const int along = normalize_axis(axis, table.rank());
   const Array target = reached_part(table, along, index);
-  const DType dtype = computed_in(table.dtype());
+  // A few picks are not worth widening a 16-bit table for.
+  const bool stays_narrow = lookup::scatters_sorted(target, values, index.size());
+  const DType dtype = stays_narrow ? table.dtype() : computed_in(table.dtype());
   const Array spread = as_dtype(as_dtype(values, table.dtype()), dtype).broadcast_to(index.shape());
   if (index.size() == 0) return;
   const AxisSplit split(target, along);

@@ -107,6 +107,8 @@ struct Gatherer {
       count = smaller(picks.inner.value() - place.inner, end - at);
       if (item_bytes == 4) {
         all_good &= copy_run<std::int32_t>(at, place, count);
+      } else if (item_bytes == 2) {
+        all_good &= copy_run<std::uint16_t>(at, place, count);
       } else if (item_bytes == 8) {
         all_good &= copy_run<int64_t>(at, place, count);
       } else {

@@ -6,6 +6,7 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gather/carries.hpp"
 #include "kernels/gather/record.hpp"
+#include "kernels/gather/sorted_scatter.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -123,6 +124,7 @@ struct Gatherer {
     const int64_t begin = task * kTaskElements;
     const int64_t end = smaller(begin + kTaskElements, size);
     if (item_bytes == 1) return copy<std::uint8_t>(begin, end);
+    if (item_bytes == 2) return copy<std::uint16_t>(begin, end);
     if (item_bytes == 4) return copy<std::int32_t>(begin, end);
     copy<int64_t>(begin, end);
   }
@@ -252,6 +254,7 @@ Array apart_from(const Array& written, const Array& array, DType dtype) {
 
 Array row_positions(const Array& indices, int64_t bound, bool wraps, const Array& outer) {
   if (bound < 0) fail("indices cannot have the negative bound ", bound);
+  require_exact_indices("indices", indices);
   require_shape("the list of outer positions", outer, indices.shape());
   Array out = Array::empty(indices.device(), indices.shape(), DType::int64);
   launch({.kernel = &kRowPositions,
@@ -282,9 +285,19 @@ Array gather(const Array& table, int row_axes, const Array& positions) {
 void scatter(const Array& table, int row_axes, const Array& positions, const Array& values,
              bool add) {
   const Table shape = table_of(table, row_axes, add);
-  const Array spread =
-      as_dtype(values, table.dtype()).broadcast_to(picked_shape(table, row_axes, positions));
-  const DType dtype = add && table.dtype() == DType::boolean ? DType::int64 : table.dtype();
+  const Dims picked = picked_shape(table, row_axes, positions);
+  if (lookup::scatters_sorted(table, values.broadcast_to(picked), positions.size())) {
+    const int64_t picks = positions.size();
+    const Array target = contiguous(table, table.dtype());
+    const Array rows = apart_from(target, values.broadcast_to(picked), values.dtype());
+    lookup::scatter_sorted(reshape(target, {shape.rows, shape.width}),
+                           reshape(apart_from(target, positions, DType::int64), {picks}),
+                           reshape(rows, {picks, shape.width}), add);
+    return write_back(table, target);
+  }
+  const DType exact = is_narrow(table.dtype()) ? computed_in(table.dtype()) : table.dtype();
+  const Array spread = as_dtype(values, exact).broadcast_to(picked);
+  const DType dtype = add && exact == DType::boolean ? DType::int64 : exact;
   const Array target = contiguous(table, dtype);
   launch({.kernel = &kScatter,
           .params = Params(shape),

@@ -20,7 +20,8 @@ Array gather(const Array& table, int row_axes, const Array& positions);
 
 /// Adds `values`, broadcast to the shape that `gather` gives, to the rows at `positions`, or writes
 /// them there. Either happens in the order of `positions`, so the result repeats bit for bit.
-/// The floats that go to a row which is picked often are added as a compensated sum.
+/// The floats that go to a row which is picked often are added as a compensated sum. A 16-bit
+/// table gets each sum rounded once.
 void scatter(const Array& table, int row_axes, const Array& positions, const Array& values,
              bool add);
 

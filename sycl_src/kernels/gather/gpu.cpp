@@ -93,6 +93,7 @@ struct UnitGatherer {
     if (unit_bytes == 16) return copy(simd::Vec<std::int32_t, 4>(0));
     if (unit_bytes == 8) return copy(int64_t{0});
     if (unit_bytes == 4) return copy(std::int32_t{0});
+    if (unit_bytes == 2) return copy(std::uint16_t{0});
     copy(std::uint8_t{0});
   }
 };

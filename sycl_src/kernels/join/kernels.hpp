@@ -49,7 +49,8 @@ inline int unit_for(const Submission& submission, int most) {
             static_cast<std::uintptr_t>(items * item_size(array.dtype()));
   }
   if (bits % most == 0) return most;
-  return bits % 4 == 0 ? 4 : 1;
+  if (bits % 4 == 0) return 4;
+  return bits % 2 == 0 ? 2 : 1;
 }
 
 /// Calls `visit(table)` for each full or last table.
@@ -125,6 +126,9 @@ inline void submit_on_cpu(const Submission& submission) {
       if (table.unit_bytes == 4) {
         return copy_block<std::int32_t>(table, row, rows, first, first + kTaskUnits);
       }
+      if (table.unit_bytes == 2) {
+        return copy_block<std::uint16_t>(table, row, rows, first, first + kTaskUnits);
+      }
       copy_block<std::uint8_t>(table, row, rows, first, first + kTaskUnits);
     });
   });
@@ -152,6 +156,7 @@ inline void submit_on_gpu(const Submission& submission) {
             return copy(reinterpret_cast<simd::Vec<std::int32_t, 4>*>(table.out));
           }
           if (table.unit_bytes == 4) return copy(reinterpret_cast<std::int32_t*>(table.out));
+          if (table.unit_bytes == 2) return copy(reinterpret_cast<std::uint16_t*>(table.out));
           copy(table.out);
         });
   });

@@ -14,9 +14,10 @@ struct BatchNormParams {
   BatchNormOptions options;
 };
 
-template <typename T>
-struct Forward : ChannelForward<T> {
-  using ChannelForward<T>::in;
+template <typename Storage>
+struct Forward : ChannelForward<Storage> {
+  using T = typename Storage::Real;
+  using ChannelForward<Storage>::in;
 
   T* running_mean;
   T* running_variance;
@@ -54,9 +55,10 @@ struct Forward : ChannelForward<T> {
   }
 };
 
-template <typename T>
-struct Backward : ChannelBackward<T> {
-  using ChannelBackward<T>::in;
+template <typename Storage>
+struct Backward : ChannelBackward<Storage> {
+  using T = typename Storage::Real;
+  using ChannelBackward<Storage>::in;
 
   T* weight_grad;
   T* bias_grad;
@@ -97,10 +99,13 @@ struct Backward : ChannelBackward<T> {
   }
 };
 
-template <typename T, typename Body>
+template <typename Storage, typename Body>
 void submit_channels(const Submission& submission, const ChannelLayout& layout, const Body& body,
                      unsigned phases) {
-  if (layout.plane == 1) return submit_columns<T>(submission, layout.split, body, phases);
+  using T = typename Storage::Real;
+  if (layout.plane == 1) {
+    return submit_columns<T, kOnTeams<Storage>>(submission, layout.split, body, phases);
+  }
   submit_planes<T>(submission, layout.split, layout.plane, body, phases);
 }
 
@@ -109,41 +114,54 @@ void submit_forward(const Submission& submission) {
   const BatchNormOptions& options = params.options;
   const auto rows = static_cast<double>(params.layout.split.rows);
   const double correction = options.biased || rows < 2 ? 1 : rows / (rows - 1);
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
+  dispatch_activations(submission, {0, 6}, [&]<typename Storage>() {
+    using T = typename Storage::Real;
     const auto operand = [&](int index) { return submission.data<T>(index); };
-    const Forward<T> body{{{submission, params.layout.split, options.relu6}, operand(6)},
-                          operand(4),
-                          operand(5),
-                          T(options.momentum),
-                          T(options.momentum * correction),
-                          T(options.eps),
-                          options.training};
-    submit_channels<T>(submission, params.layout, body,
-                       (options.training ? kSummarize : 0) | kFinish | kApply);
+    const Forward<Storage> body{
+        {{submission, params.layout.split, options.relu6}, Storage::at(submission, 6)},
+        operand(4),
+        operand(5),
+        T(options.momentum),
+        T(options.momentum * correction),
+        T(options.eps),
+        options.training};
+    submit_channels<Storage>(submission, params.layout, body,
+                             (options.training ? kSummarize : 0) | kFinish | kApply);
   });
 }
 
 void submit_backward(const Submission& submission) {
   const auto& params = submission.params<BatchNormParams>();
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const auto operand = [&](int index) { return submission.data<T>(index); };
-    const Backward<T> body{
-        {{}, {submission, params.layout.split, params.options.relu6}, operand(4), operand(5)},
-        operand(6),
-        operand(7),
-        params.options.training};
-    submit_channels<T>(submission, params.layout, body, kSummarize | kFinish | kApply);
+  dispatch_activations(submission, {0, 4, 5}, [&]<typename Storage>() {
+    using T = typename Storage::Real;
+    const Backward<Storage> body{{{},
+                                  {submission, params.layout.split, params.options.relu6},
+                                  Storage::at(submission, 4),
+                                  Storage::at(submission, 5)},
+                                 submission.data<T>(6),
+                                 submission.data<T>(7),
+                                 params.options.training};
+    submit_channels<Storage>(submission, params.layout, body, kSummarize | kFinish | kApply);
   });
 }
 
 const Kernel kBatchNorm{.name = "batch_norm",
                         .submit = submit_forward,
-                        .fuses = [](const Launch&) { return Fusion{.relu = true}; },
+                        .fuses =
+                            [](const Launch&) {
+                              return Fusion{
+                                  .relu = true, .narrows_result = true, .widens_operands = 1U << 0};
+                            },
                         .roles = {.result = 6, .statistics = 3},
                         .effects = {.updates_only_statistics = true}};
 const Kernel kBatchNormBackward{.name = "batch_norm_backward",
                                 .submit = submit_backward,
-                                .fuses = [](const Launch&) { return Fusion{.relu_gate = true}; },
+                                .fuses =
+                                    [](const Launch&) {
+                                      return Fusion{.relu_gate = true,
+                                                    .narrows_result = true,
+                                                    .widens_operands = (1U << 0) | (1U << 4)};
+                                    },
                                 .roles = {.result = 5, .gradient = 4, .statistics = 3}};
 
 ChannelLayout checked_layout(const Array& x, std::initializer_list<const Array*> per_channel) {
@@ -165,14 +183,15 @@ BatchNormResult batch_norm(const Array& x, const Array& weight, const Array& bia
   const DType dtype =
       float_dtype("batch norm", {&x, &weight, &bias, &running_mean, &running_variance});
   const Dims order = layout.order(x.rank());
-  BatchNormResult result{Array::empty_in_order(x.device(), x.shape(), dtype, order),
+  const DType stored = taken_as(x.dtype(), dtype);
+  BatchNormResult result{Array::empty_in_order(x.device(), x.shape(), stored, order),
                          Array::empty(x.device(), {2, x.extent(1)}, dtype)};
   const Array mean = contiguous(running_mean, dtype);
   const Array variance = contiguous(running_variance, dtype);
   const Access running = options.training ? Access::update : Access::read;
   launch({.kernel = &kBatchNorm,
           .params = Params(BatchNormParams{layout, options}),
-          .operands = {reads(dense(x, dtype, order)),
+          .operands = {reads(dense(x, stored, order)),
                        reads(contiguous(weight, dtype)),
                        reads(contiguous(bias, dtype)),
                        writes(result.statistics),
@@ -197,18 +216,20 @@ LayerGradients batch_norm_backward(const Array& grad, const Array& x, const Arra
   require_shape("the gradient of batch norm's output", grad, x.shape());
   require_shape("batch norm's statistics", statistics, {2, x.extent(1)});
   const Dims order = layout.order(x.rank());
-  LayerGradients result{Array::empty_in_order(x.device(), x.shape(), dtype, order),
-                        Array::empty(x.device(), weight.shape(), dtype),
-                        Array::empty(x.device(), bias.shape(), dtype)};
+  const DType stored = taken_as(x.dtype(), dtype);
+  const LayerGradients result{Array::empty_in_order(x.device(), x.shape(), stored, order),
+                              Array::empty(x.device(), weight.shape(), dtype),
+                              Array::empty(x.device(), bias.shape(), dtype)};
   launch({.kernel = &kBatchNormBackward,
           .params = Params(BatchNormParams{layout, options}),
-          .operands = {reads(dense(x, dtype, order)), reads(contiguous(weight, dtype)),
+          .operands = {reads(dense(x, stored, order)), reads(contiguous(weight, dtype)),
                        reads(contiguous(bias, dtype)), reads(contiguous(statistics, dtype)),
-                       reads(dense(grad, dtype, order)), writes(result.input),
-                       writes(result.weight), writes(result.bias)},
+                       reads(dense(grad, taken_as(grad.dtype(), dtype), order)),
+                       writes(result.input), writes(result.weight), writes(result.bias)},
           .epilogue = {.relu = options.relu},
           .scratch = layout.scratch(x.device(), dtype)});
-  return result;
+  return {result.input, as_dtype(result.weight, taken_as(weight.dtype(), dtype)),
+          as_dtype(result.bias, taken_as(bias.dtype(), dtype))};
 }
 
 }  // namespace pyneedle

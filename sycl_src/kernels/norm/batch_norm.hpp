@@ -1,7 +1,8 @@
 #pragma once
 
 // Batch normalisation over every axis but axis 1. Results are in the memory order of a
-// ChannelLayout.
+// ChannelLayout. With 16-bit floats among the operands, the output has the input's dtype, each
+// gradient that of its operand, and the statistics are float32.
 
 #include "kernels/gemm/linear.hpp"
 

@@ -3,6 +3,7 @@
 // The arithmetic that batch norm and group norm share, as parts of the Body of a column kernel
 // (kernels/common/column_sums.hpp). A column is a channel.
 
+#include "kernels/common/activations.hpp"
 #include "kernels/common/columns.hpp"
 
 namespace pyneedle {
@@ -31,9 +32,11 @@ struct Slopes {
 };
 
 /// What both directions read. They are operands 0 to 3 of each. The bias may be absent.
-template <typename T>
+template <typename Storage>
 struct Normalization {
-  const T* x;
+  using T = typename Storage::Real;
+
+  typename Storage::In x;
   const T* weight;
   const T* bias;
   T* statistics;
@@ -44,7 +47,7 @@ struct Normalization {
   T ceiling;
 
   Normalization(const Submission& submission, const ColumnSplit& split, bool relu6 = false)
-      : x(submission.data<T>(0)),
+      : x(Storage::at(submission, 0)),
         weight(submission.data<T>(1)),
         bias(submission.data<T>(2)),
         statistics(submission.data<T>(3)),
@@ -67,12 +70,13 @@ struct Normalization {
 };
 
 /// Its sums are the mean and the squared distances from it, which never cancel.
-template <typename T>
+template <typename Storage>
 struct ChannelForward {
+  using T = typename Storage::Real;
   static constexpr bool kApplies = true;
 
-  Normalization<T> in;
-  T* out;
+  Normalization<Storage> in;
+  typename Storage::Out out;
 
   template <typename Block>
   [[nodiscard]] PYNEEDLE_INLINE auto summarize(const Block& block) const {
@@ -111,13 +115,13 @@ struct ChannelForward {
 };
 
 /// Its sums are those of the gradient, and of the gradient times the centred input.
-template <typename T>
+template <typename Storage>
 struct ChannelBackward : AddsColumnSums {
   static constexpr bool kApplies = true;
 
-  Normalization<T> in;
-  const T* grad;
-  T* input_grad;
+  Normalization<Storage> in;
+  typename Storage::In grad;
+  typename Storage::Out input_grad;
 
   template <typename Block, typename Row, typename V>
   [[nodiscard]] PYNEEDLE_INLINE V gated(const Block& block, Row row, const Channels<V>& channels,

@@ -43,17 +43,18 @@ struct Group {
 };
 
 /// Moves `in` on to an image, and returns the offset of its first element.
-template <typename T>
-PYNEEDLE_INLINE int64_t seek(Normalization<T>& in, int64_t image) {
+template <typename Storage>
+PYNEEDLE_INLINE int64_t seek(Normalization<Storage>& in, int64_t image) {
   const int64_t offset = image * in.row_count * in.columns;
   in.x += offset;
   in.statistics += 2 * image * in.columns;
   return offset;
 }
 
-template <typename T>
-struct GroupForward : ChannelForward<T> {
-  using ChannelForward<T>::in;
+template <typename Storage>
+struct GroupForward : ChannelForward<Storage> {
+  using T = typename Storage::Real;
+  using ChannelForward<Storage>::in;
 
   T eps;
 
@@ -99,9 +100,10 @@ struct GroupForward : ChannelForward<T> {
   }
 };
 
-template <typename T>
-struct GroupBackward : ChannelBackward<T> {
-  using ChannelBackward<T>::in;
+template <typename Storage>
+struct GroupBackward : ChannelBackward<Storage> {
+  using T = typename Storage::Real;
+  using ChannelBackward<Storage>::in;
   static constexpr int64_t kWeightShare = 0;
   static constexpr int64_t kBiasShare = 1;
   static constexpr int64_t kThroughMean = 2;
@@ -195,8 +197,9 @@ void submit_groups(const Submission& submission, const Body& body, int64_t cost,
   });
 }
 
-template <typename T, typename Body>
+template <typename Storage, typename Body>
 void submit_steps(const Submission& submission, const Body& body) {
+  using T = typename Storage::Real;
   const ChannelLayout& layout = submission.params<Settings>().layout;
   if (layout.split.matrices * layout.split.columns == 0) return;
   if (layout.plane > 1) {
@@ -211,34 +214,47 @@ void submit_steps(const Submission& submission, const Body& body) {
           }
         });
   }
-  submit_columns<T>(submission, layout.split, body, kSummarize | kFinish);
-  submit_groups<T, true>(submission, body, 2,
-                         [](const Body& image, Group<T> group)
-                             PYNEEDLE_INLINE_LAMBDA { image.pool(group); });
-  submit_columns<T>(submission, layout.split, body, kApply);
+  submit_columns<T, kOnTeams<Storage>>(submission, layout.split, body, kSummarize | kFinish);
+  submit_groups<T, kOnTeams<Storage>>(submission, body, 2,
+                                      [](const Body& image, Group<T> group)
+                                          PYNEEDLE_INLINE_LAMBDA { image.pool(group); });
+  submit_columns<T, kOnTeams<Storage>>(submission, layout.split, body, kApply);
 }
 
 void submit_forward(const Submission& submission) {
   const auto& settings = submission.params<Settings>();
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    submit_steps<T>(submission,
-                    GroupForward<T>{{{submission, settings.layout.split}, submission.data<T>(4)},
-                                    T(settings.eps)});
+  dispatch_activations(submission, {0, 4}, [&]<typename Storage>() {
+    const GroupForward<Storage> body{
+        {{submission, settings.layout.split}, Storage::at(submission, 4)},
+        typename Storage::Real(settings.eps)};
+    submit_steps<Storage>(submission, body);
   });
 }
 
 void submit_backward(const Submission& submission) {
   const ColumnSplit& split = submission.params<Settings>().layout.split;
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const auto operand = [&](int index) { return submission.data<T>(index); };
-    submit_steps<T>(submission, GroupBackward<T>{{{}, {submission, split}, operand(4), operand(5)},
-                                                 operand(6)});
+  dispatch_activations(submission, {0, 4, 5}, [&]<typename Storage>() {
+    const GroupBackward<Storage> body{
+        {{}, {submission, split}, Storage::at(submission, 4), Storage::at(submission, 5)},
+        submission.data<typename Storage::Real>(6)};
+    submit_steps<Storage>(submission, body);
   });
 }
 
-const Kernel kGroupNorm{.name = "group_norm", .submit = submit_forward, .roles = {.result = 4}};
-const Kernel kGroupNormBackward{
-    .name = "group_norm_backward", .submit = submit_backward, .roles = {.result = 5}};
+const Kernel kGroupNorm{
+    .name = "group_norm",
+    .submit = submit_forward,
+    .fuses =
+        [](const Launch&) { return Fusion{.narrows_result = true, .widens_operands = 1U << 0}; },
+    .roles = {.result = 4}};
+const Kernel kGroupNormBackward{.name = "group_norm_backward",
+                                .submit = submit_backward,
+                                .fuses =
+                                    [](const Launch&) {
+                                      return Fusion{.narrows_result = true,
+                                                    .widens_operands = (1U << 0) | (1U << 4)};
+                                    },
+                                .roles = {.result = 5}};
 
 ChannelLayout checked_layout(const Array& x, std::initializer_list<const Array*> per_channel,
                              int64_t groups) {
@@ -253,44 +269,48 @@ ChannelLayout checked_layout(const Array& x, std::initializer_list<const Array*>
 }  // namespace
 
 GroupNormResult group_norm(const Array& x, const Array& weight, const Array& bias, int64_t groups,
-                           double eps) {
+                           double eps, std::optional<DType> dtype) {
   const ChannelLayout layout = checked_layout(x, {&weight, &bias}, groups);
-  const DType dtype = float_dtype("group norm", {&x, &weight, &bias});
+  const DType computed = float_dtype("group norm", {&x, &weight, &bias});
   if (!(eps >= 0)) fail("group norm's eps must not be negative, but is ", eps);
   const Dims order = layout.order(x.rank());
-  GroupNormResult result{Array::empty_in_order(x.device(), x.shape(), dtype, order),
-                         Array::empty(x.device(), {x.extent(0), 2, x.extent(1)}, dtype)};
+  const DType stored = taken_as(x.dtype(), computed);
+  GroupNormResult result{Array::empty_in_order(x.device(), x.shape(),
+                                               result_dtype("group norm", stored, dtype), order),
+                         Array::empty(x.device(), {x.extent(0), 2, x.extent(1)}, computed)};
   launch({.kernel = &kGroupNorm,
           .params = Params(Settings{layout, groups, eps}),
-          .operands = {reads(dense(x, dtype, order)), reads(contiguous(weight, dtype)),
-                       reads(contiguous(bias, dtype)), writes(result.statistics),
+          .operands = {reads(dense(x, stored, order)), reads(contiguous(weight, computed)),
+                       reads(contiguous(bias, computed)), writes(result.statistics),
                        writes(result.output)},
-          .scratch = layout.scratch(x.device(), dtype)});
+          .scratch = layout.scratch(x.device(), computed)});
   return result;
 }
 
 LayerGradients group_norm_backward(const Array& grad, const Array& x, const Array& weight,
                                    const Array& statistics, int64_t groups) {
-  using Rows = GroupBackward<float>;
+  using Rows = GroupBackward<PlainStorage<float>>;
   const ChannelLayout layout = checked_layout(x, {&weight}, groups);
-  const DType dtype = float_dtype("group norm", {&grad, &x, &weight, &statistics});
+  const DType computed = float_dtype("group norm", {&grad, &x, &weight, &statistics});
   require_shape("the gradient of group norm's output", grad, x.shape());
   require_shape("group norm's statistics", statistics, {x.extent(0), 2, x.extent(1)});
   const Dims order = layout.order(x.rank());
-  const Array for_input = Array::empty_in_order(x.device(), x.shape(), dtype, order);
+  const auto stored = [&](const Array& array) { return taken_as(array.dtype(), computed); };
+  const Array for_input = Array::empty_in_order(x.device(), x.shape(), stored(x), order);
   if (x.size() == 0) {
-    const auto zeros = [&] { return full(x.device(), weight.shape(), dtype, {}); };
+    const auto zeros = [&] { return full(x.device(), weight.shape(), stored(weight), {}); };
     return {for_input, zeros(), zeros()};
   }
-  const Array sums = Array::empty(x.device(), {x.extent(0), Rows::kRows, x.extent(1)}, dtype);
+  const Array sums = Array::empty(x.device(), {x.extent(0), Rows::kRows, x.extent(1)}, computed);
   launch({.kernel = &kGroupNormBackward,
           .params = Params(Settings{layout, groups, 0}),
-          .operands = {reads(dense(x, dtype, order)), reads(contiguous(weight, dtype)), reads({}),
-                       reads(contiguous(statistics, dtype)), reads(dense(grad, dtype, order)),
-                       writes(for_input), writes(sums)},
-          .scratch = layout.scratch(x.device(), dtype)});
+          .operands = {reads(dense(x, stored(x), order)), reads(contiguous(weight, computed)),
+                       reads({}), reads(contiguous(statistics, computed)),
+                       reads(dense(grad, stored(grad), order)), writes(for_input), writes(sums)},
+          .scratch = layout.scratch(x.device(), computed)});
   const auto total = [&](int64_t which) {
-    return reshape(reduce(Reduction::sum, sums.slice(1, which, 1), {0}, false), weight.shape());
+    return reshape(reduce(Reduction::sum, sums.slice(1, which, 1), {0}, false, stored(weight)),
+                   weight.shape());
   };
   return {for_input, total(Rows::kWeightShare), total(Rows::kBiasShare)};
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 // Normalisation of each image of (N, C, ...) over each of `groups` runs of channels. Results are in
-// the memory order of a ChannelLayout.
+// the memory order of a ChannelLayout. Dtypes are as for layer norm.
+
+#include <optional>
 
 #include "kernels/gemm/linear.hpp"
 
@@ -14,7 +16,7 @@ struct GroupNormResult {
 };
 
 GroupNormResult group_norm(const Array& x, const Array& weight, const Array& bias, int64_t groups,
-                           double eps);
+                           double eps, std::optional<DType> dtype = {});
 
 LayerGradients group_norm_backward(const Array& grad, const Array& x, const Array& weight,
                                    const Array& statistics, int64_t groups);

@@ -1,5 +1,6 @@
 #include "kernels/norm/layer_norm.hpp"
 
+#include "kernels/common/activations.hpp"
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/rows.hpp"
 #include "kernels/common/team_columns.hpp"
@@ -31,19 +32,37 @@ struct Settings {
   double eps;
 };
 
+/// Calls `body.template operator()<Inputs, Outputs>()`, with the storage of the norm's input and of
+/// its output, and of their gradients. Under autocast, a float32 input leads to a bfloat16 product.
+template <typename Body>
+void dispatch_sides(const Submission& submission, std::initializer_list<int> inputs, int output,
+                    const Body& body) {
+  if (!submission.on_gpu_schedule() && submission.array(output).dtype() == DType::bfloat16) {
+    if (all_have(submission, inputs, DType::float32)) {
+      return body.template operator()<PlainStorage<float>, BrainStorage>();
+    }
+    if (all_have(submission, inputs, DType::bfloat16)) {
+      return body.template operator()<BrainStorage, BrainStorage>();
+    }
+  }
+  dispatch_storage(submission, submission.array(output).dtype(),
+                   [&]<typename Storage>() { body.template operator()<Storage, Storage>(); });
+}
+
 void submit_forward(const Submission& submission) {
   const auto& settings = submission.params<Settings>();
   const int64_t columns = settings.split.columns;
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const T* x = submission.data<T>(0);
+  dispatch_sides(submission, {0}, 3, [&]<typename Inputs, typename Outputs>() {
+    using T = typename Inputs::Real;
+    const typename Inputs::In x = Inputs::at(submission, 0);
     const T* weight = submission.data<T>(1);
     const T* bias = submission.data<T>(2);
-    T* out = submission.data<T>(3);
+    const typename Outputs::Out out = Outputs::at(submission, 3);
     auto* statistics = submission.data<Moments<T>>(4);
     const auto count = static_cast<T>(columns);
     const auto eps = static_cast<T>(settings.eps);
     const bool centres = settings.centres;
-    submit_rows<T>(submission, settings.split, [=](const auto& row) {
+    submit_rows<T, kOnTeams<Outputs>>(submission, settings.split, [=](const auto& row) {
       const int64_t at = row.start();
       const Moments<T> moments = moments_of(row, x + at, centres, count, eps);
       row.as_leader([&](int64_t index, int64_t /*start*/) { statistics[index] = moments; });
@@ -55,14 +74,16 @@ void submit_forward(const Submission& submission) {
   });
 }
 
-template <typename T>
+template <typename Inputs, typename Outputs>
 struct Backward {
-  const T* grad;
-  const T* x;
+  using T = typename Inputs::Real;
+
+  typename Outputs::In grad;
+  typename Inputs::In x;
   const T* weight;
   const Moments<T>* statistics;
-  const T* addend;
-  T* out;
+  typename Inputs::In addend;
+  typename Inputs::Out out;
   /// CPU schedule: for each task, its rows' share of the weight's gradient, and then of the bias's.
   T* partials;
   RowSplit split;
@@ -101,10 +122,12 @@ struct Backward {
 };
 
 /// GPU schedule: the gradients of the weight and the bias, as sums down the columns.
-template <typename T>
+template <typename Storage>
 struct ParameterGradients : AddsColumnSums {
-  const T* grad;
-  const T* x;
+  using T = typename Storage::Real;
+
+  typename Storage::In grad;
+  typename Storage::In x;
   const Moments<T>* statistics;
   T* weight_grad;
   T* bias_grad;
@@ -130,25 +153,52 @@ struct ParameterGradients : AddsColumnSums {
 void submit_backward(const Submission& submission) {
   const auto& settings = submission.params<Settings>();
   const RowSplit& split = settings.split;
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const auto operand = [&](int index) { return submission.data<T>(index); };
+  dispatch_sides(submission, {1, 4, 5}, 0, [&]<typename Inputs, typename Outputs>() {
+    using T = typename Inputs::Real;
+    const auto grad = Outputs::at(submission, 0);
+    const auto x = Inputs::at(submission, 1);
     const auto* statistics = submission.data<Moments<T>>(3);
-    submit_rows<T>(
+    submit_rows<T, kOnTeams<Outputs>>(
         submission, split,
-        Backward<T>{operand(0), operand(1), operand(2), statistics, operand(4), operand(5),
-                    operand(6), split, static_cast<T>(split.columns), settings.centres});
-    if (!submission.on_gpu_schedule()) return;
-    submit_team_columns<T>(
-        submission, split.rows, split.columns,
-        ParameterGradients<T>{{}, operand(0), operand(1), statistics, operand(6), operand(7)},
-        kSummarize | kFinish);
+        Backward<Inputs, Outputs>{grad, x, submission.data<T>(2), statistics,
+                                  Inputs::at(submission, 4), Inputs::at(submission, 5),
+                                  submission.data<T>(6), split, static_cast<T>(split.columns),
+                                  settings.centres});
+    if constexpr (kOnTeams<Outputs>) {
+      if (!submission.on_gpu_schedule()) return;
+      submit_team_columns<T>(
+          submission, split.rows, split.columns,
+          ParameterGradients<Inputs>{
+              {}, grad, x, statistics, submission.data<T>(6), submission.data<T>(7)},
+          kSummarize | kFinish);
+    }
   });
 }
 
-const Kernel kLayerNorm{"layer_norm", submit_forward};
-const Kernel kLayerNormBackward{"layer_norm_backward", submit_backward};
-const Kernel kRmsNorm{"rms_norm", submit_forward};
-const Kernel kRmsNormBackward{"rms_norm_backward", submit_backward};
+constexpr Kernel forward_kernel(std::string_view name) {
+  return {
+      .name = name,
+      .submit = submit_forward,
+      .fuses =
+          [](const Launch&) { return Fusion{.narrows_result = true, .widens_operands = 1U << 0}; },
+      .roles = {.result = 3}};
+}
+
+constexpr Kernel backward_kernel(std::string_view name) {
+  return {.name = name,
+          .submit = submit_backward,
+          .fuses =
+              [](const Launch&) {
+                return Fusion{.narrows_result = true,
+                              .widens_operands = (1U << 0) | (1U << 1) | (1U << 4)};
+              },
+          .roles = {.result = 5}};
+}
+
+constexpr Kernel kLayerNorm = forward_kernel("layer_norm");
+constexpr Kernel kLayerNormBackward = backward_kernel("layer_norm_backward");
+constexpr Kernel kRmsNorm = forward_kernel("rms_norm");
+constexpr Kernel kRmsNormBackward = backward_kernel("rms_norm_backward");
 
 const Variant kLayer{"LayerNorm", &kLayerNorm, &kLayerNormBackward, true};
 const Variant kRms{"RMSNorm", &kRmsNorm, &kRmsNormBackward, false};
@@ -164,16 +214,18 @@ int64_t count_rows(const Variant& variant, const Array& x, const Array& weight) 
 }
 
 LayerNormResult forward(const Variant& variant, const Array& x, const Array& weight,
-                        const Array& bias, double eps) {
+                        const Array& bias, double eps, std::optional<DType> wanted) {
   const DType dtype = float_dtype(variant.name, {&x, &weight, &bias});
+  const DType stored = taken_as(x.dtype(), dtype);
   const RowSplit split(count_rows(variant, x, weight), weight.size());
   require_shape("LayerNorm's bias", bias, weight.shape());
   if (!(eps >= 0)) fail(variant.name, "'s eps must not be negative, but is ", eps);
-  LayerNormResult result{Array::empty(x.device(), x.shape(), dtype),
-                         Array::empty(x.device(), {split.rows, kStatistics}, dtype)};
+  LayerNormResult result{
+      Array::empty(x.device(), x.shape(), result_dtype(variant.name, stored, wanted)),
+      Array::empty(x.device(), {split.rows, kStatistics}, dtype)};
   launch({.kernel = variant.forward,
           .params = Params(Settings{split, variant.centres, eps}),
-          .operands = {reads(contiguous(x, dtype)), reads(contiguous(weight, dtype)),
+          .operands = {reads(contiguous(x, stored)), reads(contiguous(weight, dtype)),
                        reads(contiguous(bias, dtype)), writes(result.output),
                        writes(result.statistics)}});
   return result;
@@ -187,34 +239,39 @@ LayerGradients backward(const Variant& variant, const Array& grad, const Array& 
   require_shape("the gradient of a norm's output", grad, x.shape());
   require_shape("the gradient of a norm's input", addend, x.shape());
   require_shape("a norm's statistics", statistics, {split.rows, kStatistics});
-  const Array for_input = Array::empty(x.device(), x.shape(), dtype);
-  const auto read = [&](const Array& array) { return reads(contiguous(array, dtype)); };
-  Launch record{.kernel = variant.backward,
-                .params = Params(Settings{split, variant.centres, 0}),
-                .operands = {read(grad), read(x), read(weight), read(statistics), read(addend),
-                             writes(for_input)}};
+  const auto stored = [&](const Array& array) { return taken_as(array.dtype(), dtype); };
+  const Array for_input = Array::empty(x.device(), x.shape(), stored(x));
+  const auto read = [&](const Array& array) { return reads(contiguous(array, stored(array))); };
+  Launch record{
+      .kernel = variant.backward,
+      .params = Params(Settings{split, variant.centres, 0}),
+      .operands = {read(grad), read(x), reads(contiguous(weight, dtype)),
+                   reads(contiguous(statistics, dtype)), read(addend), writes(for_input)}};
   if (x.device().info().schedule == Schedule::gpu) {
     const auto parameter = [&] { return Array::empty(x.device(), weight.shape(), dtype); };
-    LayerGradients result{for_input, parameter(), variant.centres ? parameter() : Array()};
+    const LayerGradients result{for_input, parameter(), variant.centres ? parameter() : Array()};
     record.operands.insert(record.operands.end(), {writes(result.weight), writes(result.bias)});
     record.scratch = TeamColumnSplit(split.rows, split.columns, dtype).scratch();
     launch(std::move(record));
-    return result;
+    return {for_input, as_dtype(result.weight, stored(weight)),
+            as_dtype(result.bias, stored(weight))};
   }
   const Array partials =
       Array::empty(x.device(), {split.tasks(), variant.centres ? 2 : 1, split.columns}, dtype);
   record.operands.push_back(writes(partials));
   launch(std::move(record));
   const auto total = [&](int64_t which) {
-    return reshape(reduce(Reduction::sum, partials.slice(1, which, 1), {0}, false), weight.shape());
+    return reshape(reduce(Reduction::sum, partials.slice(1, which, 1), {0}, false, stored(weight)),
+                   weight.shape());
   };
   return {for_input, total(0), variant.centres ? total(1) : Array()};
 }
 
 }  // namespace
 
-LayerNormResult layer_norm(const Array& x, const Array& weight, const Array& bias, double eps) {
-  return forward(kLayer, x, weight, bias, eps);
+LayerNormResult layer_norm(const Array& x, const Array& weight, const Array& bias, double eps,
+                           std::optional<DType> dtype) {
+  return forward(kLayer, x, weight, bias, eps, dtype);
 }
 
 LayerGradients layer_norm_backward(const Array& grad, const Array& x, const Array& weight,
@@ -222,8 +279,9 @@ LayerGradients layer_norm_backward(const Array& grad, const Array& x, const Arra
   return backward(kLayer, grad, x, weight, statistics, addend);
 }
 
-LayerNormResult rms_norm(const Array& x, const Array& weight, double eps) {
-  return forward(kRms, x, weight, {}, eps);
+LayerNormResult rms_norm(const Array& x, const Array& weight, double eps,
+                         std::optional<DType> dtype) {
+  return forward(kRms, x, weight, {}, eps, dtype);
 }
 
 LayerGradients rms_norm_backward(const Array& grad, const Array& x, const Array& weight,

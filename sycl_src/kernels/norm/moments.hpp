@@ -20,8 +20,8 @@ struct Moments {
 };
 
 /// Unless it `centres`, it takes the mean to be zero.
-template <typename T, typename Row>
-PYNEEDLE_INLINE Moments<T> moments_of(const Row& row, const T* x, bool centres, T count, T eps) {
+template <typename T, typename Row, typename In>
+PYNEEDLE_INLINE Moments<T> moments_of(const Row& row, In x, bool centres, T count, T eps) {
   const T mean = row.sum_if(centres, [&](auto lanes) { return lanes.load(x); }) / count;
   const auto centred = [&](auto lanes) { return lanes.load(x) - mean; };
   const auto [error, squares] =

@@ -35,8 +35,9 @@ struct PlaneBlock {
     for (int64_t at = first; at < first + (rows * kStep); at += kStep) visit(at);
   }
 
-  [[nodiscard]] PYNEEDLE_INLINE V load(const T* from, int64_t at) const {
-    return HasVectors ? simd::load(from + at) : V(from[at]);
+  template <typename In>
+  [[nodiscard]] PYNEEDLE_INLINE V load(In from, int64_t at) const {
+    return HasVectors ? simd::load<T>(from + at) : V(T(from[at]));
   }
 };
 
@@ -47,12 +48,13 @@ struct WholePlane {
   int64_t first;
   int64_t length;
 
-  [[nodiscard]] PYNEEDLE_INLINE simd::Vec<T> load(const T* from, TaskLanes<T> rows) const {
+  template <typename In>
+  [[nodiscard]] PYNEEDLE_INLINE simd::Vec<T> load(In from, TaskLanes<T> rows) const {
     return rows.load(from + first);
   }
 
-  template <typename Compute>
-  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+  template <typename Out, typename Compute>
+  PYNEEDLE_INLINE void write(Out out, const Compute& compute) const {
     for_each_vector<T>(0, length, [&](TaskLanes<T> rows) PYNEEDLE_INLINE_LAMBDA {
       rows.store(out + first, compute(rows));
     });

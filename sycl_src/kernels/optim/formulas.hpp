@@ -10,10 +10,10 @@
 
 namespace pyneedle::optim {
 
-template <typename Storage>
+template <typename Slots>
 struct AdamRule {
-  using T = typename Storage::Computed;
-  using Stored = typename Storage::Stored;
+  using T = typename Slots::Real;
+  using Stored = typename Slots::Stored;
   static constexpr bool kCountsSteps = true;
 
   struct Factors {
@@ -24,6 +24,7 @@ struct AdamRule {
   // Worked out in double on the host: 1 - 0.999f is off by 1e-5.
   T beta1, beta2, rest1, rest2, log_beta1, log_beta2;
   T eps, gradient_decay, parameter_decay;
+  Slots slots;
 
   static AdamRule of(const Submission& submission) {
     const auto& options = submission.params<AdamOptions>();
@@ -36,7 +37,8 @@ struct AdamRule {
             T(std::log(options.beta2)),
             T(options.eps),
             T(options.decoupled ? 0 : options.weight_decay),
-            T(options.decoupled ? options.weight_decay : 0)};
+            T(options.decoupled ? options.weight_decay : 0),
+            Slots::of(submission)};
   }
 
   /// The slot's count must already include this step.
@@ -50,24 +52,27 @@ struct AdamRule {
   PYNEEDLE_INLINE void update(const Slot<Stored>& slot, const Factors& factors, Access access,
                               int64_t at, int64_t count) const {
     using V = simd::Vec<T, Access::kLanes>;
-    const V p = Storage::widen(access.load(slot.parameter + at, count));
-    V g = Storage::widen(access.load(slot.gradient + at, count));
-    V m = Storage::widen(access.load(slot.first_moment + at, count));
-    V v = Storage::widen(access.load(slot.second_moment + at, count));
+    const auto parameter = slots.parameter(slot) + at;
+    const auto first_moment = slots.moment(slot.first_moment) + at;
+    const auto second_moment = slots.moment(slot.second_moment) + at;
+    const V p = access.load(parameter, count);
+    V g = access.load(slots.gradient(slot) + at, count);
+    V m = access.load(first_moment, count);
+    V v = access.load(second_moment, count);
     if (gradient_decay != 0) g += gradient_decay * p;
     m = (beta1 * m) + (rest1 * g);
     v = (beta2 * v) + (rest2 * g * g);
-    access.store(slot.first_moment + at, Storage::narrow(m), count);
-    access.store(slot.second_moment + at, Storage::narrow(v), count);
+    access.store(first_moment, m, count);
+    access.store(second_moment, v, count);
     const V change = factors.step_size * m / ((simd::sqrt(v) * factors.unbias) + eps);
-    access.store(slot.parameter + at, Storage::narrow((p * factors.shrink) - change), count);
+    access.store(parameter, (p * factors.shrink) - change, count);
   }
 };
 
-template <typename Number>
+template <typename Slots>
 struct SgdRule {
-  using T = Number;
-  using Stored = Number;
+  using T = typename Slots::Real;
+  using Stored = typename Slots::Stored;
   static constexpr bool kCountsSteps = false;
 
   struct Factors {
@@ -76,32 +81,34 @@ struct SgdRule {
 
   const T* rate;
   T momentum, intake, decay;
+  Slots slots;
 
   static SgdRule of(const Submission& submission) {
     const auto& options = submission.params<SgdOptions>();
     return {submission.data<T>(0), T(options.momentum), T(1 - options.dampening),
-            T(options.weight_decay)};
+            T(options.weight_decay), Slots::of(submission)};
   }
 
-  [[nodiscard]] PYNEEDLE_INLINE Factors factors(const Slot<T>& slot) const {
+  [[nodiscard]] PYNEEDLE_INLINE Factors factors(const Slot<Stored>& slot) const {
     return {*rate, slot.steps != nullptr && *slot.steps == 0 ? T(1) : intake};
   }
 
   template <typename Access>
-  PYNEEDLE_INLINE void update(const Slot<T>& slot, const Factors& factors, Access access,
+  PYNEEDLE_INLINE void update(const Slot<Stored>& slot, const Factors& factors, Access access,
                               int64_t at, int64_t count) const {
     using V = simd::Vec<T, Access::kLanes>;
     const bool has_momentum = slot.first_moment != nullptr;
-    const V p = access.load(slot.parameter + at, count);
-    V u = access.load(slot.gradient + at, count);
-    const V previous = has_momentum ? access.load(slot.first_moment + at, count) : V(0);
+    const V p = access.load(slots.parameter(slot) + at, count);
+    V u = access.load(slots.gradient(slot) + at, count);
+    const V previous =
+        has_momentum ? access.load(slots.moment(slot.first_moment) + at, count) : V(0);
     if (decay != 0) u += decay * p;
     u *= factors.intake;
     if (has_momentum) {
       u += momentum * previous;
-      access.store(slot.first_moment + at, u, count);
+      access.store(slots.moment(slot.first_moment) + at, u, count);
     }
-    access.store(slot.parameter + at, p - (factors.step_size * u), count);
+    access.store(slots.parameter(slot) + at, p - (factors.step_size * u), count);
   }
 };
 

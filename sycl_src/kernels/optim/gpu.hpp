@@ -119,11 +119,13 @@ template <typename Rule>
 void step_on_gpu(const Submission& submission, const Rule& rule) {
   using For4096Bytes = TeamStep<Rule, 72>;  // CUDA's limit on a kernel's arguments
   using For2048Bytes = TeamStep<Rule, 36>;  // that of Intel's GPUs
-  if (submission.takes_arguments_of<For4096Bytes>()) {
-    step_in_tables<For4096Bytes>(submission, rule);
-  } else {
-    step_in_tables<For2048Bytes>(submission, rule);
+  // 16-bit parameters are too rare to be worth a second kernel.
+  if constexpr (std::is_floating_point_v<typename Rule::Stored>) {
+    if (submission.takes_arguments_of<For4096Bytes>()) {
+      return step_in_tables<For4096Bytes>(submission, rule);
+    }
   }
+  step_in_tables<For2048Bytes>(submission, rule);
 }
 
 }  // namespace pyneedle::optim

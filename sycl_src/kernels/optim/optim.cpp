@@ -1,37 +1,58 @@
+#include "kernels/optim/optim.hpp"
+
 #include <array>
 #include <unordered_set>
 
 #include "kernels/common/dispatch.hpp"
+#include "kernels/common/result_dtype.hpp"
 #include "kernels/elementwise/elementwise.hpp"
-#include "kernels/optim/kernels.hpp"
+#include "kernels/optim/cpu.hpp"
+#include "kernels/optim/formulas.hpp"
+#include "kernels/optim/gpu.hpp"
 
 namespace pyneedle {
 namespace {
 
-void submit_adam(const Submission& submission) {
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    optim::submit_step<optim::AdamRule<optim::NativeStorage<T>>>(submission);
-  });
-}
-
-void submit_sgd(const Submission& submission) {
+template <template <typename> class Rule>
+void submit_step(const Submission& submission) {
+  const auto step = [&]<typename Slots>() {
+    const auto rule = Rule<Slots>::of(submission);
+    if (submission.on_gpu_schedule()) return optim::step_on_gpu(submission, rule);
+    optim::step_on_cpu(submission, rule);
+  };
+  if (has_narrow_operand(submission.record())) return step.template operator()<optim::MixedSlots>();
   dispatch_float(submission.array(0).dtype(),
-                 [&]<typename T>() { optim::submit_step<optim::SgdRule<T>>(submission); });
+                 [&]<typename T>() { step.template operator()<optim::PlainSlots<T>>(); });
 }
 
 constexpr Roles kRoles{.gradient = 2, .group_size = kSlotOperands};
-const Kernel kAdam{.name = "adam", .submit = submit_adam, .roles = kRoles};
-const Kernel kSgd{.name = "sgd", .submit = submit_sgd, .roles = kRoles};
+const Kernel kAdam{.name = "adam", .submit = submit_step<optim::AdamRule>, .roles = kRoles};
+const Kernel kSgd{.name = "sgd", .submit = submit_step<optim::SgdRule>, .roles = kRoles};
 
-void check(const OptimizerSlot& slot, DType dtype) {
+/// The parameters share a dtype, which is computed in that of the rate. So do the moments.
+void check_dtypes(std::span<const OptimizerSlot> slots, DType computed) {
+  std::optional<DType> of_parameters;
+  std::optional<DType> of_moments;
+  const auto require = [&](const Array& array, std::optional<DType>& shared) {
+    if (!array) return;
+    if (!shared) shared = taken_as(array.dtype(), computed);
+    if (array.dtype() != *shared) {
+      fail<DTypeError>("an optimiser step in ", *shared, " got a tensor of ", array.dtype());
+    }
+  };
+  for (const OptimizerSlot& slot : slots) {
+    require(slot.parameter, of_parameters);
+    require(slot.first_moment, of_moments);
+    require(slot.second_moment, of_moments);
+  }
+}
+
+void check(const OptimizerSlot& slot) {
   const Dims& shape = slot.parameter.shape();
   if (!slot.parameter || !slot.gradient) fail("an optimiser step needs parameters and gradients");
   require_shape("a parameter's gradient", slot.gradient, shape);
   for (const Array* state : {&slot.parameter, &slot.first_moment, &slot.second_moment}) {
     require_shape("a parameter's optimiser state", *state, shape);
-    if (*state && state->dtype() != dtype) {
-      fail<DTypeError>("an optimiser step in ", dtype, " got a tensor of ", state->dtype());
-    }
     if (*state && state->may_overlap_itself()) {
       fail("cannot update a broadcast view: shape ", shape, ", strides ", state->strides());
     }
@@ -53,7 +74,7 @@ OptimizerSlot staged(const OptimizerSlot& slot) {
   result.gradient = unaffected_by(parameter, dense(slot.gradient, parameter.dtype(), order));
   for (const auto part : kUpdated) {
     if (slot.*part && !(slot.*part).is_dense(order)) {
-      result.*part = parameter.empty_like(parameter.dtype());
+      result.*part = parameter.empty_like((slot.*part).dtype());
     }
   }
   return result;
@@ -84,13 +105,15 @@ void launch_together(const Kernel& kernel, const Params& params,
   for (const auto& [original, stand_in] : stand_ins) assign(*original, *stand_in);
 }
 
-}  // namespace
-
-void optim::launch_step(const Kernel& kernel, const Params& params,
-                        std::span<const OptimizerSlot> slots, const Array& rate) {
+/// Checks the slots, brings each one's arrays into one layout, and launches `kernel`.
+void launch_step(const Kernel& kernel, const Params& params, std::span<const OptimizerSlot> slots,
+                 const Array& rate) {
   const DType dtype = float_dtype(kernel.name, {&rate});
   require_shape("the learning rate", rate, {});
-  for (const OptimizerSlot& slot : slots) check(slot, dtype);
+  if (rate.dtype() != dtype)
+    fail<DTypeError>("the learning rate must be ", dtype, ", not ", rate.dtype());
+  std::ranges::for_each(slots, check);
+  check_dtypes(slots, dtype);
   // Before any update, so that running out of memory for a copy changes nothing.
   std::vector<OptimizerSlot> stages;
   stages.reserve(slots.size());
@@ -105,6 +128,8 @@ void optim::launch_step(const Kernel& kernel, const Params& params,
   }
 }
 
+}  // namespace
+
 void adam_step(std::span<const OptimizerSlot> slots, const Array& rate,
                const AdamOptions& options) {
   for (const OptimizerSlot& slot : slots) {
@@ -112,11 +137,11 @@ void adam_step(std::span<const OptimizerSlot> slots, const Array& rate,
       fail("Adam needs two moments and a step count for each parameter");
     }
   }
-  optim::launch_step(kAdam, Params(options), slots, rate);
+  launch_step(kAdam, Params(options), slots, rate);
 }
 
 void sgd_step(std::span<const OptimizerSlot> slots, const Array& rate, const SgdOptions& options) {
-  optim::launch_step(kSgd, Params(options), slots, rate);
+  launch_step(kSgd, Params(options), slots, rate);
   for (const OptimizerSlot& slot : slots) {
     if (slot.steps) assign(slot.steps, Scalar::of(int64_t{1}));
   }

@@ -3,6 +3,9 @@
 // Fused optimiser steps over many tensors of one dtype on one device. They update in place. They
 // allocate only to copy a tensor that is not dense in its parameter's order, or a gradient that
 // lies on its parameter. Gradients are copied before any update.
+//
+// 16-bit parameters are updated in float32 and rounded once. Their rate is float32. Their moments
+// share one dtype, which should be float32: in float16, squared gradients underflow.
 
 #include <span>
 

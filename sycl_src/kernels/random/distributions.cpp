@@ -21,6 +21,8 @@ constexpr int64_t kTaskElements = 16384;
 struct Distribution {
   /// For floats.
   bool normal = false;
+  /// For uniform float32: the most that is drawn, so that rounding to 16 bits cannot give 1.
+  float ceiling = 1;
   /// For integers: the lowest, and how far the highest lies above it.
   int64_t lowest = 0;
   uint64_t span = 0;
@@ -71,7 +73,8 @@ struct Filler {
       return simd::convert<T>(up_to<N>(distribution.span, words[0], words[1]) +
                               static_cast<uint64_t>(distribution.lowest));
     } else if constexpr (sizeof(T) == 4) {
-      return leading<T, 24, N>(words[0]) * 0x1p-24F;
+      const simd::Vec<T, N> drawn = leading<T, 24, N>(words[0]) * 0x1p-24F;
+      return drawn < distribution.ceiling ? drawn : simd::Vec<T, N>(distribution.ceiling);
     } else {
       return (leading<T, 27, N>(words[0]) * 0x1p-27) + (leading<T, 26, N>(words[1]) * 0x1p-53);
     }
@@ -167,10 +170,14 @@ void fill(const Array& out, DType dtype, const Array& key, const Distribution& d
   write_back(out, drawn);
 }
 
+/// The largest number below 1 that a 16-bit float holds.
+float below_one(DType dtype) { return dtype == DType::bfloat16 ? 1 - 0x1p-8F : 1 - 0x1p-11F; }
+
 }  // namespace
 
 void fill_random_floats(const Array& out, const Array& key, bool normal) {
-  fill(out, float_dtype("a draw of floats", {&out}), key, {.normal = normal});
+  const float ceiling = !normal && is_narrow(out.dtype()) ? below_one(out.dtype()) : 1;
+  fill(out, float_dtype("a draw of floats", {&out}), key, {.normal = normal, .ceiling = ceiling});
 }
 
 void fill_random_integers(const Array& out, const Array& key, int64_t lowest, int64_t highest) {

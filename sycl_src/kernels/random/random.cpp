@@ -20,10 +20,12 @@ using std::uint64_t;
 constexpr int kBlock = 4 * kLanes;
 constexpr int64_t kTaskElements = 16384;
 
-template <typename T>
+template <typename Storage>
 struct Dropout {
-  T* out;
-  const T* x;
+  using T = typename Storage::Real;
+
+  typename Storage::Out out;
+  typename Storage::In x;
   const uint64_t* key;
   int64_t size;
   uint32_t threshold;
@@ -71,16 +73,19 @@ struct Dropout {
 void submit_dropout(const Submission& submission) {
   const double p = submission.params<double>();
   const int64_t size = submission.array(0).size();
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const Dropout<T> kernel{.out = submission.data<T>(0),
-                            .x = submission.data<T>(1),
-                            .key = submission.data<uint64_t>(2),
-                            .size = size,
-                            .threshold = static_cast<uint32_t>(std::min(p * 0x1p32, 0x1p32 - 1)),
-                            .scale = p < 1 ? T(1 / (1 - p)) : T(0)};
+  dispatch_storage(submission, submission.array(0).dtype(), [&]<typename Storage>() {
+    using T = typename Storage::Real;
+    const Dropout<Storage> kernel{
+        .out = Storage::at(submission, 0),
+        .x = Storage::at(submission, 1),
+        .key = submission.data<uint64_t>(2),
+        .size = size,
+        .threshold = static_cast<uint32_t>(std::min(p * 0x1p32, 0x1p32 - 1)),
+        .scale = p < 1 ? T(1 / (1 - p)) : T(0)};
     if (submission.on_gpu_schedule()) {
-      const simd::ChunkAccess<simd::kChunk<T>> access{simd::is_aligned(kernel.out) &&
-                                                      simd::is_aligned(kernel.x)};
+      const simd::ChunkAccess<simd::kChunk<T>> access{
+          simd::is_aligned(submission.array(0).data()) &&
+          simd::is_aligned(submission.array(1).data())};
       submission.for_each_item(ceil_div(size, kBlock) * (kLanes / simd::kChunk<T>),
                                [=](int64_t item) { kernel.run_item(item, access); });
     } else {
@@ -99,7 +104,9 @@ void submit_draw_key(const Submission& submission) {
   });
 }
 
-const Kernel kDropout{"dropout", submit_dropout};
+const Kernel kDropout{.name = "dropout", .submit = submit_dropout, .fuses = [](const Launch&) {
+                        return Fusion{.narrows_result = true, .widens_operands = 1U << 1};
+                      }};
 const Kernel kDrawKey{"draw_key", submit_draw_key};
 
 }  // namespace
@@ -124,7 +131,7 @@ Array draw_key(const Array& state) {
 Array dropout(const Array& x, const Array& key, double p, const Dims& order) {
   if (!(p >= 0) || p > 1) fail("dropout's probability must be between 0 and 1, but is ", p);
   require_key(key);
-  const DType dtype = float_dtype("dropout", {&x});
+  const DType dtype = stored_float_dtype("dropout", {&x});
   const Array input = contiguous(x.permute(order), dtype);
   const Array result = Array::empty(x.device(), input.shape(), dtype);
   launch({.kernel = &kDropout,

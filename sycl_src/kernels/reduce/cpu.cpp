@@ -196,11 +196,12 @@ Array reduce_on_tasks(Reduction op, const Array& array, const Dims& axes, DType 
   if (const auto axis = axis_to_take_first(plan, array, axes)) {
     Dims shape = array.shape();
     shape[*axis] = 1;
-    const Array rest = reduce_on_tasks(op, array, {*axis}, dtype, 1);
+    const Array rest = reduce_on_tasks(op, array, {*axis}, for_parts(dtype), 1);
     return reduce_on_tasks(for_parts(op), rest.as_strided(shape, dense_strides(shape), 0), axes,
                            dtype, divisor);
   }
-  Array out = Array::empty(array.device(), {plan.parts, plan.outputs}, dtype);
+  Array out = Array::empty(array.device(), {plan.parts, plan.outputs},
+                           plan.parts == 1 ? dtype : for_parts(dtype));
   launch({.kernel = &kReduce,
           .params = Params(Settings{plan, op, plan.parts == 1 ? divisor : 1}),
           .operands = {writes(out), reads(array)}});

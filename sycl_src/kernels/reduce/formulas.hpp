@@ -28,6 +28,9 @@ inline Reduction for_parts(Reduction op) {
   return op == Reduction::sum_of_squares ? Reduction::sum : op;
 }
 
+/// The dtype of those results, in which a 16-bit float is not rounded yet.
+inline DType for_parts(DType dtype) { return is_narrow(dtype) ? computed_in(dtype) : dtype; }
+
 template <typename Value>
 PYNEEDLE_INLINE Value combine_by(Reduction op, Value a, Value b) {
   if (op == Reduction::max) return simd::maximum(a, b);

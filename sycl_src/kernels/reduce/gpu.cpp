@@ -96,8 +96,9 @@ struct Positions {
   }
 };
 
-/// How a member reads: whole chunks of T, T's at one stride, or any dtype in any layout.
-enum class Reading : std::uint8_t { chunks, strided, general };
+/// How a member reads: whole chunks of T, T's or 16-bit floats at one stride, or any dtype in any
+/// layout.
+enum class Reading : std::uint8_t { chunks, strided, narrow, general };
 
 template <typename T, typename Rule>
 struct ReduceTeam {
@@ -163,6 +164,16 @@ struct ReduceTeam {
         return plain[base + (at * plan.reduced.strides[0])];
       });
     }
+    if constexpr (std::is_same_v<T, float>) {
+      if (reading == Reading::narrow) {
+        return accumulate<1, kBatch>(total, begin, end, member, [&](int64_t at) -> float {
+          const auto stored =
+              reinterpret_cast<const BFloat16*>(data)[base + (at * plan.reduced.strides[0])];
+          return dtype == DType::bfloat16 ? float(stored)
+                                          : float(__builtin_bit_cast(Float16, stored));
+        });
+      }
+    }
     // Too long to unroll, so it is summed in groups to stay as accurate.
     const int group = 2 * kBatch * plan.along;
     const Value nothing = total;
@@ -210,6 +221,8 @@ void submit_teams(const Submission& submission) {
     if (input.dtype() == kDTypeOf<T> && plan.reduced.rank == 1) {
       const bool has_chunks = plan.has_chunks(simd::kChunk<T>) && simd::is_aligned(input.data());
       reading = has_chunks ? Reading::chunks : Reading::strided;
+    } else if (is_narrow(input.dtype()) && plan.reduced.rank == 1) {
+      reading = Reading::narrow;
     }
     using Value = typename Rule<T>::Value;
     submission.for_each_team<T, kTeamSize, sizeof(Value) == 4 ? 4 : 2>(
@@ -239,7 +252,8 @@ Array find_in_passes(Reduction op, const Array& array, const Dims& axes,
 Array reduce_on_teams(Reduction op, const Array& array, const Dims& axes, DType dtype,
                       int64_t divisor) {
   const TeamPlan plan(array, axes);
-  Array out = Array::empty(array.device(), {plan.parts, plan.outputs}, dtype);
+  Array out = Array::empty(array.device(), {plan.parts, plan.outputs},
+                           plan.parts == 1 ? dtype : for_parts(dtype));
   launch({.kernel = &kReduce,
           .params = Params(Settings{plan, op, plan.parts == 1 ? divisor : 1}),
           .operands = {writes(out), reads(array)}});

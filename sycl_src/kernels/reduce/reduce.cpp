@@ -2,6 +2,8 @@
 
 #include "array/promotion.hpp"
 #include "kernels/common/dispatch.hpp"
+#include "kernels/common/result_dtype.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "kernels/reduce/cpu.hpp"
 #include "kernels/reduce/gpu.hpp"
 
@@ -27,23 +29,25 @@ void require_values(const Array& array, const Dims& axes) {
 
 }  // namespace
 
-Array reduce(Reduction op, const Array& array, const Dims& axes, bool keep_axes) {
+Array reduce(Reduction op, const Array& array, const Dims& axes, bool keep_axes,
+             std::optional<DType> dtype) {
   const Dims reduced = normalize_axes(axes, array.rank());
-  DType dtype = array.dtype();
+  DType usual = array.dtype();
   if (op == Reduction::max || op == Reduction::min) {
     require_values(array, reduced);
   } else if (op == Reduction::sum_of_squares) {
-    dtype = float_dtype("a sum of squares", {&array});
-  } else if (!is_floating(dtype)) {
-    dtype = op == Reduction::mean ? float_for_integers(array.device()) : DType::int64;
+    usual = stored_float_dtype("a sum of squares", {&array});
+  } else if (!is_floating(usual)) {
+    usual = op == Reduction::mean ? float_for_integers(array.device()) : DType::int64;
   }
   const int64_t divisor = op == Reduction::mean ? array.shape().at(reduced).product() : 1;
   const Dims shape = reduced_shape(array.shape(), reduced, keep_axes);
   const auto in_passes = has_teams(array) ? reduce_on_teams : reduce_on_tasks;
-  return in_passes(op, array, reduced, dtype, divisor).as_strided(shape, dense_strides(shape), 0);
+  return in_passes(op, array, reduced, result_dtype("a reduction", usual, dtype), divisor)
+      .as_strided(shape, dense_strides(shape), 0);
 }
 
-Array sum_to(const Array& array, const Dims& shape) {
+Array sum_to(const Array& array, const Dims& shape, std::optional<DType> dtype) {
   if (broadcast_shapes(shape, array.shape()) != array.shape()) {
     fail("cannot sum shape ", array.shape(), " to ", shape);
   }
@@ -52,8 +56,9 @@ Array sum_to(const Array& array, const Dims& shape) {
   for (int axis = 0; axis < array.rank(); ++axis) {
     if (axis < added || shape[axis - added] != array.extent(axis)) axes.push_back(axis);
   }
-  if (axes.empty()) return array;
-  return reduce(Reduction::sum, array, axes, false).as_strided(shape, dense_strides(shape), 0);
+  if (axes.empty()) return as_dtype(array, dtype.value_or(array.dtype()));
+  return reduce(Reduction::sum, array, axes, false, dtype)
+      .as_strided(shape, dense_strides(shape), 0);
 }
 
 Array arg_extreme(const Array& array, int64_t axis, bool largest) {

@@ -2,6 +2,7 @@
 
 #include "kernels/common/axis_split.hpp"
 #include "kernels/common/dispatch.hpp"
+#include "kernels/common/result_dtype.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/reduce/reduce.hpp"
 #include "kernels/scan/cpu.hpp"
@@ -30,9 +31,8 @@ Array part_ends(const Array& lines, int64_t part_length) {
   return contiguous(cumsum(reduce(Reduction::sum, parts, {2}, false), 1, false), lines.dtype());
 }
 
-}  // namespace
-
-Array cumsum(const Array& x, int64_t axis, bool reversed) {
+/// In the dtype that `x` is computed in.
+Array running_sums(const Array& x, int64_t axis, bool reversed) {
   const AxisSplit split(x, normalize_axis(axis, x.rank()));
   const DType dtype = computed_in(x.dtype());
   Array result = x.empty_like(dtype);
@@ -53,6 +53,14 @@ Array cumsum(const Array& x, int64_t axis, bool reversed) {
        .params = Params(part_length),
        .operands = {writes(lines_of(result)), reads(lines), reads(part_ends(lines, part_length))}});
   return result;
+}
+
+}  // namespace
+
+Array cumsum(const Array& x, int64_t axis, bool reversed, std::optional<DType> dtype) {
+  const DType stored =
+      result_dtype("cumsum", is_floating(x.dtype()) ? x.dtype() : DType::int64, dtype);
+  return as_dtype(running_sums(x, axis, reversed), stored);
 }
 
 }  // namespace pyneedle

@@ -2,6 +2,7 @@
 
 // How softmax and cross-entropy see an array as rows along one of its axes.
 
+#include "kernels/common/activations.hpp"
 #include "kernels/common/rows.hpp"
 #include "kernels/softmax/bundles.hpp"
 
@@ -43,9 +44,11 @@ struct AxisLayout {
 };
 
 /// Queues `body(row)` for every row, or for every bundle of rows.
-template <typename T, typename Body>
+template <typename Storage, typename Body>
 void submit_along(const Submission& submission, const AxisLayout& layout, const Body& body) {
-  if (layout.step == 1) return submit_rows<T>(submission, layout.as_rows(), body);
+  using T = typename Storage::Real;
+  if (layout.step == 1)
+    return submit_rows<T, kOnTeams<Storage>>(submission, layout.as_rows(), body);
   const BundleSplit split = layout.as_bundles();
   submission.for_each_task(split.tasks(), [=](int64_t task) { split.run<T>(task, body); });
 }

@@ -20,8 +20,15 @@ struct BundleLanes {
   int64_t column;
   int64_t offset;
 
-  [[nodiscard]] PYNEEDLE_INLINE V load(const T* bundle) const { return rows.load(bundle + offset); }
-  PYNEEDLE_INLINE void store(T* bundle, V value) const { rows.store(bundle + offset, value); }
+  template <typename In>
+  [[nodiscard]] PYNEEDLE_INLINE V load(In bundle) const {
+    return rows.load(bundle + offset);
+  }
+
+  template <typename Out>
+  PYNEEDLE_INLINE void store(Out bundle, V value) const {
+    rows.store(bundle + offset, value);
+  }
 };
 
 template <typename T>
@@ -49,6 +56,9 @@ class TaskBundle {
 
   static PYNEEDLE_INLINE V at(const Lanes& lanes, const Values& values) {
     return values.get(lanes.rows.first);
+  }
+  [[nodiscard]] PYNEEDLE_INLINE T at_index(int64_t index, const Values& values) const {
+    return values.of_row[index - index_];
   }
   static PYNEEDLE_INLINE V by_column(const Lanes& lanes, const T* values) {
     return values[lanes.column];
@@ -126,8 +136,8 @@ class TaskBundle {
     return wanted ? sum(term) : filled(0);
   }
 
-  template <typename Compute>
-  PYNEEDLE_INLINE void write(T* out, const Compute& compute) const {
+  template <typename Out, typename Compute>
+  PYNEEDLE_INLINE void write(Out out, const Compute& compute) const {
     for_each(0, columns_,
              [&](const Lanes& lanes) PYNEEDLE_INLINE_LAMBDA { lanes.store(out, compute(lanes)); });
   }

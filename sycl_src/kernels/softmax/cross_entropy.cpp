@@ -7,6 +7,9 @@
 namespace pyneedle {
 namespace {
 
+using entropy::kLogits;
+using entropy::kProbabilities;
+using entropy::kResult;
 using entropy::Rows;
 using entropy::RunningTally;
 using entropy::Settings;
@@ -30,8 +33,11 @@ struct TallySplit {
         tasks(rounds == 0 ? 1 : ceil_div(rows.teams(), rounds)) {}
 };
 
-template <typename T>
-void submit_team_forward(const Submission& submission, const Rows<T>& rows, IndexFault* fault) {
+template <typename Storage>
+void submit_team_forward(const Submission& submission, const Rows<Storage>& rows,
+                         IndexFault* fault) {
+  using T = typename Storage::Real;
+  T* loss = submission.data<T>(kResult);
   const TallySplit split(rows.layout, submission.array(0).dtype());
   Tally<T>* partials = submission.scratch<Tally<T>>().data();
   dispatch_team_lanes<T>(submission, rows.layout.columns, [&]<typename Lanes>() {
@@ -40,7 +46,8 @@ void submit_team_forward(const Submission& submission, const Rows<T>& rows, Inde
         RunningTally<T> own;
 #pragma nounroll
         for (int64_t round = 0; round < rounds; ++round) {
-          rows.forward(TeamRow<T, Lanes>(team, split.rows, (task * rounds) + round, local), own);
+          rows.forward(TeamRow<T, Lanes>(team, split.rows, (task * rounds) + round, local), loss,
+                       own);
         }
         Tally<T> total = own.value();
 #pragma unroll 4
@@ -49,7 +56,7 @@ void submit_team_forward(const Submission& submission, const Rows<T>& rows, Inde
         }
         total = team_fold(team, local, total, kTeamSize, 1, std::plus<>());
         if (team.member() == 0 && tasks > 1) partials[task] = total;
-        if (team.member() == 0 && tasks == 1) rows.conclude(total, fault);
+        if (team.member() == 0 && tasks == 1) rows.conclude(total, loss, fault);
       };
       submission.for_each_team<T, kTeamSize, kResidentTeams<Lanes>>(
           tasks, kFoldElements<T, Tally<T>>, body);
@@ -60,23 +67,25 @@ void submit_team_forward(const Submission& submission, const Rows<T>& rows, Inde
 }
 
 /// The CPU schedule has the same two steps.
-template <typename T, typename Split>
-void submit_task_forward(const Submission& submission, const Rows<T>& rows, const Split& split,
-                         IndexFault* fault) {
+template <typename Storage, typename Split>
+void submit_task_forward(const Submission& submission, const Rows<Storage>& rows,
+                         const Split& split, IndexFault* fault) {
+  using T = typename Storage::Real;
+  T* loss = submission.data<T>(kResult);
   Tally<T>* partials = submission.scratch<Tally<T>>().data();
   const int64_t tasks = larger(split.tasks(), 1);
   submission.for_each_task(tasks, [=](int64_t task) {
     RunningTally<T> total;
     split.template run<T>(
-        task, [&](const auto& row) PYNEEDLE_INLINE_LAMBDA { rows.forward(row, total); });
-    if (tasks == 1) return rows.conclude(total.value(), fault);
+        task, [&](const auto& row) PYNEEDLE_INLINE_LAMBDA { rows.forward(row, loss, total); });
+    if (tasks == 1) return rows.conclude(total.value(), loss, fault);
     partials[task] = total.value();
   });
   if (tasks == 1) return;
   submission.for_each_task(1, [=](int64_t /*task*/) {
     RunningTally<T> total;
     for (int64_t task = 0; task < tasks; ++task) total.add(partials[task]);
-    rows.conclude(total.value(), fault);
+    rows.conclude(total.value(), loss, fault);
   });
 }
 
@@ -90,12 +99,13 @@ Scratch forward_scratch(const AxisLayout& layout, const Array& logits) {
 }
 
 void submit_forward(const Submission& submission) {
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const Rows<T> rows(submission, submission.params<Settings>());
+  dispatch_activations(submission, {kLogits, kProbabilities}, [&]<typename Storage>() {
+    const Rows<Storage> rows(submission, submission.params<Settings>());
     IndexFault* fault = submission.fault();
-    if (submission.on_gpu_schedule()) {
-      submit_team_forward(submission, rows, fault);
-    } else if (rows.layout.step == 1) {
+    if constexpr (kOnTeams<Storage>) {
+      if (submission.on_gpu_schedule()) return submit_team_forward(submission, rows, fault);
+    }
+    if (rows.layout.step == 1) {
       submit_task_forward(submission, rows, rows.layout.as_rows(), fault);
     } else {
       submit_task_forward(submission, rows, rows.layout.as_bundles(), fault);
@@ -104,17 +114,32 @@ void submit_forward(const Submission& submission) {
 }
 
 void submit_backward(const Submission& submission) {
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const Rows<T> rows(submission, submission.params<Settings>());
-    const T* grad = submission.data<T>(entropy::kGrad);
-    submit_along<T>(submission, rows.layout,
-                    [=](const auto& row) PYNEEDLE_INLINE_LAMBDA { rows.backward(row, grad); });
+  dispatch_activations(submission, {kLogits, kProbabilities, kResult}, [&]<typename Storage>() {
+    const Rows<Storage> rows(submission, submission.params<Settings>());
+    const auto* grad = submission.data<typename Storage::Real>(entropy::kGrad);
+    const typename Storage::Out result = Storage::at(submission, kResult);
+    submit_along<Storage>(submission, rows.layout, [=](const auto& row) PYNEEDLE_INLINE_LAMBDA {
+      rows.backward(row, grad, result);
+    });
   });
 }
 
+constexpr std::uint32_t kActivations = (1U << kLogits) | (1U << kProbabilities);
+
 const Kernel kCrossEntropy{
-    .name = "cross_entropy", .submit = submit_forward, .effects = {.checks_indices = true}};
-const Kernel kCrossEntropyBackward{"cross_entropy_backward", submit_backward};
+    .name = "cross_entropy",
+    .submit = submit_forward,
+    .fuses = [](const Launch&) { return Fusion{.widens_operands = kActivations}; },
+    .roles = {.result = kResult},
+    .effects = {.checks_indices = true}};
+const Kernel kCrossEntropyBackward{.name = "cross_entropy_backward",
+                                   .submit = submit_backward,
+                                   .fuses =
+                                       [](const Launch&) {
+                                         return Fusion{.narrows_result = true,
+                                                       .widens_operands = kActivations};
+                                       },
+                                   .roles = {.result = kResult}};
 
 /// A call whose arguments have been checked.
 struct Problem {
@@ -155,6 +180,7 @@ Problem pose(const Kernel& kernel, const Array& logits, const Array& target,
   check_arguments(logits, target, options);
   const DType dtype = float_dtype("cross-entropy", {&logits});
   const bool has_labels = target.rank() < logits.rank();
+  if (has_labels) require_exact_indices("cross-entropy's labels", target);
   // The kernel cannot load labels that are wider than its own floats.
   const DType label_dtype = wider(target.dtype(), dtype) == dtype ? target.dtype() : dtype;
   Dims order = Dims::iota(logits.rank());
@@ -162,9 +188,10 @@ Problem pose(const Kernel& kernel, const Array& logits, const Array& target,
   const int64_t per_row = has_labels && options.smoothing == 0 ? 2 : 3;
   return {{.kernel = &kernel,
            .params = Params(Settings{layout, ignored, options.smoothing, options.reduction}),
-           .operands = {reads(dense(logits, dtype, order)),
+           .operands = {reads(dense(logits, logits.dtype(), order)),
                         reads(has_labels ? contiguous(target, label_dtype) : Array()),
-                        reads(has_labels ? Array() : dense(target, dtype, order)),
+                        reads(has_labels ? Array()
+                                         : dense(target, taken_as(target.dtype(), dtype), order)),
                         reads(contiguous(options.weight, dtype))}},
           order,
           options.reduction == LossReduction::none ? without_classes(logits.shape()) : Dims(),
@@ -178,13 +205,14 @@ CrossEntropyResult cross_entropy(const Array& logits, const Array& target,
                                  const CrossEntropyOptions& options) {
   Problem problem = pose(kCrossEntropy, logits, target, ignored, options);
   Launch& record = problem.record;
-  CrossEntropyResult result{
-      Array::empty(logits.device(), problem.loss_shape, logits.dtype()),
-      Array::empty(logits.device(), problem.statistics_shape, logits.dtype())};
+  const DType dtype = result_dtype("cross-entropy", logits.dtype(), options.dtype);
+  const CrossEntropyResult result{
+      Array::empty(logits.device(), problem.loss_shape, computed_in(dtype)),
+      Array::empty(logits.device(), problem.statistics_shape, computed_in(dtype))};
   record.operands.insert(record.operands.end(), {writes(result.statistics), writes(result.loss)});
   record.scratch = forward_scratch(record.params.as<Settings>().layout, logits);
   launch(std::move(record));
-  return result;
+  return {as_dtype(result.loss, dtype), result.statistics};
 }
 
 Array cross_entropy_backward(const Array& grad, const Array& logits, const Array& target,
@@ -194,8 +222,9 @@ Array cross_entropy_backward(const Array& grad, const Array& logits, const Array
   Launch& record = problem.record;
   require_shape("the gradient of the loss", grad, problem.loss_shape);
   require_shape("cross-entropy's statistics", statistics, problem.statistics_shape);
-  const DType dtype = logits.dtype();
-  Array result = Array::empty_in_order(logits.device(), logits.shape(), dtype, problem.order);
+  const DType dtype = computed_in(logits.dtype());
+  Array result =
+      Array::empty_in_order(logits.device(), logits.shape(), logits.dtype(), problem.order);
   record.operands.insert(record.operands.end(), {reads(contiguous(statistics, dtype)),
                                                  writes(result), reads(contiguous(grad, dtype))});
   launch(std::move(record));

@@ -15,6 +15,8 @@ struct CrossEntropyOptions {
   double smoothing = 0;
   /// The mean divides by the labels' total weight, or for probabilities by the number of rows.
   LossReduction reduction = LossReduction::mean;
+  /// The loss's, if it is not to be the logits'.
+  std::optional<DType> dtype;
 };
 
 struct CrossEntropyResult {
@@ -30,7 +32,7 @@ CrossEntropyResult cross_entropy(const Array& logits, const Array& target,
                                  std::optional<int64_t> ignored,
                                  const CrossEntropyOptions& options = {});
 
-/// The gradient of the logits.
+/// The gradient of the logits, in their dtype.
 Array cross_entropy_backward(const Array& grad, const Array& logits, const Array& target,
                              const Array& statistics, std::optional<int64_t> ignored,
                              const CrossEntropyOptions& options = {});

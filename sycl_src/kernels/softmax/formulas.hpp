@@ -68,14 +68,15 @@ class RunningTally {
 /// The statistics are the divisor, and then these for every row. Only a spread needs the last.
 enum RowStatistic : std::uint8_t { kTop, kLogSum, kSpreadLoss };
 
-template <typename T>
+template <typename Storage>
 struct Rows {
-  const T* logits;
+  using T = typename Storage::Real;
+
+  typename Storage::In logits;
   IndexList<T> labels;
-  const T* probabilities;
+  typename Storage::In probabilities;
   const T* weight;
   T* statistics;
-  T* result;
   AxisLayout layout;
   int64_t ignored;
   bool ignores;
@@ -86,12 +87,11 @@ struct Rows {
   T even;
 
   Rows(const Submission& submission, const Settings& settings)
-      : logits(submission.data<T>(kLogits)),
+      : logits(Storage::at(submission, kLogits)),
         labels{submission.data<std::byte>(kLabels), submission.array(kLabels).dtype()},
-        probabilities(submission.data<T>(kProbabilities)),
+        probabilities(Storage::at(submission, kProbabilities)),
         weight(submission.data<T>(kWeight)),
         statistics(submission.data<T>(kStatistics)),
-        result(submission.data<T>(kResult)),
         layout(settings.layout),
         ignored(settings.ignored.value_or(0)),
         ignores(settings.ignored.has_value()),
@@ -123,7 +123,7 @@ struct Rows {
 
   template <typename Row>
   PYNEEDLE_INLINE void summarize(const Row& row) const {
-    const T* line = logits + row.start();
+    const auto line = logits + row.start();
     // A NaN may be missed here: it reaches the loss through the sum.
     const auto top = row.fold(
         -simd::kInfinity<T>, [](auto a, auto b) { return a > b ? a : b; },
@@ -153,27 +153,27 @@ struct Rows {
   }
 
   template <typename Row>
-  PYNEEDLE_INLINE void forward(const Row& row, RunningTally<T>& total) const {
+  PYNEEDLE_INLINE void forward(const Row& row, T* loss, RunningTally<T>& total) const {
     summarize(row);
     row.as_leader([&](int64_t index, int64_t start) PYNEEDLE_INLINE_LAMBDA {
       const Tally<T> own = tally(index, start);
-      if (reduction == LossReduction::none) result[index] = own.loss;
+      if (reduction == LossReduction::none) loss[index] = own.loss;
       total.add(own);
     });
   }
 
-  PYNEEDLE_INLINE void conclude(Tally<T> total, IndexFault* fault) const {
+  PYNEEDLE_INLINE void conclude(Tally<T> total, T* loss, IndexFault* fault) const {
     if (total.first_bad_row != Tally<T>::kNoRow) {
       labels.report(fault, IndexFault::Kind::label, total.first_bad_row, layout.columns);
     }
     const T divisor = reduction == LossReduction::mean ? total.weight : 1;
     statistics[0] = divisor;
-    if (reduction != LossReduction::none) *result = total.loss / divisor;
+    if (reduction != LossReduction::none) *loss = total.loss / divisor;
   }
 
   /// Each logit gets its probability times the row's total share, less its own share.
   template <typename Row>
-  PYNEEDLE_INLINE void backward(const Row& row, const T* grad) const {
+  PYNEEDLE_INLINE void backward(const Row& row, const T* grad, typename Storage::Out result) const {
     using V = typename Row::V;
     const auto scale_of = [&](int64_t index) {
       return reduction == LossReduction::none ? grad[index] : *grad / statistics[0];
@@ -200,7 +200,17 @@ struct Rows {
     row.as_leader([&](int64_t index, int64_t start) {
       const int64_t label = labels[index];
       if (!counts(label)) return;
-      result[start + (label * layout.step)] -= kept * weight_of(label) * scale_of(index);
+      const int64_t at = start + (label * layout.step);
+      T value = 0;
+      if constexpr (std::is_same_v<decltype(result), T*>) {
+        value = result[at];
+      } else if (const T factor = row.at_index(index, scale); factor != 0) {
+        // What was stored is rounded, and the label's share may cancel nearly all of it.
+        const T exponent = logits[at] - row.at_index(index, top) - row.at_index(index, log_sum);
+        const T chance = simd::bounded_exp<T, 2>(exponent).x;
+        value = ((chance * row.at_index(index, shares)) - (even * weight_of(label))) * factor;
+      }
+      put(result + at, value - (kept * weight_of(label) * scale_of(index)));
     });
   }
 };

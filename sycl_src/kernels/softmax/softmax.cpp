@@ -13,30 +13,46 @@ struct Settings {
   bool logarithm;
 };
 
-template <typename T, typename Row>
-PYNEEDLE_INLINE void forward_row(const Row& row, const T* x, T* out, bool logarithm) {
+/// Leaves the weights in `kept` between the passes. If that is null, it works them out again.
+template <typename T, typename Row, typename In, typename Out>
+PYNEEDLE_INLINE void forward_row(const Row& row, In x, Out out, T* kept, bool logarithm) {
   using V = typename Row::V;
   // A NaN may be missed here: it reaches every result through the sum.
   const auto higher = [](auto a, auto b) { return a > b ? a : b; };
   const auto top = row.fold(-simd::kInfinity<T>, higher, [&](auto lanes) { return lanes.load(x); });
   const auto shifted = [&](auto lanes) -> V { return lanes.load(x) - row.at(lanes, top); };
-  // A CPU keeps the weights in `out`. A GPU works them out again, which is cheaper than a store.
   const auto total = row.sum([&](auto lanes) {
     const V weight = simd::bounded_exp(shifted(lanes));
-    if (Row::kHasOneOwner && !logarithm) lanes.store(out, weight);
+    if (kept != nullptr && !logarithm) lanes.store(kept, weight);
     return weight;
   });
   const auto last = row.map([&](auto sum) { return logarithm ? log_of(sum) : T(1) / sum; }, total);
   row.write(out, [&](auto lanes) {
     if (logarithm) return shifted(lanes) - row.at(lanes, last);
-    return (Row::kHasOneOwner ? lanes.load(out) : simd::bounded_exp(shifted(lanes))) *
+    return (kept != nullptr ? lanes.load(kept) : simd::bounded_exp(shifted(lanes))) *
            row.at(lanes, last);
   });
 }
 
-template <typename T, typename Row>
-PYNEEDLE_INLINE void backward_row(const Row& row, const T* grad, const T* output, T* out,
-                                  bool logarithm) {
+/// A GPU keeps no weights, since exp is cheaper than a store. A CPU keeps them in `out`, unless
+/// that would round them: then only a row that fits on the stack keeps them.
+template <typename T, typename Row, typename In, typename Out>
+PYNEEDLE_INLINE void forward_row(const Row& row, In x, Out out, const Settings& settings) {
+  constexpr int64_t kMostKept = 4096;
+  if constexpr (Row::kHasOneOwner && std::is_same_v<Out, T*>) {
+    __builtin_assume(out != nullptr);
+    forward_row<T>(row, x, out, out, settings.logarithm);
+  } else if constexpr (std::is_same_v<Row, TaskRow<T>>) {
+    alignas(64) T kept[kMostKept];
+    forward_row<T>(row, x, out, settings.layout.columns <= kMostKept ? kept : nullptr,
+                   settings.logarithm);
+  } else {
+    forward_row<T>(row, x, out, nullptr, settings.logarithm);
+  }
+}
+
+template <typename Row, typename In, typename Out>
+PYNEEDLE_INLINE void backward_row(const Row& row, In grad, In output, Out out, bool logarithm) {
   using V = typename Row::V;
   const auto total = row.sum([&](auto lanes) {
     const V g = lanes.load(grad);
@@ -53,14 +69,14 @@ PYNEEDLE_INLINE void backward_row(const Row& row, const T* grad, const T* output
 /// Operands: the result, the input or the forward output, and in backward the gradient.
 void submit_softmax(const Submission& submission) {
   const Settings settings = submission.params<Settings>();
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    T* out = submission.data<T>(0);
-    const T* values = submission.data<T>(1);
-    const T* grad = submission.data<T>(2);
-    submit_along<T>(submission, settings.layout, [=](const auto& row) {
+  dispatch_activations(submission, {0, 1, 2}, [&]<typename Storage>() {
+    const typename Storage::Out out = Storage::at(submission, 0);
+    const typename Storage::In values = Storage::at(submission, 1);
+    const typename Storage::In grad = Storage::at(submission, 2);
+    submit_along<Storage>(submission, settings.layout, [=](const auto& row) {
       const int64_t at = row.start();
       if (grad == nullptr) {
-        forward_row(row, values + at, out + at, settings.logarithm);
+        forward_row<typename Storage::Real>(row, values + at, out + at, settings);
       } else {
         backward_row(row, grad + at, values + at, out + at, settings.logarithm);
       }
@@ -68,32 +84,40 @@ void submit_softmax(const Submission& submission) {
   });
 }
 
-const Kernel kSoftmax{"softmax", submit_softmax};
-const Kernel kSoftmaxBackward{"softmax_backward", submit_softmax};
+Fusion fusion_of_softmax(const Launch& /*record*/) {
+  return {.narrows_result = true, .widens_operands = (1U << 1) | (1U << 2)};
+}
+
+const Kernel kSoftmax{.name = "softmax", .submit = submit_softmax, .fuses = fusion_of_softmax};
+const Kernel kSoftmaxBackward{
+    .name = "softmax_backward", .submit = submit_softmax, .fuses = fusion_of_softmax};
 
 Array launch_softmax(const Kernel& kernel, const Array& values, const Array& grad, int64_t axis,
-                     bool logarithm) {
-  const DType dtype = float_dtype("softmax", {&values, &grad});
+                     bool logarithm, std::optional<DType> wanted) {
+  const DType computed = float_dtype("softmax", {&values, &grad});
+  const auto stored = [&](const Array& array) { return taken_as(array.dtype(), computed); };
+  const DType dtype = result_dtype("softmax", stored(values), wanted);
   const int along = normalize_axis(axis, values.rank());
   Dims order = values.order();
   const AxisLayout layout = AxisLayout::choose(values, along, order);
   Array result = Array::empty_in_order(values.device(), values.shape(), dtype, order);
   launch({.kernel = &kernel,
           .params = Params(Settings{layout, logarithm}),
-          .operands = {writes(result), reads(dense(values, dtype, order)),
-                       reads(dense(grad, dtype, order))}});
+          .operands = {writes(result), reads(dense(values, stored(values), order)),
+                       reads(dense(grad, stored(grad), order))}});
   return result;
 }
 
 }  // namespace
 
-Array softmax(const Array& x, int64_t axis, bool logarithm) {
-  return launch_softmax(kSoftmax, x, {}, axis, logarithm);
+Array softmax(const Array& x, int64_t axis, bool logarithm, std::optional<DType> dtype) {
+  return launch_softmax(kSoftmax, x, {}, axis, logarithm, dtype);
 }
 
-Array softmax_backward(const Array& grad, const Array& output, int64_t axis, bool logarithm) {
+Array softmax_backward(const Array& grad, const Array& output, int64_t axis, bool logarithm,
+                       std::optional<DType> dtype) {
   require_shape("the gradient of softmax", grad, output.shape());
-  return launch_softmax(kSoftmaxBackward, output, grad, axis, logarithm);
+  return launch_softmax(kSoftmaxBackward, output, grad, axis, logarithm, dtype);
 }
 
 }  // namespace pyneedle
