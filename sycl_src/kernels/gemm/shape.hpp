@@ -18,9 +18,15 @@ struct Shape {
   bool may_split;
   /// Whether the GPU schedule cannot read some operand in aligned runs.
   bool ragged = false;
+  /// What the operands are rounded to as they are read.
+  DType factors = DType::float32;
+  /// Whether tensor cores may take float32 factors as TF32.
+  bool tf32 = false;
+
+  [[nodiscard]] int64_t result_size() const { return batches * rows * columns; }
 
   [[nodiscard]] int64_t result_bytes(DType dtype) const {
-    return larger(batches * rows * columns * item_size(dtype), 1);
+    return larger(result_size() * item_size(dtype), 1);
   }
 
   /// The least scratch of a product that takes several passes over its depth: see passes.hpp.
