@@ -9,7 +9,8 @@ add_library(runtime STATIC $<TARGET_OBJECTS:pyneedle_runtime>)
 set_target_properties(runtime PROPERTIES OUTPUT_NAME pyneedle LINKER_LANGUAGE CXX)
 target_compile_features(runtime INTERFACE cxx_std_20)
 target_compile_options(runtime INTERFACE ${host_flags} ${sycl_flags} -Wno-psabi)
-target_link_options(runtime INTERFACE ${sycl_link_flags})
+target_link_options(runtime INTERFACE ${sycl_link_flags}
+  "$<BUILD_INTERFACE:${pyneedle_rename_flags}>")
 if(SKBUILD)
   set_target_properties(runtime PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
@@ -50,4 +51,5 @@ configure_file(cmake/pyneedleConfig.cmake.in pyneedleConfig.cmake @ONLY)
 configure_file(cmake/toolchain.cmake.in toolchain.cmake @ONLY)
 write_basic_package_version_file(pyneedleConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES "${PROJECT_BINARY_DIR}/pyneedleConfig.cmake" "${PROJECT_BINARY_DIR}/toolchain.cmake"
-  "${PROJECT_BINARY_DIR}/pyneedleConfigVersion.cmake" DESTINATION "${package_folder}" ${component})
+  "${PROJECT_BINARY_DIR}/pyneedleConfigVersion.cmake" cmake/RenameIntrinsics.cmake
+  cmake/llvm-spirv.in DESTINATION "${package_folder}" ${component})

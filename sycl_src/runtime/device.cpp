@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <map>
 #include <vector>
 
@@ -50,10 +51,13 @@ int64_t float_lanes(const sycl::device& device) {
 }
 
 /// SYCL reports only one level of cache, so the C library is asked. It gives 0 if it does not know.
+/// Of a core's own caches, this is one hardware thread's share.
 int64_t cache_bytes(const sycl::device& device, int level, int64_t usual) {
   if (!device.is_cpu()) return 0;
   const int64_t bytes = sysconf(level);
-  return bytes > 0 ? bytes : usual;
+  int has_two_threads = 0;
+  std::ifstream("/sys/devices/system/cpu/smt/active") >> has_two_threads;
+  return (bytes > 0 ? bytes : usual) / (level == _SC_LEVEL3_CACHE_SIZE ? 1 : 1 + has_two_threads);
 }
 
 #ifdef SYCL_IMPLEMENTATION_ONEAPI

@@ -110,6 +110,7 @@ void bind_testing(nb::module_& module) {
       .def_static("copy_by", &testing::copy_by, "kernel"_a, "array"_a)
       .def_static("write_byte", &testing::write_byte, "array"_a, "offset"_a)
       .def_static("multiply_add", &testing::multiply_add, "values"_a, "factor"_a, "rounds"_a)
+      .def_static("compile_kernels", &testing::compile_kernels, "device"_a, "pattern"_a)
       .def_static("read_bytes", &testing::read_bytes, "device"_a, "address"_a, "count"_a)
       .def_static("set_max_work_groups", &set_max_work_groups, "count"_a)
       .def_static(

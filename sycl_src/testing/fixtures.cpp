@@ -1,6 +1,7 @@
 #include "testing/fixtures.hpp"
 
 #include <chrono>
+#include <regex>
 #include <thread>
 
 #include "launch/cost.hpp"
@@ -55,6 +56,21 @@ Array copy_by(const std::string& kernel, const Array& array) {
 
 void write_byte(const Array& array, int64_t offset) {
   launch({.kernel = &kWriteByte, .params = Params(offset), .operands = {updates(array)}});
+}
+
+std::vector<std::string> compile_kernels(Device& device, const std::string& pattern) {
+  std::vector<std::string> symbols;
+#ifdef SYCL_IMPLEMENTATION_ONEAPI
+  const sycl::queue& queue = device.queue().native();
+  const std::regex wanted(pattern);
+  for (const sycl::kernel_id& kernel : sycl::get_kernel_ids()) {
+    if (!std::regex_search(kernel.get_name(), wanted)) continue;
+    sycl::get_kernel_bundle<sycl::bundle_state::executable>(queue.get_context(),
+                                                            {queue.get_device()}, {kernel});
+    symbols.emplace_back(kernel.get_name());
+  }
+#endif
+  return symbols;
 }
 
 std::vector<std::uint8_t> read_bytes(Device& device, std::uintptr_t address, std::size_t count) {

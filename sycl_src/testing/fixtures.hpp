@@ -27,6 +27,10 @@ void write_byte(const Array& array, int64_t offset);
 /// itself.
 Array copy_by(const std::string& kernel, const Array& array);
 
+/// Has the driver compile the kernels whose symbols match `pattern`, and launches none, so that
+/// its code for another CPU can be read. Returns those symbols.
+std::vector<std::string> compile_kernels(Device& device, const std::string& pattern);
+
 /// What lies at an address of the pool, whoever owns it.
 std::vector<std::uint8_t> read_bytes(Device& device, std::uintptr_t address, std::size_t count);
 
