@@ -14,7 +14,7 @@ from pyneedle.ops.arguments import Ints, as_ints, as_number
 from pyneedle.ops.shape import Slice
 from pyneedle.runtime import indexing
 from pyneedle.runtime.arrays import Shape
-from pyneedle.runtime.dtypes import check_fits
+from pyneedle.runtime.dtypes import as_dtype, check_fits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -75,10 +75,13 @@ class FoldMargins(Op):
         self.padding = padding
 
     def compute(self, padded: Array) -> Array:
-        whole, margins = padded.copy(padded.dtype), self.padding.margins
+        # 16-bit floats are added up in float32, and rounded once.
+        wide = as_dtype("float32") if padded.dtype.itemsize == 2 else padded.dtype
+        whole, margins = padded.copy(wide), self.padding.margins
         for border, source in reversed(list(_borders(whole, margins, self.padding.mode))):
             elementwise(Opcode.add, (source, _core.sum_to(border, source.shape)), source)
-        return indexing.view(whole, _interior(whole.shape, margins))
+        folded = indexing.view(whole, _interior(whole.shape, margins))
+        return folded if folded.dtype == padded.dtype else folded.copy(padded.dtype)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (self.padding(grad),)

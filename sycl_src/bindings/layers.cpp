@@ -35,23 +35,31 @@ void bind_conv(nb::module_& module) {
   module.def(
       "conv",
       [](const Array& x, const Array& weight, const ConvOptions& options, const MaybeArray& bias,
-         bool relu) { return conv(x, weight, options, {.bias = or_absent(bias), .relu = relu}); },
-      "x"_a, "weight"_a, "options"_a, "bias"_a = nb::none(), "relu"_a = false);
+         bool relu, const std::optional<Precision>& precision) {
+        return conv(x, weight, options, {.bias = or_absent(bias), .relu = relu},
+                    precision.value_or(Precision()));
+      },
+      "x"_a, "weight"_a, "options"_a, "bias"_a = nb::none(), "relu"_a = false,
+      "precision"_a = nb::none());
   module.def(
       "conv_input_gradient",
       [](const Array& grad, const Array& weight, const Dims& input_shape,
-         const ConvOptions& options, const MaybeArray& addend) {
+         const ConvOptions& options, const MaybeArray& addend,
+         const std::optional<Precision>& precision) {
         return conv_input_gradient(grad, weight, input_shape, options,
-                                   {.addend = or_absent(addend)});
+                                   {.addend = or_absent(addend)}, precision.value_or(Precision()));
       },
-      "grad"_a, "weight"_a, "input_shape"_a, "options"_a, "addend"_a = nb::none());
+      "grad"_a, "weight"_a, "input_shape"_a, "options"_a, "addend"_a = nb::none(),
+      "precision"_a = nb::none());
   module.def(
       "conv_weight_gradient",
       [](const Array& x, const Array& grad, const Dims& weight_shape, const ConvOptions& options,
-         const MaybeArray& addend) {
-        return conv_weight_gradient(x, grad, weight_shape, options, {.addend = or_absent(addend)});
+         const MaybeArray& addend, const std::optional<Precision>& precision) {
+        return conv_weight_gradient(x, grad, weight_shape, options, {.addend = or_absent(addend)},
+                                    precision.value_or(Precision()));
       },
-      "x"_a, "grad"_a, "weight_shape"_a, "options"_a, "addend"_a = nb::none());
+      "x"_a, "grad"_a, "weight_shape"_a, "options"_a, "addend"_a = nb::none(),
+      "precision"_a = nb::none());
 }
 
 void bind_lstm(nb::module_& module) {

@@ -23,19 +23,25 @@ void require_short_axes(const ConvGeometry& g) {
 
 Array launch_conv(const Kernel& kernel, ConvDirection direction, const Dims& result_shape,
                   const Array& first, const Array& second, const ConvParams& params,
-                  const Fused& fused) {
+                  const Fused& fused, const Precision& precision) {
   const DType dtype = float_dtype("conv", {&first, &second, &fused.bias, &fused.addend});
+  const DType factors =
+      dtype == DType::float64
+          ? dtype
+          : precision.factors.value_or(stored_float_dtype("conv", {&first, &second}));
+  const auto factor = [&](const Array& array) {
+    return contiguous(as_dtype(array, factors), dtype);
+  };
   if (first.device().info().schedule == Schedule::gpu) require_short_axes(params.geometry);
   Array result = Array::empty(first.device(), result_shape, dtype);
   Launch record{.kernel = &kernel,
                 .params = Params(params),
-                .operands = {writes(result), reads(contiguous(first, dtype)),
-                             reads(contiguous(second, dtype))},
+                .operands = {writes(result), reads(factor(first)), reads(factor(second))},
                 .scratch = gemm::scratch_for(first.device().info(), dtype, params.product)};
   fused.attach_to(record);
   if (!winograd::adopt(record, direction)) channelwise::adopt(record, direction);
   launch(std::move(record));
-  return result;
+  return as_dtype(result, precision.result.value_or(factors));
 }
 
 struct Window {
@@ -111,10 +117,11 @@ ConvGeometry::ConvGeometry(const Dims& input_shape, const Dims& weight_shape,
   checked_size(output_shape());
 }
 
-Array conv(const Array& x, const Array& weight, const ConvOptions& options, const Fused& fused) {
+Array conv(const Array& x, const Array& weight, const ConvOptions& options, const Fused& fused,
+           const Precision& precision) {
   const ConvGeometry g(x.shape(), weight.shape(), options);
   if (const auto window = without_idle_taps(g, weight, options)) {
-    return conv(x, window->weight, window->options, fused);
+    return conv(x, window->weight, window->options, fused, precision);
   }
   const gemm::Shape product{.batches = g.groups,
                             .rows = g.images * g.height.output * g.width.output,
@@ -124,15 +131,17 @@ Array conv(const Array& x, const Array& weight, const ConvOptions& options, cons
                             .may_split = fused.allows_split(),
                             .ragged = is_ragged(g)};
   return launch_conv(kConv, ConvDirection::forward, g.output_shape(), x, weight, {g, product},
-                     fused);
+                     fused, precision);
 }
 
 Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& input_shape,
-                          const ConvOptions& options, const Fused& fused) {
+                          const ConvOptions& options, const Fused& fused,
+                          const Precision& precision) {
   const ConvGeometry g(input_shape, weight.shape(), options);
   require_shape("the gradient of conv's output", grad, g.output_shape());
   if (const auto window = without_idle_taps(g, weight, options)) {
-    return conv_input_gradient(grad, window->weight, input_shape, window->options, fused);
+    return conv_input_gradient(grad, window->weight, input_shape, window->options, fused,
+                               precision);
   }
   // One product for each group and each remainder of the position by the stride.
   const auto phases = [](const ConvAxis& axis) { return smaller(axis.stride, axis.input); };
@@ -146,11 +155,12 @@ Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& in
                             .may_split = false,
                             .ragged = is_ragged(g)};
   return launch_conv(kConvInputGradient, ConvDirection::input_gradient, input_shape, grad, weight,
-                     {g, product}, fused);
+                     {g, product}, fused, precision);
 }
 
 Array conv_weight_gradient(const Array& x, const Array& grad, const Dims& weight_shape,
-                           const ConvOptions& options, const Fused& fused) {
+                           const ConvOptions& options, const Fused& fused,
+                           const Precision& precision) {
   const ConvGeometry g(x.shape(), weight_shape, options);
   require_shape("the gradient of conv's output", grad, g.output_shape());
   const gemm::Shape product{.batches = g.groups,
@@ -161,7 +171,7 @@ Array conv_weight_gradient(const Array& x, const Array& grad, const Dims& weight
                             .may_split = fused.allows_split(),
                             .ragged = is_ragged(g)};
   return launch_conv(kConvWeightGradient, ConvDirection::weight_gradient, weight_shape, x, grad,
-                     {g, product}, fused);
+                     {g, product}, fused, precision);
 }
 
 }  // namespace pyneedle

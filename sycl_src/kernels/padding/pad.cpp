@@ -201,6 +201,7 @@ void submit_words(const Submission& submission) {
 void submit_pad(const Submission& submission) {
   const int64_t bytes = item_size(submission.array(0).dtype());
   if (bytes == 1) return submit_words<std::uint8_t>(submission);
+  if (bytes == 2) return submit_words<std::uint16_t>(submission);
   if (bytes == 4) return submit_words<std::uint32_t>(submission);
   submit_words<std::uint64_t>(submission);
 }
@@ -210,6 +211,8 @@ const Kernel kPad{.name = "pad", .submit = submit_pad};
 std::uint64_t bits_of(const Scalar& number, DType dtype) {
   if (dtype == DType::float64) return std::bit_cast<std::uint64_t>(number.real);
   if (dtype == DType::float32) return std::bit_cast<std::uint32_t>(static_cast<float>(number.real));
+  if (dtype == DType::bfloat16) return BFloat16(static_cast<float>(number.real)).bits;
+  if (dtype == DType::float16) return Float16(static_cast<float>(number.real)).bits;
   if (dtype == DType::boolean) return number.real != 0 ? 1 : 0;
   if (number.is_whole) return static_cast<std::uint64_t>(number.whole);
   if (!(std::abs(number.real) < 0x1p63)) fail("cannot pad ", dtype, " with ", number.real);

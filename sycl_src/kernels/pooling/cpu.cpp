@@ -1,6 +1,5 @@
 // The CPU schedule of pooling. A task takes whole lines of the operand that it writes.
 
-#include "kernels/common/dispatch.hpp"
 #include "kernels/common/row_lanes.hpp"
 #include "kernels/pooling/formulas.hpp"
 
@@ -15,30 +14,31 @@ template <typename T>
 struct TaskAccess {
   static constexpr int kLanes = simd::kLanes<T>;
 
-  template <typename Stored>
-  PYNEEDLE_INLINE simd::Vec<Stored, kLanes> load(const Stored* from, int64_t count) const {
+  template <typename Pointer>
+  PYNEEDLE_INLINE auto load(Pointer from, int64_t count) const {
     return TaskLanes<T>{0, count}.load(from);
   }
 
-  template <typename Stored>
-  PYNEEDLE_INLINE void store(Stored* to, simd::Vec<Stored, kLanes> value, int64_t count) const {
+  template <typename Pointer, typename Vector>
+  PYNEEDLE_INLINE void store(Pointer to, Vector value, int64_t count) const {
     TaskLanes<T>{0, count}.store(to, value);
   }
 };
 
-template <typename T>
-using LinePooler = Pooler<T, TaskAccess<T>>;
+template <typename Storage>
+using LinePooler = Pooler<Storage, TaskAccess<typename Storage::Real>>;
 
 /// The usual case, in which sums are short and winners are bytes. It finds each window once for
 /// all of its channels.
-template <typename T, bool IsMax>
-struct ShortWindows : LinePooler<T> {
-  using Base = LinePooler<T>;
+template <typename Storage, bool IsMax>
+struct ShortWindows : LinePooler<Storage> {
+  using Base = LinePooler<Storage>;
   using Base::from;
   using Base::g;
   using Base::to;
   using Base::winners;
   using typename Base::Index;
+  using typename Base::T;
   using typename Base::V;
 
   PYNEEDLE_INLINE void forward_line(int64_t image, int64_t y) const {
@@ -48,7 +48,7 @@ struct ShortWindows : LinePooler<T> {
     for (int64_t x = 0; x < g.width.output; ++x) {
       const Range columns = g.width.window(x);
       const Range inner_columns = columns.within(g.width.input);
-      const T* corner = from + this->input_offset(image, inner_rows.begin, inner_columns.begin);
+      const auto corner = from + this->input_offset(image, inner_rows.begin, inner_columns.begin);
       const Index first = this->place(rows, columns, inner_rows.begin, inner_columns.begin);
       const int64_t at = this->output_offset(image, y, x);
       const T count = simd::from_count<T>(rows.length() * columns.length());
@@ -75,9 +75,9 @@ struct ShortWindows : LinePooler<T> {
 
   /// Adds the share of each window that crosses the line.
   PYNEEDLE_INLINE void backward_line(int64_t image, int64_t y) const {
-    T* line = to + this->input_offset(image, y, 0);
+    const auto line = to + this->input_offset(image, y, 0);
     for_each_vector<T>(0, g.width.input * g.channels,
-                       [&](TaskLanes<T> lanes) { lanes.store(line, V(0)); });
+                       [&](TaskLanes<T> lanes) PYNEEDLE_INLINE_LAMBDA { lanes.store(line, V(0)); });
     const Range readers = g.height.readers(y);
     for (int64_t i = readers.begin; i < readers.end; ++i) {
       const Range rows = g.height.window(i);
@@ -96,7 +96,7 @@ struct ShortWindows : LinePooler<T> {
           for (int64_t x = inner.begin; x < inner.end; ++x) {
             V share = grad;
             if constexpr (IsMax) share = winner == this->place(rows, columns, y, x) ? grad : V(0);
-            T* pixel = line + (x * g.channels);
+            const auto pixel = line + (x * g.channels);
             lanes.store(pixel, adds ? lanes.load(pixel) + share : share);
           }
         });
@@ -121,8 +121,9 @@ void submit_lines(const Submission& submission, const Body& body) {
   });
 }
 
-template <bool IsBackward, typename T, bool IsMax>
-void submit_short_windows(const Submission& submission, const ShortWindows<T, IsMax>& pooler) {
+template <bool IsBackward, typename Storage, bool IsMax>
+void submit_short_windows(const Submission& submission,
+                          const ShortWindows<Storage, IsMax>& pooler) {
   submit_lines(submission, [=](int64_t image, int64_t y) PYNEEDLE_INLINE_LAMBDA {
     if constexpr (IsBackward) {
       pooler.backward_line(image, y);
@@ -135,20 +136,24 @@ void submit_short_windows(const Submission& submission, const ShortWindows<T, Is
 template <bool IsBackward>
 void submit_on_cpu(const Submission& submission) {
   const int64_t width = submission.array(0).extent(3);
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const LinePooler<T> pooler(submission, {});
+  const DType dtype = submission.array(0).dtype();
+  dispatch_storage(submission, dtype, [&]<typename Storage>() {
+    const LinePooler<Storage> pooler(submission, {});
     const PoolGeometry& g = pooler.g;
     const int64_t terms = IsBackward ? g.height.most_readers() * g.width.most_readers()
                                      : g.height.size * g.width.size;
-    if (terms <= kMostPlainTerms && pooler.winners == nullptr) {
-      return submit_short_windows<IsBackward>(submission, ShortWindows<T, false>{pooler});
+    // Short windows add their shares up in the result, which would round 16 bits more than once.
+    const bool is_short = terms <= (IsBackward && is_narrow(dtype) ? 1 : kMostPlainTerms);
+    if (is_short && pooler.winners == nullptr) {
+      return submit_short_windows<IsBackward>(submission, ShortWindows<Storage, false>{pooler});
     }
-    if (terms <= kMostPlainTerms && pooler.byte_winners) {
-      return submit_short_windows<IsBackward>(submission, ShortWindows<T, true>{pooler});
+    if (is_short && pooler.byte_winners) {
+      return submit_short_windows<IsBackward>(submission, ShortWindows<Storage, true>{pooler});
     }
     submit_lines(submission, [=](int64_t image, int64_t y) PYNEEDLE_INLINE_LAMBDA {
       for (int64_t x = 0; x < width; ++x) {
-        for (int64_t channel = 0; channel < pooler.g.channels; channel += simd::kLanes<T>) {
+        for (int64_t channel = 0; channel < pooler.g.channels;
+             channel += LinePooler<Storage>::kLanes) {
           if constexpr (IsBackward) {
             pooler.backward({image, y, x, channel});
           } else {

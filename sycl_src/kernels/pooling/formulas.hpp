@@ -6,8 +6,8 @@
 
 #include "kernels/common/lanes.hpp"
 #include "kernels/common/long_sum.hpp"
+#include "kernels/common/mixed.hpp"
 #include "kernels/pooling/record.hpp"
-#include "launch/submission.hpp"
 
 namespace pyneedle::pooling {
 
@@ -17,8 +17,9 @@ struct Site {
 };
 
 /// Operand 0 is written and operand 1 is read. Operand 2 holds the winners, for max pooling.
-template <typename T, typename Access>
+template <typename Storage, typename Access>
 struct Pooler {
+  using T = typename Storage::Real;
   static constexpr int kLanes = Access::kLanes;
   /// The pixels of a row that are summed plainly.
   static constexpr int64_t kRun = 64;
@@ -33,16 +34,16 @@ struct Pooler {
   };
 
   PoolGeometry g;
-  T* to;
-  const T* from;
+  typename Storage::Out to;
+  typename Storage::In from;
   std::uint8_t* winners;
   bool byte_winners;
   Access access;
 
   Pooler(const Submission& submission, Access memory)
       : g(submission.params<PoolGeometry>()),
-        to(submission.data<T>(0)),
-        from(submission.data<T>(1)),
+        to(Storage::at(submission, 0)),
+        from(Storage::at(submission, 1)),
         winners(submission.data<std::uint8_t>(2)),
         byte_winners(g.winner_dtype() == DType::uint8),
         access(memory) {}

@@ -1,4 +1,3 @@
-#include "kernels/common/dispatch.hpp"
 #include "kernels/pooling/formulas.hpp"
 
 namespace pyneedle::pooling {
@@ -7,12 +6,12 @@ namespace {
 /// Larger windows are shared by several work-items.
 constexpr int64_t kMostPixelsForOne = 36;
 
-template <typename T>
-using ChunkPooler = Pooler<T, simd::ChunkAccess<simd::kChunk<T>>>;
+template <typename Storage>
+using ChunkPooler = Pooler<Storage, simd::ChunkAccess<simd::kChunk<typename Storage::Real>>>;
 
-template <typename T>
-ChunkPooler<T> chunk_pooler(const Submission& submission) {
-  bool aligned = submission.array(0).extent(1) % simd::kChunk<T> == 0;
+template <typename Storage>
+ChunkPooler<Storage> chunk_pooler(const Submission& submission) {
+  bool aligned = submission.array(0).extent(1) % ChunkPooler<Storage>::kLanes == 0;
   for (int i = 0; i < 3; ++i) aligned &= simd::is_aligned(submission.data<std::byte>(i));
   return {submission, {aligned}};
 }
@@ -42,19 +41,19 @@ struct Sites {
 
 /// A team pools a few sites. Each window is cut into slices that follow one another in row-major
 /// order, so that merging them in turn picks the same maximum as one pass does.
-template <typename T>
+template <typename Storage>
 struct SlicedWindows {
-  using Pooled = typename ChunkPooler<T>::Pooled;
+  using Pooled = typename ChunkPooler<Storage>::Pooled;
   static constexpr int kSliceBits = 5;
   static constexpr int kSlices = 1 << kSliceBits;
   static constexpr int kSites = kTeamSize / kSlices;
 
-  ChunkPooler<T> pooler;
+  ChunkPooler<Storage> pooler;
   Sites sites;
   /// Rows are cut into 2**column_bits pieces, only if no slice then has more than one row.
   int column_bits = 0;
 
-  SlicedWindows(const ChunkPooler<T>& chunks, const Sites& all) : pooler(chunks), sites(all) {
+  SlicedWindows(const ChunkPooler<Storage>& chunks, const Sites& all) : pooler(chunks), sites(all) {
     while (pooler.g.height.size << (column_bits + 1) <= kSlices) ++column_bits;
   }
 
@@ -93,13 +92,13 @@ struct SlicedWindows {
 }  // namespace
 
 void forward_on_gpu(const Submission& submission) {
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const ChunkPooler<T> pooler = chunk_pooler<T>(submission);
-    const Sites sites(submission.array(0), simd::kChunk<T>);
+  dispatch_storage(submission, submission.array(0).dtype(), [&]<typename Storage>() {
+    const ChunkPooler<Storage> pooler = chunk_pooler<Storage>(submission);
+    const Sites sites(submission.array(0), ChunkPooler<Storage>::kLanes);
     if (pooler.g.height.size * pooler.g.width.size <= kMostPixelsForOne) {
       submission.for_each_item(sites.count, [=](int64_t i) { pooler.forward(sites[i]); });
     } else {
-      using Sliced = SlicedWindows<T>;
+      using Sliced = SlicedWindows<Storage>;
       submission.for_each_team<typename Sliced::Pooled>(ceil_div(sites.count, Sliced::kSites),
                                                         kTeamSize, Sliced(pooler, sites));
     }
@@ -107,9 +106,9 @@ void forward_on_gpu(const Submission& submission) {
 }
 
 void backward_on_gpu(const Submission& submission) {
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
-    const ChunkPooler<T> pooler = chunk_pooler<T>(submission);
-    const Sites sites(submission.array(0), simd::kChunk<T>);
+  dispatch_storage(submission, submission.array(0).dtype(), [&]<typename Storage>() {
+    const ChunkPooler<Storage> pooler = chunk_pooler<Storage>(submission);
+    const Sites sites(submission.array(0), ChunkPooler<Storage>::kLanes);
     submission.for_each_item(sites.count, [=](int64_t i) { pooler.backward(sites[i]); });
   });
 }

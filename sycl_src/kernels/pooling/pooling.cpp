@@ -34,7 +34,7 @@ void require_short_window(const PoolGeometry& g) {
 
 Array launch_pooling(const Kernel& kernel, const PoolGeometry& geometry, const Array& from,
                      const Dims& result_shape, Operand winners) {
-  const DType dtype = float_dtype("pooling", {&from});
+  const DType dtype = stored_float_dtype("pooling", {&from});
   Array result = Array::empty_in_order(from.device(), result_shape, dtype, channels_last());
   launch({.kernel = &kernel,
           .params = Params(geometry),

@@ -87,7 +87,8 @@ struct AxisTable {
 /// The input's pixels that make up one of the output, and their weights.
 template <typename T>
 struct Footprint {
-  const T* corner;
+  /// The first pixel's offset in the input.
+  int64_t corner;
   int64_t row_stride;
   int64_t column_stride;
   int64_t rows;
@@ -102,7 +103,8 @@ struct Footprint {
     return {corner, row_stride, column_stride, side, side, row_weights, column_weights};
   }
 
-  /// The weighted sum of `load(pixel)`, which is a value or a vector. It must not be empty.
+  /// The weighted sum of `load(offset of a pixel)`, which is a value or a vector. It must not be
+  /// empty.
   template <typename Load>
   [[nodiscard]] PYNEEDLE_INLINE auto sum(const Load& load) const {
     return weighted(rows, row_weights, [&](int64_t row) PYNEEDLE_INLINE_LAMBDA {
