@@ -3,6 +3,7 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gemm/matmul.hpp"
 #include "kernels/gemm/precision.hpp"
+#include "kernels/gemm/tensor_path.hpp"
 #include "kernels/padding/pad.hpp"
 #include "kernels/resample/resample.hpp"
 #include "launch/launch.hpp"
@@ -69,6 +70,13 @@ void bind_math(nb::module_& module) {
   module.def("promote", &promote, "a"_a, "b"_a, "device"_a);
   module.def("await_checks", &await_checks, "device"_a,
              "Wait for the kernels that check labels and indices, and raise what they found.");
+
+  module.def("allow_tf32", gemm::tensor::allow_tf32, "allowed"_a,
+             "Let float32 products on tensor cores round their factors to TF32.");
+  module.def("tf32_allowed", gemm::tensor::tf32_allowed);
+  module.def(
+      "why_no_tensor_cores", [](Device& device) { return gemm::tensor::verdict(device).reason; },
+      "device"_a, "Why products do not run on the device's tensor cores. Empty if they do.");
 
   nb::class_<Precision>(module, "Precision")
       .def(nb::init<std::optional<DType>, std::optional<DType>>(), "factors"_a = nb::none(),

@@ -7,14 +7,10 @@
 // The Problem is that of the CPU schedule. Its batches have members `a` and `b`, from which a
 // ReadA and a ReadB load slices as MatrixReader does.
 
-#include "kernels/gemm/gpu_slice.hpp"
+#include "kernels/gemm/gpu_part.hpp"
 #include "kernels/gemm/passes.hpp"
 
 namespace pyneedle::gemm::gpu {
-
-PYNEEDLE_INLINE int at_most(int64_t count, int most) {
-  return static_cast<int>(smaller(larger(count, 0), most));
-}
 
 /// One member's sums. Its rows and columns are runs spread evenly over the team's tile, so that
 /// neighbouring members read neighbouring local memory.
@@ -96,26 +92,9 @@ struct Task {
 
   using Batch = decltype(problem.batch(0));
 
-  /// One task's part of the product.
-  struct Part {
-    Batch batch;
-    SliceOrigin a;
-    SliceOrigin b;
-    int64_t split;
-  };
-
-  [[nodiscard]] PYNEEDLE_INLINE Part part_of(int64_t task) const {
-    const int64_t column = task % tiling.column_tasks * kTile.columns;
-    task /= tiling.column_tasks;
-    const int64_t row = task % tiling.row_tasks * kTile.rows;
-    task /= tiling.row_tasks;
-    const int64_t split = task % tiling.splits;
-    const int64_t first = (earlier_splits + split) * tiling.task_depth;
-    const Batch batch = problem.batch(task / tiling.splits);
-    return {batch,
-            {row, first, at_most(batch.rows - row, kTile.rows)},
-            {column, first, at_most(columns - column, kTile.columns)},
-            split};
+  [[nodiscard]] PYNEEDLE_INLINE Part<Problem> part_of(int64_t task) const {
+    return Part<Problem>::template of<kTile.rows, kTile.columns>(problem, columns, tiling, task,
+                                                                 earlier_splits);
   }
 
   PYNEEDLE_INLINE void operator()(const Team<kMembers>& team, int64_t task, T* local) const {
@@ -124,12 +103,12 @@ struct Task {
     if (team.member() == 0) kept_task->value = task;
 
     Sums sums(team.member());
-    const Part before = part_of(task);
+    const Part<Problem> before = part_of(task);
     multiply(team, ReadA<SliceA>(before.batch.a, before.a, team.member()),
              ReadB<SliceB>(before.batch.b, before.b, team.member()),
              smaller(tiling.task_depth, before.batch.depth - before.a.depth), sums, local);
 
-    const Part part = part_of(kept_task->value[0]);
+    const Part<Problem> part = part_of(kept_task->value[0]);
     const int64_t origin = part.split * split_step;
     if (sizeof(T) == 4 && aligned) {
       store<true>(part.batch, part.a, part.b, sums, origin);
@@ -205,9 +184,8 @@ struct Task {
         const int count = room - (j * Sums::kColumnGap);
         if (count <= 0) continue;
         const int64_t at = start + (j * Sums::kColumnGap);
-        Run<T> value = sums.run(i, j);
+        Run<T> value = sums.run(i, j) + bias[j];
         if (output.addend != nullptr) value += load(output.addend + at, count);
-        value += bias[j];
         if (output.relu) value = simd::relu(value);
         if constexpr (Aligned) {
           simd::store_aligned<T, kRun>(output.data + at, value);
@@ -239,8 +217,7 @@ void submit_run(const Submission& submission, const Shape& shape, const Problem&
     using Body = Task<T, Index, ReadA, ReadB, Problem>;
     if (tiling.tile != Index) return;
     submission.for_each_team<T, Body::kMembers, sizeof(T) == 4 ? Body::kTile.resident : 1>(
-        shape.batches * tiling.splits * tiling.row_tasks * tiling.column_tasks,
-        (2 * Body::kStage) + 2,
+        tiling.tasks(shape), (2 * Body::kStage) + 2,
         Body{problem, shape.columns, tiling, output, size, aligned, number * tiling.splits});
   };
   [&]<int... Index>(std::integer_sequence<int, Index...>) {

@@ -11,6 +11,10 @@ namespace pyneedle::gemm::gpu {
 template <typename T>
 using Run = simd::Vec<T, kRun>;
 
+PYNEEDLE_INLINE int at_most(int64_t count, int most) {
+  return static_cast<int>(smaller(larger(count, 0), most));
+}
+
 /// Whether runs that start multiples of `step` past `data` can be moved in one instruction.
 template <typename T>
 PYNEEDLE_INLINE bool holds_aligned_runs(const T* data, int64_t step) {
@@ -42,6 +46,24 @@ struct SliceOrigin {
   int room;
 };
 
+/// Where a member's first run lies in a slice. Runs lie as the operand does in memory, so that
+/// loads coalesce: either along the depth, and then a member's are spread over the side, or the
+/// other way round.
+template <int Side, int Depth, int Members, int Length>
+struct RunShare {
+  bool along_depth;
+  int side;
+  int depth;
+
+  static constexpr int kSideGap = Members / (Depth / Length);
+  static constexpr int kDepthGap = Members / (Side / Length);
+
+  PYNEEDLE_INLINE RunShare(int member, bool runs_along_depth)
+      : along_depth(runs_along_depth),
+        side(along_depth ? member / (Depth / Length) : member % (Side / Length) * Length),
+        depth(along_depth ? member % (Depth / Length) * Length : member / (Side / Length)) {}
+};
+
 template <typename T, int Side, int Depth, int Members, bool General>
 struct Slice {
   using Value = T;
@@ -56,20 +78,9 @@ struct Slice {
   static constexpr int kRuns = Side * Depth / (kRun * Members);
   static_assert(kRuns * kRun * Members == Side * Depth);
 
-  /// A member's runs. Runs lie as the operand does in memory, so that loads coalesce: either along
-  /// the depth, and then a member's are spread over the side, or the other way round.
-  struct Share {
-    bool along_depth;
-    int side;
-    int depth;
-
-    static constexpr int kSideGap = Members / (Depth / kRun);
-    static constexpr int kDepthGap = Members / (Side / kRun);
-
-    PYNEEDLE_INLINE Share(int member, bool runs_along_depth)
-        : along_depth(runs_along_depth),
-          side(along_depth ? member / (Depth / kRun) : member % (Side / kRun) * kRun),
-          depth(along_depth ? member % (Depth / kRun) * kRun : member / (Side / kRun)) {}
+  struct Share : RunShare<Side, Depth, Members, kRun> {
+    using Base = RunShare<Side, Depth, Members, kRun>;
+    using Base::Base, Base::along_depth, Base::depth, Base::kDepthGap, Base::kSideGap, Base::side;
 
     PYNEEDLE_INLINE void stash(const Run<T> (&runs)[kRuns], T* slice) const {
       T* to = slice + (depth * kPitch) + side;
@@ -89,8 +100,8 @@ struct Slice {
 };
 
 /// Whether the runs of `matrix`, which has a row for each step of the depth, go along the depth.
-template <typename T>
-PYNEEDLE_INLINE bool runs_along_depth(const Matrix<T>& matrix) {
+template <typename Strided>
+PYNEEDLE_INLINE bool runs_along_depth(const Strided& matrix) {
   return matrix.row_stride == 1 && matrix.column_stride != 1;
 }
 

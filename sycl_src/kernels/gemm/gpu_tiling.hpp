@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "kernels/gemm/shape.hpp"
 #include "launch/launch.hpp"
@@ -22,8 +23,10 @@ struct Tile {
   int resident;
   /// Whether it loads value by value, and so can read `ragged` operands.
   bool general;
-  /// An estimate of the share of a compute unit's peak that the tile's inner loop reaches.
+  /// An estimate of the inner loop's rate, as a multiple of a compute unit's float32 peak.
   double efficiency;
+  /// Filling the pipeline and storing the tile cost as much as this much more depth.
+  double overhead_depth = 32;
 
   [[nodiscard]] constexpr int members() const {
     return (rows / member_rows) * (columns / member_columns);
@@ -45,9 +48,26 @@ struct Tiling {
   int64_t column_tasks;
   int64_t splits;
   int64_t task_depth;
+
+  [[nodiscard]] int64_t tasks(const Shape& shape) const {
+    return shape.batches * splits * row_tasks * column_tasks;
+  }
 };
 
-/// The tiling that is estimated to be the fastest, with at most `max_splits` parts of the depth.
+/// The most scratch that a product prefers for the sums of its depth's parts.
+inline constexpr int64_t kMaxScratchBytes = int64_t{32} << 20;
+
+/// How many parts a depth may have. The least wins if they conflict.
+struct SplitRange {
+  int64_t least;
+  int64_t most;
+};
+
+/// The tiling that is estimated to be the fastest. The first tile must be able to read `shape`.
+Tiling choose_tiling(const DeviceInfo& device, std::span<const Tile> tiles, const Shape& shape,
+                     SplitRange splits);
+
+/// The same among kTiles, with at most `max_splits` parts of the depth.
 Tiling choose_tiling(const DeviceInfo& device, DType dtype, const Shape& shape, int64_t max_splits);
 
 /// The most depth that a member adds up in its registers. A task with more takes several kernels.
