@@ -38,8 +38,6 @@ def _prepare_2024(folder: Path) -> None:
     # That release's libraries need these, and do not look for them in their own folder.
     for name in ("libintlc.so.5", "libsvml.so", "libirng.so", "libimf.so", "libOpenCL.so.1"):
         ctypes.CDLL(str(folder / name))
-    # Its CPU driver offers 32 KB unless told otherwise, which is too little for our best tiles.
-    os.environ.setdefault("CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE", "256KB")
     # Left to choose, it ends the process on a processor that is newer than itself, such as Zen 5.
     with contextlib.suppress(OSError):
         os.environ.setdefault(
@@ -89,6 +87,9 @@ def _load() -> None:
     if importlib.util.find_spec("pyneedle._core") is None:
         raise ImportError(_missing_extension())
     _register_cpu_driver()
+    # Unless told otherwise, Intel's CPU driver offers 32 or 256 KB. A product wants half of L2 for
+    # its panels, and room for its sums. Only what a kernel asks for is ever touched.
+    os.environ.setdefault("CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE", "4MB")
     try:
         _preload_sycl()
         core = importlib.import_module("pyneedle._core")

@@ -10,22 +10,26 @@ namespace {
 void bind_linear(nb::module_& module) {
   module.def(
       "linear",
-      [](const Array& x, const Array& weight, const MaybeArray& bias, bool relu) {
-        return linear(x, weight, or_absent(bias), relu);
+      [](const Array& x, const Array& weight, const MaybeArray& bias, bool relu,
+         const std::optional<Precision>& precision) {
+        return linear(x, weight, or_absent(bias), relu, precision.value_or(Precision()));
       },
-      "x"_a, "weight"_a, "bias"_a.none(), "relu"_a);
+      "x"_a, "weight"_a, "bias"_a.none(), "relu"_a, "precision"_a = nb::none());
   module.def(
       "linear_backward",
       [](const Array& grad, const MaybeArray& x, const MaybeArray& weight, const MaybeArray& output,
-         std::array<bool, 3> wanted, const std::array<MaybeArray, 3>& so_far) {
+         std::array<bool, 3> wanted, const std::array<MaybeArray, 3>& so_far,
+         const std::optional<Precision>& precision) {
         const auto slot = [&](int i) {
           return GradientSlot{wanted.at(i), or_absent(so_far.at(i))};
         };
-        const LayerGradients result = linear_backward(grad, or_absent(x), or_absent(weight),
-                                                      or_absent(output), slot(0), slot(1), slot(2));
+        const LayerGradients result =
+            linear_backward(grad, or_absent(x), or_absent(weight), or_absent(output), slot(0),
+                            slot(1), slot(2), precision.value_or(Precision()));
         return std::tuple(or_none(result.input), or_none(result.weight), or_none(result.bias));
       },
-      "grad"_a, "x"_a.none(), "weight"_a.none(), "output"_a.none(), "wanted"_a, "so_far"_a);
+      "grad"_a, "x"_a.none(), "weight"_a.none(), "output"_a.none(), "wanted"_a, "so_far"_a,
+      "precision"_a = nb::none());
 }
 
 void bind_conv(nb::module_& module) {

@@ -85,10 +85,11 @@ void bind_math(nb::module_& module) {
       .def_ro("result", &Precision::result);
   module.def(
       "matmul",
-      [](const Array& a, const Array& b, const MaybeArray& addend) {
-        return matmul(a, b, {.addend = or_absent(addend)});
+      [](const Array& a, const Array& b, const MaybeArray& addend,
+         const std::optional<Precision>& precision) {
+        return matmul(a, b, {.addend = or_absent(addend)}, precision.value_or(Precision()));
       },
-      "a"_a, "b"_a, "addend"_a = nb::none());
+      "a"_a, "b"_a, "addend"_a = nb::none(), "precision"_a = nb::none());
 }
 
 }  // namespace pyneedle::bindings

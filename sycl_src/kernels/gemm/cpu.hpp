@@ -1,8 +1,8 @@
 #pragma once
 
 // The CPU schedule of the product behind matmul, Linear and conv. One work-item owns a large tile
-// of the result. It packs panels of B and copies blocks of A into its local memory, and multiplies
-// them in a register tile. It needs no barrier.
+// of the result. It packs panels of B and blocks of A into its local memory, and multiplies them in
+// a register tile. It needs no barrier.
 //
 // A Problem says where the operands come from. `problem.batch(i)` gives an object with:
 //
@@ -12,74 +12,31 @@
 //   row_offset(row)    where that row of the result starts
 //   bias_offset        the bias of the batch's first column
 
-#include "kernels/gemm/cpu_tiling.hpp"
-#include "kernels/gemm/matrix.hpp"
+#include "kernels/gemm/cpu_packing.hpp"
+#include "kernels/gemm/cpu_stores.hpp"
 #include "kernels/gemm/passes.hpp"
 
 namespace pyneedle::gemm {
 
-/// Up to kTileRows rows of A, times one panel of B.
-template <typename T>
-struct TileOperands {
-  const T* a;
-  int64_t row_step;
-  int64_t depth_step;
-  int64_t rows;
-  const T* panel;
-  int64_t depth;
-};
-
-/// The innermost loop.
-template <int Lanes, int Vectors, typename T>
-PYNEEDLE_INLINE void accumulate_tile(const TileOperands<T>& operands,
-                                     simd::Vec<T, Lanes> (&sums)[kTileRows][Vectors]) {
-  using V = simd::Vec<T, Lanes>;
-  const T* a[kTileRows];
-#pragma unroll
-  for (int r = 0; r < kTileRows; ++r) {
-    a[r] = operands.a + (smaller(r, operands.rows - 1) * operands.row_step);
-  }
-  const T* b = operands.panel;
-  const T* const b_end = b + (operands.depth * Vectors * Lanes);
-#pragma nounroll
-  for (int64_t k = 0; b != b_end; k += operands.depth_step, b += Vectors * Lanes) {
-    V line[Vectors];
-#pragma unroll
-    for (int v = 0; v < Vectors; ++v) line[v] = simd::load<T, Lanes>(b + (v * Lanes));
-#pragma unroll
-    for (int r = 0; r < kTileRows; ++r) {
-      const T value = a[r][k];
-#pragma unroll
-      for (int v = 0; v < Vectors; ++v) sums[r][v] += value * line[v];
-    }
-  }
-}
-
-/// Leaves the product in `tile`, in rows `pitch` apart.
-template <int Lanes, int Vectors, typename T>
-PYNEEDLE_INLINE void multiply_tile(const TileOperands<T>& operands, T* tile, int pitch) {
-  simd::Vec<T, Lanes> sums[kTileRows][Vectors] = {};
-  accumulate_tile<Lanes>(operands, sums);
-#pragma unroll
-  for (int r = 0; r < kTileRows; ++r) {
-#pragma unroll
-    for (int v = 0; v < Vectors; ++v) simd::store(tile + (r * pitch) + (v * Lanes), sums[r][v]);
-  }
-}
-
-template <typename T, int Lanes, typename Problem>
+template <typename Tile, typename Problem, typename Store>
 struct Task {
-  static constexpr int kPanel = panel_vectors(Lanes) * Lanes;
+  using Word = typename Tile::Word;
+  using Writer = typename Store::Writer;
+  static constexpr int kPanel = panel_vectors(Tile::kLanes) * Tile::kLanes;
 
   Problem problem;
   Shape shape;
   Tiling tiling;
-  Output<T> output;
-  /// The results of every split but the first, each laid out as the output is.
-  T* partials;
+  Store store;
   int64_t pass;
 
-  PYNEEDLE_INLINE void operator()(int64_t task, T* workspace) const {
+  /// A block of the depth.
+  struct Span {
+    int64_t first;
+    int64_t depth;
+  };
+
+  PYNEEDLE_INLINE void operator()(int64_t task, typename Tile::Sum* workspace) const {
     const int64_t column = task % tiling.column_tasks * tiling.task_columns;
     task /= tiling.column_tasks;
     const int64_t row = task % tiling.row_tasks * tiling.task_rows;
@@ -90,120 +47,66 @@ struct Task {
                      smaller(tiling.task_columns, shape.columns - column)};
     if (tile.rows <= 0) return;
 
-    Output<T> target = output;
-    if (split > 0) {
-      target = {partials + ((split - 1) * shape.batches * shape.rows * shape.columns)};
-    }
-    const int64_t first =
-        smaller(((pass * tiling.splits) + split) * tiling.task_depth, batch.depth);
-    const int64_t end = smaller(first + tiling.task_depth, batch.depth);
+    int64_t k = smaller(((pass * tiling.splits) + split) * tiling.task_depth, batch.depth);
+    const int64_t end = smaller(k + tiling.task_depth, batch.depth);
     // An empty depth still makes one block, which stores zeros and the epilogue.
-    for (int64_t k = first;; k += tiling.block_depth) {
-      const bool last = k + tiling.block_depth >= end;
-      target.relu = last && output.relu;
-      multiply_block(batch, tile, k, smaller(tiling.block_depth, end - k), target, workspace);
-      if (last) return;
-      target.bias = nullptr;
-      target.addend = target.data;
+    for (Stage stage{tile, batch.bias_offset, split, 0, false}; !stage.is_last; ++stage.index) {
+      const Span span{k, smaller(tiling.block_depth, end - k)};
+      k += span.depth;
+      stage.is_last = k >= end;
+      multiply_block(batch, tile, span, store.begin(stage, tiling, workspace + tiling.sums_start),
+                     reinterpret_cast<Word*>(workspace));
     }
   }
 
+  /// B's panels stay in L2, and each few rows of A in L1 while they meet every panel.
   template <typename Batch>
-  PYNEEDLE_INLINE void multiply_block(const Batch& batch, const Block& tile, int64_t k,
-                                      int64_t depth, const Output<T>& target, T* workspace) const {
-    T* const panels = workspace;
-    T* const a = workspace + (tiling.block_depth * round_up(tile.columns, Lanes));
-    // B is read in the order of its memory: a few rows of every panel, or whole columns.
-    const int64_t band = batch.b.has_contiguous_rows() ? 8 : depth;
+  PYNEEDLE_INLINE void multiply_block(const Batch& batch, const Block& tile, Span span,
+                                      const Writer& writer, Word* panels) const {
+    pack_panels<Tile>(batch.b, {span.first, span.depth, tile.column, tile.columns}, panels);
+    const PackedRows<Tile> a{panels + tiling.a_start, tiling.a_pitch, shape.a_transposed};
+    const int64_t words = ceil_div(span.depth, Tile::kTerms);
+    const int64_t bottom = tile.row + tile.rows;
 #pragma nounroll
-    for (int64_t top = 0; top < depth; top += band) {
-#pragma nounroll
-      for (int64_t j = 0; j < tile.columns; j += kPanel) {
-        const int64_t columns = smaller(kPanel, tile.columns - j);
-        batch.b.template pack_panel<Lanes>(
-            {k + top, smaller(band, depth - top), tile.column + j, columns},
-            panels + (j * depth) + (top * round_up(columns, Lanes)));
-      }
-    }
-    const int64_t row_step = shape.a_transposed ? 1 : tiling.a_pitch;
-    const int64_t depth_step = shape.a_transposed ? tiling.a_pitch : 1;
-#pragma nounroll
-    for (int64_t top = tile.row; top < tile.row + tile.rows; top += tiling.block_rows) {
-      const int64_t rows = smaller(tiling.block_rows, tile.row + tile.rows - top);
-      if (depth > 0) {
-        batch.a.template copy<Lanes>(
-            shape.a_transposed ? Block{k, depth, top, rows} : Block{top, rows, k, depth}, a,
-            tiling.a_pitch);
-      }
+    for (int64_t top = tile.row; top < bottom; top += tiling.block_rows) {
+      const int64_t rows = smaller(tiling.block_rows, bottom - top);
+      if (span.depth > 0) a.pack(batch.a, block_of_a(top, rows, span));
+      const int64_t next_rows = smaller(tiling.block_rows, bottom - top - rows);
+      Span wanted{span.first, next_rows > 0 ? span.depth : 0};
 #pragma nounroll
       for (int64_t i = 0; i < rows; i += kTileRows) {
-        const TileOperands<T> operands{a + (i * row_step),           row_step, depth_step,
-                                       smaller(kTileRows, rows - i), panels,   depth};
-        multiply_rows(batch, operands, {top + i, operands.rows, tile.column, tile.columns}, target);
+        Strip strip;
+        strip.block = {top + i, smaller(kTileRows, rows - i), tile.column, tile.columns};
+#pragma nounroll
+        for (int r = 0; r < strip.block.rows; ++r) {
+          strip.offsets[r] = batch.row_offset(top + i + r) + tile.column;
+        }
+        TileOperands<Word> operands = a.operands(i, strip.block.rows, panels, words);
+#pragma nounroll
+        for (int64_t j = 0; j < tile.columns; j += kPanel, operands.panel += kPanel * words) {
+          prefetch_share(batch.a, top + rows, next_rows, wanted);
+          writer.multiply(operands, strip, j);
+        }
+        writer.finish(strip);
       }
     }
   }
 
-  /// A few rows of A, which stay in L1, times every panel.
-  template <typename Batch>
-  PYNEEDLE_INLINE void multiply_rows(const Batch& batch, TileOperands<T> operands,
-                                     const Block& block, const Output<T>& target) const {
-    int64_t offsets[kTileRows];
-#pragma nounroll
-    for (int r = 0; r < block.rows; ++r) offsets[r] = batch.row_offset(block.row + r);
-#pragma nounroll
-    for (int64_t j = 0; j < block.columns; j += kPanel, operands.panel += kPanel * operands.depth) {
-      const int64_t columns = smaller(kPanel, block.columns - j);
-      if (columns == kPanel && block.rows == kTileRows) {
-        multiply_whole_tile(operands, target, offsets, block.column + j, batch.bias_offset);
-        continue;
-      }
-      alignas(64) T sums[kTileRows * kPanel];
-      multiply_panel<panel_vectors(Lanes)>(ceil_div(columns, Lanes), operands, sums);
-#pragma nounroll
-      for (int r = 0; r < block.rows; ++r) {
-        target.template store_row<Lanes>(sums + (r * kPanel), offsets[r] + block.column + j,
-                                         batch.bias_offset + block.column + j, columns);
-      }
-    }
+  [[nodiscard]] PYNEEDLE_INLINE Block block_of_a(int64_t top, int64_t rows, Span span) const {
+    return shape.a_transposed ? Block{span.first, span.depth, top, rows}
+                              : Block{top, rows, span.first, span.depth};
   }
 
-  /// The sums stay in registers until they are stored, which matters where the depth is short.
-  static PYNEEDLE_INLINE void multiply_whole_tile(const TileOperands<T>& operands,
-                                                  const Output<T>& target, const int64_t* offsets,
-                                                  int64_t column, int64_t bias_offset) {
-    constexpr int kVectors = panel_vectors(Lanes);
-    simd::Vec<T, Lanes> sums[kTileRows][kVectors] = {};
-    accumulate_tile<Lanes>(operands, sums);
-    const auto for_each = [&](const auto& visit) PYNEEDLE_INLINE_LAMBDA {
-#pragma unroll
-      for (int i = 0; i < kTileRows * kVectors; ++i) {
-        visit(sums[i / kVectors][i % kVectors], offsets[i / kVectors],
-              column + (i % kVectors * Lanes));
-      }
-    };
-    if (target.addend != nullptr) {
-      for_each([&](auto& sum, int64_t row, int64_t at) {
-        sum += simd::load<T, Lanes>(target.addend + row + at);
-      });
+  /// Each tile asks for a share of A's next block, so that few misses are in flight at once.
+  template <typename Operand>
+  PYNEEDLE_INLINE void prefetch_share(const Operand& a, int64_t top, int64_t rows,
+                                      Span& wanted) const {
+    if constexpr (kIsMatrix<Operand>) {
+      if (wanted.depth <= 0) return;
+      const int64_t share = smaller(tiling.prefetch_depth, wanted.depth);
+      a.prefetch(block_of_a(top, rows, {wanted.first, share}));
+      wanted = {wanted.first + share, wanted.depth - share};
     }
-    if (target.bias != nullptr) {
-      for_each([&](auto& sum, int64_t /*row*/, int64_t at) {
-        sum += simd::load<T, Lanes>(target.bias + bias_offset + at);
-      });
-    }
-    if (target.relu)
-      for_each([](auto& sum, int64_t /*row*/, int64_t /*at*/) { sum = simd::relu(sum); });
-    for_each([&](auto& sum, int64_t row, int64_t at) { simd::store(target.data + row + at, sum); });
-  }
-
-  template <int Vectors>
-  static PYNEEDLE_INLINE void multiply_panel(int64_t vectors, const TileOperands<T>& operands,
-                                             T* sums) {
-    if constexpr (Vectors > 1) {
-      if (vectors < Vectors) return multiply_panel<Vectors - 1>(vectors, operands, sums);
-    }
-    multiply_tile<Lanes, Vectors>(operands, sums, kPanel);
   }
 };
 
@@ -212,36 +115,73 @@ template <typename T>
 void submit_partial_sums(const Submission& submission, T* out, const T* partials, int64_t count,
                          int64_t size);
 
-/// Queues `problem`. The result is operand 0, and the epilogue is the record's.
-template <typename T, typename Problem>
-void submit(const Submission& submission, const Shape& shape, const Problem& problem) {
-  const int64_t size = shape.batches * shape.rows * shape.columns;
-  if (size == 0) return;
-  const DType dtype = submission.array(0).dtype();
-  const Epilogue& epilogue = submission.record().epilogue;
-  const std::span<T> partials = scratch_after_totals<T>(submission);
-  const bool may_split = epilogue.bias == kNoOperand && !epilogue.relu;
-  const Tiling tiling(submission.info(), dtype, shape,
-                      may_split ? 1 + (std::ssize(partials) / size) : 1);
+/// Stores the sum of `count` partial results and any addend, rounded once.
+void submit_partial_sums(const Submission& submission, const Output<Mixed>& output,
+                         const float* partials, int64_t count, int64_t size);
 
+template <typename Tile, typename Problem, typename Store>
+void submit_tasks(const Submission& submission, const Task<Tile, Problem, Store>& task) {
+  const Tiling& tiling = task.tiling;
+  submission.for_each_task_with_workspace<typename Tile::Sum>(
+      task.shape.batches * tiling.splits * tiling.row_tasks * tiling.column_tasks,
+      tiling.workspace_elements, task);
+}
+
+/// How many results of this shape fit `scratch`, if the record's epilogue lets the depth be split.
+template <typename T>
+int64_t room_for_partials(const Submission& submission, const Shape& shape, std::span<T> scratch) {
+  const Epilogue& epilogue = submission.record().epilogue;
+  const bool may_split = epilogue.bias == kNoOperand && !epilogue.relu && !epilogue.chain;
+  return may_split ? std::ssize(scratch) / shape.result_size() : 0;
+}
+
+template <typename Tile, typename Problem>
+void submit_direct(const Submission& submission, const Shape& shape, const Problem& problem) {
+  using T = typename Tile::Sum;
+  const int64_t size = shape.result_size();
+  const std::span<T> partials = scratch_after_totals<T>(submission);
+  const Tiling tiling(submission.info(), {sizeof(T), Tile::kLanes, 1, false}, shape,
+                      1 + room_for_partials(submission, shape, partials));
   submit_passes<T>(submission, tiling.passes, [&](int64_t pass, const Output<T>& output) {
-    const auto run = [&]<int Lanes>() {
-      submission.for_each_task_with_workspace<T>(
-          shape.batches * tiling.splits * tiling.row_tasks * tiling.column_tasks,
-          tiling.workspace_elements,
-          Task<T, Lanes, Problem>{problem, shape, tiling, output, partials.data(), pass});
-    };
-    if constexpr (std::is_same_v<T, double>) {
-      run.template operator()<4>();
-    } else if (lanes_for(submission.info(), dtype) == 16) {
-      run.template operator()<16>();
-    } else {
-      run.template operator()<8>();
-    }
+    submit_tasks(submission, Task<Tile, Problem, DirectStore<Tile>>{
+                                 problem, shape, tiling, {output, partials.data(), size}, pass});
     if (tiling.splits > 1) {
       submit_partial_sums(submission, output.data, partials.data(), tiling.splits - 1, size);
     }
   });
+}
+
+/// Queues a Mixed product, whose finished sums go to `finisher`.
+template <typename Problem, typename Finish>
+void submit_staged(const Submission& submission, const Shape& shape, const Problem& problem,
+                   const Finish& finisher) {
+  const int64_t size = shape.result_size();
+  const std::span<float> partials = submission.scratch<float>();
+  const auto output = Output<Mixed>::of(submission);
+  dispatch_tile(submission.record().device(), shape.factors, [&]<typename Tile>() {
+    const Tiling tiling(submission.info(), {sizeof(float), Tile::kLanes, Tile::kTerms, true}, shape,
+                        room_for_partials(submission, shape, partials));
+    submit_tasks(submission,
+                 Task<Tile, Problem, StagedStore<Tile, Finish>>{
+                     problem, shape, tiling, {output, partials.data(), size, finisher}, 0});
+    if (tiling.splits > 1) {
+      submit_partial_sums(submission, {output.data}, partials.data(), tiling.splits, size);
+    }
+  });
+}
+
+/// Queues `problem`. The result is operand 0, and the epilogue is the record's, but for a chain.
+template <typename T, typename Problem>
+void submit(const Submission& submission, const Shape& shape, const Problem& problem) {
+  if (shape.result_size() == 0) return;
+  if constexpr (std::is_same_v<T, Mixed>) {
+    submit_staged(submission, shape, problem, RoundToResult());
+  } else if constexpr (std::is_same_v<T, double>) {
+    submit_direct<PlainTile<double, 4>>(submission, shape, problem);
+  } else {
+    dispatch_plain_tile(submission.info(),
+                        [&]<typename Tile>() { submit_direct<Tile>(submission, shape, problem); });
+  }
 }
 
 }  // namespace pyneedle::gemm

@@ -57,19 +57,35 @@ struct Plan {
   }
 };
 
-template <typename T>
+/// A part of the large operand, behind a pointer whose loads take no branch.
+template <typename From>
+struct Large {
+  From data;
+  int64_t row_stride;
+  int64_t column_stride;
+  /// Elements from `data` to the end of the whole operand.
+  int64_t room;
+
+  [[nodiscard]] PYNEEDLE_INLINE int64_t offset(int64_t row, int64_t column) const {
+    return (row * row_stride) + (column * column_stride);
+  }
+};
+
+template <typename Factor>
 struct Task {
+  using T = Sum<Factor>;
   using V = simd::Vec<T>;
   static constexpr int kLanes = simd::kLanes<T>;
+  static constexpr bool kIsMixed = std::is_same_v<Factor, Mixed>;
 
-  MatmulProblem<T> problem;
+  MatmulProblem<Factor> problem;
   Plan plan;
   int64_t batches;
-  Output<T> output;
-  /// The results of every split but the first.
+  Output<Factor> output;
+  /// The results of the splits. The first goes to the output, unless that might round it.
   T* partials;
   /// Past the last element of the large operand.
-  const T* large_end;
+  Source<Factor> large_end;
 
   PYNEEDLE_INLINE void operator()(int64_t task) const {
     const int64_t first = task % plan.length_tasks * plan.task_length;
@@ -80,7 +96,8 @@ struct Task {
     const Block part{first, smaller(plan.task_length, plan.length - first), split * share,
                      smaller(share, problem.first.depth - (split * share))};
     const int64_t size = batches * plan.lines * plan.length;
-    const Output<T> target = split == 0 ? output : Output<T>{partials + ((split - 1) * size)};
+    const int64_t partial = kIsMixed && plan.splits > 1 ? split : split - 1;
+    const auto target = partial < 0 ? output : Output<Factor>::to_sums(partials + (partial * size));
 #pragma nounroll
     for (int64_t i = batch; i < smaller(batch + plan.task_batches, batches); ++i) {
       multiply(problem.batch(i), part, target);
@@ -88,11 +105,11 @@ struct Task {
   }
 
   /// `part` is of the large operand, which has a row for each place on a line.
-  PYNEEDLE_INLINE void multiply(const typename MatmulProblem<T>::Batch& batch, const Block& part,
-                                const Output<T>& target) const {
-    const Matrix<T> b = transposed(batch.b);
-    const Matrix<T> large = plan.of_rows ? b : batch.a;
-    const Matrix<T> few = plan.of_rows ? batch.a : b;
+  PYNEEDLE_INLINE void multiply(const typename MatmulProblem<Factor>::Batch& batch,
+                                const Block& part, const Output<Factor>& target) const {
+    const Matrix<Factor> b = transposed(batch.b);
+    const Matrix<Factor> large = plan.of_rows ? b : batch.a;
+    const Matrix<Factor> few = plan.of_rows ? batch.a : b;
     const int64_t pitch = round_up(part.rows, kLanes);
     alignas(64) T recent[kTaskSums];
     alignas(64) T totals[kTaskSums];
@@ -134,16 +151,31 @@ struct Task {
     }
   }
 
-  PYNEEDLE_INLINE void add_block(const Matrix<T>& large, Matrix<T> few, int64_t lines,
-                                 const Block& block, T* sums, int64_t pitch) const {
+  PYNEEDLE_INLINE void add_block(const Matrix<Factor>& large, const Matrix<Factor>& few,
+                                 int64_t lines, const Block& block, T* sums, int64_t pitch) const {
+    alignas(64) T copy[kCopyElements];
+    const Matrix<T> plain = as_plain(few, {0, lines, 0, block.columns}, copy);
+    visit(large.data, [&]<typename From>(From data) PYNEEDLE_INLINE_LAMBDA {
+      add_products(Large<From>{data, large.row_stride, large.column_stride, large_end - large.data},
+                   plain, lines, block, sums, pitch);
+    });
+  }
+
+  /// The small operand, copied if it must be converted, or made contiguous for dots.
+  PYNEEDLE_INLINE Matrix<T> as_plain(const Matrix<Factor>& few, const Block& block, T* copy) const {
+    if constexpr (!kIsMixed) {
+      if (!plan.takes_dots || few.column_stride == 1) return few;
+    }
+    few.template copy<kLanes>(block, copy, kCopyElements / kGroup);
+    return {copy, kCopyElements / kGroup, 1};
+  }
+
+  template <typename From>
+  PYNEEDLE_INLINE void add_products(const Large<From>& large, const Matrix<T>& few, int64_t lines,
+                                    const Block& block, T* sums, int64_t pitch) const {
     if (!plan.takes_dots) {
       if (lines == 1) return add_multiples<1>(large, few, lines, block, sums, pitch);
       return add_multiples<kGroup>(large, few, lines, block, sums, pitch);
-    }
-    alignas(64) T copy[kCopyElements];
-    if (few.column_stride != 1) {
-      few.template copy<kLanes>({0, lines, 0, block.columns}, copy, kCopyElements / kGroup);
-      few = {copy, kCopyElements / kGroup, 1};
     }
     if (lines == 1 && block.rows > 1)
       return add_dots<1, kGroup>(large, few, lines, block, sums, pitch);
@@ -151,7 +183,8 @@ struct Task {
     add_dots<kGroup, 1>(large, few, lines, block, sums, pitch);
   }
 
-  static PYNEEDLE_INLINE void add_dot(const T* left, const T* right, int64_t depth, T& sum) {
+  template <typename From>
+  static PYNEEDLE_INLINE void add_dot(From left, const T* right, int64_t depth, T& sum) {
     V dots[kGroup] = {};
     int64_t k = 0;
 #pragma nounroll
@@ -172,19 +205,20 @@ struct Task {
   }
 
   /// Lines and places past the last repeat it, and are dropped.
-  template <int Lines, int Places>
-  static PYNEEDLE_INLINE void add_dots(const Matrix<T>& large, const Matrix<T>& few, int64_t lines,
-                                       const Block& block, T* sums, int64_t pitch) {
+  template <int Lines, int Places, typename From>
+  static PYNEEDLE_INLINE void add_dots(const Large<From>& large, const Matrix<T>& few,
+                                       int64_t lines, const Block& block, T* sums, int64_t pitch) {
     const int64_t whole = block.columns / kLanes * kLanes;
 #pragma nounroll
     for (int64_t place = 0; place < block.rows; place += Places) {
       const T* left[Lines * Places];
-      const T* right[Lines * Places];
+      From right[Lines * Places];
       V dots[Lines * Places] = {};
 #pragma unroll
       for (int i = 0; i < Lines * Places; ++i) {
         left[i] = few.at(Lines == 1 ? 0 : smaller(i, lines - 1), 0);
-        right[i] = large.at(Places == 1 ? place : smaller(place + i, block.rows - 1), 0);
+        right[i] =
+            large.data + large.offset(Places == 1 ? place : smaller(place + i, block.rows - 1), 0);
       }
 #pragma nounroll
       for (int64_t k = 0; k < whole; k += kLanes) {
@@ -206,9 +240,10 @@ struct Task {
 
   /// Adds multiples of a few of the large operand's runs at a time, as each is a stream to
   /// prefetch.
-  template <int Lines>
-  PYNEEDLE_INLINE void add_multiples(const Matrix<T>& large, const Matrix<T>& few, int64_t lines,
-                                     const Block& block, T* sums, int64_t pitch) const {
+  template <int Lines, typename From>
+  static PYNEEDLE_INLINE void add_multiples(const Large<From>& large, const Matrix<T>& few,
+                                            int64_t lines, const Block& block, T* sums,
+                                            int64_t pitch) {
     const int64_t streams = block.rows <= kLanes ? block.columns : 8;
     const T* factors[Lines];
 #pragma unroll
@@ -219,10 +254,10 @@ struct Task {
 #pragma nounroll
       for (int64_t place = 0; place < block.rows; place += kLanes) {
         V parts[Lines] = {};
-        const T* run = large.at(place, top);
+        int64_t run = large.offset(place, top);
 #pragma nounroll
         for (int64_t k = top; k < bottom; ++k, run += large.column_stride) {
-          const V values = simd::load(run, large_end - run);
+          const V values = simd::load(large.data + run, large.room - run);
 #pragma unroll
           for (int i = 0; i < Lines; ++i) parts[i] += factors[i][k * few.column_stride] * values;
         }
@@ -242,31 +277,38 @@ bool suits(const Shape& shape, const Array& a, const Array& b) {
   return Plan(shape, a, b).is_possible;
 }
 
-Scratch scratch_for(const DeviceInfo& device, const Shape& shape, const Array& a, const Array& b) {
+Scratch scratch_for(const DeviceInfo& device, DType dtype, const Shape& shape, const Array& a,
+                    const Array& b) {
   Plan plan(shape, a, b);
   plan.cut(device, shape, shape.may_split ? kMaxSplits : 1);
-  return {0, static_cast<std::size_t>((plan.splits - 1) * shape.result_bytes(a.dtype()))};
+  if (plan.splits == 1) return {};
+  const int64_t partials = plan.splits - (is_narrow(dtype) || is_narrow(shape.factors) ? 0 : 1);
+  return {0, static_cast<std::size_t>(partials * shape.result_bytes(computed_in(dtype)))};
 }
 
 template <typename T>
 void submit(const Submission& submission, const Shape& shape, const MatmulProblem<T>& problem) {
-  const std::span<T> partials = submission.scratch<T>();
+  const std::span partials = submission.scratch<Sum<T>>();
   const int64_t size = submission.array(0).size();
   Plan plan(shape, submission.array(1), submission.array(2));
-  plan.cut(submission.info(), shape, 1 + (std::ssize(partials) / size));
+  plan.cut(submission.info(), shape, (Task<T>::kIsMixed ? 0 : 1) + (std::ssize(partials) / size));
   const int large = plan.of_rows ? 2 : 1;
   const Reach reach = reach_of(submission.array(large).shape(), submission.array(large).strides());
   const auto output = Output<T>::of(submission);
   submission.for_each_task(
       ceil_div(shape.batches, plan.task_batches) * plan.splits * plan.length_tasks,
       Task<T>{problem, plan, shape.batches, output, partials.data(),
-              submission.data<T>(large) + reach.last + 1});
-  if (plan.splits > 1) {
+              source<T>(submission, large, shape.factors) + (reach.last + 1)});
+  if (plan.splits == 1) return;
+  if constexpr (Task<T>::kIsMixed) {
+    submit_partial_sums(submission, output, partials.data(), plan.splits, size);
+  } else {
     submit_partial_sums(submission, output.data, partials.data(), plan.splits - 1, size);
   }
 }
 
 template void submit(const Submission&, const Shape&, const MatmulProblem<float>&);
 template void submit(const Submission&, const Shape&, const MatmulProblem<double>&);
+template void submit(const Submission&, const Shape&, const MatmulProblem<Mixed>&);
 
 }  // namespace pyneedle::gemm::thin

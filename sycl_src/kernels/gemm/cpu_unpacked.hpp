@@ -20,7 +20,8 @@ void submit(const Submission& submission, const Shape& shape, const MatmulProble
 /// model's next token. The large operand is read once, in the order of its memory.
 namespace thin {
 bool suits(const Shape& shape, const Array& a, const Array& b);
-Scratch scratch_for(const DeviceInfo& device, const Shape& shape, const Array& a, const Array& b);
+Scratch scratch_for(const DeviceInfo& device, DType dtype, const Shape& shape, const Array& a,
+                    const Array& b);
 template <typename T>
 void submit(const Submission& submission, const Shape& shape, const MatmulProblem<T>& problem);
 }  // namespace thin

@@ -16,8 +16,14 @@ struct Fused {
   /// Makes this the epilogue of `record`, whose operand 0 is its contiguous result.
   void attach_to(Launch& record) const {
     const Array result = record.operands.front().array;
+    // A kernel with one 16-bit operand reads any mix of those and float32.
+    const bool is_mixed = std::ranges::any_of(record.operands, [](const Operand& operand) {
+      return operand.array && is_narrow(operand.array.dtype());
+    });
     const auto add_operand = [&](const Array& array) {
-      record.operands.push_back(reads(contiguous(array, result.dtype())));
+      const bool is_readable = is_mixed && computed_in(array.dtype()) == DType::float32;
+      record.operands.push_back(
+          reads(contiguous(array, is_readable ? array.dtype() : computed_in(result.dtype()))));
       return static_cast<int>(record.operands.size()) - 1;
     };
     if (bias) {
