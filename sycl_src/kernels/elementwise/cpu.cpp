@@ -4,8 +4,8 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/elementwise/cpu_shortcuts.hpp"
+#include "kernels/elementwise/cpu_steps.hpp"
 #include "kernels/elementwise/cpu_walk.hpp"
-#include "kernels/elementwise/formulas.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -24,70 +24,22 @@ int64_t strip_length(const Expression& expression) {
   return static_cast<int64_t>(std::bit_floor(room));
 }
 
-/// How the steps go through a tile: in rows of whole vectors. If the tile's own rows are no such,
-/// it is one long row, in row-major order.
+/// If the tile's own rows are not whole vectors, it is one long row, in row-major order.
 template <typename T>
-struct Sweep {
-  int64_t rows;
-  int64_t length;
+PYNEEDLE_INLINE Sweep sweep_through(const TileShape& tile, int64_t shortest_row) {
+  const bool by_rows =
+      tile.planes == 1 && tile.columns >= shortest_row && tile.columns % simd::kLanes<T> == 0;
+  return by_rows ? Sweep{tile.rows, tile.columns}
+                 : Sweep{1, round_up(tile.size(), simd::kLanes<T>)};
+}
 
-  PYNEEDLE_INLINE Sweep(const TileShape& tile, int64_t shortest_row) {
-    const bool by_rows =
-        tile.planes == 1 && tile.columns >= shortest_row && tile.columns % simd::kLanes<T> == 0;
-    rows = by_rows ? tile.rows : 1;
-    length = by_rows ? tile.columns : round_up(tile.size(), simd::kLanes<T>);
-  }
-
-  /// Whether the rows of an operand's tile have their elements `step` apart, and need no padding.
-  [[nodiscard]] PYNEEDLE_INLINE bool fits(const TiledOperand<T>& operand, const TileShape& tile,
-                                          int64_t step) const {
-    if (operand.needs_conversion() || operand.strides[0] != step) return false;
-    return rows > 1 || (operand.at(0).steps_by(step, tile) && (step == 0 || length == tile.size()));
-  }
-};
-
-/// Where a value lies during a sweep: in its array if that fits, else in its strip.
+/// Whether the rows of an operand's tile have their elements `step` apart, and need no padding.
 template <typename T>
-struct Rows {
-  T* data;
-  int64_t row_step;
-  /// From one vector to the next. It is zero for a value that is the same throughout a row.
-  int64_t step = simd::kLanes<T>;
-
-  [[nodiscard]] PYNEEDLE_INLINE Rows row(int64_t at) const {
-    return {data + (at * row_step), row_step, step};
-  }
-
-  PYNEEDLE_INLINE simd::Vec<T> next() {
-    const simd::Vec<T> values = simd::load(data);
-    data += step;
-    return values;
-  }
-};
-
-template <typename T>
-PYNEEDLE_INLINE void run_step(Opcode op, Rows<T> first, Rows<T> second, Rows<T> third,
-                              Rows<T> result, Sweep<T> sweep) {
-  using V = simd::Vec<T>;
-  with_operation<T, simd::kLanes<T>>(op, [&](auto function) PYNEEDLE_INLINE_LAMBDA {
-#pragma nounroll
-    for (int64_t row = 0; row < sweep.rows; ++row) {
-      Rows<T> a = first.row(row);
-      Rows<T> b = second.row(row);
-      Rows<T> c = third.row(row);
-      T* to = result.row(row).data;
-#pragma nounroll
-      for (const T* end = to + sweep.length; to < end; to += simd::kLanes<T>) {
-        if constexpr (std::is_invocable_v<decltype(function), V>) {
-          simd::store(to, V(function(a.next())));
-        } else if constexpr (std::is_invocable_v<decltype(function), V, V>) {
-          simd::store(to, V(function(a.next(), b.next())));
-        } else {
-          simd::store(to, V(function(a.next(), b.next(), c.next())));
-        }
-      }
-    }
-  });
+PYNEEDLE_INLINE bool fits(Sweep sweep, const TiledOperand<T>& operand, const TileShape& tile,
+                          int64_t step) {
+  if (operand.needs_conversion() || operand.strides[0] != step) return false;
+  return sweep.rows > 1 ||
+         (operand.at(0).steps_by(step, tile) && (step == 0 || sweep.length == tile.size()));
 }
 
 template <typename T>
@@ -102,11 +54,14 @@ struct Interpreter {
   };
 
   TileWalk<T> walk;
+  TiledOperand<T> second_out;
   T constants[Expression::kMaxConstants];
   Expression::Step steps[Expression::kMaxValues];
   int input_count;
   int constant_count;
   int step_count;
+  /// The step that gives the second result, or -1.
+  int second_step;
   int64_t strip;
 
   PYNEEDLE_INLINE void operator()(int64_t task) const {
@@ -123,7 +78,7 @@ struct Interpreter {
     walk.for_each_tile(
         task, [&](const auto& position, const TileShape& tile) PYNEEDLE_INLINE_LAMBDA {
           // Every step pays for each row, while a copy into a strip is paid for once.
-          const Sweep<T> sweep(tile, step_count * kLanes);
+          const Sweep sweep = sweep_through<T>(tile, step_count * kLanes);
 #pragma nounroll
           for (int i = 0; i < input_count; ++i) {
             values[i] = read(walk.operands[i + 1], {walk.offset_at(position, i + 1), tile}, sweep,
@@ -134,11 +89,11 @@ struct Interpreter {
   }
 
   static PYNEEDLE_INLINE Rows<T> read(const TiledOperand<T>& input, const Loaded& wanted,
-                                      Sweep<T> sweep, Loaded& loaded, T* own) {
+                                      Sweep sweep, Loaded& loaded, T* own) {
     const int64_t offset = wanted.offset;
     const TileShape& tile = wanted.tile;
-    if (sweep.fits(input, tile, 1)) return {input.at(offset).first_plane.data, input.strides[1]};
-    if (sweep.fits(input, tile, 0)) {
+    if (fits(sweep, input, tile, 1)) return {input.at(offset).first_plane.data, input.strides[1]};
+    if (fits(sweep, input, tile, 0)) {
 #pragma nounroll
       for (int64_t row = 0; row < sweep.rows; ++row) {
         simd::store(own + (row * kLanes), V(*input.at(offset).first_plane.at(row, 0)));
@@ -155,28 +110,28 @@ struct Interpreter {
     return {own, sweep.length};
   }
 
-  PYNEEDLE_INLINE void compute(int64_t offset, const TileShape& tile, Sweep<T> sweep,
-                               Rows<T>* values, T* strips) const {
-    const TiledOperand<T>& out = walk.operands[0];
-    const bool is_direct = sweep.fits(out, tile, 1);
-    Rows<T> result{};
+  PYNEEDLE_INLINE void compute(int64_t offset, const TileShape& tile, Sweep sweep, Rows<T>* values,
+                               T* strips) const {
 #pragma nounroll
     for (int i = 0; i < step_count; ++i) {
-      const auto& from = steps[i].operands;
-      result = is_direct && i + 1 == step_count
-                   ? Rows<T>{out.at(offset).first_plane.data, out.strides[1]}
-                   : Rows<T>{strips + (i * strip), sweep.length};
-      run_step(steps[i].op, values[from[0]], values[from[1]], values[from[2]], result, sweep);
+      const auto& [op, from, rounding] = steps[i];
+      const bool is_stored = i + 1 == step_count || i == second_step;
+      const TiledOperand<T>& out = i == second_step ? second_out : walk.operands[0];
+      const bool is_direct = is_stored && fits(sweep, out, tile, 1);
+      const bool needs_flags = is_stored && out.dtype == DType::boolean && !is_comparison(op);
+      const TargetRows<T> target =
+          is_direct ? TargetRows<T>{out.at(offset).first_plane.data, out.strides[1], true}
+                    : TargetRows<T>{strips + (i * strip), sweep.length, needs_flags};
+      const Rows<T> result =
+          run_step(op, rounding, values[from[0]], values[from[1]], values[from[2]], target, sweep);
       values[input_count + constant_count + i] = result;
-    }
-    if (is_direct) return;
-    if (out.dtype == DType::boolean && !is_comparison(steps[step_count - 1].op)) {
-#pragma nounroll
-      for (int64_t i = 0; i < sweep.rows * sweep.length; i += kLanes) {
-        simd::store(result.data + i, simd::load(result.data + i) != 0 ? V(1) : V(0));
+      if (needs_flags) {
+        map_rows([](V a) { return a != 0 ? V(1) : V(0); }, result, result, result, target, sweep);
+      }
+      if (is_stored && !is_direct) {
+        out.store(offset, tile, result.data, sweep.rows > 1 ? result.row_step : tile.columns);
       }
     }
-    out.store(offset, tile, result.data);
   }
 };
 
@@ -192,7 +147,15 @@ void submit_elementwise(const Submission& submission) {
                           .input_count = expression.inputs,
                           .constant_count = expression.constant_count,
                           .step_count = expression.step_count,
+                          .second_step = -1,
                           .strip = strip};
+    if (expression.second_result) {
+      const Array& second = submission.array(expression.inputs + 1);
+      kernel.second_step = *expression.second_result;
+      kernel.second_out = kernel.walk.operands[0];
+      kernel.second_out.data = second.data();
+      kernel.second_out.dtype = second.dtype();
+    }
     for (int i = 0; i < expression.constant_count; ++i) {
       kernel.constants[i] = value_of<T>(expression.constants[i]);
     }

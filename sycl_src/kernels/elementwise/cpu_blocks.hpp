@@ -47,12 +47,12 @@ PYNEEDLE_INLINE void write_rows(Block<To> to, int64_t rows, int64_t columns, con
 }
 
 /// For a `from` whose columns are contiguous, and a `to` whose rows are.
-template <typename T>
-PYNEEDLE_INLINE void transpose_block(Block<const T> from, Block<T> to, int64_t rows,
+template <typename From, typename T>
+PYNEEDLE_INLINE void transpose_block(Block<const From> from, Block<T> to, int64_t rows,
                                      int64_t columns) {
   for_each_piece(columns, [&](int64_t column) PYNEEDLE_INLINE_LAMBDA {
     for_each_piece(rows, [&](int64_t row) PYNEEDLE_INLINE_LAMBDA {
-      const T* source = from.data + row + (column * from.column_stride);
+      const From* source = from.data + row + (column * from.column_stride);
       T* target = to.data + (row * to.row_stride) + column;
       simd::Vec<T, kBlockLanes> square[kBlockLanes];
 #pragma unroll
@@ -85,8 +85,9 @@ PYNEEDLE_INLINE bool copy_vectors(Block<const From> from, Block<To> to, int64_t 
     return fill(
         [&](int64_t row, int64_t) { return simd::Vec<Read, kBlockLanes>(Read(*line(row))); });
   }
-  // The rarer strides get vectors only without a conversion, which keeps the kernel small.
-  if constexpr (std::is_same_v<From, To>) {
+  // The rarer strides get vectors only if loading is all the conversion that they need, which keeps
+  // the kernel small.
+  if constexpr (std::is_same_v<Read, To>) {
     if (from.column_stride == -1) {
       return fill([&](int64_t row, int64_t column) {
         const auto values = load(line(row) - column - (kBlockLanes - 1));

@@ -94,14 +94,16 @@ std::optional<std::array<std::uint8_t, 3>> truth_table(const Expression& express
 bool submit_copy(const Submission& submission) {
   const auto& [expression, compute] = submission.params<ElementwiseParams>();
   if (expression.inputs != 1 || expression.constant_count != 0 || expression.step_count != 1 ||
-      expression.steps[0].op != Opcode::copy) {
+      expression.steps[0].op != Opcode::copy || expression.steps[0].rounding != Rounding::none) {
     return false;
   }
   const DType dtype = submission.array(0).dtype();
   if (dtype == computed_in(compute)) {
     dispatch_number(dtype, [&]<typename T>() { submit_tile_copies<T, true>(submission); });
-  } else if (dtype != submission.array(1).dtype() || is_floating(dtype)) {
+  } else if (dtype != submission.array(1).dtype() || computed_in(dtype) != computed_in(compute)) {
     return false;
+  } else if (is_narrow(dtype)) {
+    submit_tile_copies<std::uint16_t, false>(submission);
   } else if (dtype == DType::int32) {
     submit_tile_copies<std::int32_t, false>(submission);
   } else {

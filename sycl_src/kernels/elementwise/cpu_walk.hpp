@@ -76,10 +76,11 @@ struct TiledOperand {
     });
   }
 
-  /// For a bool array, `strip` must hold 0 or 1.
-  PYNEEDLE_INLINE void store(int64_t offset, const TileShape& tile, const T* strip) const {
+  /// The rows of `values` are `pitch` apart. For a bool array, they must hold 0 or 1.
+  PYNEEDLE_INLINE void store(int64_t offset, const TileShape& tile, const T* values,
+                             int64_t pitch) const {
     with_stored_type<T>(data, dtype, [&]<typename Stored>(Stored*) PYNEEDLE_INLINE_LAMBDA {
-      copy_tile(TileRef<const T>::in_strip(strip, tile), at<Stored>(offset), tile);
+      copy_tile(TileRef<const T>{{values, pitch, 1}, tile.rows * pitch}, at<Stored>(offset), tile);
     });
   }
 };

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "array/promotion.hpp"
+#include "kernels/common/float16.hpp"
 #include "kernels/elementwise/record.hpp"
 #include "launch/opcodes.hpp"
 
@@ -64,6 +65,27 @@ DType promoted_dtype(const Expression& expression, std::span<const Operand> inpu
   return dtype == DType::boolean && expression.constant_count > 0 ? DType::int64 : dtype;
 }
 
+/// Rounds the numbers that are only compared with arrays of the 16-bit `dtype`, so that 0.1 equals
+/// a stored 0.1. Those of arithmetic keep their float32 values. PyTorch does both.
+void round_compared_constants(Expression& expression, std::span<const Operand> inputs,
+                              DType dtype) {
+  const auto steps = std::span(expression.steps).first(expression.step_count);
+  const auto is_stored = [&](std::size_t value) {
+    return value < inputs.size() && inputs[value].array.dtype() == dtype;
+  };
+  for (int i = 0; i < expression.constant_count; ++i) {
+    const auto needs_all_digits = [&](const Step& step) {
+      const auto operands = std::span(step.operands).first(operand_count(step.op));
+      return std::ranges::count(operands, expression.inputs + i) > 0 &&
+             (!is_comparison(step.op) || std::ranges::none_of(operands, is_stored));
+    };
+    if (std::ranges::any_of(steps, needs_all_digits)) continue;
+    const auto value = static_cast<float>(expression.constants[i].real);
+    const float rounded = dtype == DType::bfloat16 ? float{BFloat16(value)} : float{Float16(value)};
+    expression.constants[i] = Scalar::of(double{rounded});
+  }
+}
+
 /// The memory order of the first input that has the whole shape, so channels-last data stays so.
 Dims result_order(std::span<const Operand> inputs, int rank) {
   for (const Operand& input : inputs) {
@@ -108,10 +130,15 @@ Array evaluate(std::span<const Step> steps, std::span<const Argument> arguments,
   Array& result = operands.front().array;
   Device& device = (out ? out : inputs.front().array).device();
   const DType promoted = promoted_dtype(params.expression, inputs, device);
+  if (is_narrow(promoted)) round_compared_constants(params.expression, inputs, promoted);
+  const bool compares_narrow =
+      is_narrow(promoted) && steps.size() == 1 && is_comparison(steps[0].op);
   for (Operand& input : inputs) {
+    if (compares_narrow) input.array = as_dtype(input.array, promoted);
     // Only a float64 with no axes can be wider than the arithmetic, which could not load it.
-    if (input.array.dtype() == DType::float64)
+    if (input.array.dtype() == DType::float64) {
       input.array = as_dtype(input.array, computed_in(promoted));
+    }
     input.array = input.array.broadcast_to(shape);
   }
   if (!out) {

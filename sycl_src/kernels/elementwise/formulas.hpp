@@ -120,4 +120,15 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
   // clang-format on
 }
 
+/// Calls `each(function)` with the function of one vector that does `rounding`, if there is any.
+/// Only float32 programs round.
+template <typename T, int N, typename Each>
+PYNEEDLE_INLINE void with_rounding(Rounding rounding, const Each& each) {
+  if constexpr (std::is_same_v<T, float>) {
+    using V = simd::Vec<T, N>;
+    if (rounding == Rounding::bfloat16) each([](V a) { return simd::rounded_to<BFloat16, N>(a); });
+    if (rounding == Rounding::float16) each([](V a) { return simd::rounded_to<Float16, N>(a); });
+  }
+}
+
 }  // namespace pyneedle

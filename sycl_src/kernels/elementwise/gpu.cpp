@@ -1,50 +1,50 @@
-#include <numeric>
-
-#include "kernels/common/dispatch.hpp"
-#include "kernels/elementwise/formulas.hpp"
+#include "kernels/common/mixed.hpp"
+#include "kernels/elementwise/gpu_steps.hpp"
 #include "kernels/elementwise/gpu_walk.hpp"
 #include "kernels/elementwise/record.hpp"
 
 namespace pyneedle {
 namespace {
 
-template <typename T>
-using Chunk = simd::Vec<T, simd::kChunk<T>>;
+/// A chunk's bits as they are stored. They are widened in a step of their own, so that every load
+/// is under way before the first is waited for.
+using RawChunk = ChunkOf<float>;
 
-/// `op` of as many of `operand(0)`, `operand(1)` and `operand(2)` as it takes.
-template <typename T, typename Operand>
-PYNEEDLE_INLINE Chunk<T> apply(Opcode op, const Operand& operand) {
-  using V = Chunk<T>;
-  const V a = operand(0);
-  const V b = operand_count(op) > 1 ? operand(1) : V(0);
-  const V c = operand_count(op) > 2 ? operand(2) : V(0);
-  V result = 0;
-  with_operation<T, simd::kChunk<T>>(op, [&](auto function) PYNEEDLE_INLINE_LAMBDA {
-    if constexpr (std::is_invocable_v<decltype(function), V>) {
-      result = function(a);
-    } else if constexpr (std::is_invocable_v<decltype(function), V, V>) {
-      result = function(a, b);
-    } else {
-      result = function(a, b, c);
-    }
-  });
-  return result;
+PYNEEDLE_INLINE RawChunk load_raw(const float* from) { return simd::load_aligned(from); }
+
+PYNEEDLE_INLINE RawChunk load_raw(MixedIn from) {
+  const auto* words = reinterpret_cast<const float*>(from.data);
+  if (from.dtype == DType::float32) return load_raw(words);
+  RawChunk raw = 0;
+  raw.lo = simd::load_aligned<float, 2>(words);
+  return raw;
 }
 
-/// One op on flat float32 arrays, which is most launches, needs no indices and no local memory.
+PYNEEDLE_INLINE ChunkOf<float> widened(RawChunk raw, const float* /*from*/) { return raw; }
+
+PYNEEDLE_INLINE ChunkOf<float> widened(RawChunk raw, MixedIn from) {
+  if (from.dtype == DType::float32) return raw;
+  const simd::Vec<float, 2> half = raw.lo;
+  const auto bits = __builtin_bit_cast(simd::Vec<std::uint16_t, 4>, half);
+  return from.dtype == DType::bfloat16 ? simd::decode<BFloat16, 4>(bits)
+                                       : simd::decode<Float16, 4>(bits);
+}
+
+/// One op on flat arrays of floats, which is most launches, needs no indices and no local memory.
+template <typename Storage>
 struct SingleStep {
-  float* out;
+  typename Storage::Out out;
   /// Null where the operand is a constant.
-  const float* arrays[3];
+  typename Storage::In arrays[3];
   float constants[3];
   Opcode op;
 
   SingleStep(const Submission& submission, const Expression& expression)
-      : out(submission.data<float>(0)), arrays{}, constants{}, op(expression.steps[0].op) {
+      : out(Storage::at(submission, 0)), arrays{}, constants{}, op(expression.steps[0].op) {
     for (int i = 0; i < operand_count(op); ++i) {
       const int value = expression.steps[0].operands[i];
       if (value < expression.inputs) {
-        arrays[i] = submission.data<float>(value + 1);
+        arrays[i] = Storage::at(submission, value + 1);
       } else {
         constants[i] = value_of<float>(expression.constants[value - expression.inputs]);
       }
@@ -53,65 +53,20 @@ struct SingleStep {
 
   PYNEEDLE_INLINE void operator()(int64_t chunk) const {
     const int64_t at = chunk * simd::kChunk<float>;
-    const auto operand = [&](int i) PYNEEDLE_INLINE_LAMBDA {
-      return arrays[i] != nullptr ? simd::load_aligned(arrays[i] + at) : Chunk<float>(constants[i]);
+    const auto load = [&](int i) PYNEEDLE_INLINE_LAMBDA {
+      return arrays[i] == nullptr ? RawChunk(constants[i]) : load_raw(arrays[i] + at);
     };
-    simd::store_aligned(out + at, apply<float>(op, operand));
+    const RawChunk raw[] = {load(0), load(1), load(2)};
+    const auto operand = [&](int i) PYNEEDLE_INLINE_LAMBDA { return widened(raw[i], arrays[i]); };
+    simd::store_aligned(out + at, apply_to_chunk<float>(op, operand));
   }
 };
 
-/// A step whose values are numbered by their slots in local memory, packed into one word.
-class Instruction {
- public:
-  static constexpr int kFieldBits = 6;
-  static constexpr int kResult = 3;
-
-  Instruction() = default;
-  Instruction(Opcode op, const std::array<int, 4>& slots) : bits_(static_cast<std::uint32_t>(op)) {
-    for (int i = 0; i <= kResult; ++i) bits_ |= static_cast<std::uint32_t>(slots[i]) << shift(i);
-  }
-
-  [[nodiscard]] Opcode op() const { return static_cast<Opcode>(bits_ & 0xFF); }
-  /// Of operand `i`, or of the result.
-  [[nodiscard]] int slot(int i) const {
-    return static_cast<int>((bits_ >> shift(i)) % (1U << kFieldBits));
-  }
-
- private:
-  static constexpr int shift(int i) { return 8 + (i * kFieldBits); }
-
-  std::uint32_t bits_ = 0;
-};
-
-/// An expression in which a result takes the slot of a value that is dead, since the fewer slots
-/// a team needs, the more teams run at once. The inputs and constants keep their numbers.
-struct Program {
-  Instruction instructions[Expression::kMaxValues];
-  int length;
-  int slots;
-
-  explicit Program(const Expression& expression)
-      : length(expression.step_count), slots(expression.inputs + expression.constant_count) {
-    const int arguments = slots;
-    std::array<int, Expression::kMaxValues> last_reader{};
-    for (int i = 0; i < length; ++i) {
-      const Expression::Step& step = expression.steps[i];
-      for (int j = 0; j < operand_count(step.op); ++j) last_reader[step.operands[j]] = i;
-    }
-    std::array<int, Expression::kMaxValues> slot_of{};
-    std::iota(slot_of.begin(), slot_of.end(), 0);
-    std::array<int, Expression::kMaxValues> busy_until = last_reader;
-    for (int i = 0; i < length; ++i) {
-      int slot = 0;
-      while (slot < slots && busy_until[slot] > i) ++slot;
-      slots = std::max(slots, slot + 1);
-      slot_of[arguments + i] = slot;
-      busy_until[slot] = last_reader[arguments + i];
-      const auto& [op, from, rounding] = expression.steps[i];
-      instructions[i] = {op, {slot_of[from[0]], slot_of[from[1]], slot_of[from[2]], slot}};
-    }
-  }
-};
+template <typename Storage>
+void submit_single_step(const Submission& submission, const Expression& expression,
+                        int64_t chunks) {
+  submission.for_each_item(chunks, SingleStep<Storage>(submission, expression));
+}
 
 /// Each member runs the program on one chunk. The program and its values are in local memory,
 /// which unlike registers and kernel arguments can be indexed at run time.
@@ -119,14 +74,12 @@ template <typename T>
 struct TeamInterpreter {
   static constexpr int kSize = 128;
   static constexpr int kResident = sizeof(T) == 4 ? 8 : 1;
-  static constexpr int kProgramBytes = round_up<int>(sizeof(Program::instructions), 64);
-  static constexpr int kSlotBytes = kSize * sizeof(Chunk<T>);
+  static constexpr int kProgramBytes = round_up<int>(sizeof(SlotProgram<T>::instructions), 64);
+  static constexpr int kSlotBytes = kSize * sizeof(ChunkOf<T>);
   static_assert(kProgramBytes + (Expression::kMaxValues * kSlotBytes) <= kMaxTeamBytes);
 
   ChunkWalk<T> walk;
-  Program program;
-  T constants[Expression::kMaxConstants];
-  int constant_count;
+  SlotProgram<T> program;
 
   PYNEEDLE_INLINE void operator()(const Team<kSize>& team, int64_t task, std::byte* local) const {
     auto* instructions = reinterpret_cast<Instruction*>(local);
@@ -139,7 +92,7 @@ struct TeamInterpreter {
     team.barrier();
     const int64_t chunk = (task * kSize) + team.member();
     if (chunk < walk.chunks) {
-      run(chunk, instructions, local + kProgramBytes + (team.member() * sizeof(Chunk<T>)));
+      run(chunk, instructions, local + kProgramBytes + (team.member() * sizeof(ChunkOf<T>)));
     }
   }
 
@@ -147,26 +100,28 @@ struct TeamInterpreter {
                            std::byte* values) const {
     const auto slot = [&](int i) { return reinterpret_cast<T*>(values + (i * kSlotBytes)); };
     const auto place = walk.locate(chunk);
-    const int input_count = walk.operand_count - 1;
+    const int input_count = program.input_count;
     // Every load is under way before the first is waited for.
-    Chunk<T> inputs[Expression::kMaxInputs] = {};
+    ChunkOf<T> inputs[Expression::kMaxInputs] = {};
     unrolled_while<Expression::kMaxInputs>([&](auto i) PYNEEDLE_INLINE_LAMBDA {
       if (i < input_count) inputs[i] = walk.operands[i + 1].load(place.offsets[i + 1], place.lanes);
       return i < input_count;
     });
     unrolled_while<Expression::kMaxConstants>([&](auto i) PYNEEDLE_INLINE_LAMBDA {
-      if (i < constant_count) simd::store_aligned(slot(input_count + i), Chunk<T>(constants[i]));
-      return i < constant_count;
+      if (i >= program.constant_count) return false;
+      simd::store_aligned(slot(program.slots + i), ChunkOf<T>(program.constants[i]));
+      return true;
     });
     unrolled_while<Expression::kMaxInputs>([&](auto i) PYNEEDLE_INLINE_LAMBDA {
       if (i < input_count) simd::store_aligned(slot(i), inputs[i]);
       return i < input_count;
     });
-    Chunk<T> result = 0;
+    ChunkOf<T> result = 0;
 #pragma nounroll
     for (int i = 0; i < program.length; ++i) {
       const Instruction step = instructions[i];
-      result = apply<T>(step.op(), [&](int j) { return simd::load_aligned(slot(step.slot(j))); });
+      result = run_instruction<T>(step, [&](int at) { return simd::load_aligned(slot(at)); });
+      if (step.gives_second_result()) walk.second_out.store(place.offsets[0], place.lanes, result);
       simd::store_aligned(slot(step.slot(Instruction::kResult)), result);
     }
     walk.operands[0].store(place.offsets[0], place.lanes, result);
@@ -180,17 +135,18 @@ void submit_elementwise_on_gpu(const Submission& submission) {
   const Expression& expression = params.expression;
   dispatch_number(params.compute, [&]<typename T>() {
     const ChunkWalk<T> walk(submission, expression.inputs + 1);
-    if (std::is_same_v<T, float> && expression.step_count == 1 && walk.is_flat()) {
-      return submission.for_each_item(walk.chunks, SingleStep(submission, expression));
+    if (std::is_same_v<T, float> && expression.step_count == 1 &&
+        expression.steps[0].rounding == Rounding::none && walk.is_flat()) {
+      return has_narrow_operand(submission.record())
+                 ? submit_single_step<MixedStorage>(submission, expression, walk.chunks)
+                 : submit_single_step<PlainStorage<float>>(submission, expression, walk.chunks);
     }
     using Interpreter = TeamInterpreter<T>;
-    Interpreter kernel{walk, Program(expression), {}, expression.constant_count};
-    for (int i = 0; i < expression.constant_count; ++i) {
-      kernel.constants[i] = value_of<T>(expression.constants[i]);
-    }
+    const Interpreter kernel{walk, SlotProgram<T>(expression)};
+    const int slots = kernel.program.slots + expression.constant_count;
     submission.for_each_team<std::byte, Interpreter::kSize, Interpreter::kResident>(
         ceil_div(walk.chunks, Interpreter::kSize),
-        Interpreter::kProgramBytes + (kernel.program.slots * Interpreter::kSlotBytes), kernel);
+        Interpreter::kProgramBytes + (slots * Interpreter::kSlotBytes), kernel);
   });
 }
 

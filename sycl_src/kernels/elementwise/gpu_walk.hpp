@@ -5,6 +5,7 @@
 
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/lanes.hpp"
+#include "kernels/common/mixed.hpp"
 #include "kernels/common/strided.hpp"
 #include "launch/expression.hpp"
 #include "launch/submission.hpp"
@@ -21,11 +22,11 @@ struct ChunkedOperand {
   int64_t strides[kMaxRank];
   int64_t lane_stride;
   DType dtype;
-  /// Whether each chunk is one aligned vector of T.
+  /// Whether each chunk is one aligned vector, of T or of the 16-bit floats that it stands for.
   bool is_packed;
 
   [[nodiscard]] PYNEEDLE_INLINE V load(int64_t offset, int lanes) const {
-    if (is_packed) return simd::load_aligned(reinterpret_cast<const T*>(data) + offset);
+    if (is_packed) return simd::load_aligned<T, kLanes>(vectors() + offset);
     V value = 0;
     with_stored_type<T>(data, dtype, [&](const auto* stored) {
       value = simd::convert<T>(simd::load_lanes<kLanes>(stored + offset, lane_stride, lanes));
@@ -34,12 +35,21 @@ struct ChunkedOperand {
   }
 
   PYNEEDLE_INLINE void store(int64_t offset, int lanes, V value) const {
-    if (is_packed) return simd::store_aligned(reinterpret_cast<T*>(data) + offset, value);
+    if (is_packed) return simd::store_aligned(vectors() + offset, value);
     if (dtype == DType::boolean) value = value != 0 ? V(1) : V(0);
     with_stored_type<T>(data, dtype, [&]<typename Stored>(Stored* stored) {
       simd::store_lanes(stored + offset, lane_stride,
                         simd::convert<Widened<Stored>>(simd::convert<Via<Stored>>(value)), lanes);
     });
+  }
+
+ private:
+  [[nodiscard]] PYNEEDLE_INLINE auto vectors() const {
+    if constexpr (std::is_same_v<T, float>) {
+      return MixedOut{data, dtype};
+    } else {
+      return reinterpret_cast<T*>(data);
+    }
   }
 };
 
@@ -55,6 +65,8 @@ struct ChunkWalk {
 
   /// The output, then the inputs.
   ChunkedOperand<T> operands[kMaxOperands] = {};
+  /// Any operand after those is a second output, with the offsets of the first.
+  ChunkedOperand<T> second_out = {};
   /// In chunks, innermost axis first.
   FastDivisor extents[kMaxRank];
   int64_t chunks = 1;
@@ -77,10 +89,12 @@ struct ChunkWalk {
 
     const auto packs = [&](int i) {
       const Array& array = submission.array(i);
-      bool fits = array.dtype() == kDTypeOf<T> && simd::is_aligned(array.data()) &&
-                  shape[along] % kLanes == 0;
+      const Dims& steps = strides[i < count ? i : 0];
+      const bool is_plain =
+          array.dtype() == kDTypeOf<T> || (std::is_same_v<T, float> && is_narrow(array.dtype()));
+      bool fits = is_plain && simd::is_aligned(array.data()) && shape[along] % kLanes == 0;
       for (int axis = 0; axis < rank; ++axis) {
-        fits &= axis == along ? strides[i][axis] == 1 : strides[i][axis] % kLanes == 0;
+        fits &= axis == along ? steps[axis] == 1 : steps[axis] % kLanes == 0;
       }
       return fits;
     };
@@ -104,6 +118,12 @@ struct ChunkWalk {
                      .is_packed = adjacent && packs(i)};
       std::ranges::reverse_copy(strides[i], operands[i].strides);
       operands[i].strides[lane_axis] *= chunk_step;
+    }
+    if (std::ssize(submission.record().operands) > count) {
+      second_out = {.data = submission.array(count).data(),
+                    .lane_stride = operands[0].lane_stride,
+                    .dtype = submission.array(count).dtype(),
+                    .is_packed = adjacent && packs(count)};
     }
   }
 

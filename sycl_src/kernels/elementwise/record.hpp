@@ -5,7 +5,8 @@
 
 namespace pyneedle {
 
-/// Operands: the output, then the expression's inputs, all of one shape.
+/// Operands: the output, then the expression's inputs, all of one shape. Any second output comes
+/// last. It holds floats, and has the strides of the first.
 extern const Kernel kElementwise;
 
 /// The GPU schedule of `kElementwise`, for operands that are not empty.
