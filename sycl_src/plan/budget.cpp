@@ -50,10 +50,9 @@ bool save_until(Program& program, Saver& saver, const IsEnough& is_enough) {
     const Timeline timeline(program);
     if (timeline.peak_bytes() < lowest_peak) {
       lowest_peak = timeline.peak_bytes();
-      // Working in place can save a step no more than one temporary.
-      if (is_enough(static_cast<std::size_t>(lowest_peak - timeline.largest_temporary()))) {
-        return true;
-      }
+      // A step may yet lose one temporary to a chain, and one by working in place.
+      const int64_t least_bytes = larger(lowest_peak - (2 * timeline.largest_temporary()), 0);
+      if (is_enough(static_cast<std::size_t>(least_bytes))) return true;
     }
     if (!saver.lower_peak(program, timeline) && !saver.move_peak(program, timeline)) break;
   }

@@ -17,7 +17,7 @@ std::optional<Expression::Step> single_op(const Launch& reader, const Array& lin
            (array.buffer() != link.buffer() || (fills_buffer(array) && same_layout(array, out)));
   };
   if (params.expression.step_count != 1 || params.expression.constant_count != 0 ||
-      params.compute != link.dtype() || !fills_buffer(out) ||
+      params.compute != computed_in(link.dtype()) || !fills_buffer(out) ||
       !std::ranges::all_of(reader.operands, fits)) {
     return std::nullopt;
   }

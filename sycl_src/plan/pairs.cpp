@@ -1,47 +1,9 @@
 #include "plan/pairs.hpp"
 
 #include <span>
-#include <unordered_map>
 
 namespace pyneedle::plan {
 namespace {
-
-// A writer that waits keeps its inputs alive, and one in the forward pass must not wait for
-// backward.
-constexpr std::size_t kMaxWait = 32;
-
-/// The launches that touch a buffer, in order.
-using Users = std::unordered_map<const Buffer*, std::vector<std::size_t>>;
-
-Users users_of_temporaries(const Program& program) {
-  Users users;
-  for (std::size_t i = 0; i < program.launches.size(); ++i) {
-    for (const Operand& operand : program.launches[i].operands) {
-      if (!operand.array || !program.is_temporary(buffer_of(operand))) continue;
-      std::vector<std::size_t>& list = users[buffer_of(operand)];
-      if (list.empty() || list.back() != i) list.push_back(i);
-    }
-  }
-  return users;
-}
-
-bool commute(const Launch& a, const Launch& b) {
-  for (const Operand& first : a.operands) {
-    for (const Operand& second : b.operands) {
-      if (buffer_of(first) == buffer_of(second) && (is_written(first) || is_written(second))) {
-        return false;
-      }
-    }
-  }
-  return true;
-}
-
-/// What `writer` stores in `buffer`, if that is all of it, and all that it does with it.
-const Array* stored_in(const Launch& writer, const Buffer* buffer) {
-  if (std::ranges::count(writer.operands, buffer, buffer_of) != 1) return nullptr;
-  const Operand& operand = *std::ranges::find(writer.operands, buffer, buffer_of);
-  return operand.access == Access::write && fills_buffer(operand.array) ? &operand.array : nullptr;
-}
 
 /// Joins the launch at `position` to one writer of its inputs, if it can.
 bool join_one(Program& program, std::size_t position, Users& users, const Join& join) {

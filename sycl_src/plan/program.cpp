@@ -1,7 +1,5 @@
 #include "plan/program.hpp"
 
-#include <utility>
-
 namespace pyneedle::plan {
 
 Program::Program(const Structure& structure) : structure_(&structure) {
@@ -40,13 +38,15 @@ Role Program::role_of(const Buffer* buffer) const {
   return slot ? structure_->slots[*slot].role : Role::temporary;
 }
 
+bool Program::writes_input(const Launch& record) const {
+  return std::ranges::any_of(record.operands, [&](const Operand& operand) {
+    return is_written(operand) && is_input(buffer_of(operand));
+  });
+}
+
 bool Program::is_barrier(const Launch& record) const {
-  const auto writes_input = [&](const Operand& operand) {
-    return is_written(operand) && role_of(buffer_of(operand)) == Role::input;
-  };
   return record.kernel != nullptr &&
-         (record.kernel->effects.runs_on_host ||
-          (structure_->has_aliases && std::ranges::any_of(record.operands, writes_input)));
+         (record.kernel->effects.runs_on_host || (structure_->has_aliases && writes_input(record)));
 }
 
 int64_t Program::drop_cleared() {
@@ -54,21 +54,43 @@ int64_t Program::drop_cleared() {
       std::erase_if(launches, [](const Launch& record) { return record.kernel == nullptr; }));
 }
 
-bool same_layout(const Array& a, const Array& b) {
-  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (a.extent(axis) > 1 && a.stride(axis) != b.stride(axis)) return false;
+bool commute(const Launch& a, const Launch& b) {
+  for (const Operand& first : a.operands) {
+    for (const Operand& second : b.operands) {
+      if (buffer_of(first) == buffer_of(second) && (is_written(first) || is_written(second))) {
+        return false;
+      }
+    }
   }
   return true;
 }
 
-bool same_view(const Array& a, const Array& b) {
-  return a.buffer() == b.buffer() && a.offset() == b.offset() && same_layout(a, b);
+const Array* stored_in(const Launch& writer, const Buffer* buffer) {
+  if (std::ranges::count(writer.operands, buffer, buffer_of) != 1) return nullptr;
+  const Operand& operand = *std::ranges::find(writer.operands, buffer, buffer_of);
+  return operand.access == Access::write && fills_buffer(operand.array) ? &operand.array : nullptr;
 }
 
-bool fills_buffer(const Array& array) {
-  return array.size() > 0 && array.is_dense(array.order()) &&
-         std::cmp_equal(array.size() * item_size(array.dtype()), array.buffer()->bytes());
+bool can_overwrite(const Launch& record, const Operand& input) {
+  const Array& out = record.array(0);
+  return elementwise_of(record) != nullptr && !is_written(input) &&
+         input.array.buffer() != out.buffer() && fills_buffer(out) && fills_buffer(input.array) &&
+         same_layout(out, input.array) && out.buffer()->kind() == input.array.buffer()->kind() &&
+         std::ranges::all_of(record.operands, [&](const Operand& other) {
+           return buffer_of(other) != buffer_of(input) || same_view(other.array, input.array);
+         });
+}
+
+Users users_of_temporaries(const Program& program) {
+  Users users;
+  for (std::size_t i = 0; i < program.launches.size(); ++i) {
+    for (const Operand& operand : program.launches[i].operands) {
+      if (!operand.array || !program.is_temporary(buffer_of(operand))) continue;
+      std::vector<std::size_t>& list = users[buffer_of(operand)];
+      if (list.empty() || list.back() != i) list.push_back(i);
+    }
+  }
+  return users;
 }
 
 }  // namespace pyneedle::plan

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "plan/structure.hpp"
+#include "plan/views.hpp"
 
 namespace pyneedle::plan {
 
@@ -23,6 +24,10 @@ class Program {
   [[nodiscard]] bool is_temporary(const Buffer* buffer) const {
     return role_of(buffer) == Role::temporary;
   }
+
+  /// Whether it existed before the call.
+  [[nodiscard]] bool is_input(const Buffer* buffer) const { return role_of(buffer) == Role::input; }
+  [[nodiscard]] bool writes_input(const Launch& record) const;
 
   /// Whether the launch may touch memory that its operands do not name. No work is joined with it,
   /// or moved or repeated across it.
@@ -56,16 +61,23 @@ inline Fusion fusion_of(const Launch& record) {
   return record.kernel->fuses == nullptr ? Fusion() : record.kernel->fuses(record);
 }
 
-/// The same view of another buffer.
-inline Array moved_to(const Array& view, std::shared_ptr<Buffer> buffer) {
-  return {std::move(buffer), view.dtype(), view.shape(), view.strides(), view.offset()};
-}
+/// Whether the two may run in either order, if neither is a barrier.
+bool commute(const Launch& a, const Launch& b);
 
-/// Whether the two step through memory alike. The stride of a unit axis means nothing.
-bool same_layout(const Array& a, const Array& b);
-bool same_view(const Array& a, const Array& b);
+/// What `writer` stores in `buffer`, if that is all of it, and all that it does with it.
+const Array* stored_in(const Launch& writer, const Buffer* buffer);
 
-/// Whether the array names every byte of its buffer, once.
-bool fills_buffer(const Array& array);
+/// Whether `record` is elementwise, and reads each element of `input` only to make the element of
+/// its result that would replace it.
+bool can_overwrite(const Launch& record, const Operand& input);
+
+/// The launches that touch a buffer, in order.
+using Users = std::unordered_map<const Buffer*, std::vector<std::size_t>>;
+
+Users users_of_temporaries(const Program& program);
+
+/// The most launches that a rewrite moves work across. Work that waits keeps its inputs alive, and
+/// that of the forward pass must not wait for backward.
+inline constexpr std::size_t kMaxWait = 32;
 
 }  // namespace pyneedle::plan

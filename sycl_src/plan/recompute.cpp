@@ -8,7 +8,7 @@ namespace {
 
 using Life = Timeline::Life;
 
-constexpr int kMaxChain = 48;
+constexpr int kMaxRepeats = 48;
 // An input of at most this share of the dropped temporary is kept, and not made again.
 constexpr int64_t kSmallShare = 8;
 
@@ -26,15 +26,15 @@ struct Gap {
 };
 
 /// The launches that make one temporary again, at the end of its gap.
-class Chain {
+class Remake {
  public:
-  Chain(const Program& program, const Timeline& timeline, const Recomputer::Families& families,
-        const Gap& filled)
+  Remake(const Program& program, const Timeline& timeline, const Recomputer::Families& families,
+         const Gap& filled)
       : gap(filled), program_(program), timeline_(timeline), families_(families) {
     if (can_repeat(*gap.life)) repeat(*gap.life);
   }
 
-  /// 0 if the chain is impossible, or does not help.
+  /// 0 if the remake is impossible, or does not help.
   [[nodiscard]] double merit() const {
     if (launches.empty() || change_at(timeline_.peak()) >= 0) return 0;
     double cost = 0;
@@ -47,14 +47,14 @@ class Chain {
     return keeps_inputs_below_peak() && (may_move_peak || runs_below_peak());
   }
 
-  /// Whether it reads only what outlives it anyway. Such chains raise no step, even together.
+  /// Whether it reads only what outlives it anyway. Such remakes raise no step, even together.
   [[nodiscard]] bool lengthens_no_life() const {
     return std::ranges::all_of(kept_,
                                [&](const Life* kept) { return kept->uses.back() >= gap.next; });
   }
 
   /// Whether one of the two reads what the other drops.
-  [[nodiscard]] bool is_at_odds_with(const Chain& other) const {
+  [[nodiscard]] bool is_at_odds_with(const Remake& other) const {
     return gap.life == other.gap.life || std::ranges::count(kept_, other.gap.life) > 0 ||
            std::ranges::count(other.kept_, gap.life) > 0;
   }
@@ -106,12 +106,12 @@ class Chain {
     launches.push_back(std::move(record));
   }
 
-  /// The buffer from which the chain reads the values of `life`.
+  /// The buffer from which the remake reads the values of `life`.
   std::shared_ptr<Buffer> source_of(const Life& life) {
     if (life.bytes == 0) return life.buffer;
     if (copies.contains(&life)) return copies.at(&life);
     const Life* kept = live_copy(life);
-    if (kept == nullptr && life.bytes * kSmallShare > gap.life->bytes && repeats_ < kMaxChain &&
+    if (kept == nullptr && life.bytes * kSmallShare > gap.life->bytes && repeats_ < kMaxRepeats &&
         can_repeat(life)) {
       repeat(life);
       return copies.at(&life);
@@ -137,7 +137,7 @@ class Chain {
     return best;
   }
 
-  /// How the live bytes change at a step before the chain.
+  /// How the live bytes change at a step before the remake.
   [[nodiscard]] int64_t change_at(std::size_t step) const {
     int64_t change = step > gap.previous ? -gap.life->bytes : 0;
     for (const Life* kept : kept_) change += step > kept->uses.back() ? kept->bytes : 0;
@@ -154,7 +154,7 @@ class Chain {
   }
 
   [[nodiscard]] bool runs_below_peak() const {
-    // A buffer dies in the chain unless the program reads it later.
+    // A buffer dies in the remake unless the program reads it later.
     std::unordered_map<const Buffer*, std::size_t> last_use;
     for (std::size_t i = 0; i < launches.size(); ++i) {
       for (const Operand& operand : launches[i].operands) last_use[buffer_of(operand)] = i;
@@ -181,7 +181,7 @@ class Chain {
   const Program& program_;
   const Timeline& timeline_;
   const Recomputer::Families& families_;
-  /// The temporaries that the chain reads where they are, which may lengthen their lives.
+  /// The temporaries that the remake reads where they are, which may lengthen their lives.
   std::vector<const Life*> kept_;
   int repeats_ = 0;
 };
@@ -203,25 +203,25 @@ std::vector<Gap> gaps_at_peak(const Program& program, const Timeline& timeline) 
   return gaps;
 }
 
-/// Adds to a best chain those that are nearly as good, and that nothing in `chains` disturbs.
-void add_companions(std::vector<Chain>& chains, const Program& program, const Timeline& timeline,
+/// Adds to a best remake those that are nearly as good, and that nothing in `remakes` disturbs.
+void add_companions(std::vector<Remake>& remakes, const Program& program, const Timeline& timeline,
                     const Recomputer::Families& families, const std::vector<Gap>& gaps) {
-  if (!chains.front().lengthens_no_life()) return;
-  const double least_merit = kNearlyAsGood * chains.front().merit();
+  if (!remakes.front().lengthens_no_life()) return;
+  const double least_merit = kNearlyAsGood * remakes.front().merit();
   for (const Gap& gap : gaps) {
-    if (chains.size() >= program.launches.size() / kLaunchesPerChange) break;
+    if (remakes.size() >= program.launches.size() / kLaunchesPerChange) break;
     if (gap.best_merit < least_merit) break;
-    Chain chain(program, timeline, families, gap);
-    const auto is_at_odds = [&](const Chain& other) { return chain.is_at_odds_with(other); };
-    if (chain.merit() >= least_merit && chain.lengthens_no_life() &&
-        std::ranges::none_of(chains, is_at_odds) && chain.stays_below_peak(false)) {
-      chains.push_back(std::move(chain));
+    Remake remake(program, timeline, families, gap);
+    const auto is_at_odds = [&](const Remake& other) { return remake.is_at_odds_with(other); };
+    if (remake.merit() >= least_merit && remake.lengthens_no_life() &&
+        std::ranges::none_of(remakes, is_at_odds) && remake.stays_below_peak(false)) {
+      remakes.push_back(std::move(remake));
     }
   }
 }
 
-void note_copies(const Chain& chain, Recomputer::Families& families) {
-  for (const auto& [life, copy] : chain.copies) {
+void note_copies(const Remake& remake, Recomputer::Families& families) {
+  for (const auto& [life, copy] : remake.copies) {
     std::shared_ptr<Recomputer::Family> family = families[life->buffer.get()];
     if (!family) family = std::make_shared<Recomputer::Family>(1, life->buffer);
     family->push_back(copy);
@@ -229,23 +229,23 @@ void note_copies(const Chain& chain, Recomputer::Families& families) {
   }
 }
 
-/// Puts the chains into the program, and has the later steps read what they make.
-void insert(const std::vector<Chain>& chains, Program& program) {
-  std::multimap<std::size_t, const Chain*, std::greater<>> last_first;
-  for (const Chain& chain : chains) {
-    const Gap& gap = chain.gap;
+/// Puts the remakes into the program, and has the later steps read what they make.
+void insert(const std::vector<Remake>& remakes, Program& program) {
+  std::multimap<std::size_t, const Remake*, std::greater<>> last_first;
+  for (const Remake& remake : remakes) {
+    const Gap& gap = remake.gap;
     for (const std::size_t step : gap.life->uses) {
       for (Operand& operand : program.launches[step].operands) {
         if (step >= gap.next && operand.array.buffer() == gap.life->buffer) {
-          operand.array = moved_to(operand.array, chain.copies.at(gap.life));
+          operand.array = moved_to(operand.array, remake.copies.at(gap.life));
         }
       }
     }
-    last_first.emplace(gap.next, &chain);
+    last_first.emplace(gap.next, &remake);
   }
-  for (const auto& [step, chain] : last_first) {
-    program.launches.insert(program.launches.begin() + step, chain->launches.begin(),
-                            chain->launches.end());
+  for (const auto& [step, remake] : last_first) {
+    program.launches.insert(program.launches.begin() + step, remake->launches.begin(),
+                            remake->launches.end());
   }
 }
 
@@ -254,20 +254,20 @@ void insert(const std::vector<Chain>& chains, Program& program) {
 Saving Recomputer::propose(const Program& program, const Timeline& timeline, double to_beat,
                            bool may_move_peak) {
   const std::vector<Gap> gaps = gaps_at_peak(program, timeline);
-  std::vector<Chain> chains;
+  std::vector<Remake> remakes;
   for (const Gap& gap : gaps) {
     if (gap.best_merit <= to_beat) break;
-    Chain chain(program, timeline, families_, gap);
-    if (chain.merit() <= to_beat || !chain.stays_below_peak(may_move_peak)) continue;
-    to_beat = chain.merit();
-    chains.clear();
-    chains.push_back(std::move(chain));
+    Remake remake(program, timeline, families_, gap);
+    if (remake.merit() <= to_beat || !remake.stays_below_peak(may_move_peak)) continue;
+    to_beat = remake.merit();
+    remakes.clear();
+    remakes.push_back(std::move(remake));
   }
-  if (chains.empty()) return {};
-  if (!may_move_peak) add_companions(chains, program, timeline, families_, gaps);
-  return {to_beat, [this, chains = std::move(chains)](Program& changed) {
-            for (const Chain& chain : chains) note_copies(chain, families_);
-            insert(chains, changed);
+  if (remakes.empty()) return {};
+  if (!may_move_peak) add_companions(remakes, program, timeline, families_, gaps);
+  return {to_beat, [this, remakes = std::move(remakes)](Program& changed) {
+            for (const Remake& remake : remakes) note_copies(remake, families_);
+            insert(remakes, changed);
           }};
 }
 

@@ -1,9 +1,16 @@
 // Running a plan.
 
+#include "launch/chain.hpp"
 #include "plan/plan.hpp"
 
 namespace pyneedle::plan {
 namespace {
+
+void bind_constants(Expression& expression, const Call& call) {
+  for (Scalar& constant : std::span(expression.constants).first(expression.constant_count)) {
+    constant = call.constants[constant.whole];
+  }
+}
 
 /// Fills in all of `record` but its operands, with the numbers of this call.
 void take_values(Launch& record, const Step& step, const Call& call) {
@@ -12,11 +19,14 @@ void take_values(Launch& record, const Step& step, const Call& call) {
   record.scratch = step.scratch;
   if (step.elementwise) {
     ElementwiseParams params = *step.elementwise;
-    for (int i = 0; i < params.expression.constant_count; ++i) {
-      params.expression.constants[i] = call.constants[params.expression.constants[i].whole];
-    }
+    bind_constants(params.expression, call);
     record.params = Params(params);
     return;
+  }
+  if (step.epilogue.chain && step.epilogue.chain->expression.constant_count > 0) {
+    auto chain = std::make_shared<Chain>(*step.epilogue.chain);
+    bind_constants(chain->expression, call);
+    record.epilogue.chain = std::move(chain);
   }
   const Launch& source = call.records[step.source];
   record.params = source.params;

@@ -10,16 +10,6 @@ struct Life {
   std::size_t last;
 };
 
-/// Whether each element of `input` is read only to make the element that would replace it.
-bool can_overwrite(const Launch& record, const Array& input) {
-  const Array& out = record.operands.front().array;
-  return fills_buffer(out) && fills_buffer(input) && same_layout(out, input) &&
-         out.buffer()->kind() == input.buffer()->kind() &&
-         std::ranges::all_of(record.operands, [&](const Operand& other) {
-           return other.array.buffer() != input.buffer() || same_view(other.array, input);
-         });
-}
-
 }  // namespace
 
 int64_t reuse_inputs(Program& program) {
@@ -43,8 +33,8 @@ int64_t reuse_inputs(Program& program) {
       continue;
     }
     const auto donor = std::ranges::find_if(record.operands, [&](const Operand& input) {
-      return buffer_of(input) != buffer_of(out) && program.is_temporary(buffer_of(input)) &&
-             lives.at(buffer_of(input)).last == i && can_overwrite(record, input.array);
+      return program.is_temporary(buffer_of(input)) && lives.at(buffer_of(input)).last == i &&
+             can_overwrite(record, input);
     });
     if (donor == record.operands.end()) continue;
     lives.at(buffer_of(*donor)).last = lives.at(buffer_of(out)).last;
