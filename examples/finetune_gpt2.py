@@ -57,7 +57,9 @@ def finetune(model: gpt2.GPT2, ids: NDArray[np.int64], options: argparse.Namespa
 
     def update(batches: ndl.Tensor) -> None:
         for windows in batches:
-            (loss_on(model, windows) / len(batches)).backward()
+            with ndl.autocast(options.precision):
+                loss = loss_on(model, windows)
+            (loss / len(batches)).backward()
         optimizer.clip_grad_norm(1.0)
         optimizer.step()
         optimizer.zero_grad()
@@ -97,6 +99,9 @@ def make_parser() -> argparse.ArgumentParser:
     }
     for name, (default, meaning) in settings.items():
         parser.add_argument(f"--{name}", type=type(default), default=default, help=meaning)
+    parser.add_argument(
+        "--precision", choices=("float32", "bfloat16"), default="float32", help="of the products"
+    )
     return parser
 
 

@@ -17,7 +17,10 @@ from pyneedle import (
     optim as optim,
 )
 from pyneedle.autograd import (
+    autocast as autocast,
     course_mode as course_mode,
+    get_autocast_dtype as get_autocast_dtype,
+    is_autocast_enabled as is_autocast_enabled,
     is_grad_enabled as is_grad_enabled,
     no_grad as no_grad,
     set_course_mode as set_course_mode,
@@ -56,7 +59,12 @@ from pyneedle.ndarray import (
     cuda as cuda,
 )
 from pyneedle.ops import *
+from pyneedle.optim import GradScaler as GradScaler
 from pyneedle.runtime.generators import manual_seed as manual_seed
+from pyneedle.runtime.products import (
+    get_float32_matmul_precision as get_float32_matmul_precision,
+    set_float32_matmul_precision as set_float32_matmul_precision,
+)
 from pyneedle.serialization import *
 from pyneedle.tensor import Tensor as Tensor
 

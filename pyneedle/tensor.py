@@ -130,7 +130,7 @@ class Tensor(Value):
 
     def __repr__(self) -> str:
         name = type(self).__name__
-        values = np.array2string(self.numpy(), separator=", ", prefix=f"{name}(")
+        values = np.array2string(arrays.printable(self._array), separator=", ", prefix=f"{name}(")
         notes = [f"dtype={self.dtype}", f"device={self.device.id}"]
         if self.size == 0 or "..." in values:
             notes.insert(0, f"shape={self.shape}")
@@ -552,6 +552,8 @@ class Tensor(Value):
     # Conversions come last, since their names hide Python's types from the annotations after them.
 
     float = _conversion("float32")
+    half = _conversion("float16")
+    bfloat16 = _conversion("bfloat16")
     double = _conversion("float64")
     long = _conversion("int64")
     int = _conversion("int32")

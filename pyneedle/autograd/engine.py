@@ -12,6 +12,7 @@ from pyneedle.autograd.node import Node, node_of
 from pyneedle.autograd.op import AccumulatingOp, Gradients
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.runtime import rollback
+from pyneedle.runtime.dtypes import computed_in, is_narrow
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -24,6 +25,9 @@ set. It may change the dict and, without `create_graph`, write to the gradients.
 
 # A tensor's gradients are summed in runs of this many, so that a very long loop's do not drift.
 _RUN = 512
+# So many 16-bit gradients, as of q, k and v, are added as their kernels store them. A longer sum
+# goes on in float32.
+_NARROW_RUN = 3
 
 
 def earlier_gradient(leaf: Tensor, accumulate: bool | None) -> Tensor | None:
@@ -52,8 +56,9 @@ class Sweep:
             so_far = self.pending[node]
             if isinstance(so_far, Value):  # and not the slots of an op with several results
                 self.terms[node] = terms = self.terms.get(node, 0) + 1
-                if terms % _RUN == 0:
-                    self.finished_runs[node], so_far = self.whole(node, so_far), None
+                if terms % _RUN == 0 or (terms >= _NARROW_RUN and is_narrow(node.dtype)):
+                    self.finish_run(node, so_far)
+                    so_far = None
         elif node.op is not None:
             heapq.heappush(self.waiting, (-node.serial, node))
             so_far = None
@@ -63,9 +68,14 @@ class Sweep:
         self.pending[node] = None
         return so_far
 
+    def finish_run(self, node: Node, run: Tensor) -> None:
+        earlier = self.finished_runs.get(node)
+        total = run.astype(computed_in(run.dtype)) if earlier is None else earlier + run
+        self.finished_runs[node] = total
+
     def whole(self, node: Node, last_run: Tensor) -> Tensor:
         earlier = self.finished_runs.pop(node, None)
-        return last_run if earlier is None else earlier + last_run
+        return last_run if earlier is None else node.fit(earlier + last_run)
 
     def add(self, node: Node, grad: Tensor) -> None:
         if isinstance(grad, Value):
@@ -103,7 +113,7 @@ class Sweep:
         grad = self.pending.pop(node)
         if grad is None:
             return
-        if self.terms.pop(node, 0) >= _RUN:
+        if self.terms.pop(node, 0) >= _NARROW_RUN:
             grad = self.whole(node, grad)
         if not self.arrive(node, grad):
             return
@@ -123,9 +133,12 @@ class Sweep:
 
     def run(self, seeds: Iterable[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
         """The gradients of the leaves' nodes."""
-        outer = modes.thread.wanted
+        thread = modes.thread
+        outer = thread.wanted, thread.autocast
+        thread.casts.clear()
         try:
-            modes.thread.wanted = self.wanted
+            # Each op knows the precision that its forward pass had.
+            thread.wanted, thread.autocast = self.wanted, {}
             for root, seed in seeds:
                 self.add(root, seed)
             while self.waiting:
@@ -134,7 +147,7 @@ class Sweep:
                     scopes.visit(node)
                 self.visit(node)
         finally:
-            modes.thread.wanted = outer
+            thread.wanted, thread.autocast = outer
         if scopes.active:
             scopes.visit(None)
         return {

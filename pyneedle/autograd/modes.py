@@ -1,4 +1,4 @@
-"""Whether gradients are enabled in this thread, so that its ops are added to the tape."""
+"""This thread's modes: whether its ops are added to the tape, and whether they are autocast."""
 
 from __future__ import annotations
 
@@ -6,8 +6,12 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Container, Generator, Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Container, Generator, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+if TYPE_CHECKING:
+    from pyneedle.runtime.dtypes import DType
+    from pyneedle.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -19,6 +23,13 @@ class _ThreadState(threading.local):
 
     def __init__(self) -> None:
         self.before_no_grad: list[bool] = []
+        self.autocast: Mapping[str, DType] = {}
+        """The dtype for each kind of device on which it is on."""
+        self.autocast_dtypes: Mapping[str, DType] = {}
+        """Those that enclosing blocks have named, also where they turned it off."""
+        self.before_autocast: list[tuple[Mapping[str, DType], Mapping[str, DType]]] = []
+        self.casts: dict[int, tuple[object, object, Tensor]] = {}
+        """By an activation's id: a weak reference to it, its state, and its 16-bit copy."""
 
 
 thread = _ThreadState()
@@ -37,6 +48,32 @@ def set_grad_enabled(enabled: bool) -> Iterator[None]:
         thread.grad_enabled = before
 
 
+def running_inside(
+    block: contextlib.AbstractContextManager[None], function: _Function
+) -> _Function:
+    """`function`, decorated with a block that can be entered any number of times."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with block:
+            return function(*args, **kwargs)
+
+    @functools.wraps(function)
+    def resume(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        # The caller's code runs between the items, and must keep its own setting.
+        with contextlib.closing(function(*args, **kwargs)) as generator:
+            sent = None
+            while True:
+                try:
+                    with block:
+                        item = generator.send(sent)
+                except StopIteration as end:
+                    return end.value
+                sent = yield item
+
+    return cast("_Function", resume if inspect.isgeneratorfunction(function) else call)
+
+
 class no_grad:
     """A block, or a decorator, in which this thread's ops record no graph."""
 
@@ -48,20 +85,4 @@ class no_grad:
         thread.grad_enabled = thread.before_no_grad.pop()
 
     def __call__(self, function: _Function) -> _Function:
-        if not inspect.isgeneratorfunction(function):
-            return set_grad_enabled(False)(function)
-
-        @functools.wraps(function)
-        def resume_without_grad(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            # The caller's code runs between the items, and must keep its own setting.
-            with contextlib.closing(function(*args, **kwargs)) as generator:
-                sent = None
-                while True:
-                    try:
-                        with set_grad_enabled(False):
-                            item = generator.send(sent)
-                    except StopIteration as end:
-                        return end.value
-                    sent = yield item
-
-        return cast("_Function", resume_without_grad)
+        return running_inside(self, function)

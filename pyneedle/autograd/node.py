@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pyneedle._core import Array, tracing
 from pyneedle.autograd import modes
 from pyneedle.autograd.value import wrap
-from pyneedle.runtime.dtypes import is_floating
+from pyneedle.runtime.dtypes import DType, is_floating
 
 if TYPE_CHECKING:
     from pyneedle.autograd.op import Op
@@ -85,6 +85,12 @@ class Node:
         parent = self.parents[position]
         assert parent is not None
         return parent.shape
+
+    def input_dtype(self, position: int) -> DType:
+        """The same for its dtype."""
+        parent = self.parents[position]
+        assert parent is not None
+        return parent.dtype
 
     def array(self, position: int) -> Array:
         """A saved input, or the OUTPUT, checked against writes since the forward pass."""

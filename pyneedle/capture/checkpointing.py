@@ -32,6 +32,7 @@ def checkpoint(
     transcript, serial = native.Transcript(scopes.active), next_serial()
     results: list[_Result] = []
     transcript.follow(lambda: results.append(fn(*args, **kwargs)))
+    modes.thread.casts.clear()  # or they would hold what the nodes are about to drop
     roots = [node_of(each) for each in trees.tensors_in(results[0]) if each._node is not None]
     recomputation.drop_saved(recomputation.nodes_since(serial, roots), transcript)
     return results.pop()

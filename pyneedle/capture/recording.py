@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from pyneedle._core import capture as native
-from pyneedle.autograd import Node, Op, recomputation
+from pyneedle.autograd import Node, Op, modes, recomputation
 from pyneedle.autograd.node import node_of
 from pyneedle.capture import blame, trees
 from pyneedle.errors import CaptureError
@@ -38,6 +38,8 @@ def record(
     try:
         gc.disable()
         rollback.thread.current = changes
+        # A replay must make its own casts, and none of them is a result.
+        modes.thread.casts.clear()
         recording.record(lambda: results.append(work()))
         # A tensor that only a cycle holds would pass for a result. All such cycles are still young.
         gc.collect(0)
@@ -45,6 +47,7 @@ def record(
         blame.add_line(error)
         raise
     finally:
+        modes.thread.casts.clear()
         rollback.thread.current = outer
         if collects:
             gc.enable()

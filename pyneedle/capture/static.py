@@ -10,7 +10,7 @@ from pyneedle.autograd import Value, engine, modes
 from pyneedle.capture import trees
 from pyneedle.capture.static_recorder import record
 from pyneedle.capture.static_recording import StaticRecording, can_stand_in, is_leaf, state_of
-from pyneedle.runtime import rollback
+from pyneedle.runtime import products, rollback
 from pyneedle.tensor import Tensor
 
 
@@ -29,7 +29,8 @@ class Recordings:
         if native.has_listener() or not all(map(can_stand_in, arguments)):
             return None
         states = [(state_of(each), each._grad is None, is_leaf(each)) for each in arguments]
-        key = form, states, modes.thread.grad_enabled, engine.gradient_hooks
+        precision = modes.thread.autocast, products.get_float32_matmul_precision()
+        key = form, states, modes.thread.grad_enabled, precision, engine.gradient_hooks
         for recorded in self._kept:
             if recorded.suits(key):
                 inputs = recorded.inputs(arguments)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle import backend, memory, nn, optim
-from pyneedle.autograd import no_grad
+from pyneedle.autograd import autocast, no_grad
 from pyneedle.capture import capture
 from pyneedle.cli import sanity
 from pyneedle.cli.image_sets import load_image_sets
@@ -39,7 +39,9 @@ _SAVED_OPTIONS = {
     "batch_size": int,
     "lr": float,
     "seed": int,
+    "precision": str,
 }
+_PRECISIONS = ("float32", "bfloat16")
 # The data may have moved, and a run may be given more epochs.
 _MAY_CHANGE = ("data", "epochs")
 
@@ -83,6 +85,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=_positive, default=64, help="default: %(default)s")
     add("--lr", type=_rate, default=0.002, help="Adam's first rate; default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
+    add(
+        "--precision",
+        choices=_PRECISIONS,
+        default=_PRECISIONS[0],
+        help="of activations and products; parameters stay float32; default: %(default)s",
+    )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
         "--memory-budget",
@@ -104,11 +112,14 @@ def _adopt_saved_options(arguments: argparse.Namespace) -> None:
     path = arguments.resume
     saved = load_on_host(path)
     options, done = saved.get("options"), saved.get("epoch")
+    if isinstance(options, dict):
+        options.setdefault("precision", "float32")  # a file of version 0.2 has none
     if not (
         isinstance(options, dict)
         and isinstance(done, int)
         and all(isinstance(options.get(name), kind) for name, kind in _SAVED_OPTIONS.items())
         and options["model"] in MODELS
+        and options["precision"] in _PRECISIONS
     ):
         raise ValueError(f"{path} is no checkpoint of `pyneedle train --save`")
     for name in _SAVED_OPTIONS:
@@ -249,8 +260,9 @@ def _train_and_test(
     manual_seed(arguments.seed)
     model = job.share(MODELS[arguments.model](height, width, classes, device, channels))
     batches = job.loader(train, arguments.batch_size, True, device, sanity.drops_last(*sizes))
-    speed = _fit(model, batches, arguments, job)
-    counts = _test(model, job.loader(test, arguments.batch_size, device=device), classes, job)
+    with autocast(arguments.precision):
+        speed = _fit(model, batches, arguments, job)
+        counts = _test(model, job.loader(test, arguments.batch_size, device=device), classes, job)
     return counts, arguments.epochs * len(batches), speed
 
 
@@ -267,6 +279,7 @@ def run(arguments: argparse.Namespace) -> int:
         "device": device.id,
         "model": arguments.model,
         "epochs": arguments.epochs,
+        "precision": arguments.precision,
         "test_accuracy": accuracy,
         "images_per_second": speed,
         "peak_live_bytes": after.peak_live_bytes,

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from pyneedle.backend import DeviceLike
 from pyneedle.data.dataset import Dataset
 from pyneedle.runtime import trees
+from pyneedle.runtime.dtypes import holds_floats
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
@@ -166,12 +167,12 @@ class DataLoader:
         for at, leaf in enumerate(leaves):
             if isinstance(leaf, Tensor):
                 leaves[at] = leaf.to(
-                    self.device, dtype=self.dtype if leaf.dtype.kind == "f" else None
+                    self.device, dtype=self.dtype if leaf.is_floating_point() else None
                 )
         return trees.rebuild(form, leaves)
 
     def _upload(self, column: Any) -> Tensor:
-        is_float = self.dtype is not None and np.asarray(column).dtype.kind == "f"
+        is_float = self.dtype is not None and holds_floats(np.asarray(column).dtype)
         return Tensor(
             column, self.device, self.dtype if is_float else None, habits.batches_need_grad
         )

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from pyneedle.backend import DeviceLike
 from pyneedle.data.reading import FilePath, opened
+from pyneedle.runtime.dtypes import holds_floats
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
@@ -118,7 +119,7 @@ def get_batch(
         raise IndexError(f"row {i} is out of range for {len(batches)} rows")
     rows = np.asarray(batches[i : i + bptt + 1])
     if dtype is None:
-        dtype = "float32" if habits.float_ids or rows.dtype.kind == "f" else "int64"
+        dtype = "float32" if habits.float_ids or holds_floats(rows.dtype) else "int64"
     rows = _converted(rows, dtype)
     inputs = Tensor(rows[:-1], device, dtype, requires_grad=habits.batches_need_grad)
     return inputs, Tensor(

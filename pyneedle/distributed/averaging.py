@@ -14,7 +14,7 @@ from pyneedle.autograd.value import wrap
 from pyneedle.distributed.agreement import FRESH, NONE, STALE, Offer, agree
 from pyneedle.distributed.bucket import Bucket
 from pyneedle.nn.module import Module
-from pyneedle.runtime.dtypes import DType
+from pyneedle.runtime.dtypes import DType, computed_in
 from pyneedle.runtime.unrecorded import unrecorded
 from pyneedle.tensor import Tensor
 
@@ -65,10 +65,11 @@ class Averager:
             totals[parameter.device, parameter.dtype] += parameter.size
         buckets = {}
         for (device, dtype), total in totals.items():
-            capacity = max(min(total, self._bucket_bytes // dtype.itemsize), 1)
+            summed_in = computed_in(dtype)  # MPI has no 16-bit sums, and they would round often
+            capacity = max(min(total, self._bucket_bytes // summed_in.itemsize), 1)
             bucket = self._buckets.get((device, dtype))
             if bucket is None or bucket.capacity != capacity:
-                bucket = unrecorded(functools.partial(Bucket, device, dtype, capacity))
+                bucket = unrecorded(functools.partial(Bucket, device, summed_in, capacity))
             buckets[device, dtype] = bucket
         self._buckets = buckets
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pyneedle._core import Device, interop
 from pyneedle.interop import protocols
-from pyneedle.runtime.dtypes import DType
+from pyneedle.runtime.dtypes import BFLOAT16, DType
 
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _BFLOAT = 4
@@ -22,21 +22,13 @@ _REFUSALS = TypeError, ValueError, NotImplementedError, AssertionError
 def dtype_of(contents: interop.Contents) -> DType:
     code, bits, lanes = contents.dtype
     if (code, bits, lanes) == (_BFLOAT, 16, 1):
-        import ml_dtypes  # slow to import
-
-        bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
-        return bfloat16
+        return BFLOAT16
     try:
         if lanes == 1 and bits % 8 == 0:
             return np.dtype(f"{_KINDS[code]}{bits // 8}")
     except (KeyError, TypeError):
         pass
     raise BufferError(f"DLPack's type {code} with {lanes} x {bits} bits is not supported")
-
-
-def widened(values: NDArray[Any]) -> NDArray[Any]:
-    """bfloat16 as float32, of which it is the upper half. Any other dtype stays."""
-    return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
 
 
 def _settled(producer: Any) -> Any:
@@ -75,7 +67,7 @@ def _as_numpy(contents: interop.Contents) -> NDArray[Any]:
         raise BufferError(f"the capsule holds memory of DLPack's device {contents.device}")
     dtype, shape, strides = dtype_of(contents), contents.shape, contents.strides
     if 0 in shape:
-        return widened(np.empty(shape, dtype))
+        return np.empty(shape, dtype)
     if not contents.address:
         raise BufferError("the capsule holds no memory")
     fields = {
@@ -87,7 +79,7 @@ def _as_numpy(contents: interop.Contents) -> NDArray[Any]:
     }
     # NumPy keeps this object, and so the capsule's owner, as the array's base.
     holder = SimpleNamespace(__array_interface__=fields, contents=contents)
-    return widened(np.asarray(holder).view(dtype))
+    return np.asarray(holder).view(dtype)
 
 
 def host_values(producer: Any) -> NDArray[Any]:

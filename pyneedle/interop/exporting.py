@@ -12,6 +12,7 @@ from pyneedle import _core
 from pyneedle._core import Array, Device, interop
 from pyneedle.autograd import Value
 from pyneedle.interop import ledger, protocols
+from pyneedle.runtime.dtypes import BFLOAT16
 
 
 class _Loans:
@@ -59,6 +60,11 @@ def _make_ready(array: Array) -> Array:
 
 def _lend(tensor: Value) -> tuple[interop.Hold, dict[str, Any]]:
     """A loan of the tensor's memory, and the fields of the USM array interface for it."""
+    if tensor.dtype is BFLOAT16:
+        raise BufferError(
+            f"{protocols.USM_INTERFACE} has no name for bfloat16: use DLPack, or convert the "
+            "tensor with .float()"
+        )
     array = _make_ready(tensor._array)
     loans = _loans_of(tensor)
     buffer_id, loan = loans.latest or (0, None)

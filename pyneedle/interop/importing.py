@@ -51,7 +51,7 @@ def _obstacle(offer: Offer) -> str:
 def _on_host(offer: Offer, producer: Any) -> NDArray[Any]:
     if offer.device is not None:
         raw = arrays.to_numpy(_borrow(offer, as_dtype("uint8")))
-        return capsules.widened(raw.reshape(-1).view(offer.dtype).reshape(offer.shape))
+        return raw.reshape(-1).view(offer.dtype).reshape(offer.shape)
     if offer.protocol == protocols.DLPACK:
         return capsules.host_copy(producer)
     dpnp = extras.require("dpnp", "dpctl")  # it can reach the producer's own context
@@ -81,8 +81,8 @@ def _accept(
     protocols.refuse_in_recording("import another library's device memory")
     if min(offer.shape, default=0) >= 0 and math.prod(offer.shape) == 0:
         target = backend.device(device or offer.device)
-        own = capsules.widened(np.empty(0, offer.dtype)).dtype
-        return _core.empty(target, offer.shape, as_dtype(dtype or natural_dtype(own, target)))
+        wanted = as_dtype(dtype or natural_dtype(offer.dtype, target))
+        return _core.empty(target, offer.shape, wanted)
     if obstacle := _obstacle(offer):
         if not copy:
             raise _unshareable(producer, obstacle)

@@ -155,7 +155,7 @@ class Module(Part):
         target = None if place is None else backend.device(place)
         floats = None if dtype is None else as_dtype(dtype)
         if floats is not None and not is_floating(floats):
-            raise TypeError(f"a module can become float32 or float64, but not {floats}")
+            raise TypeError(f"a module can become floats of another width, but not {floats}")
 
         move([part for _, part in self._descendants() if isinstance(part, Tensor)], target, floats)
         # needle's layers keep these two, to make their masks and first states.
@@ -164,6 +164,18 @@ class Module(Part):
                 if value is not None and name in vars(module):
                     setattr(module, name, value)
         return self
+
+    def half(self) -> Self:
+        return self.to("float16")
+
+    def bfloat16(self) -> Self:
+        return self.to("bfloat16")
+
+    def float(self) -> Self:
+        return self.to("float32")
+
+    def double(self) -> Self:
+        return self.to("float64")
 
     def state_dict(self, layout: Layout = "needle") -> dict[str, Tensor]:
         """Views of the parameters and other tensors by dotted path; a shared one under each."""

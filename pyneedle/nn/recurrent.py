@@ -14,6 +14,8 @@ from pyneedle.nn.module import Module, Parameter
 from pyneedle.nn.sizes import check_positive, check_shape
 from pyneedle.ops.arguments import as_flag
 from pyneedle.ops.dropout import check_probability
+from pyneedle.ops.recurrent import lstm_cell
+from pyneedle.runtime.dtypes import is_floating
 from pyneedle.tensor import Tensor
 
 __all__ = ["LSTM", "RNN", "LSTMCell", "RNNCell"]
@@ -56,10 +58,10 @@ class _Cell(Module):
             return ops.linear(x, self.W_ih)
         return ops.linear(x, self.W_ih, self.bias_ih + self.bias_hh)
 
-    def _state(self, given: Tensor | None, projected: Tensor) -> Tensor:
-        shape = (projected.shape[-2], self.hidden_size)
+    def _state(self, given: Tensor | None, like: Tensor) -> Tensor:
+        shape = (like.shape[-2], self.hidden_size)
         if given is None:
-            return init.zeros(shape, device=projected.device, dtype=projected.dtype)
+            return init.zeros(shape, device=like.device, dtype=like.dtype)
         return check_shape(self, "a state", given, *shape)
 
 
@@ -106,13 +108,17 @@ class LSTMCell(_Cell):
     _gates = 4
 
     def forward(self, X: Tensor, h: LSTMState | None = None) -> LSTMState:
-        check_shape(self, "an input", X, "B", self.input_size)
-        return self._unroll(X[None], h)[1]
+        projected = self._project(check_shape(self, "an input", X, "B", self.input_size))
+        state = self._pair(h, X if is_floating(X.dtype) else projected)
+        return lstm_cell(projected, self.W_hh, *state)
+
+    def _pair(self, given: LSTMState | None, like: Tensor) -> LSTMState:
+        h, c = (None, None) if given is None else _as_pair(self, given)
+        return self._state(h, like), self._state(c, like)
 
     def _unroll(self, x: Tensor, state: LSTMState | None) -> tuple[Tensor, LSTMState]:
         projected = self._project(x)
-        h, c = (None, None) if state is None else _as_pair(self, state)
-        return ops.lstm(projected, self.W_hh, self._state(h, projected), self._state(c, projected))
+        return ops.lstm(projected, self.W_hh, *self._pair(state, projected))
 
 
 def _as_pair(layer: Module, state: LSTMState) -> LSTMState:

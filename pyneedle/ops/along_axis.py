@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pyneedle import _core
 from pyneedle._core import Array
+from pyneedle.autograd import autocasting
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, require_tensors, wrap
@@ -17,6 +18,7 @@ from pyneedle.ops.lookup import Gather, ScatterAdd, whole_numbers
 from pyneedle.ops.operands import Operand, as_operand, as_tensor, stored
 from pyneedle.ops.shape import permute
 from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import computed_in
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -161,6 +163,10 @@ def scatter(
 @any_spelling
 def scatter_add(a: Tensor, axis: int, index: Operand, src: Operand) -> Tensor:
     """A copy of `a` in which, along axis 1, `result[i, index[i, j]] += src[i, j]`."""
+    if isinstance(src, Value.tensor_type) and (
+        dtype := autocasting.dtype_for("scatter_add", a, src)
+    ):
+        a, src = a.astype(dtype), src.astype(dtype)
     return _scatter("scatter_add", a, axis, index, src, adds=True)
 
 
@@ -187,4 +193,5 @@ def index_add(a: Tensor, axis: int, index: Operand, source: Tensor, *, alpha: fl
     if axis == a.ndim - 1:
         return ScatterAlong(axis, True)(a, values, wrap(positions._array.broadcast_to(shape)))
     rows = moved(values, axis, 0)
-    return a + moved(ScatterAdd((a.shape[axis], *rows.shape[1:]), 1)(rows, positions), 0, axis)
+    sums = ScatterAdd((a.shape[axis], *rows.shape[1:]), 1, computed_in(a.dtype))(rows, positions)
+    return (a + moved(sums, 0, axis)).astype(a.dtype)

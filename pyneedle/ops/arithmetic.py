@@ -10,6 +10,7 @@ from pyneedle._core import Array, Opcode, elementwise
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.ops.arguments import as_number
+from pyneedle.ops.casts import cast_for
 from pyneedle.ops.formula import Formula
 from pyneedle.ops.selection import where
 from pyneedle.runtime.dtypes import is_floating
@@ -214,7 +215,7 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
 
 
 def power(a: Tensor, b: Tensor) -> Tensor:
-    return EWisePow()(a, b)
+    return EWisePow()(cast_for("pow", a), cast_for("pow", b))
 
 
 def add_scalar(a: Tensor, scalar: float) -> Tensor:
@@ -230,4 +231,8 @@ def divide_scalar(a: Tensor, scalar: float) -> Tensor:
 
 
 def power_scalar(a: Tensor, scalar: float) -> Tensor:
-    return PowerScalar(scalar)(a)
+    return PowerScalar(scalar)(cast_for("pow", a))
+
+
+def scalar_to_the(a: Tensor, scalar: float) -> Tensor:
+    return ScalarPow(scalar)(cast_for("pow", a))

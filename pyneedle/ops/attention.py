@@ -11,18 +11,19 @@ from numpy.typing import DTypeLike
 
 from pyneedle import _core
 from pyneedle._core import Array, Device, Opcode, elementwise
-from pyneedle.autograd import modes
+from pyneedle.autograd import autocasting, modes
 from pyneedle.autograd.gradients import gradients_of
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.arguments import as_flag
+from pyneedle.ops.casts import lowered, widened
 from pyneedle.ops.dropout import check_probability, dropout as drop
 from pyneedle.ops.selection import where
 from pyneedle.ops.softmax import softmax
 from pyneedle.ops.tuples import TensorTuple, TupleOp
 from pyneedle.runtime import arrays, generators
-from pyneedle.runtime.dtypes import as_dtype, is_floating
+from pyneedle.runtime.dtypes import as_dtype, float_info, is_floating, is_narrow
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Attention(Op):
                 key._array, weights.shape, weights.dtype, self.dropout
             )
             weights = weights * wrap(factors)
-        return weights @ repeat_heads(v, weights)
+        return _weighted_sums(weights, q, k, v)
 
     def backward(self, inputs: Sequence[Array], for_mask: bool) -> list[Array]:
         """From the gradient, the inputs and both of `compute`'s results: the gradients of q, k and
@@ -138,7 +139,7 @@ def causal_mask(queries: int, keys: int, device: Device, dtype: DTypeLike = "flo
     last_seen_and_key = np.arange(keys - queries, keys)[:, None], np.arange(keys)
     positions = [arrays.from_numpy(part, device) for part in last_seen_and_key]
     hidden = elementwise(Opcode.less, positions)
-    lowest = _core.full(device, (), element, float(np.finfo(element).min))
+    lowest = _core.full(device, (), element, float(float_info(element).min))
     return wrap(elementwise(Opcode.multiply, (hidden, lowest)))
 
 
@@ -167,7 +168,30 @@ def attention_probabilities(
     mask: Tensor | None = None,
 ) -> Tensor:
     """The (..., Tq, Tk) weights that `attention` applies and never stores."""
-    scores = (q * _scale_for(q, k, scale)) @ repeat_heads(k, q).transpose()
+    scale = _scale_for(q, k, scale)
+    q, k = _autocast(q, k)
+    with autocasting.suspended():
+        return _rounded_like(_probabilities(q, k, causal, scale, mask), q, k)
+
+
+def _autocast(*operands: Tensor) -> Sequence[Tensor]:
+    dtype = autocasting.dtype_for("attention", *operands)
+    return operands if dtype is None else [lowered(operand, dtype) for operand in operands]
+
+
+def _rounded_like(result: Tensor, first: Tensor, *others: Tensor) -> Tensor:
+    """A composed result in the operands' dtype, if they all have the same 16-bit one."""
+    is_rounded = is_narrow(first.dtype) and all(other.dtype is first.dtype for other in others)
+    return result.astype(first.dtype) if is_rounded else result
+
+
+def _weighted_sums(weights: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return _rounded_like(weights @ repeat_heads(v, weights), q, k, v)
+
+
+def _probabilities(q: Tensor, k: Tensor, causal: bool, scale: float, mask: Tensor | None) -> Tensor:
+    """In float32 or wider."""
+    scores = (widened(q) * scale) @ repeat_heads(k, q).transpose()
     queries, keys = scores.shape[-2:]
     seen = None
     if _is_causal(causal):
@@ -199,12 +223,12 @@ def _softmax_of_seen(scores: Tensor, seen: Tensor) -> Tensor:
 def _weights_for(
     q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float, mask: Tensor | None
 ) -> Tensor:
-    """The probabilities with the fused kernel's dtype and leading axes, in which `v` has a say."""
+    """The probabilities with the kernel's precision and leading axes, in which `v` has a say."""
     batch = np.broadcast_shapes(q.shape[:-2], *(repeat_heads(x, q).shape[:-2] for x in (k, v)))
     if v.dtype == np.float64:
         q = q.astype(v.dtype)
     q = q.broadcast_to((*batch, *q.shape[-2:]))
-    return attention_probabilities(q, k, causal, scale, mask=mask)
+    return _probabilities(q, k, causal, scale, mask)
 
 
 def attention(
@@ -233,10 +257,12 @@ def attention(
         _scale_for(q, k, scale), _is_causal(causal), check_probability(dropout), mask is not None
     )
     require_tensors("attention", v, *masks)
+    q, k, v = _autocast(q, k, v)
     is_wide = max(q.shape[-1:] + v.shape[-1:]) in _COMPOSED_HEADS
     if is_wide or (dropout > 0 and habits.numpy_dropout):  # NumPy's mask is a whole matrix
-        weights = _weights_for(q, k, v, op.causal, op.scale, mask)
-        return (drop(weights, dropout) if dropout > 0 else weights) @ repeat_heads(v, weights)
+        with autocasting.suspended():
+            weights = _weights_for(q, k, v, op.causal, op.scale, mask)
+            return _weighted_sums(drop(weights, dropout) if dropout > 0 else weights, q, k, v)
     if dropout > 0:
         return op(q, k, v, *masks, wrap(generators.draw_key(q.device)))
     return op(q, k, v, *masks)

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 
 from pyneedle import _core
 from pyneedle._core import Array
+from pyneedle.autograd import autocasting
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import require_tensors
 from pyneedle.ops.arguments import Ints, as_flag, as_ints, as_pair
-from pyneedle.ops.linalg import bias_gradient
+from pyneedle.ops.casts import lowered
+from pyneedle.ops.linalg import bias_gradient, precision_of
 from pyneedle.ops.unary import through_relu
 from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import FLOAT32, DType, is_narrow
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -33,6 +36,7 @@ class Conv(AccumulatingOp):
     """Cross-correlation of an NHWC input with a (KH, KW, Cin, Cout) weight, and an optional bias.
 
     With `nchw`, the input and the output are shown as NCHW, and stay channels-last in memory.
+    `factors` is the dtype that autocast rounds the operands to.
     """
 
     def __init__(
@@ -44,9 +48,10 @@ class Conv(AccumulatingOp):
         *,
         nchw: bool = False,
         relu: bool = False,
+        factors: DType | None = None,
     ) -> None:
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
-        self.nchw, self.relu = nchw, relu
+        self.nchw, self.relu, self.factors = nchw, relu, factors
         self.options = _core.ConvOptions(
             as_pair("stride", stride),
             as_pair("padding", padding),
@@ -56,7 +61,8 @@ class Conv(AccumulatingOp):
         self.reads = ((1, OUTPUT), (0, OUTPUT), (OUTPUT,)) if relu else ((1,), (0,))
 
     def without_relu(self) -> Conv:
-        return Conv(self.stride, self.padding, self.dilation, self.groups, nchw=self.nchw)
+        settings = self.stride, self.padding, self.dilation, self.groups
+        return Conv(*settings, nchw=self.nchw, factors=self.factors)
 
     def to_kernel(self, image: Array) -> Array:
         if image.ndim != 4:
@@ -68,8 +74,9 @@ class Conv(AccumulatingOp):
         return image.permute(_TO_NCHW) if self.nchw else image
 
     def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        precision = precision_of(self.factors)
         return self.from_kernel(
-            _core.conv(self.to_kernel(x), weight, self.options, bias, self.relu)
+            _core.conv(self.to_kernel(x), weight, self.options, bias, self.relu, precision)
         )
 
     def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
@@ -108,9 +115,8 @@ class ConvInputGradient(_ConvGradient):
         shape = [self.shape[axis] for axis in _TO_NHWC] if conv.nchw else self.shape
         if addend is not None:
             addend = conv.to_kernel(addend)
-        return conv.from_kernel(
-            _core.conv_input_gradient(conv.to_kernel(grad), weight, shape, conv.options, addend)
-        )
+        settings = shape, conv.options, addend, precision_of(conv.factors)
+        return conv.from_kernel(_core.conv_input_gradient(conv.to_kernel(grad), weight, *settings))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         for_grad = self.conv.without_relu()(grad, node.input(1)) if node.needs(0) else None
@@ -123,9 +129,8 @@ class ConvInputGradient(_ConvGradient):
 class ConvWeightGradient(_ConvGradient):
     def compute(self, x: Array, grad: Array, addend: Array | None = None) -> Array:
         conv = self.conv
-        return _core.conv_weight_gradient(
-            conv.to_kernel(x), conv.to_kernel(grad), self.shape, conv.options, addend
-        )
+        settings = self.shape, conv.options, addend, precision_of(conv.factors, FLOAT32)
+        return _core.conv_weight_gradient(conv.to_kernel(x), conv.to_kernel(grad), *settings)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         for_grad = self.conv.without_relu()(node.input(0), grad) if node.needs(1) else None
@@ -165,7 +170,8 @@ def _margins(
 def conv(a: Tensor, b: Tensor, stride: Ints = 1, padding: Padding = 1) -> Tensor:
     """needle's conv: an NHWC input, and a padding that defaults to 1."""
     margins, surplus = _margins(padding, b, stride, 1)
-    result = Conv(stride, margins)(a, b)
+    factors = autocasting.dtype_for("conv", a, b)
+    result = Conv(stride, margins, factors=factors)(lowered(a, factors), b)
     return result[:, surplus[0] :, surplus[1] :] if any(surplus) else result
 
 
@@ -218,8 +224,10 @@ def conv2d(
 ) -> Tensor:
     """Conv of an NCHW input with a (KH, KW, Cin / groups, Cout) weight."""
     margins, surplus = _margins(padding, weight, stride, dilation)
-    op = Conv(stride, margins, dilation, groups, nchw=True, relu=as_flag("relu", relu))
-    result = op(x, weight) if bias is None else op(x, weight, bias)
+    parameters, relu = [weight, *_present(bias)], as_flag("relu", relu)
+    factors = autocasting.dtype_for("conv", x, *parameters)
+    op = Conv(stride, margins, dilation, groups, nchw=True, relu=relu, factors=factors)
+    result = op(lowered(x, factors), *parameters)
     return result[:, :, surplus[0] :, surplus[1] :] if any(surplus) else result
 
 
@@ -260,6 +268,12 @@ def conv_transpose2d(
     channels = weight.shape[2] * groups
     if bias is not None and bias.shape != (channels,):
         raise ValueError(f"a bias of shape {bias.shape} does not fit {channels} channels")
-    forward = Conv(stride, padding, dilation, groups, nchw=True)
-    result = ConvInputGradient(forward, (x.shape[0], channels, *image))(x, weight)
-    return result if bias is None else result + bias.reshape((channels, 1, 1))
+    factors = autocasting.dtype_for("conv", x, weight, *_present(bias))
+    forward = Conv(stride, padding, dilation, groups, nchw=True, factors=factors)
+    op, x = ConvInputGradient(forward, (x.shape[0], channels, *image)), lowered(x, factors)
+    if bias is None:
+        return op(x, weight)
+    offsets = bias.reshape((channels, 1, 1))
+    if is_narrow(x.dtype):  # as an addend, the bias joins the sums before they are rounded
+        return op(x, weight, offsets.broadcast_to(op.shape))
+    return op(x, weight) + offsets

@@ -9,7 +9,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+from pyneedle.autograd import autocasting
 from pyneedle.autograd.value import require_tensors
+from pyneedle.ops.casts import widened
+from pyneedle.runtime.dtypes import is_narrow
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -110,9 +113,11 @@ def _contract(a: _Factor, b: _Factor, kept: set[str], lengths: Mapping[str, int]
     if not depth:
         return _Factor(a.grouped(indices) * b.grouped(indices), indices)
     if batch and not rows and not columns:  # a batch of dot products
-        terms = a.grouped(shared) * b.grouped(shared)
+        terms = widened(a.grouped(shared)) * b.grouped(shared)
         sums = _Factor(terms, shared).summed_down_to(batch).tensor
-        return _Factor(sums.astype(terms.dtype), batch)  # only a plain sum widens integers
+        # Only a plain sum widens integers.
+        dtype = a.tensor.dtype if a.tensor.dtype is b.tensor.dtype else terms.dtype
+        return _Factor(sums.astype(autocasting.dtype_for("matmul", sums) or dtype), batch)
     product = a.grouped([*batch, rows, depth]) @ b.grouped([*batch, depth, columns])
     return _Factor(product.reshape([lengths[index] for index in indices]), indices)
 
@@ -131,6 +136,13 @@ def _contract_cheapest(factors: list[_Factor], output: str, lengths: Mapping[str
     factors.insert(first, _contract(a, b, kept, lengths))
 
 
+def _takes_steps(factors: Sequence[_Factor], output: str) -> bool:
+    """Whether some sum or product is not the last, and so must not be rounded to 16 bits."""
+    if len(factors) != 2:
+        return len(factors) > 2
+    return not set(output).issuperset(set(factors[0].indices) ^ set(factors[1].indices))
+
+
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     """As PyTorch's: `einsum("bij,bjk->bik", a, b)`. The operands may also come in one list."""
     if not isinstance(equation, str):
@@ -141,6 +153,15 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     inputs, output = _parse(equation, [tensor.ndim for tensor in tensors])
     lengths = _index_lengths(inputs, tensors)
     factors = list(map(_as_factor, tensors, inputs))
+    dtype, first = autocasting.dtype_for("einsum", *tensors), tensors[0].dtype
+    are_narrow = is_narrow(first) and all(tensor.dtype is first for tensor in tensors)
+    if (
+        are_narrow
+        and _takes_steps(factors, output)
+        and not autocasting.dtype_for("matmul", *tensors)
+    ):
+        factors, dtype = [_Factor(widened(tensor), indices) for tensor, indices in factors], first
     while len(factors) > 1:
         _contract_cheapest(factors, output, lengths)
-    return factors[0].summed_down_to(output).grouped(output)
+    result = factors[0].summed_down_to(output).grouped(output)
+    return result if dtype is None else result.astype(dtype)

@@ -12,6 +12,7 @@ from pyneedle.autograd import modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
+from pyneedle.ops.casts import widened
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -111,10 +112,11 @@ class Formula:
 
     def of_tensors(self, *tensors: Tensor) -> Tensor:
         """One launch; or, while a graph is recorded, an op for each step, so that the result is
-        differentiable. Then Tensor needs a method for each opcode that it names."""
+        differentiable. Then Tensor needs a method for each opcode that it names, and the caller
+        rounds the result of 16-bit floats."""
         if not modes.thread.grad_enabled:
             return wrap(self(*[tensor._array for tensor in tensors]))
-        result: Tensor = self.definition(_Methods(), *tensors)
+        result: Tensor = self.definition(_Methods(), *map(widened, tensors))
         return result
 
 

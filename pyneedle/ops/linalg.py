@@ -6,19 +6,27 @@ import math
 from typing import TYPE_CHECKING
 
 from pyneedle import _core
-from pyneedle._core import Array
-from pyneedle.autograd import modes
+from pyneedle._core import Array, Precision
+from pyneedle.autograd import autocasting, modes
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import wrap
 from pyneedle.ops.arguments import as_flag
+from pyneedle.ops.casts import is_activation, lowered
+from pyneedle.ops.reductions import SumTo
 from pyneedle.ops.unary import through_relu
 from pyneedle.runtime import products
+from pyneedle.runtime.dtypes import FLOAT32, DType, float32_if_narrow
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
 __all__ = ["MatMul", "linear", "matmul"]
+
+
+def precision_of(factors: DType | None, result: DType | None = None) -> Precision | None:
+    """For a product whose operands autocast rounds to `factors`. None leaves it to them."""
+    return None if factors is None else Precision(factors, result)
 
 
 class MatMul(Op):
@@ -27,26 +35,32 @@ class MatMul(Op):
     transposed = (False, False)
     """Which inputs lie column by column. Their gradients are made so too, which saves a copy."""
 
+    def __init__(self, factors: DType | None = None, result: DType | None = None) -> None:
+        self.factors, self.precision = factors, precision_of(factors, result)
+
     def compute(self, a: Array, b: Array) -> Array:
-        result = products.matmul(a, b)
+        result = products.matmul(a, b, self.precision)
         self.transposed = a.strides[-2] < a.strides[-1], b.strides[-2] < b.strides[-1]
         return result
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         for_a = None
         if node.needs(0):
-            for_a = _product(grad, node.input(1).transpose(), self.transposed[0])
+            for_a = self._for_input(0, node, grad, node.input(1).transpose())
         if not node.needs(1):
             return for_a, None
         a = node.input(0)
         if len(node.input_shape(1)) == 2:
             # One long product, where a batch of them would have to be stored and summed.
             a, grad = _as_rows(a), _as_rows(grad)
-        return for_a, _product(a.transpose(), grad, self.transposed[1])
+        return for_a, self._for_input(1, node, a.transpose(), grad)
 
-
-def _product(a: Tensor, b: Tensor, transposed: bool) -> Tensor:
-    return (b.transpose() @ a.transpose()).transpose() if transposed else a @ b
+    def _for_input(self, position: int, node: Node, a: Tensor, b: Tensor) -> Tensor:
+        """`a @ b`, in the layout of that input, and under autocast in its dtype."""
+        product = MatMul(self.factors, node.input_dtype(position))
+        if self.transposed[position]:
+            return product(b.transpose(), a.transpose()).transpose()
+        return product(a, b)
 
 
 def _as_rows(tensor: Tensor) -> Tensor:
@@ -63,18 +77,19 @@ def bias_gradient(grad: Tensor, node: Node, so_far: Gradients) -> Tensor | None:
     """For an op whose third input, if it has one, is added along the output's last axis."""
     if not node.needs(2):
         return None
-    return plus(grad.sum_to(grad.shape[-1:]).reshape(node.input_shape(2)), so_far[2])
+    sums = SumTo(grad.shape[-1:], float32_if_narrow(grad.dtype))(grad)
+    return plus(sums.reshape(node.input_shape(2)), so_far[2])
 
 
 class Linear(AccumulatingOp):
     """relu(x @ weight + bias) as one kernel. The bias and the ReLU are optional."""
 
-    def __init__(self, relu: bool = False) -> None:
-        self.relu = relu
+    def __init__(self, relu: bool = False, factors: DType | None = None) -> None:
+        self.relu, self.factors = relu, factors
         self.reads = ((1, OUTPUT), (0, OUTPUT), (OUTPUT,)) if relu else ((1,), (0,))
 
     def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        return _core.linear(x, weight, bias, self.relu)
+        return _core.linear(x, weight, bias, self.relu, precision_of(self.factors))
 
     def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
         if modes.thread.grad_enabled:
@@ -87,6 +102,7 @@ class Linear(AccumulatingOp):
             node.array(OUTPUT) if self.relu else None,
             wanted,
             [None if part is None else part._array for part in (*so_far, None)[:3]],
+            precision_of(self.factors, FLOAT32),
         )
         if for_bias is not None:
             for_bias = for_bias.reshape(node.input_shape(2))
@@ -97,10 +113,17 @@ class Linear(AccumulatingOp):
             grad = through_relu(grad, node)
         for_x = for_weight = None
         if node.needs(0):
-            for_x = plus(linear(grad, node.input(1).transpose()), so_far[0])
+            for_x = plus(Linear(False, self.factors)(grad, node.input(1).transpose()), so_far[0])
         if node.needs(1):
-            for_weight = plus(_as_rows(node.input(0)).transpose() @ _as_rows(grad), so_far[1])
+            rows = _as_rows(node.input(0)).transpose(), _as_rows(grad)
+            for_weight = plus(MatMul(self.factors, FLOAT32)(*rows), so_far[1])
         return for_x, for_weight, bias_gradient(grad, node, so_far)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    if (factors := autocasting.dtype_for("matmul", a, b)) is None:
+        return MatMul()(a, b)
+    return MatMul(factors)(*(lowered(x, factors) if is_activation(x) else x for x in (a, b)))
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -108,10 +131,11 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if getattr(b, "ndim", None) == 1 and a.ndim > 0:
         return matmul(a, b.unsqueeze(1)).squeeze(-1)
     if getattr(a, "ndim", None) == 1:
-        return MatMul()(a.unsqueeze(0), b).squeeze(-2)
-    return MatMul()(a, b)
+        return _product(a.unsqueeze(0), b).squeeze(-2)
+    return _product(a, b)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    relu = as_flag("relu", relu)
-    return Linear(relu)(x, weight) if bias is None else Linear(relu)(x, weight, bias)
+    parameters = (weight,) if bias is None else (weight, bias)
+    factors = autocasting.dtype_for("linear", x, *parameters)
+    return Linear(as_flag("relu", relu), factors)(lowered(x, factors), *parameters)

@@ -17,6 +17,7 @@ from pyneedle.ops.creation import arange
 from pyneedle.ops.operands import Operand, as_tensor
 from pyneedle.ops.selection import where
 from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import DType
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -44,11 +45,11 @@ class ScatterAdd(Op):
 
     reads = ((1,),)
 
-    def __init__(self, shape: Shape, row_axes: int) -> None:
-        self.shape, self.row_axes = shape, row_axes
+    def __init__(self, shape: Shape, row_axes: int, dtype: DType | None = None) -> None:
+        self.shape, self.row_axes, self.dtype = shape, row_axes, dtype
 
     def compute(self, rows: Array, positions: Array) -> Array:
-        table = _core.full(rows.device, self.shape, rows.dtype, 0)
+        table = _core.full(rows.device, self.shape, self.dtype or rows.dtype, 0)
         _core.scatter(table, self.row_axes, positions, rows, True)
         return table
 

@@ -8,16 +8,17 @@ import numpy as np
 
 from pyneedle import _core
 from pyneedle._core import Array, LossReduction
-from pyneedle.autograd import modes
+from pyneedle.autograd import autocasting, modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, require_tensors, wrap
+from pyneedle.ops.casts import widened
 from pyneedle.ops.creation import arange
 from pyneedle.ops.formula import Formula, FormulaOp
 from pyneedle.ops.selection import eq, ne, where
 from pyneedle.ops.softmax import log_softmax, softmax
 from pyneedle.runtime import arrays
-from pyneedle.runtime.dtypes import is_floating
+from pyneedle.runtime.dtypes import DType, computed_in, is_floating, is_narrow
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -41,8 +42,14 @@ class CrossEntropy(Op):
     """Takes the logits, the target, and the classes' weights if there are any."""
 
     def __init__(
-        self, ignore_index: int | None, reduction: str, smoothing: float, has_weight: bool
+        self,
+        ignore_index: int | None,
+        reduction: str,
+        smoothing: float,
+        has_weight: bool,
+        dtype: DType | None,
     ) -> None:
+        self.dtype = dtype
         self.ignore_index, self.smoothing, self.has_weight = ignore_index, smoothing, has_weight
         self.reduction = LossReduction[check_reduction(reduction)]
         self.reads = ((0, 1, 2) if has_weight else (0, 1),) * 2
@@ -51,7 +58,7 @@ class CrossEntropy(Op):
         self, logits: Array, target: Array, weight: Array | None = None
     ) -> tuple[Array, Array]:
         return _core.cross_entropy(
-            logits, target, self.ignore_index, weight, self.smoothing, self.reduction
+            logits, target, self.ignore_index, weight, self.smoothing, self.reduction, self.dtype
         )
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
@@ -60,7 +67,8 @@ class CrossEntropy(Op):
         for_logits = for_target = None
         if node.needs(0) and modes.thread.grad_enabled:
             shares = self._shares(node) * self._scale(grad, node)
-            for_logits = softmax(node.input(0), 1) * shares.sum(1, keepdims=True) - shares
+            probabilities = softmax(widened(node.input(0)), 1)
+            for_logits = probabilities * shares.sum(1, keepdims=True) - shares
         elif node.needs(0):
             weight = node.array(2) if self.has_weight else None
             options = self.ignore_index, weight, self.smoothing, self.reduction
@@ -69,20 +77,20 @@ class CrossEntropy(Op):
             )
         if node.needs(1) and target.ndim == logits.ndim:
             scale = self._weighted(self._scale(grad, node) * (self.smoothing - 1), node)
-            for_target = log_softmax(node.input(0), 1) * scale
+            for_target = log_softmax(widened(node.input(0)), 1) * scale
         return for_logits, for_target
 
     def _scale(self, grad: Tensor, node: Node) -> Tensor:
         """The gradient of each row's loss, ready to broadcast against the logits."""
         assert node.extra is not None
         if self.reduction == LossReduction.none:
-            return grad.unsqueeze(1)
+            return widened(grad).unsqueeze(1)
         divisor = wrap(node.extra)[0]
         # It is zero if every label is ignored, and then so is every share.
         return grad / where(eq(divisor, 0), 1, divisor)
 
     def _weighted(self, values: Tensor, node: Node) -> Tensor:
-        return values * _by_class(node.input(2), node) if self.has_weight else values
+        return values * _by_class(widened(node.input(2)), node) if self.has_weight else values
 
     def _shares(self, node: Node) -> Tensor:
         """What multiplies each -log(softmax) in the loss."""
@@ -90,10 +98,11 @@ class CrossEntropy(Op):
         classes = logits.shape[1]
         even = self.smoothing / max(classes, 1)
         if target.ndim == logits.ndim:
-            return self._weighted(target * (1 - self.smoothing) + even, node)
+            return self._weighted(widened(target) * (1 - self.smoothing) + even, node)
         labels = target.detach().astype("int64").unsqueeze(1)
         numbers = _by_class(arange(classes, device=logits.device), node)
-        shares = eq(labels, numbers).astype(logits.dtype) * (1 - self.smoothing) + even
+        chosen = eq(labels, numbers).astype(computed_in(logits.dtype))
+        shares = chosen * (1 - self.smoothing) + even
         if self.ignore_index is not None:
             shares = where(ne(labels, self.ignore_index), shares, 0)
         return self._weighted(shares, node)
@@ -140,7 +149,8 @@ def cross_entropy(
             f"cross-entropy takes the classes along axis 1, so logits of shape {logits.shape} "
             f"need labels of shape {logits.shape[:1] + logits.shape[2:]}, but got {labels.shape}"
         )
-    op = CrossEntropy(ignore_index, reduction, label_smoothing, weight is not None)
+    dtype = autocasting.dtype_for("cross_entropy", logits)
+    op = CrossEntropy(ignore_index, reduction, label_smoothing, weight is not None, dtype)
     weights = () if weight is None else (as_class_weight(weight),)
     if logits.ndim == 1 and labels.shape in ((), logits.shape):
         return op(logits.unsqueeze(0), labels.unsqueeze(0), *weights).reshape(())
@@ -188,7 +198,9 @@ class BinaryCrossEntropyWithLogits(FormulaOp):
     )
 
 
-def _reduced(op: FormulaOp, prediction: Tensor, target: Tensor, reduction: str) -> Tensor:
+def _reduced(
+    name: str, op: FormulaOp, prediction: Tensor, target: Tensor, reduction: str
+) -> Tensor:
     check_reduction(reduction)
     require_tensors("a loss", prediction, target)
     if prediction.shape != target.shape:
@@ -198,21 +210,24 @@ def _reduced(op: FormulaOp, prediction: Tensor, target: Tensor, reduction: str) 
             f"and {target.shape}"
         )
     if not is_floating(prediction.dtype):
-        raise TypeError(f"a loss needs a prediction of float32 or float64, not {prediction.dtype}")
+        raise TypeError(f"a loss needs a prediction of floats, not {prediction.dtype}")
     if not is_floating(target.dtype):
         target = target.astype(prediction.dtype)
-    losses = op(prediction, target)
-    if reduction == "none":
-        return losses
-    return losses.mean() if reduction == "mean" else losses.sum()
+    is_widened = autocasting.dtype_for(name, prediction, target) is not None
+    are_narrow = prediction.dtype is target.dtype and is_narrow(target.dtype)
+    # With a float32 target, the terms are not rounded before they are summed.
+    losses = op(prediction, widened(target) if are_narrow else target)
+    if reduction != "none":
+        losses = losses.mean() if reduction == "mean" else losses.sum()
+    return losses.astype(prediction.dtype) if are_narrow and not is_widened else losses
 
 
 def mse_loss(prediction: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-    return _reduced(SquaredError(), prediction, target, reduction)
+    return _reduced("mse_loss", SquaredError(), prediction, target, reduction)
 
 
 def l1_loss(prediction: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-    return _reduced(AbsoluteError(), prediction, target, reduction)
+    return _reduced("l1_loss", AbsoluteError(), prediction, target, reduction)
 
 
 def _require_unit_range(verdict: Array) -> None:
@@ -225,7 +240,7 @@ def _require_unit_range(verdict: Array) -> None:
 
 def binary_cross_entropy(probabilities: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """It waits for the device, to refuse a probability or a target outside [0, 1]."""
-    loss = _reduced(BinaryCrossEntropy(), probabilities, target, reduction)
+    loss = _reduced("binary_cross_entropy", BinaryCrossEntropy(), probabilities, target, reduction)
     are_valid = _IN_UNIT_RANGE(probabilities._array, target._array)
     _core.capture.host_step([wrap(are_valid).all()._array], [], _require_unit_range)
     return loss
@@ -234,4 +249,5 @@ def binary_cross_entropy(probabilities: Tensor, target: Tensor, reduction: str =
 def binary_cross_entropy_with_logits(
     logits: Tensor, target: Tensor, reduction: str = "mean"
 ) -> Tensor:
-    return _reduced(BinaryCrossEntropyWithLogits(), logits, target, reduction)
+    op = BinaryCrossEntropyWithLogits()
+    return _reduced("binary_cross_entropy_with_logits", op, logits, target, reduction)

@@ -9,20 +9,19 @@ import math
 import operator
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
-
 from pyneedle import _core
 from pyneedle._core import Array
-from pyneedle.autograd import modes
+from pyneedle.autograd import autocasting, modes
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import AccumulatingOp, Gradients, Op
 from pyneedle.autograd.value import Value, require_tensors, wrap
 from pyneedle.ops.arguments import Ints, as_ints
+from pyneedle.ops.casts import widened
 from pyneedle.ops.linalg import plus
 from pyneedle.ops.selection import where
 from pyneedle.ops.unary import sqrt
 from pyneedle.runtime.arrays import Shape
-from pyneedle.runtime.dtypes import is_floating
+from pyneedle.runtime.dtypes import DType, computed_in, float_info, is_floating
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ class _Standardized:
 
     def __init__(self, x: Tensor, axes: tuple[int, ...], eps: float, centres: bool = True) -> None:
         self.axes, self.centres = axes, centres
-        centred = self._centred(x)
+        centred = self._centred(widened(x))
         self.deviation = sqrt(self._mean(centred * centred) + eps)
         self.value = centred / self.deviation
 
@@ -88,7 +87,7 @@ class BatchNorm(Op):
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         assert node.extra is not None
         if modes.thread.grad_enabled:
-            return self._composed_gradient(grad, node, wrap(node.extra))
+            return self._composed_gradient(widened(grad), node, wrap(node.extra))
         results = _core.batch_norm_backward(
             grad._array, node.array(0), node.array(1), node.array(2), node.extra, self.options
         )
@@ -137,15 +136,15 @@ def batch_norm(
 class GroupNorm(Op):
     reads = ((0, 1),) * 3
 
-    def __init__(self, groups: int, eps: float) -> None:
-        self.groups, self.eps = groups, eps
+    def __init__(self, groups: int, eps: float, dtype: DType | None = None) -> None:
+        self.groups, self.eps, self.dtype = groups, eps, dtype
 
     def compute(self, x: Array, weight: Array, bias: Array) -> tuple[Array, Array]:
-        return _core.group_norm(x, weight, bias, self.groups, self.eps)
+        return _core.group_norm(x, weight, bias, self.groups, self.eps, self.dtype)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         if modes.thread.grad_enabled:
-            return self._composed_gradient(grad, node)
+            return self._composed_gradient(widened(grad), node)
         assert node.extra is not None
         results = _core.group_norm_backward(
             grad._array, node.array(0), node.array(1), node.extra, self.groups
@@ -174,23 +173,24 @@ def group_norm(
     require_tensors("group_norm", x)
     weight = _filled(1, x.shape[1:2], x) if weight is None else weight
     bias = _filled(0, x.shape[1:2], x) if bias is None else bias
-    return GroupNorm(operator.index(num_groups), eps)(x, weight, bias)
+    dtype = autocasting.dtype_for("group_norm", x, weight, bias)
+    return GroupNorm(operator.index(num_groups), eps, dtype)(x, weight, bias)
 
 
 class LayerNorm(AccumulatingOp):
     reads = ((0, 1),) * 3
     centres = True
 
-    def __init__(self, eps: float) -> None:
-        self.eps = eps
+    def __init__(self, eps: float, dtype: DType | None = None) -> None:
+        self.eps, self.dtype = eps, dtype
 
     def compute(self, *arrays: Array) -> tuple[Array, Array]:
         x, weight, bias = arrays
-        return _core.layer_norm(x, weight, bias, self.eps)
+        return _core.layer_norm(x, weight, bias, self.eps, self.dtype)
 
     def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
         if modes.thread.grad_enabled:
-            results = self._composed_gradient(grad, node)
+            results = self._composed_gradient(widened(grad), node)
         else:
             assert node.extra is not None
             addend = None if so_far[0] is None else so_far[0]._array
@@ -212,7 +212,7 @@ class RMSNorm(LayerNorm):
 
     def compute(self, *arrays: Array) -> tuple[Array, Array]:
         x, weight = arrays
-        return _core.rms_norm(x, weight, self.eps)
+        return _core.rms_norm(x, weight, self.eps, self.dtype)
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
@@ -223,7 +223,8 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, eps: float
             "layer_norm(x, weight, bias), or use nn.LayerNorm(shape, elementwise_affine=False)"
         )
     require_tensors("layer_norm", x, weight)
-    return LayerNorm(eps)(x, weight, _filled(0, weight.shape, weight) if bias is None else bias)
+    bias = _filled(0, weight.shape, weight) if bias is None else bias
+    return LayerNorm(eps, autocasting.dtype_for("layer_norm", x, weight, bias))(x, weight, bias)
 
 
 def rms_norm(
@@ -234,7 +235,8 @@ def rms_norm(
 ) -> Tensor:
     """Divide by the root mean square of the last axes, which have `normalized_shape`.
 
-    The weight may stand in the shape's place, as in `layer_norm`. `eps` defaults to the dtype's.
+    The weight may stand in the shape's place, as in `layer_norm`. `eps` defaults to that of the
+    dtype that `x` is computed in.
     """
     require_tensors("rms_norm", x, *([] if weight is None else [weight]))
     if isinstance(normalized_shape, Value.tensor_type):
@@ -249,5 +251,5 @@ def rms_norm(
             raise ValueError(f"rms_norm over {shape} got a weight of shape {weight.shape}")
     if eps is None:
         # The kernel refuses integers, with an error that says what to do.
-        eps = float(np.finfo(x.dtype).eps) if is_floating(x.dtype) else 0
-    return RMSNorm(eps)(x, weight)
+        eps = float(float_info(computed_in(x.dtype)).eps) if is_floating(x.dtype) else 0
+    return RMSNorm(eps, autocasting.dtype_for("rms_norm", x, weight))(x, weight)

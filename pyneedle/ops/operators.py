@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pyneedle._core import Opcode, elementwise
-from pyneedle.autograd.op import Op
 from pyneedle.autograd.value import Value, wrap
 from pyneedle.ops import arithmetic, linalg, rounding, selection
 from pyneedle.ops.operands import Operand, as_operand, as_tensor
@@ -20,7 +19,8 @@ if TYPE_CHECKING:
 
 
 def _operator(
-    of_tensors: Callable[[Tensor, Tensor], Tensor], with_number: Callable[[float], Op]
+    of_tensors: Callable[[Tensor, Tensor], Tensor],
+    with_number: Callable[[float], Callable[[Tensor], Tensor]],
 ) -> Operator:
     def apply(a: Tensor, other: Operand) -> Tensor:
         b = as_operand(other, a)
@@ -40,12 +40,15 @@ add = _operator(arithmetic.add, arithmetic.AddScalar)
 subtract = _operator(_difference, lambda number: arithmetic.AddScalar(-number))
 multiply = _operator(arithmetic.multiply, arithmetic.MulScalar)
 divide = _operator(arithmetic.divide, arithmetic.DivScalar)
-power = _operator(arithmetic.power, arithmetic.PowerScalar)
+power = _operator(arithmetic.power, lambda number: lambda a: arithmetic.power_scalar(a, number))
 
 # Reflected: the tensor is the right operand.
 subtract_from = _operator(lambda a, b: _difference(b, a), arithmetic.ScalarSub)
 divide_into = _operator(lambda a, b: arithmetic.divide(b, a), arithmetic.ScalarDiv)
-power_of = _operator(lambda a, b: arithmetic.power(b, a), arithmetic.ScalarPow)
+power_of = _operator(
+    lambda a, b: arithmetic.power(b, a),
+    lambda number: lambda a: arithmetic.scalar_to_the(a, number),
+)
 
 
 def floor_divide_into(a: Tensor, other: Operand) -> Tensor:

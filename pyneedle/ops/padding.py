@@ -11,10 +11,11 @@ from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import require_tensors
 from pyneedle.ops.arguments import Ints, as_ints, as_number
+from pyneedle.ops.casts import cast_for
 from pyneedle.ops.shape import Slice
 from pyneedle.runtime import indexing
 from pyneedle.runtime.arrays import Shape
-from pyneedle.runtime.dtypes import as_dtype, check_fits
+from pyneedle.runtime.dtypes import check_fits, computed_in
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -69,19 +70,19 @@ class Pad(Op):
 
 
 class FoldMargins(Op):
-    """Takes the margins off, and adds each of their elements to the one that it repeated."""
+    """Takes the margins off, and adds each of their elements to the one that it repeated.
+
+    The sums of 16-bit floats are float32.
+    """
 
     def __init__(self, padding: Pad) -> None:
         self.padding = padding
 
     def compute(self, padded: Array) -> Array:
-        # 16-bit floats are added up in float32, and rounded once.
-        wide = as_dtype("float32") if padded.dtype.itemsize == 2 else padded.dtype
-        whole, margins = padded.copy(wide), self.padding.margins
+        whole, margins = padded.copy(computed_in(padded.dtype)), self.padding.margins
         for border, source in reversed(list(_borders(whole, margins, self.padding.mode))):
             elementwise(Opcode.add, (source, _core.sum_to(border, source.shape)), source)
-        folded = indexing.view(whole, _interior(whole.shape, margins))
-        return folded if folded.dtype == padded.dtype else folded.copy(padded.dtype)
+        return indexing.view(whole, _interior(whole.shape, margins))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (self.padding(grad),)
@@ -112,6 +113,8 @@ def pad(a: Tensor, pad: Ints, mode: str = "constant", value: float | None = None
 
     # PyTorch mirrors elements that it crops, but wraps around only those that remain.
     if mode in ("reflect", "replicate"):
+        if mode == "replicate" or len(as_ints(pad)) <= 4:  # its list lacks reflection in 3-D
+            a = cast_for(f"{mode}_pad", a)
         return _cropped(Pad(added, mode)(a), removed)
     check_fits(fill, a.dtype)
     return Pad(added, mode, fill)(_cropped(a, removed))

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING
 
 from pyneedle import _core
 from pyneedle._core import Array
-from pyneedle.autograd import modes
+from pyneedle.autograd import autocasting, modes
 from pyneedle.autograd.gradients import gradients_of
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
+from pyneedle.ops.casts import widened
 from pyneedle.ops.joining import chunk, stack, unbind
+from pyneedle.ops.linalg import MatMul, precision_of
 from pyneedle.ops.tuples import TensorTuple, TupleOp
+from pyneedle.runtime.dtypes import FLOAT32, DType
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -26,29 +29,34 @@ class LSTM(Op):
 
     reads = ((1,), (1, OUTPUT), (1,), (1,))
 
+    def __init__(self, factors: DType | None = None, result: DType | None = None) -> None:
+        self.factors, self.precision = factors, precision_of(factors, result)
+
     def compute(self, projected: Array, weight: Array, h: Array, c: Array) -> tuple[Array, Array]:
-        return _core.lstm(projected, weight, h, c)
+        return _core.lstm(projected, weight, h, c, self.precision)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         assert node.extra is not None
         if modes.thread.grad_enabled:
-            parts = list(LSTMGradient(node.needs(1))(grad, *_inputs_for_twin(node)))
+            parts = list(LSTMGradient(self, node.needs(1))(grad, *_inputs_for_twin(node)))
         else:
             states = node.array(OUTPUT) if node.needs(1) else None
-            parts = list(map(wrap, _backward(grad._array, node.array(1), node.extra, states)))
+            parts = list(map(wrap, self.backward(grad._array, node.array(1), node.extra, states)))
         for_gates, for_h, for_c, *for_weight = parts
         return for_gates, for_weight[0] if for_weight else None, for_h, for_c
 
-
-def _backward(grad: Array, weight: Array, gates: Array, states: Array | None) -> list[Array]:
-    """The gradients of `projected`, `h` and `c`, and given the states, of the weight."""
-    for_gates, for_h, for_c = _core.lstm_backward(grad, weight, gates)
-    if states is None:
-        return [for_gates, for_h, for_c]
-    steps, batch, width = for_gates.shape
-    before = states.slice(0, 0, steps, 1).reshape((steps * batch, width // 4))
-    rows = for_gates.reshape((steps * batch, width))
-    return [for_gates, for_h, for_c, _core.matmul(before.swap_axes(0, 1), rows)]
+    def backward(
+        self, grad: Array, weight: Array, gates: Array, states: Array | None
+    ) -> list[Array]:
+        """The gradients of `projected`, `h` and `c`, and given the states, of the weight."""
+        for_gates, for_h, for_c = _core.lstm_backward(grad, weight, gates, self.precision)
+        if states is None:
+            return [for_gates, for_h, for_c]
+        steps, batch, width = for_gates.shape
+        before = states.slice(0, 0, steps, 1).reshape((steps * batch, width // 4)).swap_axes(0, 1)
+        rows = for_gates.reshape((steps * batch, width))
+        for_weight = _core.matmul(before, rows, None, precision_of(self.factors, FLOAT32))
+        return [for_gates, for_h, for_c, for_weight]
 
 
 class _Activated(Op):
@@ -70,11 +78,15 @@ class _Activated(Op):
         return (grad * (1 - y * y if self.is_tanh else y * (1 - y)),)
 
 
-def _twin(projected: Tensor, h: Tensor, c: Tensor, weight: Tensor, gates: Tensor) -> Tensor:
+def _twin(
+    projected: Tensor, h: Tensor, c: Tensor, weight: Tensor, gates: Tensor, factors: DType | None
+) -> Tensor:
     """`LSTM` composed of plain ops, with the gates' values taken from its forward pass."""
+    h, c, gates = widened(h), widened(c), widened(gates)
     states = [h]
     for step, saved in zip(unbind(projected), unbind(gates), strict=True):
-        pairs = zip(chunk(step + h @ weight, 4, 1), chunk(saved, 5, 1), strict=False)
+        before = step + MatMul(factors, FLOAT32)(h, weight)
+        pairs = zip(chunk(before, 4, 1), chunk(saved, 5, 1), strict=False)
         i, f, g, o = (_Activated(is_tanh=at == 2)(*pair) for at, pair in enumerate(pairs))
         c = f * c + i * g
         h = o * c.tanh()
@@ -106,12 +118,12 @@ class LSTMGradient(TupleOp):
 
     reads = (tuple(range(6)),) * 5
 
-    def __init__(self, with_weight: bool) -> None:
-        self.with_weight = with_weight
+    def __init__(self, forward: LSTM, with_weight: bool) -> None:
+        self.forward, self.with_weight = forward, with_weight
 
     def compute_parts(self, grad: Array, *inputs: Array) -> Sequence[Array]:
         *_, weight, gates, states = inputs
-        return _backward(grad, weight, gates, states if self.with_weight else None)
+        return self.forward.backward(grad, weight, gates, states if self.with_weight else None)
 
     def gradient_of_parts(self, grads: TensorTuple, node: Node) -> Gradients:
         with modes.set_grad_enabled(True):
@@ -120,7 +132,7 @@ class LSTMGradient(TupleOp):
             for copy in copies:
                 copy._requires_grad = True
             projected, h, c, weight = inputs
-            states = _twin(projected, h, c, weight, node.input(5))
+            states = _twin(projected, h, c, weight, node.input(5), self.forward.factors)
             first = gradients_of([(states, grad)], inputs[: len(grads)], keep_graph=True)
         seeded = [(each, seed) for each, seed in zip(first, grads, strict=True) if each is not None]
         return gradients_of(seeded, copies, keep_graph=modes.thread.grad_enabled)
@@ -134,5 +146,14 @@ def lstm(
     `projected` is (T, B, 4H): `x @ W_ih` plus both biases, with the gates in the order i, f, g, o.
     `weight` is `W_hh`, of shape (H, 4H). `h` and `c` are (B, H).
     """
-    states = LSTM()(projected, weight, h, c)
+    states = LSTM(autocasting.dtype_for("lstm", projected, weight, h, c))(projected, weight, h, c)
     return states[1:-1], (states[-2], states[-1])
+
+
+def lstm_cell(projected: Tensor, weight: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    """One step of that. PyTorch's autocast on a CPU leaves a float32 cell's state in float32."""
+    operands = projected.unsqueeze(0), weight, h, c
+    factors = autocasting.dtype_for("lstm", *operands)
+    keeps_float32 = c.dtype is not factors and not autocasting.dtype_for("lstm_cell", *operands)
+    states = LSTM(factors, FLOAT32 if keeps_float32 else None)(*operands)
+    return states[-2], states[-1]

@@ -7,16 +7,21 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from numpy.typing import DTypeLike
+
 from pyneedle import _core
 from pyneedle._core import Array, Opcode, Reduction, Step, elementwise, evaluate
+from pyneedle.autograd import autocasting
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
-from pyneedle.autograd.value import wrap
+from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.arguments import Ints, any_spelling, as_flag, as_ints, checking_position
+from pyneedle.ops.casts import with_result_dtype
 from pyneedle.ops.selection import eq, ne, where
 from pyneedle.ops.shape import ViewOp
 from pyneedle.ops.unary import exp, sqrt
 from pyneedle.runtime.arrays import Shape
+from pyneedle.runtime.dtypes import FLOAT32, DType, computed_in, float32_if_narrow, is_narrow
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
@@ -38,9 +43,14 @@ __all__ = [
 
 
 class ReduceOp(Op):
+    """`dtype` is the result's, where that is not the input's."""
+
     reduction: Reduction
 
-    def __init__(self, axes: Ints | None = None, keepdims: bool = False) -> None:
+    def __init__(
+        self, axes: Ints | None = None, keepdims: bool = False, *, dtype: DType | None = None
+    ) -> None:
+        self.dtype = dtype
         if isinstance(axes, bool):
             raise TypeError(f"{axes} is no axis: pass keepdims= or unbiased= by name")
         self.axes = None if axes is None else as_ints(axes)
@@ -50,7 +60,7 @@ class ReduceOp(Op):
         return tuple(range(rank)) if self.axes is None else self.axes
 
     def compute(self, a: Array) -> Array:
-        return _core.reduce(self.reduction, a, self.axes_of(a.ndim), self.keepdims)
+        return _core.reduce(self.reduction, a, self.axes_of(a.ndim), self.keepdims, self.dtype)
 
     def kept_shape(self, shape: Shape) -> Shape:
         """`shape` with its reduced axes at length one."""
@@ -67,10 +77,26 @@ class ReduceOp(Op):
         return reduced.reshape(self.kept_shape(shape)).broadcast_to(shape)
 
 
+class ComposedReduceOp(ReduceOp):
+    """One of several launches. Of 16-bit floats it computes a float32 result, which its gradient
+    may read, and the call rounds that."""
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        result, dtype = super().__call__(*inputs), inputs[0].dtype
+        return result.astype(self.dtype or dtype) if is_narrow(dtype) else result
+
+
+def wide_like(a: Array) -> Array | None:
+    """For the `out` of a launch on `a`, so that it does not round to 16 bits."""
+    return a.empty_like(FLOAT32) if is_narrow(a.dtype) else None
+
+
 class Summation(ReduceOp):
     reduction = Reduction.sum
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
+        if self.dtype is not None:  # while it is small
+            grad = grad.astype(node.input_dtype(0))
         return (self.spread(grad, node),)
 
 
@@ -84,15 +110,20 @@ class Mean(ReduceOp):
 _SQUARED_DIFFERENCE = (Step(Opcode.subtract, 0, 1), Step(Opcode.multiply, 2, 2))
 
 
-class Var(ReduceOp):
+class Var(ComposedReduceOp):
     """Centres first, so that large values with a small spread keep their variance."""
 
     reads = ((0,),)
 
     def __init__(
-        self, axes: Ints | None = None, keepdims: bool = False, correction: float = 1
+        self,
+        axes: Ints | None = None,
+        keepdims: bool = False,
+        correction: float = 1,
+        *,
+        dtype: DType | None = None,
     ) -> None:
-        super().__init__(axes, keepdims)
+        super().__init__(axes, keepdims, dtype=dtype)
         self.correction = correction
 
     def divisor(self, shape: Shape) -> float:
@@ -100,7 +131,8 @@ class Var(ReduceOp):
 
     def compute(self, a: Array) -> Array:
         axes = self.axes_of(a.ndim)
-        deviations = elementwise(Opcode.subtract, (a, _core.reduce(Reduction.mean, a, axes, True)))
+        centre = _core.reduce(Reduction.mean, a, axes, True, float32_if_narrow(a.dtype))
+        deviations = elementwise(Opcode.subtract, (a, centre))
         # The mean's rounding error. Without it, equal values would not have a variance of zero.
         error = _core.reduce(Reduction.mean, deviations, axes, True)
         squares = evaluate(_SQUARED_DIFFERENCE, (deviations, error), deviations)
@@ -109,7 +141,7 @@ class Var(ReduceOp):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         a = node.input(0)
-        deviations = a - Mean(self.axes, keepdims=True)(a)
+        deviations = a - Mean(self.axes, keepdims=True, dtype=float32_if_narrow(a.dtype))(a)
         return (self.spread(grad * 2 / self.divisor(a.shape), node) * deviations,)
 
 
@@ -123,7 +155,8 @@ class Max(ReduceOp):
         values = node.array(0)
         extreme = node.array(OUTPUT).reshape(self.kept_shape(values.shape))
         winners = wrap(elementwise(Opcode.equal, (values, extreme)).copy(grad.dtype))
-        return (self.spread(grad / Summation(self.axes, self.keepdims)(winners), node) * winners,)
+        counts = Summation(self.axes, self.keepdims, dtype=float32_if_narrow(grad.dtype))(winners)
+        return (self.spread((grad / counts).astype(grad.dtype), node) * winners,)
 
 
 class Min(Max):
@@ -136,7 +169,7 @@ _EXP_OF_DIFFERENCE = (Step(Opcode.subtract, 0, 1), Step(Opcode.exp, 2))
 _LOG_PLUS = (Step(Opcode.log, 0), Step(Opcode.add, 2, 1))
 
 
-class LogSumExp(ReduceOp):
+class LogSumExp(ComposedReduceOp):
     """Over values that are all minus infinity it is minus infinity, and its gradient is NaN."""
 
     reads = ((0, OUTPUT),)
@@ -144,7 +177,7 @@ class LogSumExp(ReduceOp):
     def compute(self, a: Array) -> Array:
         axes = self.axes_of(a.ndim)
         largest = _core.reduce(Reduction.max if a.size else Reduction.sum, a, axes, True)
-        shift = evaluate(_FINITE_OR_ZERO, (largest, math.inf, 0))
+        shift = evaluate(_FINITE_OR_ZERO, (largest, math.inf, 0), wide_like(largest))
         shifted = evaluate(_EXP_OF_DIFFERENCE, (a, shift))
         total = _core.reduce(Reduction.sum, shifted, axes, self.keepdims)
         return evaluate(_LOG_PLUS, (total, shift.reshape(total.shape)))
@@ -157,11 +190,11 @@ class LogSumExp(ReduceOp):
 class SumTo(ViewOp):
     """Undoes a broadcast from a shape."""
 
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
+    def __init__(self, shape: Shape, dtype: DType | None = None) -> None:
+        self.shape, self.dtype = shape, dtype
 
     def compute(self, a: Array) -> Array:
-        return _core.sum_to(a, self.shape)
+        return _core.sum_to(a, self.shape, self.dtype)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (grad.broadcast_to(node.input_shape(0)),)
@@ -196,8 +229,12 @@ def _refuse_unbiased(flag: object) -> None:
 
 
 @reducing()
-def summation(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
-    return Summation(axes, keepdims)(a)
+def summation(
+    a: Tensor, axes: Ints | None = None, keepdims: bool = False, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    terms, result = with_result_dtype("sum", a, dtype)
+    sums = Summation(axes, keepdims, dtype=result)(terms)
+    return sums if dtype is None else sums.astype(dtype)
 
 
 @reducing()
@@ -217,7 +254,7 @@ def amin(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
 
 @reducing()
 def logsumexp(a: Tensor, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
-    return LogSumExp(axes, keepdims)(a)
+    return LogSumExp(axes, keepdims, dtype=autocasting.dtype_for("logsumexp", a))(a)
 
 
 @checking_position(_refuse_unbiased, 2)
@@ -234,10 +271,12 @@ def var(
 def std(
     a: Tensor, axes: Ints | None = None, keepdims: bool = False, *, correction: float = 1
 ) -> Tensor:
-    variance = Var(axes, keepdims, correction)(a)
+    require_tensors("std", a)
+    variance = Var(axes, keepdims, correction, dtype=computed_in(a.dtype))(a)
     # Equal values get a gradient of zero, where the square root's slope would make it NaN.
     flat = variance.eq(0)
-    return where(flat, 0, sqrt(where(flat, 1, variance)))
+    deviation = where(flat, 0, sqrt(where(flat, 1, variance)))
+    return deviation.astype(a.dtype) if is_narrow(a.dtype) else deviation
 
 
 def _truths(a: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import require_tensors
 from pyneedle.ops.arguments import Ints, as_flag, as_ints, as_number
+from pyneedle.ops.casts import cast_for, widened
 from pyneedle.runtime.dtypes import is_floating
 
 if TYPE_CHECKING:
@@ -121,7 +122,7 @@ def interpolate(
     if mode == "nearest" and x.dtype == "uint8":
         return interpolate(x.astype("float32"), size, scale_factor).astype(x.dtype)
     if not is_floating(x.dtype):
-        raise TypeError(f"mode {mode!r} needs float32 or float64, not {x.dtype}")
+        raise TypeError(f"mode {mode!r} needs floats, not {x.dtype}")
     lengths, steps = _lengths_and_steps(extents, size, scale_factor)
     blends = mode != "nearest"
     # PyTorch ignores a scale that rounds to the same length, and in "nearest" one that rounds to
@@ -134,4 +135,6 @@ def interpolate(
         elif length / extent in exact_scales:
             steps[at] = extent / length
     sampling = _Sampling(0.5 if blends and not align_corners else 0, blends)
-    return Resample(lengths, steps, sampling)(x)
+    op, x = Resample(lengths, steps, sampling), cast_for("interpolate", x)
+    # Three axes take two launches, and nothing may be rounded between them.
+    return op(widened(x)).astype(x.dtype) if len(lengths) > 2 else op(x)

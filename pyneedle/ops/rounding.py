@@ -11,6 +11,7 @@ from pyneedle._core import Array, Opcode, elementwise
 from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients
 from pyneedle.autograd.value import Value, require_tensors, wrap
+from pyneedle.ops.casts import widened
 from pyneedle.ops.formula import Formula
 from pyneedle.ops.operands import Operand
 from pyneedle.ops.selection import MixedOp
@@ -73,6 +74,7 @@ class _Division(MixedOp):
 
 class FloorDivide(StepFunction, _Division):
     opcode = Opcode.floor_divide
+    rounds_numbers = False
     reads = ((), ())
 
 
@@ -113,8 +115,9 @@ def round(a: Any, decimals: int | None = None) -> Any:
         return Rounding(Opcode.round)(a)
     if not is_floating(a.dtype):
         raise TypeError(f"only floats can be rounded to {decimals} decimals, and not {a.dtype}")
-    scale = 10.0 ** abs(decimals)
-    return round(a * scale) / scale if decimals > 0 else round(a / scale) * scale
+    wide, scale = widened(a), 10.0 ** abs(decimals)
+    result = round(wide * scale) / scale if decimals > 0 else round(wide / scale) * scale
+    return result.astype(a.dtype)
 
 
 def floor_divide(a: Operand, b: Operand) -> Tensor:

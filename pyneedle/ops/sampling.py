@@ -15,9 +15,10 @@ from pyneedle import _core
 from pyneedle._core import Array, Opcode, Reduction, Step, evaluate
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.arguments import Ints, as_flag
+from pyneedle.ops.casts import widened
 from pyneedle.ops.creation import Options, empty, empty_like, named_in_errors, with_dtype
 from pyneedle.runtime import arrays, generators
-from pyneedle.runtime.dtypes import DType, as_dtype, is_floating
+from pyneedle.runtime.dtypes import DType, as_dtype, computed_in, float_info, is_floating
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -43,7 +44,7 @@ def _with_floats(tensor: Tensor, normal: bool) -> Tensor:
 
 def _require_exact(dtype: DType, extreme: int) -> None:
     if is_floating(dtype):
-        fits = abs(extreme) <= 2 << np.finfo(dtype).nmant
+        fits = abs(extreme) <= 2 << float_info(dtype).nmant
     elif dtype.kind == "b":
         fits = extreme in (0, 1)
     else:
@@ -114,13 +115,13 @@ def randint_like(
 def normal_like(a: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     if not std >= 0:
         raise ValueError(f"std must not be negative, but is {std}")
-    return randn_like(a) * std + mean
+    return randn_like(a, dtype=computed_in(a.dtype)) * std + mean
 
 
 def uniform_like(a: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     if not low <= high:
         raise ValueError(f"a uniform draw needs low <= high, but got {low} and {high}")
-    return rand_like(a) * (high - low) + low
+    return widened(rand_like(a)) * (high - low) + low
 
 
 @named_in_errors
@@ -192,7 +193,7 @@ def multinomial(a: Tensor, num_samples: int, replacement: bool = False) -> Tenso
         raise ValueError(
             f"cannot draw {count} of {categories} categories with replacement={replaces}"
         )
-    weights = a._array.reshape((a.size // categories, categories))
+    weights = widened(a.detach())._array.reshape((a.size // categories, categories))
     largest = last_weight = _core.reduce(Reduction.max, weights, (1,), True)
     if replaces or count == 1:
         drawn = _draw_with_replacement(weights, largest, count)

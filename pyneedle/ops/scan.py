@@ -14,10 +14,11 @@ from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import require_tensors
 from pyneedle.ops.along_axis import UngatherAlong, with_an_axis
 from pyneedle.ops.arguments import Ints, any_spelling, as_axis
+from pyneedle.ops.casts import with_result_dtype
 from pyneedle.ops.creation import full
 from pyneedle.ops.reductions import amax, summation
 from pyneedle.ops.selection import ne
-from pyneedle.runtime.dtypes import is_integer
+from pyneedle.runtime.dtypes import DType, is_integer
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -26,11 +27,11 @@ __all__ = ["bincount", "count_nonzero", "cumsum"]
 
 
 class CumSum(Op):
-    def __init__(self, axis: int, from_end: bool = False) -> None:
-        self.axis, self.from_end = axis, from_end
+    def __init__(self, axis: int, from_end: bool = False, dtype: DType | None = None) -> None:
+        self.axis, self.from_end, self.dtype = axis, from_end, dtype
 
     def compute(self, a: Array) -> Array:
-        return _core.cumsum(a, self.axis, self.from_end)
+        return _core.cumsum(a, self.axis, self.from_end, self.dtype)
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (CumSum(self.axis, not self.from_end)(grad),)
@@ -40,8 +41,8 @@ class CumSum(Op):
 def cumsum(a: Tensor, axis: int, *, dtype: DTypeLike | None = None) -> Tensor:
     """The running sums along `axis`. Integers and bools give int64, unless `dtype` is given."""
     require_tensors("cumsum", a)
-    terms = with_an_axis(a if dtype is None else a.astype(dtype))
-    sums = CumSum(as_axis(axis, terms.ndim))(terms)
+    terms, result = with_result_dtype("cumsum", with_an_axis(a), dtype)
+    sums = CumSum(as_axis(axis, terms.ndim), dtype=result)(terms)
     sums = sums if dtype is None else sums.astype(dtype)
     return sums if a.ndim else sums.reshape(())
 

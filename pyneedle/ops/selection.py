@@ -11,7 +11,7 @@ from pyneedle.autograd.node import Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import Value, require_tensors, wrap
 from pyneedle.ops.operands import Operand, argument, as_operand, as_tensor, stored
-from pyneedle.runtime.dtypes import is_floating
+from pyneedle.runtime.dtypes import check_fits, is_floating, is_narrow, rounded
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
@@ -32,10 +32,23 @@ __all__ = [
 ]
 
 
+def _as_compared(operand: Tensor | float, other: Tensor) -> Array | float:
+    """PyTorch rounds what 16-bit floats are compared with, unless that promotes them."""
+    if not is_narrow(other.dtype):
+        return argument(operand)
+    if not isinstance(operand, Value):
+        return rounded(operand, other.dtype)
+    gives_way = not is_floating(operand.dtype) or operand.ndim == 0 < other.ndim
+    return (operand.detach().astype(other.dtype) if gives_way else operand)._array
+
+
 def _comparison(opcode: Opcode) -> Callable[[Tensor, Operand], Tensor]:
     def compare(a: Tensor, b: Operand) -> Tensor:
         """A tensor of bool, outside any graph."""
-        return wrap(elementwise(opcode, (argument(a), argument(as_operand(b, a)))))
+        other = as_operand(b, a)
+        left = _as_compared(a, other) if isinstance(other, Value) else argument(a)
+        right = _as_compared(other, a) if isinstance(a, Value) else argument(other)
+        return wrap(elementwise(opcode, (left, right)))
 
     return compare
 
@@ -56,6 +69,8 @@ class MixedOp(Op):
 
     arity: int
     opcode: Opcode
+    rounds_numbers = True
+    """Whether numbers first become the 16-bit dtype of the result, as in PyTorch."""
 
     def __init__(self, numbers: dict[int, float] | None = None) -> None:
         self.numbers = numbers or {}
@@ -71,7 +86,11 @@ class MixedOp(Op):
             raise TypeError(f"{cls.__name__} needs a Tensor, but got {kinds}")
         operands = [as_operand(value, beside) for value in values]
         numbers = {at: x for at, x in enumerate(operands) if not isinstance(x, Value)}
-        return cls(numbers)(*[x for x in operands if isinstance(x, Value)])
+        tensors = [x for x in operands if isinstance(x, Value)]
+        dtype = tensors[0].dtype
+        if is_narrow(dtype) and cls.rounds_numbers and all(x.dtype is dtype for x in tensors):
+            numbers = {at: rounded(number, dtype) for at, number in numbers.items()}
+        return cls(numbers)(*tensors)
 
     def operands(self, inputs: Iterable[Array]) -> list[Array | float]:
         operands: list[Array | float] = list(inputs)
@@ -162,6 +181,8 @@ def masked_fill(a: Tensor, mask: Operand, value: Operand) -> Tensor:
         filler = filler.astype(a.dtype)
     elif not is_floating(a.dtype):
         filler = stored(filler, a)
+    else:
+        check_fits(filler, a.dtype)
     return where(mask, filler, a)
 
 

@@ -11,6 +11,7 @@ from pyneedle._core import Array, Opcode, elementwise
 from pyneedle.autograd.node import OUTPUT, Node
 from pyneedle.autograd.op import Gradients, Op
 from pyneedle.autograd.value import wrap
+from pyneedle.ops.casts import cast_for
 from pyneedle.ops.formula import Formula
 
 if TYPE_CHECKING:
@@ -186,11 +187,11 @@ def negate(a: Tensor) -> Tensor:
 
 
 def exp(a: Tensor) -> Tensor:
-    return Exp()(a)
+    return Exp()(cast_for("exp", a))
 
 
 def log(a: Tensor) -> Tensor:
-    return Log()(a)
+    return Log()(cast_for("log", a))
 
 
 def tanh(a: Tensor) -> Tensor:
@@ -210,7 +211,7 @@ def sqrt(a: Tensor) -> Tensor:
 
 
 def rsqrt(a: Tensor) -> Tensor:
-    return Rsqrt()(a)
+    return Rsqrt()(cast_for("rsqrt", a))
 
 
 def square(a: Tensor) -> Tensor:
@@ -223,7 +224,7 @@ def sign(a: Tensor) -> Tensor:
 
 
 def log1p(a: Tensor) -> Tensor:
-    return Log1p()(a)
+    return Log1p()(cast_for("log1p", a))
 
 
 def sin(a: Tensor) -> Tensor:

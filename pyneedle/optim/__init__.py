@@ -1,4 +1,4 @@
-"""Optimisers, whose step is one fused kernel over many tensors; clipping; and schedules."""
+"""Optimisers, whose step is one fused kernel over many tensors; clipping, scaling, schedules."""
 
 from pyneedle.optim import lr_scheduler
 from pyneedle.optim.adam import Adam, AdamW
@@ -13,6 +13,7 @@ from pyneedle.optim.lr_scheduler import (
     StepLR,
 )
 from pyneedle.optim.optimizer import Optimizer
+from pyneedle.optim.scaler import GradScaler
 from pyneedle.optim.sgd import SGD
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "AdamW",
     "CosineAnnealingLR",
     "ExponentialLR",
+    "GradScaler",
     "LRScheduler",
     "LambdaLR",
     "LinearLR",

@@ -9,7 +9,7 @@ from pyneedle import _core
 from pyneedle._core import Array, Device
 from pyneedle.optim import checks
 from pyneedle.runtime import rollback
-from pyneedle.runtime.dtypes import DType
+from pyneedle.runtime.dtypes import DType, computed_in
 from pyneedle.tensor import Tensor
 
 Place = tuple[Device, DType]
@@ -102,12 +102,14 @@ class ParamGroup(MutableMapping[str, Any]):
             rate.assign(self._entries["lr"])
 
     def keep_rates_at(self, places: Iterable[Place]) -> None:
-        """Have the rate as a scalar of each of these devices and dtypes, and of no other."""
+        """Have the rate as a scalar for each of these devices and dtypes, and for no other."""
         wanted, rates = dict.fromkeys(places), self.device_rates
         if wanted.keys() == rates.keys():
             return
         rollback.before_setting(self)
         for device, dtype in wanted:
             if (device, dtype) not in rates:
-                rates[device, dtype] = _core.full(device, (), dtype, self._entries["lr"])
+                rates[device, dtype] = _core.full(
+                    device, (), computed_in(dtype), self._entries["lr"]
+                )
         self.device_rates = {place: rates[place] for place in wanted}

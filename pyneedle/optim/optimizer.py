@@ -16,7 +16,7 @@ from pyneedle.optim.groups import ParamGroup, Place
 from pyneedle.optim.labels import label_optimiser, note_class, note_hand_written
 from pyneedle.runtime import rollback
 from pyneedle.runtime.arrays import Shape
-from pyneedle.runtime.dtypes import DType, is_floating
+from pyneedle.runtime.dtypes import DType, computed_in, is_floating
 from pyneedle.runtime.habits import habits
 from pyneedle.serialization.restoring import restore
 from pyneedle.tensor import Tensor
@@ -112,9 +112,10 @@ class Optimizer:
 def fitted_moment(parameter: Tensor, old: Tensor | None) -> Tensor:
     """State in the parameter's own memory order, so that the kernel can walk both as flat.
 
-    It has the values of `old` if that has as many elements, and else zeros.
+    It has the values of `old` if that has as many elements, and else zeros. That of a 16-bit
+    parameter is float32.
     """
-    state = parameter._array.empty_like(parameter.dtype)
+    state = parameter._array.empty_like(computed_in(parameter.dtype))
     if old is None or old.size != state.size:
         state.assign(0)
     else:

@@ -12,12 +12,14 @@ from numpy.typing import DTypeLike, NDArray
 from pyneedle import _core
 from pyneedle._core import Array, Device, UsmKind
 from pyneedle.runtime.dtypes import (
+    BFLOAT16,
     DType,
     as_dtype,
     check_fits,
     default_dtype,
     dtype_or_float32,
-    is_floating,
+    holds_floats,
+    holds_numbers,
     natural_dtype,
 )
 
@@ -96,9 +98,14 @@ def as_usm(usm: str) -> UsmKind:
 
 def _real(values: object) -> NDArray[Any]:
     host = np.asarray(values)
-    if host.dtype.kind not in "biuf" and not is_floating(host.dtype):
+    if not holds_numbers(host.dtype):
         raise TypeError(f"a tensor holds real numbers, but this data has dtype {host.dtype}")
     return host
+
+
+def _as_buffer(host: NDArray[Any]) -> NDArray[Any]:
+    """The same memory, in a dtype that Python's buffer protocol has a name for."""
+    return host.view(np.uint16) if host.dtype == BFLOAT16 else host
 
 
 run_listeners: list[Callable[[int], None]] = []
@@ -120,7 +127,7 @@ def from_numpy(
     host = _real(values)
     target = natural_dtype(host.dtype, device) if dtype is None else as_dtype(dtype)
     array = _core.empty(device, host.shape, target, usm)
-    array.upload(np.require(host, target, ("C", "A")))
+    array.upload(_as_buffer(np.require(host, target, ("C", "A"))))
     note_source()
     return array
 
@@ -138,17 +145,23 @@ def from_data(
 
 
 def to_meet(values: object, other: Array) -> Array:
-    """A copy of `values` beside `other`. If that is float64, they keep their precision too."""
+    """A copy of `values` beside `other`. Floats become float32, unless they have its dtype."""
     host = np.asarray(values)
-    keeps_float64 = host.dtype == other.dtype == np.float64
-    return from_data(host, other.device, host.dtype if keeps_float64 else None)
+    is_alike = host.dtype == other.dtype and holds_floats(host.dtype)
+    return from_data(host, other.device, host.dtype if is_alike else None)
 
 
 def to_numpy(array: Array) -> NDArray[Any]:
     """A copy of `array` on the host. It waits for the device."""
     host = np.empty(array.shape, array.dtype)
-    array.download(host)
+    array.download(_as_buffer(host))
     return host
+
+
+def printable(array: Array) -> NDArray[Any]:
+    """The same for printing. NumPy would neither align bfloat16 nor follow its print options."""
+    host = to_numpy(array)
+    return host.astype(np.float32) if host.dtype == BFLOAT16 else host
 
 
 def compact_strides(shape: Sequence[int]) -> Shape:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from pyneedle.runtime import trees
+from pyneedle.runtime.dtypes import holds_numbers
 
 _START = "_attributes_at_start"
 _NOT_STATE = (_START, "training")
@@ -24,7 +25,7 @@ _members = functools.partial(trees.named_items, kinds=(dict, list, tuple, set, c
 
 def _require_plain(value: object, _path: trees.Path) -> object:
     if isinstance(value, np.ndarray | np.generic):
-        is_plain = value.dtype.kind in "biuf"
+        is_plain = holds_numbers(value.dtype)
     else:
         is_plain = value is None or isinstance(value, str | int | float)
     if not is_plain:

@@ -10,7 +10,14 @@ import numpy as np
 
 from pyneedle.serialization import host_generators
 from pyneedle.serialization.flat import FilePath
-from pyneedle.serialization.nested import copy_to_host, load_on_host, map_tensors, save, to_device
+from pyneedle.serialization.nested import (
+    AS_STORED,
+    copy_to_host,
+    load_on_host,
+    map_tensors,
+    save,
+    to_device,
+)
 from pyneedle.serialization.run_state import BareTensor, Progress, Randomness
 from pyneedle.tensor import Tensor
 
@@ -42,7 +49,7 @@ def save_checkpoint(path: FilePath, /, **parts: object) -> None:
         name: saver.state_dict() if name in objects else saver for name, saver in savers.items()
     }
     state[_RANDOM] = Randomness(parts).state_dict()
-    state[_PROGRESS] = {**Progress(parts).state_dict(), "objects": objects}
+    state[_PROGRESS] = {**Progress(parts).state_dict(), "objects": objects, "keeps_dtypes": True}
     save(state, path)
 
 
@@ -74,9 +81,11 @@ def load_checkpoint(
     randomness = {_RANDOM: Randomness(parts)} if restore_random else {}
     loaders = _loaders(path, saved, {**parts, **randomness})
     others = {name: saved[name] for name in saved if name not in {*parts, _RANDOM, _PROGRESS}}
-    rest: dict[str, Any] = to_device(others, None)
+    notes = saved[_PROGRESS] if isinstance(saved.get(_PROGRESS), dict) else {}
+    # A file without this note holds 16-bit floats only as host data, which is widened.
+    rest: dict[str, Any] = to_device(others, None, AS_STORED if notes.get("keeps_dtypes") else None)
 
-    objects = saved[_PROGRESS].get("objects") if isinstance(saved.get(_PROGRESS), dict) else None
+    objects = notes.get("objects")
     # A model alone may be wanted for its weights, in whichever mode the caller has put it.
     resumes = (
         isinstance(objects, list) and len(parts) > 1 and all(n in list(parts) for n in objects)

@@ -6,32 +6,33 @@ import math
 import os
 from typing import Any, BinaryIO
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from pyneedle.runtime.dtypes import BFLOAT16
 from pyneedle.serialization.atomic import replacing
 
 FilePath = str | os.PathLike[str]
 Arrays = dict[str, NDArray[Any]]
 
 METADATA_KEY = "__metadata__"
-_DTYPES = {
+_DTYPES: dict[str, Any] = {
+    "BF16": BFLOAT16,
     "BOOL": "?",
     **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
 }
-# NumPy lacks these. float32 holds each of their values.
-_NARROW = {"BF16": "bfloat16", "F8_E5M2": "float8_e5m2", "F8_E4M3": "float8_e4m3fn"}
+# Tensors lack these. float32 holds each of their values.
+_FLOAT8 = {"F8_E5M2": ml_dtypes.float8_e5m2, "F8_E4M3": ml_dtypes.float8_e4m3fn}
 
 
 def _read_tensor(data: BinaryIO, name: str, dtype: str, count: int) -> NDArray[Any]:
     if dtype in _DTYPES:
         return np.fromfile(data, _DTYPES[dtype], count)
-    if dtype not in _NARROW:
+    if dtype not in _FLOAT8:
         raise ValueError(f"tensor {name!r} has the dtype {dtype}, which is not supported")
-    import ml_dtypes  # slow to import
-
-    return np.fromfile(data, getattr(ml_dtypes, _NARROW[dtype]), count).astype(np.float32)
+    return np.fromfile(data, _FLOAT8[dtype], count).astype(np.float32)
 
 
 def read_arrays(path: FilePath) -> tuple[Arrays, dict[str, str]]:

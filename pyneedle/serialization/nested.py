@@ -11,13 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from pyneedle import backend
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
 from pyneedle.runtime import trees
 from pyneedle.runtime.arrays import MAX_RANK, from_numpy
+from pyneedle.runtime.dtypes import (
+    as_dtype,
+    float32_if_narrow,
+    holds_floats,
+    holds_numbers,
+    is_floating,
+)
 from pyneedle.serialization import shards
 from pyneedle.serialization.flat import METADATA_KEY, Arrays, FilePath, read_arrays, write_arrays
 from pyneedle.serialization.marks import Mark, mark_of, marked
@@ -27,6 +34,7 @@ from pyneedle.tensor import Tensor
 FORMAT_VERSION = 1
 _VERSION_KEY, _STRUCTURE_KEY = "pyneedle.format_version", "pyneedle.structure"
 _NOTES_KEY = "pyneedle.tensors"
+AS_STORED = "auto"
 
 
 def identity(value: object) -> Hashable:
@@ -52,7 +60,7 @@ class _Flattener:
     def _add(self, value: Tensor | NDArray[Any], name: str) -> dict[str, str]:
         if name in self.arrays or name == METADATA_KEY:
             raise ValueError(f"cannot save a tensor as {name!r}: that name is taken")
-        if value.dtype.kind not in "biuf" or value.dtype.itemsize > 8:
+        if not holds_numbers(value.dtype) or value.dtype.itemsize > 8:
             raise TypeError(f"cannot save {name!r}: its dtype is {value.dtype}")
         if isinstance(value, np.ndarray):
             _as_loadable(name, value)  # raises now, and not when the file is needed
@@ -225,15 +233,31 @@ def copy_to_host(value: Tensor | NDArray[Any]) -> NDArray[Any]:
     return marked(value.numpy() if isinstance(value, Tensor) else value.copy(), mark_of(value))
 
 
-def to_device(state: Any, device: DeviceLike) -> Any:
+def to_device(state: Any, device: DeviceLike, dtype: DTypeLike | None) -> Any:
+    """`dtype` is that of `load`."""
+
     def upload(array: NDArray[Any]) -> Tensor:
-        return marked(wrap(from_numpy(array, backend.device(device))), mark_of(array))
+        wanted = float32_if_narrow(array.dtype) if dtype is None else dtype
+        is_kept = wanted is AS_STORED or not holds_floats(array.dtype)
+        values = from_numpy(array, backend.device(device), None if is_kept else wanted)
+        return marked(wrap(values), mark_of(array))
 
     return map_tensors(state, upload)
 
 
-def load(path: FilePath, device: DeviceLike = None) -> dict[str, Any]:
+def load(
+    path: FilePath, device: DeviceLike = None, dtype: DTypeLike | None = None
+) -> dict[str, Any]:
     """What `save` wrote, or the tensors of a safetensors or PyTorch file, of an index of shards, or
-    of a model's folder. Narrow dtypes are widened."""
-    state: dict[str, Any] = to_device(load_on_host(path), device)
+    of a model's folder. Narrow dtypes are widened.
+
+    With a `dtype`, all floats get that one. With "auto", 16-bit floats stay as they are stored.
+    """
+    if isinstance(dtype, str) and dtype == AS_STORED:
+        dtype = AS_STORED
+    elif dtype is not None and not is_floating(dtype := as_dtype(dtype)):
+        raise TypeError(
+            f'load converts floats to other floats or leaves them "auto", not to {dtype}'
+        )
+    state: dict[str, Any] = to_device(load_on_host(path), device, dtype)
     return state

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pyneedle._core import Array
 from pyneedle.runtime import arrays
-from pyneedle.runtime.dtypes import is_floating
+from pyneedle.runtime.dtypes import holds_floats, holds_numbers, is_floating
 from pyneedle.serialization.nested import identity
 from pyneedle.serialization.torch_files import to_numpy
 from pyneedle.tensor import Tensor
@@ -46,8 +46,8 @@ def is_broadcast(tensor: Tensor) -> bool:
 
 
 def _misfit(source: Source, target: Tensor) -> str | None:
-    kinds = "biuf" if is_floating(target.dtype) else "biu"
-    if source.dtype.kind not in kinds:
+    loses_fractions = holds_floats(source.dtype) and not is_floating(target.dtype)
+    if loses_fractions or not holds_numbers(source.dtype):
         return f"holds {source.dtype}, but must be {target.dtype}"
     if source.shape != target.shape:
         return f"has shape {source.shape}, but must have {target.shape}"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Hashable
 from typing import Any
 
 from numpy.typing import NDArray
 
 from pyneedle.runtime import trees
+from pyneedle.runtime.dtypes import BFLOAT16
 from pyneedle.serialization.flat import FilePath
 
 
@@ -20,10 +22,14 @@ def is_torch_file(path: FilePath) -> bool:
 
 
 def to_numpy(tensor: Any) -> NDArray[Any]:
-    """Floats that NumPy may lack become float32, exactly."""
-    tensor = tensor.detach().cpu()
-    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
-    array: NDArray[Any] = (tensor.float() if is_narrow else tensor).numpy()
+    """Floats of 8 bits become float32, exactly."""
+    torch, tensor = sys.modules["torch"], tensor.detach().cpu()
+    array: NDArray[Any]
+    if tensor.dtype == torch.bfloat16:  # which PyTorch does not hand to NumPy
+        array = tensor.view(torch.int16).numpy().view(BFLOAT16)
+    else:
+        is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
+        array = (tensor.float() if is_float8 else tensor).numpy()
     return array
 
 

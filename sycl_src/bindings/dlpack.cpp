@@ -33,7 +33,7 @@ struct Versioned {
 nb::dlpack::dtype describe(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   Code code = kDTypeInfo[dtype].is_signed ? Code::Int : Code::UInt;
-  if (is_floating(dtype)) code = Code::Float;
+  if (is_floating(dtype)) code = dtype == DType::bfloat16 ? Code::Bfloat : Code::Float;
   if (kind_of(dtype) == DTypeKind::boolean) code = Code::Bool;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(item_size(dtype) * 8), 1};
 }

@@ -116,6 +116,9 @@ void bind_interop(nb::module_& module) {
           "array"_a, "consumer"_a.none(), "versioned"_a, "is_copy"_a)
       .def_static("pack_host_copy", &dlpack::pack_host_copy, "array"_a, "versioned"_a)
       .def_static(
+          "is_shared", [](const Array& array) { return array.buffer()->is_shared(); }, "array"_a,
+          "Whether another library has ever been able to reach its memory.")
+      .def_static(
           "is_usm_of",
           [](Device& device, std::uintptr_t address) {
             return interop::usm_kind(device, pointer_at(address)).has_value();

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from distributed_support import run_ranks
 
-from pyneedle import cli, data
+from pyneedle import cli, data, load, save
 
 SAMPLE = data.FASHION_MNIST_SAMPLE
 TRAIN, TEST = (data.IDXDataset.from_folder(SAMPLE, train) for train in (True, False))
@@ -125,3 +125,20 @@ def test_a_cifar_file_that_was_cut_between_two_images_is_refused(tmp_path):
         (tmp_path / name).write_bytes(bytes(3073 * images))
     with pytest.raises(ValueError, match="it has 9 of 10000 images"):
         data.CIFAR10Dataset(tmp_path, train=False)
+
+
+def test_bfloat16_learns_as_well_and_resumes_in_its_precision(train, tmp_path):
+    path, plain = tmp_path / "run", tmp_path / "plain"
+    accuracy = train(CLEAN, "--precision", "bfloat16", "--save", path)
+    assert accuracy == pytest.approx(train(CLEAN, "--save", plain), abs=0.05)
+    lowered, full = (load(each)["model"] for each in (path, plain))
+    assert not any(np.array_equal(lowered[name], full[name]) for name in full)
+    refusal = train(CLEAN, "--resume", path, "--precision", "float32")
+    assert "was trained with --precision bfloat16, not float32" in refusal
+    assert train(CLEAN, "--resume", path, "--save", path, "--epochs", 3) > 0.6
+    assert load(path)["options"]["precision"] == "bfloat16"
+
+    earlier = load(plain)
+    del earlier["options"]["precision"]
+    save(earlier, plain)
+    assert train(CLEAN, "--resume", plain, "--precision", "float32") > 0.6

@@ -165,6 +165,13 @@ def two_dtypes():
     return gradients(model)
 
 
+def narrow_gradients():
+    """Rank 0 has 256, and the others 1, which a sum in bfloat16 would lose."""
+    model = DataParallel(Knobs(a="bfloat16", b="float16"), bucket_bytes=16)
+    sum((p * (1 if RANK else 256)).float().sum() for p in model.parameters()).backward()
+    return gradients(model)
+
+
 def captured_before_wrapping():
     module = Knobs(a="float32")
     step = ndl.capture(lambda: (module.a * RANK).sum().backward(accumulate=False))
@@ -298,6 +305,8 @@ seen = {
     "eager": train(6, 23, bucket_bytes=200),
     "captured": train(6, 23, ndl.capture, bucket_bytes=200),
     "budget": train(6, 23, under_the_least_budget),
+    "autocast": train(6, 23, ndl.autocast("bfloat16")),
+    "autocast captured": train(6, 23, lambda step: ndl.capture(ndl.autocast("bfloat16")(step))),
     "course": in_course_mode(),
     "one left": train(6, 19, ndl.capture),
     "mixed": train(6, 23, ndl.capture if RANK else None),
@@ -309,7 +318,7 @@ seen = {
 for scenario in (
     *(unused_parameters, unused_in_a_replay, flipped_gradient, second_derivative, two_dtypes),
     *(captured_before_wrapping, unrelated_backward, shards, checkpoints, running_statistics),
-    *(memory, unequal_checkpoints, refusals, resumed_between_micro_batches),
+    *(memory, narrow_gradients, unequal_checkpoints, refusals, resumed_between_micro_batches),
 ):
     seen[scenario.__name__] = scenario()
 seen["values"] = distributed.broadcast({"from": RANK}), distributed.gather(RANK * 10)

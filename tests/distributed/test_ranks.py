@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from distributed_support import run_ranks
+from precision_support import assert_as_accurate
 from support import assert_close, randn
 
 import pyneedle as ndl
@@ -124,6 +125,30 @@ def test_each_dtype_keeps_its_precision(ranks):
         assert [grad.dtype for grad in rank["two_dtypes"]] == ["float32", "float64", "float32"]
         for grad in rank["two_dtypes"]:
             assert_close(grad, np.full((2, 3), mean_rank(ranks) + 2**-30))
+
+
+def test_16_bit_gradients_are_averaged_in_float32(ranks):
+    mean = np.float32((255 + len(ranks)) / len(ranks))
+    for rank in ranks:
+        for grad, dtype in zip(rank["narrow_gradients"], ("bfloat16", "float16"), strict=True):
+            assert grad.dtype == dtype and (grad == mean.astype(dtype)).all()
+
+
+@pytest.mark.parametrize("scenario", ["autocast", "autocast captured"])
+def test_autocast_is_as_accurate_as_pytorchs_in_one_process(ranks, scenario):
+    def trained(net):
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9)
+        x, y = torch.tensor(X[:23]).to(net[0].weight.dtype), torch.tensor(Y[:23])
+        for images, labels in 2 * list(zip(x.split(6), y.split(6), strict=True)):
+            with torch.autocast("cpu"):  # which leaves float64 alone
+                torch.nn.functional.cross_entropy(net(images), labels).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return torch.cat([net.state_dict()[name].flatten() for name in WEIGHTS])
+
+    ours = [np.concatenate([rank[scenario][name].ravel() for name in WEIGHTS]) for rank in ranks]
+    assert all(each.dtype == "float32" and (each == ours[0]).all() for each in ours)
+    assert_as_accurate(ours[0], trained(torch_net().float()), trained(torch_net()), "float32")
 
 
 def test_a_captured_step_averages_while_the_wrapper_lives(ranks):

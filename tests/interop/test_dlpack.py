@@ -90,7 +90,7 @@ def test_foreign_layouts_are_read_and_deleted_once(layout, expected):
 @pytest.mark.parametrize(
     ("fault", "complaint"),
     [
-        ({"code": 4, "bits": 16}, "bfloat16.*copy=True"),
+        ({"code": 0, "bits": 16}, "int16.*copy=True"),
         ({"code": 3, "bits": 64}, "not supported"),
         ({"lanes": 4}, "not supported"),
         ({"byte_offset": 2, "shape": (2,)}, "no multiple"),
@@ -109,12 +109,21 @@ def test_a_bad_offer_is_refused_and_deleted_once(fault, complaint):
     assert producer.deletions == 1
 
 
-def test_bfloat16_in_usm_is_widened_by_a_copy():
+def test_bfloat16_in_usm_is_shared():
     upper_halves = Producer(code=4, bits=16, strides=(2,), byte_offset=2)
-    tensor = ndl.from_dlpack(upper_halves, copy=True)
-    assert tensor.dtype == "float32" and tensor.tolist() == [0, 1, 2, 3, 4, 5]
-    assert upper_halves.deletions == 1
-    assert ndl.from_dlpack(Producer(shape=(0,), code=4, bits=16)).dtype == "float32"
+    tensor = ndl.from_dlpack(upper_halves, copy=False)
+    assert tensor.dtype == "bfloat16" and tensor.tolist() == [0, 1, 2, 3, 4, 5]
+    tensor *= 2
+    assert upper_halves.memory.tolist() == [0, 2, 4, 6, 8, 10]
+    assert ndl.from_dlpack(Producer(shape=(0,), code=4, bits=16)).dtype == "bfloat16"
+
+
+@pytest.mark.parametrize(("dtype", "code"), [("bfloat16", 4), ("float16", 2)])
+def test_16_bit_floats_are_lent_under_their_own_codes(dtype, code):
+    tensor = ndl.ones(3, dtype=dtype)
+    capsule = tensor.__dlpack__()
+    managed = Managed.from_address(capsule_pointer(capsule, NAME))
+    assert (managed.code, managed.bits, managed.data) == (code, 16, tensor._array.buffer_address)
 
 
 def test_the_deleter_waits_for_queued_kernels():

@@ -53,13 +53,14 @@ def test_a_pinned_tensor_is_host_memory(take, monkeypatch):
 
 @imports
 @pytest.mark.parametrize("index", [np.s_[:], np.s_[1::3, 2:], np.s_[63, 1], np.s_[:0]])
-def test_every_bfloat16_is_widened_exactly(take, index):
-    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.bfloat16)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_every_16_bit_float_comes_and_goes_as_it_is(take, index, dtype):
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(getattr(torch, dtype))
     source = every.reshape(256, 256).T[index]
     tensor = take(source)
-    assert tensor.dtype == "float32"
-    bits = source.float().numpy().view("int32")
-    np.testing.assert_array_equal(tensor.numpy().view("int32"), bits, strict=True)
+    back = torch.from_dlpack(tensor.__dlpack__(dl_device=(1, 0)))
+    assert tensor.dtype == dtype and back.dtype == source.dtype
+    assert torch.equal(back.view(torch.int16), source.view(torch.int16))
 
 
 @imports
