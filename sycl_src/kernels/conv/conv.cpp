@@ -1,15 +1,29 @@
-#include "kernels/common/dispatch.hpp"
 #include "kernels/conv/channelwise/record.hpp"
 #include "kernels/conv/record.hpp"
 #include "kernels/conv/winograd/plan.hpp"
-#include "kernels/gemm/gpu_tiling.hpp"
+#include "kernels/gemm/factors.hpp"
+#include "kernels/gemm/tensor_tiling.hpp"
 
 namespace pyneedle {
 namespace {
 
-bool is_ragged(const ConvGeometry& g) {
-  return g.channels % gemm::gpu::kRun != 0 || g.filters % gemm::gpu::kRun != 0 ||
+template <ConvDirection Which>
+void submit_product(const Submission& submission) {
+  (submission.on_gpu_schedule() ? submit_conv_on_gpu : submit_conv_on_cpu)(submission, Which);
+}
+
+bool is_ragged(const ConvGeometry& g, DType factors) {
+  const int run = is_narrow(factors) ? gemm::tensor::run_for(factors) : gemm::gpu::kRun;
+  return g.channels % run != 0 || g.filters % run != 0 ||
          smaller(g.channels, g.filters) < kMinTapLength;
+}
+
+Scratch scratch_for(Device& device, DType stored, const gemm::Shape& shape) {
+  const bool takes_tensor_cores = is_narrow(shape.factors) || gemm::tensor::takes_tf32(shape);
+  if (device.info().schedule == Schedule::gpu && takes_tensor_cores) {
+    return gemm::tensor::scratch_for(device, shape.factors, shape);
+  }
+  return gemm::scratch_for(device.info(), stored, shape);
 }
 
 /// The GPU schedule counts along one axis in 32 bits. The whole array may be of any size.
@@ -21,27 +35,42 @@ void require_short_axes(const ConvGeometry& g) {
   }
 }
 
+/// A bias or an addend counts only if it is float64.
+DType promoted_dtype(const Array& first, const Array& second, const Fused& fused) {
+  const DType computed = float_dtype("conv", {&first, &second, &fused.bias, &fused.addend});
+  return computed == DType::float64 ? computed : stored_float_dtype("conv", {&first, &second});
+}
+
 Array launch_conv(const Kernel& kernel, ConvDirection direction, const Dims& result_shape,
-                  const Array& first, const Array& second, const ConvParams& params,
-                  const Fused& fused, const Precision& precision) {
-  const DType dtype = float_dtype("conv", {&first, &second, &fused.bias, &fused.addend});
-  const DType factors =
-      dtype == DType::float64
-          ? dtype
-          : precision.factors.value_or(stored_float_dtype("conv", {&first, &second}));
-  const auto factor = [&](const Array& array) {
-    return contiguous(as_dtype(array, factors), dtype);
-  };
-  if (first.device().info().schedule == Schedule::gpu) require_short_axes(params.geometry);
-  Array result = Array::empty(first.device(), result_shape, dtype);
+                  const Array& first, const Array& second, ConvParams params, Fused fused,
+                  const Precision& precision) {
+  const auto [factors, dtype] =
+      ProductDtypes("conv", precision, promoted_dtype(first, second, fused));
+  Device& device = first.device();
+  if (device.info().schedule == Schedule::gpu) require_short_axes(params.geometry);
+  gemm::Shape& product = params.product;
+  product.factors = factors;
+  product.ragged = is_ragged(params.geometry, factors);
+  product.tf32 = factors == DType::float32 && gemm::tensor::uses_tf32(device);
+
+  const bool is_mixed = is_narrow(factors) && direction != ConvDirection::weight_gradient;
+  const DType stored = is_mixed ? dtype : computed_in(factors);
+  if (!is_mixed) {
+    fused.bias = contiguous(fused.bias, stored);
+    fused.addend = contiguous(fused.addend, stored);
+  }
+  const bool rounds_weight = is_mixed && second.dtype() == DType::float32;
+
+  const Array result = Array::empty(device, result_shape, stored);
   Launch record{.kernel = &kernel,
                 .params = Params(params),
-                .operands = {writes(result), reads(factor(first)), reads(factor(second))},
-                .scratch = gemm::scratch_for(first.device().info(), dtype, params.product)};
+                .operands = {writes(result), reads(contiguous(first, factors)),
+                             reads(contiguous(second, rounds_weight ? DType::float32 : factors))},
+                .scratch = scratch_for(device, stored, product)};
   fused.attach_to(record);
   if (!winograd::adopt(record, direction)) channelwise::adopt(record, direction);
   launch(std::move(record));
-  return as_dtype(result, precision.result.value_or(factors));
+  return as_dtype(result, dtype);
 }
 
 struct Window {
@@ -70,6 +99,19 @@ std::optional<Window> without_idle_taps(const ConvGeometry& g, const Array& weig
 }
 
 }  // namespace
+
+const Kernel kConv{.name = "conv",
+                   .submit = submit_product<ConvDirection::forward>,
+                   .multiply_adds = conv_work<0, 2>,
+                   .fuses = product_fusion};
+const Kernel kConvInputGradient{.name = "conv_input_gradient",
+                                .submit = submit_product<ConvDirection::input_gradient>,
+                                .multiply_adds = conv_work<1, 2>,
+                                .fuses = addend_fusion};
+const Kernel kConvWeightGradient{.name = "conv_weight_gradient",
+                                 .submit = submit_product<ConvDirection::weight_gradient>,
+                                 .multiply_adds = conv_work<2, 0>,
+                                 .fuses = addend_fusion};
 
 ConvGeometry::ConvGeometry(const Dims& input_shape, const Dims& weight_shape,
                            const ConvOptions& options) {
@@ -128,8 +170,7 @@ Array conv(const Array& x, const Array& weight, const ConvOptions& options, cons
                             .columns = g.filters,
                             .depth = g.height.taps * g.width.taps * g.channels,
                             .a_transposed = false,
-                            .may_split = fused.allows_split(),
-                            .ragged = is_ragged(g)};
+                            .may_split = fused.allows_split()};
   return launch_conv(kConv, ConvDirection::forward, g.output_shape(), x, weight, {g, product},
                      fused, precision);
 }
@@ -152,8 +193,7 @@ Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& in
                             .columns = g.channels,
                             .depth = taps(g.height) * taps(g.width) * g.filters,
                             .a_transposed = false,
-                            .may_split = false,
-                            .ragged = is_ragged(g)};
+                            .may_split = false};
   return launch_conv(kConvInputGradient, ConvDirection::input_gradient, input_shape, grad, weight,
                      {g, product}, fused, precision);
 }
@@ -168,8 +208,7 @@ Array conv_weight_gradient(const Array& x, const Array& grad, const Dims& weight
                             .columns = g.filters,
                             .depth = g.images * g.height.output * g.width.output,
                             .a_transposed = true,
-                            .may_split = fused.allows_split(),
-                            .ragged = is_ragged(g)};
+                            .may_split = fused.allows_split()};
   return launch_conv(kConvWeightGradient, ConvDirection::weight_gradient, weight_shape, x, grad,
                      {g, product}, fused, precision);
 }

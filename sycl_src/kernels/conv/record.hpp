@@ -42,6 +42,9 @@ struct ConvGeometry {
 };
 
 /// Each direction is a matrix product over patches that are never stored whole.
+///
+/// With 16-bit factors, images are stored as such, the weight may be float32, and its gradient and
+/// that gradient's addend always are. With any others, every operand has the factors' dtype.
 struct ConvParams {
   ConvGeometry geometry;
   gemm::Shape product;
@@ -57,5 +60,11 @@ double conv_work(const Launch& record) {
 extern const Kernel kConv;
 extern const Kernel kConvInputGradient;
 extern const Kernel kConvWeightGradient;
+
+void submit_conv_on_cpu(const Submission& submission, ConvDirection direction);
+void submit_conv_on_gpu(const Submission& submission, ConvDirection direction);
+/// `shape` is the record's, but ragged if an operand turns out not to be aligned.
+void submit_conv_on_tensor_cores(const Submission& submission, ConvDirection direction,
+                                 const gemm::Shape& shape);
 
 }  // namespace pyneedle

@@ -41,14 +41,14 @@ void adopt(Launch& record, ConvDirection direction) {
   const DeviceInfo& device = record.device().info();
   const Array& result = record.array(0);
   const ConvGeometry& g = record.params.as<ConvParams>().geometry;
-  if (!pays(device, result.dtype(), g, direction)) return;
+  const DType sums = computed_in(result.dtype());
+  if (!pays(device, sums, g, direction)) return;
   record.kernel = &kKernels[static_cast<int>(direction)];
   record.scratch = {};
   if (direction == ConvDirection::weight_gradient) {
-    const int64_t wanted = device.schedule == Schedule::gpu
-                               ? gpu::wanted_splits(device, g)
-                               : cpu::wanted_splits(device, result.dtype(), g);
-    const int64_t bytes = result.size() * item_size(result.dtype());
+    const int64_t wanted = device.schedule == Schedule::gpu ? gpu::wanted_splits(device, g)
+                                                            : cpu::wanted_splits(device, sums, g);
+    const int64_t bytes = result.size() * item_size(sums);
     const int64_t splits = smaller(wanted, kMaxScratchBytes / bytes);
     if (splits > 1) record.scratch.preferred = splits * bytes;
   }

@@ -8,8 +8,6 @@
 
 namespace pyneedle::channelwise::cpu {
 
-inline constexpr int kMaxTapsInPlace = 9;
-
 /// Along one axis of a tile: how the window slides, and where its taps and results lie.
 struct TileAxis {
   PatchAxis patch;
@@ -27,17 +25,19 @@ struct TileAxis {
   }
 };
 
-template <typename T, int Lanes>
+template <typename T, int Lanes, typename Stored>
 struct InPlaceWindow {
-  using V = simd::Vec<T, Lanes>;
+  using Real = gemm::Sum<T>;
+  using V = simd::Vec<Real, Lanes>;
 
-  const T* image;
-  const T* weight;
-  int64_t taps_across;
+  const Stored* image;
+  /// For each strip of the channels, a vector for each tap.
+  const Real* weights;
+  int64_t strip_step;
   int64_t channels;
   gemm::Output<T> output;
 
-  /// The taps that meet the image: where each lies in the window, and in the weight.
+  /// The taps that meet the image: where each lies in the window, and in a strip's weights.
   struct Taps {
     int64_t sources[kMaxTapsInPlace];
     int64_t weights[kMaxTapsInPlace];
@@ -60,17 +60,20 @@ struct InPlaceWindow {
         const bool is_inside = x >= 0 && x + reach(across.patch, 1) <= width;
         if (!is_inside || !was_inside) list_taps(down, across, y, x, taps);
         was_inside = is_inside;
-        const T* window = image + (((y * width) + x) * channels);
+        const Stored* window = image + (((y * width) + x) * channels);
         const int64_t place = (line + across.result(column)) * channels;
         int64_t channel = first;
+        const Real* strip = weights;
 #pragma nounroll
-        for (; channel + (3 * Lanes) <= end; channel += 3 * Lanes) {
-          multiply<3>(taps, window, place, channel);
+        for (; channel + (3 * Lanes) <= end; channel += 3 * Lanes, strip += 3 * strip_step) {
+          multiply<3>(taps, window, strip, place, channel);
         }
 #pragma nounroll
-        for (; channel + Lanes <= end; channel += Lanes) multiply<1>(taps, window, place, channel);
+        for (; channel + Lanes <= end; channel += Lanes, strip += strip_step) {
+          multiply<1>(taps, window, strip, place, channel);
+        }
         // The last strip ends with the pixel, and makes a few channels a second time.
-        if (channel < end) multiply<1>(taps, window, place, end - Lanes);
+        if (channel < end) multiply<1>(taps, window, strip, place, end - Lanes);
       }
     }
   }
@@ -88,31 +91,32 @@ struct InPlaceWindow {
         const int64_t beside = j * across.patch.tap_step;
         if (!has(down.patch, y + below) || !has(across.patch, x + beside)) continue;
         taps.sources[taps.count] = ((below * across.patch.extent) + beside) * channels;
-        taps.weights[taps.count++] = ((down.tap(i) * taps_across) + across.tap(j)) * channels;
+        taps.weights[taps.count++] = ((i * across.patch.taps) + j) * Lanes;
       }
     }
   }
 
   template <int Strips>
-  PYNEEDLE_INLINE void multiply(const Taps& taps, const T* window, int64_t place,
-                                int64_t channel) const {
+  PYNEEDLE_INLINE void multiply(const Taps& taps, const Stored* window, const Real* strip,
+                                int64_t place, int64_t channel) const {
     V sums[Strips] = {};
 #pragma nounroll
     for (int tap = 0; tap < taps.count; ++tap) {
-      const T* values = window + channel + taps.sources[tap];
-      const T* factors = weight + channel + taps.weights[tap];
+      const Stored* values = window + channel + taps.sources[tap];
+      const Real* factors = strip + taps.weights[tap];
 #pragma unroll
       for (int i = 0; i < Strips; ++i) {
-        sums[i] += simd::load<T, Lanes>(values + (i * Lanes)) *
-                   simd::load<T, Lanes>(factors + (i * Lanes));
+        sums[i] += simd::load<Real, Lanes>(values + (i * Lanes)) *
+                   simd::load<Real, Lanes>(factors + (i * strip_step));
       }
     }
 #pragma unroll
     for (int i = 0; i < Strips; ++i, channel += Lanes) {
       V sum = sums[i];
-      if (output.addend != nullptr) sum += simd::load<T, Lanes>(output.addend + place + channel);
-      if (output.bias != nullptr) sum += simd::load<T, Lanes>(output.bias + channel);
-      simd::store(output.data + place + channel, output.relu ? simd::relu(sum) : sum);
+      if (output.bias != nullptr) sum += simd::load<Real, Lanes>(output.bias + channel);
+      if (output.addend != nullptr)
+        sum += simd::load<Real, Lanes>(output.addend + (place + channel));
+      simd::store(output.data + (place + channel), output.relu ? simd::relu(sum) : sum);
     }
   }
 };

@@ -16,9 +16,10 @@ PYNEEDLE_INLINE PatchAxis part_of(PatchAxis axis, int64_t first, int64_t positio
 }
 
 /// A whole vector, unless that would reach `end`. The lanes past a strip are never stored.
-template <int Lanes, typename T>
-PYNEEDLE_INLINE simd::Vec<T, Lanes> load_before(const T* from, const T* end) {
-  return simd::load<T, Lanes>(from, end - from);
+template <int Lanes, typename Stored>
+PYNEEDLE_INLINE simd::Vec<Widened<Stored>, Lanes> load_before(const Stored* from,
+                                                              const Stored* end) {
+  return simd::load<Widened<Stored>, Lanes>(from, end - from);
 }
 
 /// Entries after a table's last, so that its starts can be taken in whole groups.
@@ -55,13 +56,23 @@ class Tile {
     list(offsets, height_.taps, height_.tap_step, width_.taps, width_.tap_step, channels_.sources);
   }
 
-  /// Copies what `strip` reads of `image`. Nothing is read at or past `end`.
-  PYNEEDLE_INLINE void copy(const T* image, const T* end, const Strip& strip, T* to) const {
+  /// Copies what `strip` reads of `image`.
+  template <typename Factor>
+  PYNEEDLE_INLINE void copy(const Dense<Factor>& image, const Strip& strip, T* to) const {
+    image.visit([&](const auto* data, const auto* end)
+                    PYNEEDLE_INLINE_LAMBDA { copy(data, end, strip, to); });
+  }
+
+  template <typename Stored>
+  PYNEEDLE_INLINE void copy(const Stored* image, const Stored* end, const Strip& strip,
+                            T* to) const {
     const int64_t group = strip.first / channels_.results;
     image += group * channels_.sources;
     if (shares_sources_) return copy_group(image, end, to);
     if (channels_.is_depthwise()) {
-      return copy_plane(image, to, [&](const T* from) { return load_before<Lanes>(from, end); });
+      return copy_plane(image, to, [&](const Stored* from) PYNEEDLE_INLINE_LAMBDA {
+        return load_before<Lanes>(from, end);
+      });
     }
     // Each source channel of a group gets a plane, in which a lane has that of its own group.
     const int64_t groups = ((strip.first + strip.count - 1) / channels_.results) + 1 - group;
@@ -70,12 +81,12 @@ class Tile {
     const V owners = simd::convert<T>(lanes / static_cast<std::int32_t>(channels_.results));
 #pragma nounroll
     for (int64_t source = 0; source < channels_.sources; ++source, to += plane()) {
-      copy_plane(image + source, to, [&](const T* from) {
-        V values = *from;
+      copy_plane(image + source, to, [&](const Stored* from) PYNEEDLE_INLINE_LAMBDA {
+        V values = T(*from);
         V later = 1;
 #pragma nounroll
         for (int64_t i = 1; i < groups; ++i, later += T(1)) {
-          values = owners == later ? V(from[i * channels_.sources]) : values;
+          values = owners == later ? V(T(from[i * channels_.sources])) : values;
         }
         return values;
       });
@@ -128,8 +139,8 @@ class Tile {
 
   /// Pads each row of the copy, whose pixels take `size` elements, and calls `fill(from, pixels,
   /// to)` for the part that is inside the image. Each write may spill into the place of the next.
-  template <typename Fill>
-  PYNEEDLE_INLINE void copy_rows(const T* image, T* to, int64_t size, const Fill& fill) const {
+  template <typename Stored, typename Fill>
+  PYNEEDLE_INLINE void copy_rows(const Stored* image, T* to, int64_t size, const Fill& fill) const {
     const int64_t left = smaller(larger(-width_.origin, 0), columns_);
     const int64_t right = smaller(width_.extent - width_.origin, columns_);
 #pragma nounroll
@@ -145,25 +156,29 @@ class Tile {
     }
   }
 
-  PYNEEDLE_INLINE void copy_group(const T* image, const T* end, T* copy) const {
+  template <typename Stored>
+  PYNEEDLE_INLINE void copy_group(const Stored* image, const Stored* end, T* copy) const {
     const int64_t size = channels_.sources;
-    copy_rows(image, copy, size, [&](const T* from, int64_t pixels, T* to) {
-      if (channels_.groups == 1) return gemm::copy_line<Lanes>(from, end, pixels * size, to);
+    copy_rows(image, copy, size,
+              [&](const Stored* from, int64_t pixels, T* to) PYNEEDLE_INLINE_LAMBDA {
+                if (channels_.groups == 1)
+                  return gemm::copy_line<Lanes>(from, end, pixels * size, to);
 #pragma nounroll
-      for (int64_t x = 0; x < pixels; ++x, from += channels_.all_sources(), to += size) {
-        gemm::copy_line<Lanes>(from, end, size, to);
-      }
-    });
+                for (int64_t x = 0; x < pixels; ++x, from += channels_.all_sources(), to += size) {
+                  gemm::copy_line<Lanes>(from, end, size, to);
+                }
+              });
   }
 
-  template <typename Read>
-  PYNEEDLE_INLINE void copy_plane(const T* image, T* copy, const Read& read) const {
+  template <typename Stored, typename Read>
+  PYNEEDLE_INLINE void copy_plane(const Stored* image, T* copy, const Read& read) const {
     const int64_t stride = channels_.all_sources();
-    copy_rows(image, copy, Lanes, [&](const T* from, int64_t pixels, T* to) {
+    copy_rows(image, copy, Lanes,
+              [&](const Stored* from, int64_t pixels, T* to) PYNEEDLE_INLINE_LAMBDA {
 #pragma nounroll
-      for (int64_t x = 0; x < pixels; ++x, from += stride)
-        simd::store(to + (x * Lanes), read(from));
-    });
+                for (int64_t x = 0; x < pixels; ++x, from += stride)
+                  simd::store(to + (x * Lanes), read(from));
+              });
   }
 
   Channels channels_;

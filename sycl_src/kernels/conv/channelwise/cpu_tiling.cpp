@@ -46,18 +46,20 @@ Tiling::Tiling(const DeviceInfo& device, DType dtype, const ConvGeometry& g,
   // Beside the copy lies a strip of the weights, or of the output's gradient.
   const bool for_weight = direction == ConvDirection::weight_gradient;
   const int64_t fixed = copy_elements + (lanes * (for_weight ? rows * columns : terms));
+  is_in_place = !for_weight && channels.is_depthwise() && terms <= kMaxTapsInPlace;
+  if (is_in_place) strip_elements = lanes * terms;
   if (for_weight) {
-    totals_elements = 2 * lanes * round_up(terms, sums_for(lanes * item_size(dtype), true));
+    strip_elements = 2 * lanes * round_up(terms, sums_for(lanes * item_size(dtype), true));
   }
   const int64_t budget =
       smaller(static_cast<int64_t>(device.local_memory_bytes), kMaxWorkspaceBytes) /
       item_size(dtype);
-  fits = fixed + totals_elements <= budget;
+  fits = fixed + strip_elements <= budget;
   const int64_t shares = ceil_div<int64_t>(4 * device.compute_units, tiles);
-  const int64_t most = (budget - fixed) / larger(totals_elements, 1);
+  const int64_t most = (budget - fixed) / larger(strip_elements, 1);
   task_strips = gemm::even_piece(strips, smaller(most, ceil_div(strips, shares)), 1);
   strip_tasks = ceil_div(strips, task_strips);
-  workspace_elements = fixed + (task_strips * totals_elements);
+  workspace_elements = fixed + (task_strips * strip_elements);
 }
 
 /// The largest tile whose copy stays in L1, unless the copy would then be mostly margin.

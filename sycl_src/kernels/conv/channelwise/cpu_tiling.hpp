@@ -6,6 +6,7 @@
 namespace pyneedle::channelwise::cpu {
 
 inline constexpr int64_t kMaxTilePixels = 512;
+inline constexpr int kMaxTapsInPlace = 9;
 
 /// Sums in registers: the most that Intel's driver keeps in AVX2's 16. Five nearly divide the taps
 /// of 3x3, 5x5 and 7x7, which are the sums of the weight's gradient.
@@ -49,8 +50,11 @@ struct Tiling {
   int64_t task_strips;
   int64_t strip_tasks;
   int64_t copy_elements = 0;
-  /// For the weight's gradient: each strip's totals, with their rounding errors.
-  int64_t totals_elements = 0;
+  /// Whether the window is depthwise and so small that it is read in place.
+  bool is_in_place;
+  /// What a task keeps for each of its strips: for the weight's gradient, the totals and their
+  /// rounding errors, and for a window that is read in place, the weights.
+  int64_t strip_elements = 0;
   int64_t workspace_elements;
   bool fits;
 

@@ -3,10 +3,10 @@
 
 #include "kernels/gemm/gpu.hpp"
 
-#include "kernels/common/dispatch.hpp"
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/long_sum.hpp"
 #include "kernels/conv/channelwise/record.hpp"
+#include "kernels/conv/dense.hpp"
 
 namespace pyneedle::channelwise::gpu {
 namespace {
@@ -54,9 +54,22 @@ struct Axis {
   }
 };
 
+template <typename Stored>
+PYNEEDLE_INLINE Widened<Stored> read(const Stored* from) {
+  if constexpr (Narrow<Stored>) {
+    return __builtin_bit_cast(Stored, std::uint16_t{*in_device_memory(&from->bits)});
+  } else {
+    return *in_device_memory(from);
+  }
+}
+
+PYNEEDLE_INLINE float read(gemm::FactorsIn from) { return *from; }
+
 /// The forward pass and the input's gradient.
 template <typename T>
 struct Slide {
+  using Real = gemm::Sum<T>;
+
   Channels channels;
   Axis down;
   Axis across;
@@ -64,8 +77,8 @@ struct Slide {
   FastDivisor groups;
   FastDivisor runs;
   FastDivisor rows;
-  const T* source;
-  const T* weight;
+  Dense<T> source;
+  gemm::Source<T> weight;
   gemm::Output<T> output;
 
   PYNEEDLE_INLINE void operator()(int64_t item) const {
@@ -74,8 +87,8 @@ struct Slide {
     const int64_t phase = across.spacing.peel(item);
     const int64_t left = phase + (runs.peel(item) * kColumns * across.spacing.value());
     const int64_t row = rows.peel(item);
-    const T* weights = weight + channels.first_weight(group, member);
-    T sums[kColumns] = {};
+    const gemm::Source<T> weights = weight + channels.first_weight(group, member);
+    Real sums[kColumns] = {};
 #pragma nounroll
     for (int64_t i = 0, y = 0; i < down.taps; ++i) {
       if (!down.meets(row, i, y)) continue;
@@ -83,8 +96,11 @@ struct Slide {
 #pragma nounroll
       for (int64_t j = 0, x = 0; j < across.taps; ++j) {
         if (!across.meets(left, j, x)) continue;
-        add_tap(sums, source + ((line + x) * channels.all_sources()) + (group * channels.sources),
-                down.has(y), x, weights + (((i * across.taps) + j) * channels.tap_stride()));
+        const int64_t pixel = ((line + x) * channels.all_sources()) + (group * channels.sources);
+        const auto tap = weights + (((i * across.taps) + j) * channels.tap_stride());
+        gemm::visit(source.data, [&](const auto* images) PYNEEDLE_INLINE_LAMBDA {
+          add_tap(sums, images + pixel, down.has(y), x, tap);
+        });
       }
     }
     const int64_t channel = (group * channels.results) + member;
@@ -99,16 +115,17 @@ struct Slide {
 
   /// Padding is multiplied as zeros, so that a weight that is not finite gives NaN, as in a
   /// product.
-  PYNEEDLE_INLINE void add_tap(T (&sums)[kColumns], const T* pixel, bool has_row, int64_t x,
-                               const T* weights) const {
+  template <typename Stored>
+  PYNEEDLE_INLINE void add_tap(Real (&sums)[kColumns], const Stored* pixel, bool has_row, int64_t x,
+                               gemm::Source<T> weights) const {
 #pragma nounroll
     for (int64_t channel = 0; channel < channels.sources; ++channel) {
-      const T factor = *in_device_memory(weights + (channel * channels.source_stride()));
+      const Real factor = read(weights + (channel * channels.source_stride()));
 #pragma unroll
       for (int i = 0; i < kColumns; ++i) {
-        T value = 0;
+        Real value = 0;
         if (has_row && across.has(x + (i * across.step))) {
-          value = *in_device_memory(pixel + (i * across.step * channels.all_sources()) + channel);
+          value = read(pixel + (i * across.step * channels.all_sources()) + channel);
         }
         sums[i] += factor * value;
       }
@@ -119,6 +136,8 @@ struct Slide {
 /// A work-item sums a run of the output's pixels, for a few neighbouring taps of one filter.
 template <typename T>
 struct WeightGradient {
+  using Real = gemm::Sum<T>;
+
   Channels channels;
   Axis down;
   Axis across;
@@ -131,11 +150,19 @@ struct WeightGradient {
   FastDivisor rows;
   int64_t pixels;
   int64_t split_pixels;
-  const T* x;
-  const T* grad;
-  gemm::Output<T> output;
+  Dense<T> inputs;
+  /// Of the same dtype.
+  const std::byte* grads;
+  gemm::Output<Real> output;
 
   PYNEEDLE_INLINE void operator()(int64_t item) const {
+    gemm::visit(inputs.data, [&]<typename Stored>(const Stored* x) PYNEEDLE_INLINE_LAMBDA {
+      sum(item, x, reinterpret_cast<const Stored*>(grads));
+    });
+  }
+
+  template <typename Stored>
+  PYNEEDLE_INLINE void sum(int64_t item, const Stored* x, const Stored* grad) const {
     const int64_t member = members.peel(item);
     const int64_t group = groups.peel(item);
     const int64_t channel = sources.peel(item);
@@ -143,22 +170,22 @@ struct WeightGradient {
     const int64_t tap_row = tap_rows.peel(item);
     const int64_t filter = (group * channels.results) + member;
     const int64_t end = smaller((item + 1) * split_pixels, pixels);
-    LongSum<simd::Vec<T, kColumns>> sums;
+    LongSum<simd::Vec<Real, kColumns>> sums;
 #pragma nounroll
     for (int64_t pixel = item * split_pixels; pixel < end; ++pixel) {
       int64_t image = pixel;
       const int64_t left = across.origin + (columns.peel(image) * across.step);
       const int64_t y = down.origin + (rows.peel(image) * down.step) + (tap_row * down.tap_step);
       const int64_t line = ((image * down.sources) + y) * across.sources;
-      simd::Vec<T, kColumns> values = 0;
+      simd::Vec<Real, kColumns> values = 0;
 #pragma unroll
       for (int i = 0; i < kColumns; ++i) {
         const int64_t column = left + ((first_tap + i) * across.tap_step);
         if (first_tap + i >= across.taps || !down.has(y) || !across.has(column)) continue;
-        values[i] = *in_device_memory(x + ((line + column) * channels.all_sources()) +
-                                      (group * channels.sources) + channel);
+        values[i] = read(x + ((line + column) * channels.all_sources()) +
+                         (group * channels.sources) + channel);
       }
-      sums.add(values * *in_device_memory(grad + (pixel * channels.all_results()) + filter));
+      sums.add(values * read(grad + (pixel * channels.all_results()) + filter));
     }
     const auto totals = sums.value();
     const int64_t line = ((item * down.taps) + tap_row) * across.taps;
@@ -185,26 +212,28 @@ void submit_slide(const Submission& submission, const ConvGeometry& g, const Cha
   submission.for_each_item(
       g.images * down.results * runs * across.spacing.value() * channels.all_results(),
       Slide<T>{channels, down, across, FastDivisor(channels.results), FastDivisor(g.groups),
-               FastDivisor(runs), FastDivisor(down.results), submission.data<T>(1),
-               submission.data<T>(2), gemm::Output<T>::of(submission)});
+               FastDivisor(runs), FastDivisor(down.results), Dense<T>::of(submission, 1),
+               gemm::source<T>(submission, 2, submission.params<ConvParams>().product.factors),
+               gemm::Output<T>::of(submission)});
 }
 
 template <typename T>
 void submit_weight_gradient(const Submission& submission, const ConvGeometry& g,
                             const Channels& channels) {
-  const std::span<T> partials = submission.scratch<T>();
+  using Real = gemm::Sum<T>;
+  const std::span<Real> partials = submission.scratch<Real>();
   const int64_t room = std::ssize(partials) / submission.array(0).size();
   const int64_t splits = larger(smaller(wanted_splits(submission.info(), g), room), 1);
-  const auto output = gemm::Output<T>::of(submission);
+  const auto output = gemm::Output<Real>::of(submission);
   submission.for_each_item(
       splits * items_of_a_split(g),
       WeightGradient<T>{channels, Axis(g.height, false), Axis(g.width, false),
                         FastDivisor(g.filters), FastDivisor(g.groups), FastDivisor(g.channels),
                         FastDivisor(ceil_div(g.width.taps, kColumns)), FastDivisor(g.height.taps),
                         FastDivisor(g.width.output), FastDivisor(g.height.output), output_pixels(g),
-                        ceil_div(output_pixels(g), splits), submission.data<T>(1),
-                        submission.data<T>(2),
-                        splits > 1 ? gemm::Output<T>{partials.data()} : output});
+                        ceil_div(output_pixels(g), splits), Dense<T>::of(submission, 1),
+                        submission.data<std::byte>(2),
+                        splits > 1 ? gemm::Output<Real>{partials.data()} : output});
   if (splits > 1) gemm::gpu::submit_finish(submission, output, partials.data(), splits);
 }
 
@@ -216,8 +245,9 @@ int64_t wanted_splits(const DeviceInfo& device, const ConvGeometry& g) {
 }
 
 void submit(const Submission& submission, ConvDirection direction) {
-  const ConvGeometry& g = submission.params<ConvParams>().geometry;
-  dispatch_float(submission.array(0).dtype(), [&]<typename T>() {
+  const auto& params = submission.params<ConvParams>();
+  const ConvGeometry& g = params.geometry;
+  gemm::dispatch_product(submission, params.product.factors, [&]<typename T>() {
     const auto queue =
         direction == ConvDirection::weight_gradient ? submit_weight_gradient<T> : submit_slide<T>;
     queue(submission, g, Channels(g, direction));

@@ -4,8 +4,8 @@
 // outputs y. Its points are 0, a, -a, b, -b and infinity. The weight's gradient is the same form
 // read backwards: Gt ((A dy) * (Bt x)).
 
-#include "kernels/common/simd.hpp"
 #include "kernels/conv/winograd/plan.hpp"
+#include "kernels/gemm/factors.hpp"
 
 namespace pyneedle::winograd {
 
@@ -89,10 +89,15 @@ class TapsToPoint {
     }
   }
 
-  PYNEEDLE_INLINE Line operator()(const float* taps) const {
+  template <typename Pointer>
+  PYNEEDLE_INLINE Line operator()(Pointer taps) const {
     taps += start_;
-    return (first_ * simd::load(taps)) + (second_ * simd::load(taps + step_)) +
-           (third_ * simd::load(taps + (2 * step_)));
+    const Line first = first_ * simd::load<float>(taps);
+    if constexpr (!std::is_pointer_v<Pointer>) {
+      if (step_ == 0) return first;  // the branch costs less than rounding the tap twice more
+    }
+    return first + (second_ * simd::load<float>(taps + step_)) +
+           (third_ * simd::load<float>(taps + (2 * step_)));
   }
 
  private:

@@ -18,16 +18,17 @@ void for_each_tile(const Submission& submission, int64_t tiles, const Body& body
   });
 }
 
-template <template <int> typename Product, typename... Members>
-void submit_product(const Submission& submission, const Plan& plan, const Members&... members) {
+/// Queues the Product that `make.template operator()<Lanes>()` gives.
+template <typename Make>
+void submit_product(const Submission& submission, const Plan& plan, const Make& make) {
   const auto run = [&](const auto& product) {
     submission.for_each_task_with_workspace<float>(product.tasks(), plan.workspace_elements,
                                                    product);
   };
   if (plan.lanes == 16) {
-    run(Product<16>{plan, members...});
+    run(make.template operator()<16>());
   } else {
-    run(Product<8>{plan, members...});
+    run(make.template operator()<8>());
   }
 }
 
@@ -37,48 +38,73 @@ Points points_in(float* data, int64_t tiles, int64_t channels) {
   return {data, tile_step, (tiles * tile_step) | kLine};
 }
 
-void submit_chunk(const Submission& submission, const Plan& plan, ConvDirection direction,
-                  int64_t number, const gemm::Output<float>& output) {
+/// Moves the source's tiles of chunk `number` to their points. Then it calls `multiply(chunk,
+/// source, scratch)` for each share of the columns, with the scratch for the tiled side's points.
+template <typename T, typename Multiply>
+void submit_chunk(const Submission& submission, const Plan& plan, int64_t number,
+                  const Multiply& multiply) {
   float* const scratch = gemm::scratch_after_totals<float>(submission).data();
-  float* const tiled_scratch = scratch + plan.source_elements;
-  const float* const second = submission.data<float>(2);
   const Points source = points_in(scratch, plan.chunk_tiles, plan.source.channels);
   const int64_t tile = number * plan.chunk_tiles;
 
   Chunk chunk{tile, smaller(plan.chunk_tiles, plan.tiles - tile), 0, 0};
   for_each_tile(submission, chunk.tiles,
-                SourceToPoints{plan, chunk, submission.data<float>(1), source});
+                SourceToPoints<T>{plan, chunk, Dense<T>::of(submission, 1), source});
   for (; chunk.column < plan.tiled.channels; chunk.column += plan.chunk_columns) {
     chunk.columns = smaller(plan.chunk_columns, plan.tiled.channels - chunk.column);
-    if (direction == ConvDirection::weight_gradient) {
-      const PackedPoints grad{tiled_scratch, chunk, plan.panel};
-      for_each_tile(submission, chunk.tiles, GradientToPoints{plan, second, grad});
-      submit_product<TimesGradient>(submission, plan, source, grad, output);
-    } else {
-      const Points result = points_in(tiled_scratch, chunk.tiles, chunk.columns);
-      submit_product<TimesWeight>(submission, plan, chunk, source, second,
-                                  direction == ConvDirection::input_gradient, result);
-      for_each_tile(submission, chunk.tiles, PointsToResult{plan, chunk, result, output});
-    }
+    multiply(chunk, source, scratch + plan.source_elements);
   }
 }
 
-void submit_chunks(const Submission& submission, const Plan& plan, ConvDirection direction) {
-  const int64_t chunks = ceil_div(plan.tiles, plan.chunk_tiles);
-  if (direction != ConvDirection::weight_gradient) {
-    const auto output = gemm::Output<float>::of(submission);
-    for (int64_t i = 0; i < chunks; ++i) submit_chunk(submission, plan, direction, i, output);
-    return;
-  }
-  // Each chunk adds to those before it.
-  const int64_t share = gemm::has_totals(submission) ? kPassChunks : chunks;
-  gemm::submit_passes<float>(
-      submission, ceil_div(chunks, share), [&](int64_t pass, const auto& output) {
-        const int64_t count = smaller(share, chunks - (pass * share));
-        for (int64_t i = 0; i < count; ++i) {
-          submit_chunk(submission, plan, direction, (pass * share) + i, output.for_part(i, count));
-        }
+/// The output, or with a `flipped` weight, the input's gradient.
+template <typename T>
+void submit_images(const Submission& submission, const Plan& plan, bool flipped) {
+  const auto weight =
+      gemm::source<T>(submission, 2, submission.params<ConvParams>().product.factors);
+  const auto output = gemm::Output<T>::of(submission);
+  for (int64_t i = 0; i < plan.chunks(); ++i) {
+    submit_chunk<T>(submission, plan, i, [&](const Chunk& chunk, Points source, float* scratch) {
+      const Points result = points_in(scratch, chunk.tiles, chunk.columns);
+      submit_product(submission, plan, [&]<int Lanes>() {
+        return TimesWeight<Lanes, T>{plan, chunk, source, weight, flipped, result};
       });
+      for_each_tile(submission, chunk.tiles, PointsToResult<T>{plan, chunk, result, output});
+    });
+  }
+}
+
+template <typename T>
+void submit_weight_gradient(const Submission& submission, const Plan& plan) {
+  const auto add_chunk = [&](int64_t number, const gemm::Output<float>& output) {
+    submit_chunk<T>(submission, plan, number,
+                    [&](const Chunk& chunk, Points source, float* scratch) {
+                      const PackedPoints grad{scratch, chunk, plan.panel};
+                      for_each_tile(submission, chunk.tiles,
+                                    GradientToPoints<T>{plan, Dense<T>::of(submission, 2), grad});
+                      submit_product(submission, plan, [&]<int Lanes>() {
+                        return TimesGradient<Lanes>{plan, source, grad, output};
+                      });
+                    });
+  };
+  // Each chunk adds to those before it.
+  const int64_t share = gemm::has_totals(submission) ? kPassChunks : plan.chunks();
+  gemm::submit_passes<float>(submission, ceil_div(plan.chunks(), share),
+                             [&](int64_t pass, const auto& output) {
+                               const int64_t count = smaller(share, plan.chunks() - (pass * share));
+                               for (int64_t i = 0; i < count; ++i)
+                                 add_chunk((pass * share) + i, output.for_part(i, count));
+                             });
+}
+
+void submit_chunks(const Submission& submission, const Plan& plan, ConvDirection direction) {
+  const DType factors = submission.params<ConvParams>().product.factors;
+  gemm::dispatch_product(submission, factors, [&]<typename T>() {
+    if constexpr (!std::is_same_v<T, double>) {
+      if (direction == ConvDirection::weight_gradient)
+        return submit_weight_gradient<T>(submission, plan);
+      submit_images<T>(submission, plan, direction == ConvDirection::input_gradient);
+    }
+  });
 }
 
 template <ConvDirection Which, const Kernel& Direct>
@@ -103,11 +129,16 @@ const Kernel kKernels[] = {
 }  // namespace
 
 bool adopt(Launch& record, ConvDirection direction) {
-  if (!environment_switch("PYNEEDLE_WINOGRAD", true)) return false;
-  if (record.operands.front().array.dtype() != DType::float32) return false;
-  const auto plan =
-      plan_for(record.device().info(), record.params.as<ConvParams>().geometry, direction);
+  constexpr const char* kSwitch = "PYNEEDLE_WINOGRAD";
+  const auto& params = record.params.as<ConvParams>();
+  const DType factors = params.product.factors;
+  if (!environment_switch(kSwitch, true) || factors == DType::float64) return false;
+  const auto plan = plan_for(record.device().info(), params.geometry, direction);
   if (!plan) return false;
+  const bool is_forced = environment_switch(kSwitch, false);
+  if (!is_forced && gemm::uses_pairs(record.device(), factors) &&
+      !beats_pairs(*plan, params.product))
+    return false;
   record.kernel = &kKernels[static_cast<int>(direction)];
   record.scratch.preferred = record.scratch.least + (plan->scratch_elements * sizeof(float));
   return true;

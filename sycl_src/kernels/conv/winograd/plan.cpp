@@ -17,6 +17,13 @@ constexpr int64_t kGoodChunkTiles = 64;
 // Multiply-adds at the points below which two more launches cost more than is saved.
 constexpr int64_t kMinWork = 2'000'000;
 
+// A model of the time, in multiply-adds of float32's tile. Moving one channel of a tile to its
+// points, or back, takes this many.
+constexpr double kTransformWork = 1370;
+constexpr double kWeightTransformTiles = 12;
+// The direct kernel reaches 0.87 of its tile's rate, and the tile of pairs is twice as fast.
+constexpr double kPairsRate = 2 * 0.87;
+
 constexpr int64_t kMinTaskTiles = 24;
 constexpr int64_t kMaxTaskTiles = 192;
 constexpr int64_t kMaxTaskChannels = 24;
@@ -112,6 +119,15 @@ std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g,
       std::clamp<int64_t>(device.compute_units * kMebibyte, kMinScratchCap, kMaxScratchCap);
   if (!choose_chunks(plan, cap) || !choose_tasks(plan, device, direction)) return std::nullopt;
   return plan;
+}
+
+bool beats_pairs(const Plan& plan, const gemm::Shape& product) {
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double tiles = real(plan.tiles) + (kWeightTransformTiles * real(plan.chunks()));
+  const double at_points = tiles * real(kPoints * plan.source.channels * plan.tiled.channels);
+  const double transforms =
+      kTransformWork * real(plan.tiles * (plan.source.channels + plan.tiled.channels));
+  return at_points + transforms < real(product.result_size()) * real(product.depth) / kPairsRate;
 }
 
 }  // namespace pyneedle::winograd

@@ -5,6 +5,8 @@
 //
 // A pass moves a chunk of tiles to their 36 points in scratch, multiplies there, and moves the
 // result back. The weight's points are four times its size, so they exist only in local memory.
+//
+// Points are float32 whatever the operands are, since the transforms magnify their rounding errors.
 
 #include <optional>
 
@@ -49,14 +51,21 @@ struct Plan {
   /// The scratch holds the source's points, and then those of the tiled side.
   int64_t source_elements;
   int64_t scratch_elements;
+
+  [[nodiscard]] int64_t chunks() const { return ceil_div(tiles, chunk_tiles); }
 };
 
-/// Nothing where Winograd does not apply, or the direct kernel is faster. For float32.
+/// Nothing where Winograd does not apply, or the direct kernel is faster on float32's tile.
 std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g,
                              ConvDirection direction);
 
-/// Gives a record of the direct kernel to Winograd, if there is a plan and PYNEEDLE_WINOGRAD is
-/// not 0. It keeps its name, operands and epilogue, and without scratch it runs as it would have.
+/// Whether it is also faster than the direct `product` on the tile that multiplies pairs of
+/// bfloat16.
+bool beats_pairs(const Plan& plan, const gemm::Shape& product);
+
+/// Gives a record of the direct kernel to Winograd, if that is faster. PYNEEDLE_WINOGRAD=0 says
+/// never, and 1 says whenever there is a plan. The record keeps its name, operands and epilogue,
+/// and without scratch it runs as it would have.
 bool adopt(Launch& record, ConvDirection direction);
 
 }  // namespace pyneedle::winograd

@@ -42,12 +42,12 @@ PYNEEDLE_INLINE void multiply(gemm::TileOperands<float> operands, int64_t width,
 
 /// The source's points times the weight's. A task takes one row of points, for a block of tiles
 /// and a panel of columns.
-template <int Lanes>
+template <int Lanes, typename T>
 struct TimesWeight {
   Plan plan;
   Chunk chunk;
   Points source;
-  const float* weight;
+  gemm::Source<T> weight;
   /// For the input's gradient: the taps are reversed, and channels and filters change places.
   bool flipped;
   Points result;
@@ -71,7 +71,10 @@ struct TimesWeight {
       const int64_t depth = smaller(plan.block_depth, plan.source.channels - k);
 #pragma nounroll
       for (int x = 0; x < kTaps; ++x) {
-        pack_taps(y, x, {k, depth, chunk.column + column, width}, workspace + (x * panel_step));
+        gemm::visit(weight, [&](auto taps) PYNEEDLE_INLINE_LAMBDA {
+          pack_taps(taps, y, x, {k, depth, chunk.column + column, width},
+                    workspace + (x * panel_step));
+        });
       }
 #pragma nounroll
       for (int x = 0; x < kSide; ++x) {
@@ -88,14 +91,16 @@ struct TimesWeight {
   }
 
   /// Packs `block` of the taps in column `x`, transformed down to the points of row `y`.
-  PYNEEDLE_INLINE void pack_taps(int64_t y, int x, const gemm::Block& block, float* to) const {
+  template <typename Pointer>
+  PYNEEDLE_INLINE void pack_taps(Pointer taps, int64_t y, int x, const gemm::Block& block,
+                                 float* to) const {
     const int64_t tap_step = plan.source.channels * plan.tiled.channels;
     if (flipped) {
-      const float* last_row = weight + (((kTaps * kTaps) - 1 - x) * tap_step);
+      const Pointer last_row = taps + (((kTaps * kTaps) - 1 - x) * tap_step);
       return pack_transposing(TapsToPoint(y, -kTaps * tap_step), last_row, block, to);
     }
     const TapsToPoint down(y, kTaps * tap_step);
-    const float* from = weight + (x * tap_step) + (block.row * plan.tiled.channels) + block.column;
+    Pointer from = taps + ((x * tap_step) + (block.row * plan.tiled.channels) + block.column);
 #pragma nounroll
     for (int64_t row = 0; row < block.rows; ++row, from += plan.tiled.channels) {
 #pragma nounroll
@@ -105,7 +110,8 @@ struct TimesWeight {
     }
   }
 
-  PYNEEDLE_INLINE void pack_transposing(const TapsToPoint& down, const float* taps,
+  template <typename Pointer>
+  PYNEEDLE_INLINE void pack_transposing(const TapsToPoint& down, Pointer taps,
                                         const gemm::Block& block, float* to) const {
     const int64_t pitch = plan.source.channels;
 #pragma nounroll
@@ -116,7 +122,7 @@ struct TimesWeight {
         simd::Vec<float, 8> lower[8];
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-          const Line line = down(taps + ((block.column + column + i) * pitch) + block.row + row);
+          const Line line = down(taps + (((block.column + column + i) * pitch) + block.row + row));
           upper[i] = line.lo;
           lower[i] = line.hi;
         }
@@ -177,7 +183,10 @@ struct TimesGradient {
         transform_square<kSide, kTaps, points_to_taps>(
             [&](int y, int x) { return simd::load(sums + (((y * kSide) + x) * point_step)); },
             [&](int y, int x, Line value) {
-              store_line(output, value, offset + (((y * kTaps) + x) * tap_step), filter);
+              const int64_t at = offset + (((y * kTaps) + x) * tap_step);
+              if (output.bias != nullptr) value += simd::load(output.bias + filter);
+              if (output.addend != nullptr) value += simd::load(output.addend + at);
+              simd::store(output.data + at, output.relu ? simd::relu(value) : value);
             });
       }
     }

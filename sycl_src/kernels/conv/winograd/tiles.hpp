@@ -2,8 +2,8 @@
 
 // The tasks that move tiles between images and their points in scratch.
 
+#include "kernels/conv/dense.hpp"
 #include "kernels/conv/winograd/formulas.hpp"
-#include "kernels/gemm/output.hpp"
 
 namespace pyneedle::winograd {
 
@@ -60,8 +60,9 @@ class Square {
     return corner_ + (((y * image_.width) + x) * image_.channels);
   }
   /// Zero outside the image.
-  [[nodiscard]] PYNEEDLE_INLINE Line read(const float* data, int y, int x) const {
-    return has(y, x) ? simd::load(data + offset(y, x)) : Line(0);
+  template <typename Stored>
+  [[nodiscard]] PYNEEDLE_INLINE Line read(const Stored* data, int y, int x) const {
+    return has(y, x) ? simd::load<float>(data + offset(y, x)) : Line(0);
   }
 
  private:
@@ -71,26 +72,25 @@ class Square {
   int64_t corner_;
 };
 
-/// Stores one line of results with the epilogue.
-PYNEEDLE_INLINE void store_line(const gemm::Output<float>& output, Line value, int64_t offset,
-                                int64_t column) {
-  if (output.addend != nullptr) value += simd::load(output.addend + offset);
-  if (output.bias != nullptr) value += simd::load(output.bias + column);
-  simd::store(output.data + offset, output.relu ? simd::relu(value) : value);
-}
-
+template <typename T>
 struct SourceToPoints {
   Plan plan;
   Chunk chunk;
-  const float* source;
+  Dense<T> images;
   Points points;
 
   PYNEEDLE_INLINE void operator()(int64_t tile) const {
+    gemm::visit(images.data,
+                [&](const auto* source) PYNEEDLE_INLINE_LAMBDA { transform(source, tile); });
+  }
+
+  template <typename Stored>
+  PYNEEDLE_INLINE void transform(const Stored* source, int64_t tile) const {
     const Square square(plan, chunk.tile + tile, plan.source, plan.padding[0], plan.padding[1]);
 #pragma nounroll
     for (int64_t c = 0; c < plan.source.channels; c += kLine) {
       transform_square<kSide, kSide, inputs_to_points>(
-          [&](int y, int x) { return square.read(source + c, y, x); },
+          [&](int y, int x) PYNEEDLE_INLINE_LAMBDA { return square.read(source + c, y, x); },
           [&](int y, int x, Line value) {
             simd::store(points.at(tile, (y * kSide) + x) + c, value);
           });
@@ -98,12 +98,19 @@ struct SourceToPoints {
   }
 };
 
+template <typename T>
 struct GradientToPoints {
   Plan plan;
-  const float* grad;
+  Dense<T> images;
   PackedPoints packed;
 
   PYNEEDLE_INLINE void operator()(int64_t tile) const {
+    gemm::visit(images.data,
+                [&](const auto* grad) PYNEEDLE_INLINE_LAMBDA { transform(grad, tile); });
+  }
+
+  template <typename Stored>
+  PYNEEDLE_INLINE void transform(const Stored* grad, int64_t tile) const {
     const Chunk& chunk = packed.chunk;
     const Square square(plan, chunk.tile + tile, plan.tiled, 0, 0);
 #pragma nounroll
@@ -112,7 +119,9 @@ struct GradientToPoints {
 #pragma nounroll
       for (int64_t c = 0; c < points.tile_step; c += kLine) {
         transform_square<kTile, kSide, outputs_to_points>(
-            [&](int y, int x) { return square.read(grad + chunk.column + column + c, y, x); },
+            [&](int y, int x) PYNEEDLE_INLINE_LAMBDA {
+              return square.read(grad + chunk.column + column + c, y, x);
+            },
             [&](int y, int x, Line value) {
               simd::store(points.at(tile, (y * kSide) + x) + c, value);
             });
@@ -121,22 +130,45 @@ struct GradientToPoints {
   }
 };
 
+template <typename T>
 struct PointsToResult {
   Plan plan;
   Chunk chunk;
   Points points;
-  gemm::Output<float> output;
+  gemm::Output<T> output;
 
   PYNEEDLE_INLINE void operator()(int64_t tile) const {
     const Square square(plan, chunk.tile + tile, plan.tiled, 0, 0);
 #pragma nounroll
     for (int64_t c = 0; c < chunk.columns; c += kLine) {
       const int64_t column = chunk.column + c;
+      Line values[kTile][kTile];
       transform_square<kSide, kTile, points_to_outputs>(
           [&](int y, int x) { return simd::load(points.at(tile, (y * kSide) + x) + c); },
-          [&](int y, int x, Line value) {
-            if (square.has(y, x)) store_line(output, value, square.offset(y, x) + column, column);
-          });
+          [&](int y, int x, Line value) { values[y][x] = value; });
+      const auto for_each = [&](const auto& visit) PYNEEDLE_INLINE_LAMBDA {
+#pragma unroll
+        for (int i = 0; i < kTile * kTile; ++i) {
+          const int y = i / kTile;
+          const int x = i % kTile;
+          if (square.has(y, x)) visit(values[y][x], square.offset(y, x) + column);
+        }
+      };
+      if (output.bias != nullptr) {
+        const Line bias = simd::load<float>(output.bias + column);
+        for_each([&](Line& value, int64_t /*at*/) { value += bias; });
+      }
+      if (output.addend != nullptr) {
+        gemm::visit(output.addend, [&](const auto* addend) PYNEEDLE_INLINE_LAMBDA {
+          for_each([&](Line& value, int64_t at)
+                       PYNEEDLE_INLINE_LAMBDA { value += simd::load<float>(addend + at); });
+        });
+      }
+      gemm::visit(output.data, [&](auto* result) PYNEEDLE_INLINE_LAMBDA {
+        for_each([&](const Line& value, int64_t at) PYNEEDLE_INLINE_LAMBDA {
+          simd::store(result + at, output.relu ? simd::relu(value) : value);
+        });
+      });
     }
   }
 };
