@@ -62,7 +62,9 @@ def test_layer_and_rms_norm(inputs, parameters, outputs, shape, centres):
 
 @pytest.mark.parametrize("arrange", [channels_last, _core.Array.contiguous])
 @pytest.mark.parametrize("shape", [(3, 21, 37), (2, 40, 1100)])
-@pytest.mark.parametrize(("dtype", "parameters"), [(BFLOAT16, FLOAT32), (FLOAT16, FLOAT16)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "parameters"), [(BFLOAT16, FLOAT32), (FLOAT16, FLOAT16)], ids=str
+)
 def test_batch_norm(dtype, parameters, shape, arrange):
     x, x_leaf = drawn(dtype, *shape, mean=3)
     grad, exact_grad = drawn(dtype, *shape, seed=3)
@@ -117,7 +119,9 @@ def test_softmax(inputs, outputs, shape, axis, logarithm):
 
 @pytest.mark.parametrize("smoothing", [0, 0.1])
 @pytest.mark.parametrize("shape", [(700, 12), (3, 1031), (3, 5, 37)])
-@pytest.mark.parametrize(("dtype", "loss_dtype"), [(BFLOAT16, FLOAT32), (FLOAT16, FLOAT16)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "loss_dtype"), [(BFLOAT16, FLOAT32), (FLOAT16, FLOAT16)], ids=str
+)
 @pytest.mark.parametrize("has_labels", [True, False])
 def test_cross_entropy(dtype, loss_dtype, shape, smoothing, has_labels):
     logits, leaf = drawn(dtype, *shape, scale=8)

@@ -96,5 +96,5 @@ def test_other_spellings():
 def test_bad_arguments():
     with pytest.raises(IndexError, match="2"):
         ops.softmax(ndl.Tensor(randn(2, 3)), 2)
-    with pytest.raises(TypeError, match=r"softmax needs float32.*int64"):
+    with pytest.raises(TypeError, match=r"softmax needs floats.*int64"):
         ops.softmax(ndl.Tensor([1, 2]))

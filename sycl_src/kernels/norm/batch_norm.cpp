@@ -109,59 +109,80 @@ void submit_channels(const Submission& submission, const ChannelLayout& layout, 
   submit_planes<T>(submission, layout.split, layout.plane, body, phases);
 }
 
-void submit_forward(const Submission& submission) {
-  const auto& params = submission.params<BatchNormParams>();
-  const BatchNormOptions& options = params.options;
-  const auto rows = static_cast<double>(params.layout.split.rows);
+template <typename Storage>
+Forward<Storage> forward_of(const Submission& submission) {
+  using T = typename Storage::Real;
+  const auto& [layout, options] = submission.params<BatchNormParams>();
+  const auto rows = static_cast<double>(layout.split.rows);
   const double correction = options.biased || rows < 2 ? 1 : rows / (rows - 1);
-  dispatch_activations(submission, {0, 6}, [&]<typename Storage>() {
-    using T = typename Storage::Real;
-    const auto operand = [&](int index) { return submission.data<T>(index); };
-    const Forward<Storage> body{
-        {{submission, params.layout.split, options.relu6}, Storage::at(submission, 6)},
-        operand(4),
-        operand(5),
-        T(options.momentum),
-        T(options.momentum * correction),
-        T(options.eps),
-        options.training};
-    submit_channels<Storage>(submission, params.layout, body,
-                             (options.training ? kSummarize : 0) | kFinish | kApply);
+  return {{{submission, layout.split, options.relu6}, Storage::at(submission, 6)},
+          submission.data<T>(4),
+          submission.data<T>(5),
+          T(options.momentum),
+          T(options.momentum * correction),
+          T(options.eps),
+          options.training};
+}
+
+template <typename Storage>
+Backward<Storage> backward_of(const Submission& submission) {
+  using T = typename Storage::Real;
+  const auto& [layout, options] = submission.params<BatchNormParams>();
+  return {{{},
+           {submission, layout.split, options.relu6},
+           Storage::at(submission, 4),
+           Storage::at(submission, 5)},
+          submission.data<T>(6),
+          submission.data<T>(7),
+          options.training};
+}
+
+/// Queues `phases` of `body_of<Storage>()`, and then applies the sums.
+template <typename BodyOf>
+void submit_direction(const Submission& submission, std::initializer_list<int> activations,
+                      unsigned phases, const BodyOf& body_of) {
+  const ChannelLayout& layout = submission.params<BatchNormParams>().layout;
+  if (!has_chain(submission)) phases |= kApply;
+  dispatch_activations(submission, activations, [&]<typename Storage>() {
+    submit_channels<Storage>(submission, layout, body_of.template operator()<Storage>(), phases);
   });
+  if (!has_chain(submission)) return;
+  submit_chained_apply(submission, layout.split, body_of.template operator()<MixedStorage>());
+}
+
+void submit_forward(const Submission& submission) {
+  const bool training = submission.params<BatchNormParams>().options.training;
+  submit_direction(submission, {0, 6}, (training ? kSummarize : 0) | kFinish,
+                   [&]<typename Storage>() { return forward_of<Storage>(submission); });
 }
 
 void submit_backward(const Submission& submission) {
-  const auto& params = submission.params<BatchNormParams>();
-  dispatch_activations(submission, {0, 4, 5}, [&]<typename Storage>() {
-    using T = typename Storage::Real;
-    const Backward<Storage> body{{{},
-                                  {submission, params.layout.split, params.options.relu6},
-                                  Storage::at(submission, 4),
-                                  Storage::at(submission, 5)},
-                                 submission.data<T>(6),
-                                 submission.data<T>(7),
-                                 params.options.training};
-    submit_channels<Storage>(submission, params.layout, body, kSummarize | kFinish | kApply);
-  });
+  submit_direction(submission, {0, 4, 5}, kSummarize | kFinish,
+                   [&]<typename Storage>() { return backward_of<Storage>(submission); });
+}
+
+Fusion forward_fusion(const Launch& record) {
+  return {.relu = true,
+          .chain = can_chain_channels(record),
+          .narrows_result = true,
+          .widens_operands = 1U << 0};
+}
+
+Fusion backward_fusion(const Launch& record) {
+  return {.relu_gate = true,
+          .chain = can_chain_channels(record),
+          .narrows_result = true,
+          .widens_operands = (1U << 0) | (1U << 4)};
 }
 
 const Kernel kBatchNorm{.name = "batch_norm",
                         .submit = submit_forward,
-                        .fuses =
-                            [](const Launch&) {
-                              return Fusion{
-                                  .relu = true, .narrows_result = true, .widens_operands = 1U << 0};
-                            },
+                        .fuses = forward_fusion,
                         .roles = {.result = 6, .statistics = 3},
                         .effects = {.updates_only_statistics = true}};
 const Kernel kBatchNormBackward{.name = "batch_norm_backward",
                                 .submit = submit_backward,
-                                .fuses =
-                                    [](const Launch&) {
-                                      return Fusion{.relu_gate = true,
-                                                    .narrows_result = true,
-                                                    .widens_operands = (1U << 0) | (1U << 4)};
-                                    },
+                                .fuses = backward_fusion,
                                 .roles = {.result = 5, .gradient = 4, .statistics = 3}};
 
 ChannelLayout checked_layout(const Array& x, std::initializer_list<const Array*> per_channel) {

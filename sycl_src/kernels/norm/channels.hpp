@@ -3,6 +3,7 @@
 // How batch norm and group norm see (N, C, ...) as matrices with a column for each channel.
 
 #include "kernels/common/columns.hpp"
+#include "kernels/elementwise/chained_rows.hpp"
 
 namespace pyneedle {
 
@@ -17,11 +18,11 @@ struct ChannelLayout {
   int64_t plane;
 
   static ChannelLayout over_batch(const Array& x) {
-    return {{x.extent(0) * pixels_of(x), x.extent(1)}, plane_of(x, kLeastBatchPlane)};
+    return {split_of(x, x.extent(0) * pixels_of(x), 1), plane_of(x, kLeastBatchPlane)};
   }
 
   static ChannelLayout over_each_image(const Array& x) {
-    return {{pixels_of(x), x.extent(1), x.extent(0)}, plane_of(x, kLeastImagePlane)};
+    return {split_of(x, pixels_of(x), x.extent(0)), plane_of(x, kLeastImagePlane)};
   }
 
   [[nodiscard]] Dims order(int rank) const {
@@ -35,6 +36,13 @@ struct ChannelLayout {
   }
 
  private:
+  /// With 16 bits, arithmetic takes longer than reading, and tall blocks need less of it.
+  static ColumnSplit split_of(const Array& x, int64_t rows, int64_t matrices) {
+    ColumnSplit split(rows, x.extent(1), matrices);
+    if (is_narrow(x.dtype())) split.block_rows = ColumnSplit::kBlockRows;
+    return split;
+  }
+
   static int64_t pixels_of(const Array& x) {
     Dims shape = x.shape();
     shape[0] = shape[1] = 1;
@@ -47,6 +55,12 @@ struct ChannelLayout {
     return stays ? pixels_of(x) : 1;
   }
 };
+
+/// Whether a norm over the channels of operand 0 can take a chain: only if they are innermost.
+inline bool can_chain_channels(const Launch& record) {
+  const Array& x = record.array(0);
+  return x.extent(1) > 1 && x.stride(1) == 1 && can_chain(record, x.extent(1));
+}
 
 inline void require_channels(std::string_view op, const Array& x,
                              std::initializer_list<const Array*> per_channel) {

@@ -109,7 +109,8 @@ struct ChannelForward {
     block.write(out, [&](auto row) {
       const V value = channels.output(block.load(in.x, row) - channels.mean);
       if (!in.relu) return value;
-      return value > V(in.ceiling) ? V(in.ceiling) : simd::relu(value);
+      const V positive = simd::relu(value);
+      return V(in.ceiling) < positive ? V(in.ceiling) : positive;
     });
   }
 };

@@ -197,6 +197,7 @@ void submit_groups(const Submission& submission, const Body& body, int64_t cost,
   });
 }
 
+/// With a chain, it leaves out the last step.
 template <typename Storage, typename Body>
 void submit_steps(const Submission& submission, const Body& body) {
   using T = typename Storage::Real;
@@ -218,42 +219,50 @@ void submit_steps(const Submission& submission, const Body& body) {
   submit_groups<T, kOnTeams<Storage>>(submission, body, 2,
                                       [](const Body& image, Group<T> group)
                                           PYNEEDLE_INLINE_LAMBDA { image.pool(group); });
+  if (has_chain(submission)) return;
   submit_columns<T, kOnTeams<Storage>>(submission, layout.split, body, kApply);
+}
+
+template <typename BodyOf>
+void submit_direction(const Submission& submission, std::initializer_list<int> activations,
+                      const BodyOf& body_of) {
+  dispatch_activations(submission, activations, [&]<typename Storage>() {
+    submit_steps<Storage>(submission, body_of.template operator()<Storage>());
+  });
+  if (!has_chain(submission)) return;
+  submit_chained_apply(submission, submission.params<Settings>().layout.split,
+                       body_of.template operator()<MixedStorage>());
 }
 
 void submit_forward(const Submission& submission) {
   const auto& settings = submission.params<Settings>();
-  dispatch_activations(submission, {0, 4}, [&]<typename Storage>() {
-    const GroupForward<Storage> body{
-        {{submission, settings.layout.split}, Storage::at(submission, 4)},
-        typename Storage::Real(settings.eps)};
-    submit_steps<Storage>(submission, body);
+  submit_direction(submission, {0, 4}, [&]<typename Storage>() {
+    return GroupForward<Storage>{{{submission, settings.layout.split}, Storage::at(submission, 4)},
+                                 typename Storage::Real(settings.eps)};
   });
 }
 
 void submit_backward(const Submission& submission) {
   const ColumnSplit& split = submission.params<Settings>().layout.split;
-  dispatch_activations(submission, {0, 4, 5}, [&]<typename Storage>() {
-    const GroupBackward<Storage> body{
+  submit_direction(submission, {0, 4, 5}, [&]<typename Storage>() {
+    return GroupBackward<Storage>{
         {{}, {submission, split}, Storage::at(submission, 4), Storage::at(submission, 5)},
         submission.data<typename Storage::Real>(6)};
-    submit_steps<Storage>(submission, body);
   });
 }
 
-const Kernel kGroupNorm{
-    .name = "group_norm",
-    .submit = submit_forward,
-    .fuses =
-        [](const Launch&) { return Fusion{.narrows_result = true, .widens_operands = 1U << 0}; },
-    .roles = {.result = 4}};
+template <std::uint32_t Inputs>
+Fusion fusion_reading(const Launch& record) {
+  return {.chain = can_chain_channels(record), .narrows_result = true, .widens_operands = Inputs};
+}
+
+const Kernel kGroupNorm{.name = "group_norm",
+                        .submit = submit_forward,
+                        .fuses = fusion_reading<1U << 0>,
+                        .roles = {.result = 4}};
 const Kernel kGroupNormBackward{.name = "group_norm_backward",
                                 .submit = submit_backward,
-                                .fuses =
-                                    [](const Launch&) {
-                                      return Fusion{.narrows_result = true,
-                                                    .widens_operands = (1U << 0) | (1U << 4)};
-                                    },
+                                .fuses = fusion_reading<(1U << 0) | (1U << 4)>,
                                 .roles = {.result = 5}};
 
 ChannelLayout checked_layout(const Array& x, std::initializer_list<const Array*> per_channel,

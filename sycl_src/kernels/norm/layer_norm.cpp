@@ -4,6 +4,7 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/rows.hpp"
 #include "kernels/common/team_columns.hpp"
+#include "kernels/elementwise/chained_rows.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/norm/moments.hpp"
 #include "kernels/reduce/reduce.hpp"
@@ -49,28 +50,48 @@ void dispatch_sides(const Submission& submission, std::initializer_list<int> inp
                    [&]<typename Storage>() { body.template operator()<Storage, Storage>(); });
 }
 
-void submit_forward(const Submission& submission) {
-  const auto& settings = submission.params<Settings>();
-  const int64_t columns = settings.split.columns;
-  dispatch_sides(submission, {0}, 3, [&]<typename Inputs, typename Outputs>() {
-    using T = typename Inputs::Real;
-    const typename Inputs::In x = Inputs::at(submission, 0);
-    const T* weight = submission.data<T>(1);
-    const T* bias = submission.data<T>(2);
-    const typename Outputs::Out out = Outputs::at(submission, 3);
-    auto* statistics = submission.data<Moments<T>>(4);
-    const auto count = static_cast<T>(columns);
-    const auto eps = static_cast<T>(settings.eps);
-    const bool centres = settings.centres;
-    submit_rows<T, kOnTeams<Outputs>>(submission, settings.split, [=](const auto& row) {
-      const int64_t at = row.start();
-      const Moments<T> moments = moments_of(row, x + at, centres, count, eps);
-      row.as_leader([&](int64_t index, int64_t /*start*/) { statistics[index] = moments; });
-      row.write(out + at, [&](auto lanes) {
-        const auto scaled = moments.normalize(lanes.load(x + at)) * lanes.load(weight);
-        return centres ? scaled + lanes.load(bias) : scaled;
-      });
+template <typename Inputs, typename Outputs>
+struct Forward {
+  using T = typename Inputs::Real;
+
+  typename Inputs::In x;
+  const T* weight;
+  const T* bias;
+  typename Outputs::Out out;
+  Moments<T>* statistics;
+  T count;
+  T eps;
+  bool centres;
+
+  static Forward of(const Submission& submission) {
+    const auto& settings = submission.params<Settings>();
+    return {Inputs::at(submission, 0),      submission.data<T>(1),
+            submission.data<T>(2),          Outputs::at(submission, 3),
+            submission.data<Moments<T>>(4), static_cast<T>(settings.split.columns),
+            static_cast<T>(settings.eps),   settings.centres};
+  }
+
+  template <typename Row>
+  PYNEEDLE_INLINE void operator()(const Row& row) const {
+    const int64_t at = row.start();
+    const Moments<T> moments = moments_of(row, x + at, centres, count, eps);
+    row.as_leader([&](int64_t index, int64_t /*start*/) { statistics[index] = moments; });
+    row.write(out + at, [&](auto lanes) {
+      const auto scaled = moments.normalize(lanes.load(x + at)) * lanes.load(weight);
+      return centres ? scaled + lanes.load(bias) : scaled;
     });
+  }
+};
+
+void submit_forward(const Submission& submission) {
+  const RowSplit& split = submission.params<Settings>().split;
+  if (has_chain(submission)) {
+    return submit_chained_rows(submission, split,
+                               Forward<MixedStorage, MixedStorage>::of(submission));
+  }
+  dispatch_sides(submission, {0}, 3, [&]<typename Inputs, typename Outputs>() {
+    submit_rows<typename Inputs::Real, kOnTeams<Outputs>>(submission, split,
+                                                          Forward<Inputs, Outputs>::of(submission));
   });
 }
 
@@ -89,6 +110,20 @@ struct Backward {
   RowSplit split;
   T count;
   bool centres;
+
+  static Backward of(const Submission& submission) {
+    const auto& settings = submission.params<Settings>();
+    return {Outputs::at(submission, 0),
+            Inputs::at(submission, 1),
+            submission.data<T>(2),
+            submission.data<Moments<T>>(3),
+            Inputs::at(submission, 4),
+            Inputs::at(submission, 5),
+            submission.data<T>(6),
+            settings.split,
+            static_cast<T>(settings.split.columns),
+            settings.centres};
+  }
 
   template <typename Row>
   PYNEEDLE_INLINE void operator()(const Row& row) const {
@@ -151,47 +186,44 @@ struct ParameterGradients : AddsColumnSums {
 };
 
 void submit_backward(const Submission& submission) {
-  const auto& settings = submission.params<Settings>();
-  const RowSplit& split = settings.split;
+  const RowSplit& split = submission.params<Settings>().split;
+  if (has_chain(submission)) {
+    return submit_chained_rows(submission, split,
+                               Backward<MixedStorage, MixedStorage>::of(submission));
+  }
   dispatch_sides(submission, {1, 4, 5}, 0, [&]<typename Inputs, typename Outputs>() {
     using T = typename Inputs::Real;
-    const auto grad = Outputs::at(submission, 0);
-    const auto x = Inputs::at(submission, 1);
-    const auto* statistics = submission.data<Moments<T>>(3);
-    submit_rows<T, kOnTeams<Outputs>>(
-        submission, split,
-        Backward<Inputs, Outputs>{grad, x, submission.data<T>(2), statistics,
-                                  Inputs::at(submission, 4), Inputs::at(submission, 5),
-                                  submission.data<T>(6), split, static_cast<T>(split.columns),
-                                  settings.centres});
+    const auto rows = Backward<Inputs, Outputs>::of(submission);
+    submit_rows<T, kOnTeams<Outputs>>(submission, split, rows);
     if constexpr (kOnTeams<Outputs>) {
       if (!submission.on_gpu_schedule()) return;
       submit_team_columns<T>(
           submission, split.rows, split.columns,
           ParameterGradients<Inputs>{
-              {}, grad, x, statistics, submission.data<T>(6), submission.data<T>(7)},
+              {}, rows.grad, rows.x, rows.statistics, submission.data<T>(6), submission.data<T>(7)},
           kSummarize | kFinish);
     }
   });
 }
 
+template <int Weight, std::uint32_t Inputs>
+Fusion fusion_reading(const Launch& record) {
+  return {.chain = can_chain(record, record.array(Weight).size()),
+          .narrows_result = true,
+          .widens_operands = Inputs};
+}
+
 constexpr Kernel forward_kernel(std::string_view name) {
-  return {
-      .name = name,
-      .submit = submit_forward,
-      .fuses =
-          [](const Launch&) { return Fusion{.narrows_result = true, .widens_operands = 1U << 0}; },
-      .roles = {.result = 3}};
+  return {.name = name,
+          .submit = submit_forward,
+          .fuses = fusion_reading<1, 1U << 0>,
+          .roles = {.result = 3}};
 }
 
 constexpr Kernel backward_kernel(std::string_view name) {
   return {.name = name,
           .submit = submit_backward,
-          .fuses =
-              [](const Launch&) {
-                return Fusion{.narrows_result = true,
-                              .widens_operands = (1U << 0) | (1U << 1) | (1U << 4)};
-              },
+          .fuses = fusion_reading<2, (1U << 0) | (1U << 1) | (1U << 4)>,
           .roles = {.result = 5}};
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/exponential.hpp"
+#include "kernels/elementwise/chained_rows.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/softmax/axis.hpp"
 
@@ -42,7 +43,7 @@ PYNEEDLE_INLINE void forward_row(const Row& row, In x, Out out, const Settings& 
   if constexpr (Row::kHasOneOwner && std::is_same_v<Out, T*>) {
     __builtin_assume(out != nullptr);
     forward_row<T>(row, x, out, out, settings.logarithm);
-  } else if constexpr (std::is_same_v<Row, TaskRow<T>>) {
+  } else if constexpr (std::derived_from<Row, TaskRow<T>>) {
     alignas(64) T kept[kMostKept];
     forward_row<T>(row, x, out, settings.layout.columns <= kMostKept ? kept : nullptr,
                    settings.logarithm);
@@ -67,32 +68,58 @@ PYNEEDLE_INLINE void backward_row(const Row& row, In grad, In output, Out out, b
 }
 
 /// Operands: the result, the input or the forward output, and in backward the gradient.
-void submit_softmax(const Submission& submission) {
+template <typename Storage>
+auto body_of(const Submission& submission) {
   const Settings settings = submission.params<Settings>();
+  const typename Storage::Out out = Storage::at(submission, 0);
+  const typename Storage::In values = Storage::at(submission, 1);
+  const typename Storage::In grad = Storage::at(submission, 2);
+  return [=](const auto& row) {
+    const int64_t at = row.start();
+    if (grad == nullptr) {
+      forward_row<typename Storage::Real>(row, values + at, out + at, settings);
+    } else {
+      backward_row(row, grad + at, values + at, out + at, settings.logarithm);
+    }
+  };
+}
+
+void submit_softmax(const Submission& submission) {
+  const AxisLayout& layout = submission.params<Settings>().layout;
+  if (has_chain(submission)) {
+    return submit_chained_rows(submission, layout.as_rows(), body_of<MixedStorage>(submission));
+  }
   dispatch_activations(submission, {0, 1, 2}, [&]<typename Storage>() {
-    const typename Storage::Out out = Storage::at(submission, 0);
-    const typename Storage::In values = Storage::at(submission, 1);
-    const typename Storage::In grad = Storage::at(submission, 2);
-    submit_along<Storage>(submission, settings.layout, [=](const auto& row) {
-      const int64_t at = row.start();
-      if (grad == nullptr) {
-        forward_row<typename Storage::Real>(row, values + at, out + at, settings);
-      } else {
-        backward_row(row, grad + at, values + at, out + at, settings.logarithm);
-      }
-    });
+    submit_along<Storage>(submission, layout, body_of<Storage>(submission));
   });
 }
 
-Fusion fusion_of_softmax(const Launch& /*record*/) {
-  return {.narrows_result = true, .widens_operands = (1U << 1) | (1U << 2)};
+/// The planner does not see the axis, so rows that suit a chain have a Kernel of their own.
+template <bool Chains>
+constexpr Kernel kernel_named(std::string_view name) {
+  return {.name = name, .submit = submit_softmax, .fuses = [](const Launch& record) {
+            return Fusion{.chain = Chains && can_chain(record),
+                          .narrows_result = true,
+                          .widens_operands = (1U << 1) | (1U << 2)};
+          }};
 }
 
-const Kernel kSoftmax{.name = "softmax", .submit = submit_softmax, .fuses = fusion_of_softmax};
-const Kernel kSoftmaxBackward{
-    .name = "softmax_backward", .submit = submit_softmax, .fuses = fusion_of_softmax};
+struct Kernels {
+  Kernel chaining;
+  Kernel other;
 
-Array launch_softmax(const Kernel& kernel, const Array& values, const Array& grad, int64_t axis,
+  constexpr explicit Kernels(std::string_view name)
+      : chaining(kernel_named<true>(name)), other(kernel_named<false>(name)) {}
+
+  [[nodiscard]] const Kernel* for_layout(const AxisLayout& layout) const {
+    return layout.step == 1 && layout.columns <= kMaxChainedColumns ? &chaining : &other;
+  }
+};
+
+constexpr Kernels kSoftmax("softmax");
+constexpr Kernels kSoftmaxBackward("softmax_backward");
+
+Array launch_softmax(const Kernels& kernels, const Array& values, const Array& grad, int64_t axis,
                      bool logarithm, std::optional<DType> wanted) {
   const DType computed = float_dtype("softmax", {&values, &grad});
   const auto stored = [&](const Array& array) { return taken_as(array.dtype(), computed); };
@@ -101,7 +128,7 @@ Array launch_softmax(const Kernel& kernel, const Array& values, const Array& gra
   Dims order = values.order();
   const AxisLayout layout = AxisLayout::choose(values, along, order);
   Array result = Array::empty_in_order(values.device(), values.shape(), dtype, order);
-  launch({.kernel = &kernel,
+  launch({.kernel = kernels.for_layout(layout),
           .params = Params(Settings{layout, logarithm}),
           .operands = {writes(result), reads(dense(values, stored(values), order)),
                        reads(dense(grad, stored(grad), order))}});
