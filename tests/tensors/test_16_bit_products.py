@@ -15,6 +15,7 @@ from rounding_support import (
 )
 from support import output_of, randn
 
+import pyneedle as ndl
 from pyneedle import _core
 
 # Rows, depth and columns.
@@ -22,6 +23,8 @@ PACKED = [(37, 1, 300), (13, 33, 97), (130, 601, 259), (100, 2311, 70), (20, 500
 THIN = [(1, 700, 333), (5, 1301, 130), (301, 515, 3), (1, 150_001, 1)]
 SMALL = [(9, 3, 1), (7, 1, 9), (700, 3, 3), (23, 100, 15), (40, 8, 77)]
 LAYOUTS = ["rows", "columns", "strided", "shifted"]
+IS_WIDE = ndl.default_device().float_lanes >= 16
+OTHER_WIDTH = {"PYNEEDLE_MAX_LANES": "8"} if IS_WIDE else {"PYNEEDLE_LANES": "16"}
 
 
 def rounded(values, dtype):
@@ -120,8 +123,10 @@ def check_long_depth():
     a = array_of(np.full((1, 1), third), BFLOAT16).broadcast_to((9, depth))
     b = array_of(np.full((1, 1), third), BFLOAT16).broadcast_to((depth, 17))
     bias = array_of(np.ones(17), FLOAT32)
+    # The GPU schedule adds runs of 4,096 terms, with an error of up to 4e-5 if they are all equal.
+    slack = 4e-5 if a.device.schedule == "gpu" else 3e-6
     product = _core.linear(a, b, bias, True, _core.Precision(BFLOAT16, FLOAT32))
-    assert_rounded_once(product, np.full((9, 17), depth * third**2 + 1), FLOAT32)
+    assert_rounded_once(product, np.full((9, 17), depth * third**2 + 1), FLOAT32, slack)
 
 
 def test_a_long_depth_does_not_drift():
@@ -169,13 +174,12 @@ def test_linear_with_float32_parameters(shape, factors):
     "setting",
     [
         {"PYNEEDLE_BF16": "twin"},
-        {"PYNEEDLE_BF16": "twin", "CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE": "32KB"},
-        {"PYNEEDLE_LANES": "16"},
-        {"PYNEEDLE_MAX_LANES": "8"},
+        {**OTHER_WIDTH, "CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE": "32KB"},
     ],
-    ids=["pairs", "pairs_in_small_local_memory", "wide", "narrow"],
+    ids=["pairs", "other_width_in_small_local_memory"],
 )
 @pytest.mark.workstation
+@pytest.mark.cpu_schedule
 def test_the_tiles_of_other_processors(setting):
     script = """
         import sys
@@ -188,4 +192,4 @@ def test_the_tiles_of_other_processors(setting):
         check_long_depth()
         print("done")
     """
-    assert output_of(script, env=setting).strip() == "done"
+    assert output_of(script, env=setting) == "done"

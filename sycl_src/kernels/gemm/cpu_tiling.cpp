@@ -39,9 +39,13 @@ int64_t wanted_tasks(const DeviceInfo& device, const Shape& shape) {
 /// tile out of each other's cache sets.
 int64_t padded(int64_t length) { return round_up(length, 32) + 16; }
 
+/// Half of a thread's share of L2. The rest is left to the A and the sums that stream through it.
+int64_t panel_bytes(const DeviceInfo& device) {
+  return std::clamp(device.l2_bytes / 2, kMinPanelBytes, kMaxPanelBytes);
+}
+
 /// The largest blocks that suit the caches, in words.
 ///
-/// B's panels fill half of L2, and the rest is left to the A and the sums that stream through it.
 /// For each multiply-add, 1 / columns words of A come from further away, and 2 / depth words of
 /// sums. That is least if the depth is twice the columns. A tile's rows of A fit half of L1.
 struct Blocks {
@@ -58,12 +62,16 @@ struct Blocks {
         kind.word_bytes;
     // This must not depend on `stages`, so that a chain changes no float32 sum's order.
     const int64_t packing = is_narrow(shape.factors) ? room / 2 : room / 4 * 3;
-    const int64_t cached = std::clamp(device.l2_bytes / 2, kMinPanelBytes, kMaxPanelBytes);
-    const int64_t panels = smaller(cached / kind.word_bytes, packing);
+    const int64_t panels = smaller(panel_bytes(device) / kind.word_bytes, packing);
     const auto side = static_cast<std::uint64_t>(std::sqrt(1.5 * static_cast<double>(panels)));
     columns =
         even_piece(larger(shape.columns, 1), static_cast<int64_t>(std::bit_floor(side)), panel);
-    rows = shape.a_transposed && packing >= 16384 ? kMaxTransposedRows : 24;
+    if (shape.a_transposed) {
+      rows = packing >= 16384 ? kMaxTransposedRows : 24;
+    } else {
+      // A short block is still in L1 when it is used. Under few columns, its overhead would show.
+      rows = columns > 128 ? 12 : 24;
+    }
     const int64_t tile_rows = shape.a_transposed ? group_rows(kind.lanes) : kTileRows;
     const int64_t in_l1 = device.l1_bytes / 2 / (tile_rows * kind.word_bytes);
     depth = std::min({panels / columns, (packing - (rows * 48)) / (columns + rows),

@@ -1,7 +1,7 @@
 #include "kernels/gemm/matmul.hpp"
 
 #include "array/promotion.hpp"
-#include "kernels/gemm/cpu.hpp"
+#include "kernels/gemm/cpu_chained.hpp"
 #include "kernels/gemm/cpu_unpacked.hpp"
 #include "kernels/gemm/gpu_matmul.hpp"
 #include "launch/opcodes.hpp"
@@ -10,6 +10,15 @@ namespace pyneedle {
 namespace {
 
 enum class Method : std::uint8_t { packed, small, thin };
+
+/// The operands have the same batch axes.
+gemm::Shape sides_of(const Array& a, const Array& b) {
+  return {.batches = batch_axes(a.shape()).product(),
+          .rows = a.extent(-2),
+          .columns = b.extent(-1),
+          .depth = a.extent(-1),
+          .a_transposed = a.stride(-2) == 1 && a.stride(-1) != 1};
+}
 
 Method method_for(const gemm::Shape& shape, const Array& a, const Array& b) {
   const DeviceInfo& device = a.device().info();
@@ -44,6 +53,10 @@ void submit_matmul(const Submission& submission) {
                                 b.stride(-1)};
     const gemm::MatmulProblem<T> problem{
         {left, right, shape.rows, shape.depth, shape.columns, 0}, batches(a), batches(b)};
+    if constexpr (std::is_same_v<T, gemm::Mixed>) {
+      if (submission.record().epilogue.chain)
+        return gemm::submit_chained(submission, shape, problem);
+    }
     if (method == Method::small) {
       gemm::small::submit<T>(submission, shape, problem);
     } else if (method == Method::thin) {
@@ -58,11 +71,14 @@ double matmul_work(const Launch& record) {
   return for_each_element(record, 0, record.array(1).extent(-1));
 }
 
-/// With scratch, a narrower result would change how the depth is split.
 Fusion matmul_fusion(const Launch& record) {
   Fusion fusion = product_fusion(record);
-  fusion.narrows_result =
-      record.device().info().schedule == Schedule::cpu && record.scratch.most() == 0;
+  // With scratch, either of these would change how the depth is split, and so the sums' order.
+  if (record.device().info().schedule == Schedule::gpu || record.scratch.most() > 0) return fusion;
+  const Array& a = record.array(1);
+  const Array& b = record.array(2);
+  fusion.narrows_result = a.dtype() != DType::float64;
+  fusion.chain = fusion.narrows_result && method_for(sides_of(a, b), a, b) == Method::packed;
   return fusion;
 }
 
@@ -117,14 +133,10 @@ Array matmul(const Array& a, const Array& b, const Fused& fused, const Precision
   left = left.broadcast_to(with_matrix_axes(batch, left.extent(-2), depth));
   const Array right = as_factor(b).broadcast_to(with_matrix_axes(batch, depth, columns));
 
-  const gemm::Shape shape{.batches = batch.product(),
-                          .rows = left.extent(-2),
-                          .columns = columns,
-                          .depth = depth,
-                          .a_transposed = left.stride(-2) == 1 && left.stride(-1) != 1,
-                          .may_split = fused.allows_split(),
-                          .ragged = gemm::gpu::are_ragged(left, right),
-                          .factors = dtypes.factors};
+  gemm::Shape shape = sides_of(left, right);
+  shape.may_split = fused.allows_split();
+  shape.ragged = gemm::gpu::are_ragged(left, right);
+  shape.factors = dtypes.factors;
   Launch record{.kernel = &kMatmul,
                 .params = Params(shape),
                 .operands = {writes(result), reads(left), reads(right)},
