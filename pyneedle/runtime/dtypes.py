@@ -62,7 +62,7 @@ def float32_if_narrow(dtype: DType) -> DType | None:
 
 def float_info(dtype: DType) -> np.finfo[Any]:
     """NumPy's own `finfo` does not know bfloat16."""
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def rounded(number: float, dtype: DType) -> float:

@@ -24,12 +24,11 @@ def is_torch_file(path: FilePath) -> bool:
 def to_numpy(tensor: Any) -> NDArray[Any]:
     """Floats of 8 bits become float32, exactly."""
     torch, tensor = sys.modules["torch"], tensor.detach().cpu()
-    array: NDArray[Any]
     if tensor.dtype == torch.bfloat16:  # which PyTorch does not hand to NumPy
-        array = tensor.view(torch.int16).numpy().view(BFLOAT16)
-    else:
-        is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
-        array = (tensor.float() if is_float8 else tensor).numpy()
+        bits: NDArray[Any] = tensor.view(torch.int16).numpy()
+        return bits.view(BFLOAT16)
+    is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
+    array: NDArray[Any] = (tensor.float() if is_float8 else tensor).numpy()
     return array
 
 

@@ -128,7 +128,7 @@ COMPOSED = [
     "F.norm(x, 3, dim=0)",
     "F.round(x, decimals=1)",
     "F.einsum('ij,ij->j', x, y)",
-    "F.einsum('ij,kj->j', x, y)",
+    "F.einsum('ij,kj->j', x[:100], y[:100])",
     "F.einsum('ij,ik,il->jkl', x[:, :3], y[:, :3], y[:, 3:6])",
     "N.mse_loss(x * 32, y)",
     "N.l1_loss(x, y)",
@@ -182,16 +182,28 @@ def test_clipping_takes_the_norm_in_float32(dtype):
 @each_narrow
 @pytest.mark.parametrize("name", ["Adam", "SGD"])
 def test_a_converted_model_trains_with_float32_state(name, dtype):
-    model = nn.Sequential(nn.Linear(6, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 4))
-    options = {"momentum": 0.9} if name == "SGD" else {}
-    optimizer = getattr(optim, name)(model.parameters(), lr=0.03, **options)
+    def last_loss(model, optimizer, x, y, cross_entropy):
+        for _ in range(10):
+            optimizer.zero_grad()
+            (loss := cross_entropy(model(x), y)).backward()
+            optimizer.step()
+        return loss
+
+    model, theirs = (
+        side.Sequential(side.Linear(6, 16), side.BatchNorm1d(16), side.Tanh(), side.Linear(16, 4))
+        for side in (nn, torch.nn)
+    )
+    theirs.load_state_dict(
+        {key: torch.tensor(each.numpy()) for key, each in model.state_dict("torch").items()}, False
+    )
+    options = {"lr": 0.03, "momentum": 0.9} if name == "SGD" else {"lr": 0.01}
+    optimizer = getattr(optim, name)(model.parameters(), **options)
     assert (model.half() if dtype == "float16" else model.bfloat16()) is model
-    x, y, losses = narrow(randn(12, 6), dtype, False), ndl.arange(12) % 4, []
-    for _ in range(30):
-        losses.append(nn.SoftmaxLoss()(model(x), y))
-        losses[-1].backward()
-        optimizer.step()
-    assert losses[-1].dtype == dtype and losses[-1].item() < losses[0].item() / 4
+    x, y = randn(12, 6), np.arange(12) % 4
+    loss = last_loss(model, optimizer, narrow(x, dtype), ndl.Tensor(y), ndl.cross_entropy)
+    reference = getattr(torch.optim, name)(theirs.parameters(), **options)
+    expected = last_loss(theirs, reference, *map(torch.tensor, (x, y)), functional.cross_entropy)
+    assert loss.dtype == dtype and loss.item() == pytest.approx(expected.item(), rel=0.02)
     assert {name_of(each) for each in model.state_dict().values()} == {dtype}
     moments = [each for key, each in optimizer.state_dict().items() if key[:2] in ("m.", "u.")]
     assert set(map(name_of, moments)) == {"float32"}
