@@ -24,22 +24,20 @@ struct Block {
 /// Blocks are moved in vectors of this many values, so that fairly short rows still fill them.
 inline constexpr int kBlockLanes = 8;
 
-/// Calls `body(start)` for pieces of `kBlockLanes` that cover [0, count), which is at least as
-/// long. The last overlaps the one before it, so there is no scalar remainder.
-template <typename Body>
+/// Calls `body(start)` for pieces of `Lanes` that cover [0, count), which is at least as long. The
+/// last overlaps the one before it, so there is no scalar remainder.
+template <int Lanes = kBlockLanes, typename Body>
 PYNEEDLE_INLINE void for_each_piece(int64_t count, const Body& body) {
 #pragma nounroll
-  for (int64_t start = 0; start < count; start += kBlockLanes) {
-    body(smaller(start, count - kBlockLanes));
-  }
+  for (int64_t start = 0; start < count; start += Lanes) body(smaller(start, count - Lanes));
 }
 
 /// Fills the rows of `to` with the vectors that `read(row, column)` gives.
-template <typename To, typename Read>
+template <int Lanes = kBlockLanes, typename To, typename Read>
 PYNEEDLE_INLINE void write_rows(Block<To> to, int64_t rows, int64_t columns, const Read& read) {
 #pragma nounroll
   for (int64_t row = 0; row < rows; ++row) {
-    for_each_piece(columns, [&](int64_t column) PYNEEDLE_INLINE_LAMBDA {
+    for_each_piece<Lanes>(columns, [&](int64_t column) PYNEEDLE_INLINE_LAMBDA {
       simd::store(to.data + (row * to.row_stride) + column,
                   converted<Widened<To>>(read(row, column)));
     });
@@ -78,6 +76,16 @@ PYNEEDLE_INLINE bool copy_vectors(Block<const From> from, Block<To> to, int64_t 
     write_rows(to, rows, columns, read);
     return true;
   };
+  if constexpr ((Narrow<From> || Narrow<To>) && std::is_same_v<Read, Widened<To>>) {
+    // Twice as many 16-bit floats fill a register, and pack with half the shuffles.
+    constexpr int kWide = 2 * kBlockLanes;
+    if (from.column_stride == 1 && columns >= kWide) {
+      write_rows<kWide>(to, rows, columns, [&](int64_t row, int64_t column) PYNEEDLE_INLINE_LAMBDA {
+        return simd::load<float, kWide>(line(row) + column);
+      });
+      return true;
+    }
+  }
   if (from.column_stride == 1) {
     return fill([&](int64_t row, int64_t column) { return load(line(row) + column); });
   }

@@ -121,10 +121,7 @@ bool submit_mask_logic(const Submission& submission) {
   };
   if (!std::ranges::all_of(submission.record().operands, is_mask)) return false;
   const TileWalk<std::uint8_t> walk(submission, expression.inputs + 1, MaskLogic::kTileElements);
-  for (int i = 0; i <= expression.inputs; ++i) {
-    const int64_t stride = walk.operands[i].strides[0];
-    if (stride != 1 && (stride != 0 || i == 0)) return false;
-  }
+  if (!walk.has_plain_rows(expression.inputs + 1)) return false;
   submission.for_each_task(walk.tasks(), MaskLogic{walk, expression.inputs, *truth});
   return true;
 }

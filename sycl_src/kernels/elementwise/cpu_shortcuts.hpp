@@ -13,4 +13,7 @@ bool submit_copy(const Submission& submission);
 /// And, or, xor or not of masks with contiguous rows, which the interpreter would widen to 64 bits.
 bool submit_mask_logic(const Submission& submission);
 
+/// One op on rows of floats, some of which have 16 bits.
+bool submit_narrow_step(const Submission& submission);
+
 }  // namespace pyneedle

@@ -136,6 +136,14 @@ struct TileWalk {
 
   [[nodiscard]] int64_t tasks() const { return ceil_div(tiles, tiles_per_task); }
 
+  /// Whether the output's rows are contiguous, and each input's are too, or hold a single value.
+  [[nodiscard]] bool has_plain_rows(int count) const {
+    return operands[0].strides[0] == 1 &&
+           std::all_of(operands + 1, operands + count, [](const TiledOperand<T>& input) {
+             return input.strides[0] == 0 || input.strides[0] == 1;
+           });
+  }
+
   /// Calls `body(position, shape)` for each tile of a task.
   template <typename Body>
   PYNEEDLE_INLINE void for_each_tile(int64_t task, const Body& body) const {

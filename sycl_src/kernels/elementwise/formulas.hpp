@@ -120,6 +120,26 @@ PYNEEDLE_INLINE void with_operation(Opcode op, const Each& each) {
   // clang-format on
 }
 
+/// `op` of as many of `operand(0)`, `operand(1)` and `operand(2)` as it takes.
+template <typename T, int N, typename Operand>
+PYNEEDLE_INLINE simd::Vec<T, N> apply_operation(Opcode op, const Operand& operand) {
+  using V = simd::Vec<T, N>;
+  const V a = operand(0);
+  const V b = operand_count(op) > 1 ? operand(1) : V(0);
+  const V c = operand_count(op) > 2 ? operand(2) : V(0);
+  V result = 0;
+  with_operation<T, N>(op, [&](auto function) PYNEEDLE_INLINE_LAMBDA {
+    if constexpr (std::is_invocable_v<decltype(function), V>) {
+      result = function(a);
+    } else if constexpr (std::is_invocable_v<decltype(function), V, V>) {
+      result = function(a, b);
+    } else {
+      result = function(a, b, c);
+    }
+  });
+  return result;
+}
+
 /// Calls `each(function)` with the function of one vector that does `rounding`, if there is any.
 /// Only float32 programs round.
 template <typename T, int N, typename Each>

@@ -58,7 +58,7 @@ struct SingleStep {
     };
     const RawChunk raw[] = {load(0), load(1), load(2)};
     const auto operand = [&](int i) PYNEEDLE_INLINE_LAMBDA { return widened(raw[i], arrays[i]); };
-    simd::store_aligned(out + at, apply_to_chunk<float>(op, operand));
+    simd::store_aligned(out + at, apply_operation<float, simd::kChunk<float>>(op, operand));
   }
 };
 
