@@ -76,10 +76,15 @@ struct TeamInterpreter {
   static constexpr int kResident = sizeof(T) == 4 ? 8 : 1;
   static constexpr int kProgramBytes = round_up<int>(sizeof(SlotProgram<T>::instructions), 64);
   static constexpr int kSlotBytes = kSize * sizeof(ChunkOf<T>);
-  static_assert(kProgramBytes + (Expression::kMaxValues * kSlotBytes) <= kMaxTeamBytes);
+  static_assert(kProgramBytes + ((Expression::kMaxValues + 1) * kSlotBytes) <= kMaxTeamBytes);
 
   ChunkWalk<T> walk;
   SlotProgram<T> program;
+
+  /// A second result waits here: storing it from within the loop would spill registers.
+  [[nodiscard]] PYNEEDLE_INLINE int spare_slot() const {
+    return program.slots + program.constant_count;
+  }
 
   PYNEEDLE_INLINE void operator()(const Team<kSize>& team, int64_t task, std::byte* local) const {
     auto* instructions = reinterpret_cast<Instruction*>(local);
@@ -121,10 +126,13 @@ struct TeamInterpreter {
     for (int i = 0; i < program.length; ++i) {
       const Instruction step = instructions[i];
       result = run_instruction<T>(step, [&](int at) { return simd::load_aligned(slot(at)); });
-      if (step.gives_second_result()) walk.second_out.store(place.offsets[0], place.lanes, result);
+      if (step.gives_second_result()) simd::store_aligned(slot(spare_slot()), result);
       simd::store_aligned(slot(step.slot(Instruction::kResult)), result);
     }
     walk.operands[0].store(place.offsets[0], place.lanes, result);
+    if (walk.second_out.data != nullptr) {
+      walk.second_out.store(place.offsets[0], place.lanes, simd::load_aligned(slot(spare_slot())));
+    }
   }
 };
 
@@ -143,7 +151,7 @@ void submit_elementwise_on_gpu(const Submission& submission) {
     }
     using Interpreter = TeamInterpreter<T>;
     const Interpreter kernel{walk, SlotProgram<T>(expression)};
-    const int slots = kernel.program.slots + expression.constant_count;
+    const int slots = kernel.spare_slot() + (expression.second_result ? 1 : 0);
     submission.for_each_team<std::byte, Interpreter::kSize, Interpreter::kResident>(
         ceil_div(walk.chunks, Interpreter::kSize),
         Interpreter::kProgramBytes + (slots * Interpreter::kSlotBytes), kernel);
