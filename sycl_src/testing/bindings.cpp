@@ -2,6 +2,7 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
+#include "kernels/attention/cpu_split.hpp"
 #include "kernels/gemm/gpu_tiling.hpp"
 #include "launch/launch.hpp"
 #include "launch/recording.hpp"
@@ -83,6 +84,17 @@ void bind_placement(nb::class_<TestHooks>& hooks) {
           "block_bytes"_a, "steps"_a, "offsets"_a, "arena_bytes"_a);
 }
 
+void bind_attention_split(nb::class_<TestHooks>& hooks) {
+  hooks.def_static("split_attention_for_cores", &attn::split_for_cores, "cores"_a)
+      .def_static(
+          "attention_split",
+          [](int64_t groups, int64_t panels, int64_t blocks, int64_t cores) {
+            const attn::Split split = attn::choose_split({groups, panels, blocks}, cores);
+            return std::pair(split.queries, split.keys);
+          },
+          "groups"_a, "panels"_a, "blocks"_a, "cores"_a);
+}
+
 void bind_gpu_tiles(nb::class_<TestHooks>& hooks) {
   namespace gpu = gemm::gpu;
   hooks.def_static("gpu_tile_count", [] { return gpu::kTileCount; })
@@ -100,6 +112,7 @@ void bind_testing(nb::module_& module) {
   bind_fake_device(hooks);
   bind_records(hooks);
   bind_placement(hooks);
+  bind_attention_split(hooks);
   bind_gpu_tiles(hooks);
   hooks.def_static("close_gate", &testing::close_gate, "device"_a, "seconds"_a)
       .def_static("open_gate", &testing::open_gate)

@@ -5,15 +5,25 @@ import functools
 import numpy as np
 import pytest
 import torch
-from support import LAYOUTS, assert_close, assert_matches_torch, exact, randn
-from torch.nn import functional
+from attention_support import (
+    BATCH,
+    HEADS,
+    KEYS,
+    QUERIES,
+    SCORES,
+    check,
+    fused,
+    inputs,
+    random_mask,
+    reference,
+)
+from support import LAYOUTS, assert_close, exact, randn
 
 import pyneedle as ndl
-from pyneedle import nn, ops
+from pyneedle import nn
 from pyneedle.ops.attention import Attention
 from pyneedle.runtime import generators
 
-BATCH, HEADS, QUERIES, KEYS = SCORES = 2, 3, 70, 107
 MASK_SHAPES = [
     SCORES,
     (BATCH, 1, 1, KEYS),
@@ -25,41 +35,9 @@ MASK_SHAPES = [
 ]
 
 
-def reference(q, k, v, mask=None, causal=False):
-    queries, keys = q.shape[-2], k.shape[-2]
-    if causal:
-        seen = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
-        if mask is None or mask.dtype == torch.bool:
-            mask = seen if mask is None else mask & seen
-        else:
-            mask = torch.where(seen, mask, -torch.inf)
-    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        return functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
-
-
-def fused(q, k, v, mask=None, **options):
-    return ops.attention(q, k, v, mask=mask, **options)
-
-
 def composed(q, k, v, mask=None, causal=False):
     op = Attention(q.shape[-1] ** -0.5, causal, 0.0, mask is not None)
     return op.composed(q, k, v, *([] if mask is None else [mask]))
-
-
-def inputs(queries=QUERIES, keys=KEYS, sizes=(12, 9), heads=(HEADS, HEADS), dtype="float32"):
-    shapes = (heads[0], queries, sizes[0]), (heads[1], keys, sizes[0]), (heads[1], keys, sizes[1])
-    return [randn(BATCH, *shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)]
-
-
-def random_mask(shape, kind):
-    """It hides about a third of the scores, whichever its kind."""
-    seen = np.asarray(randn(*shape, seed=7) > -0.4)
-    return seen if kind == "bool" else np.where(seen, randn(*shape, dtype=kind, seed=8), -np.inf)
-
-
-def check(*arrays, layout="contiguous", ours=fused, **options):
-    pair = (functools.partial(function, **options) for function in (ours, reference))
-    assert_matches_torch(*pair, *arrays, layout=layout)
 
 
 @pytest.mark.parametrize("ours", [fused, composed])

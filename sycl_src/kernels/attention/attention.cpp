@@ -13,13 +13,17 @@ namespace {
 using namespace attn;
 
 void submit_forward(const Submission& submission) {
-  if (submission.on_gpu_schedule()) return submit_attention_on_gpu(submission);
-  submit_attention_on_cpu(submission);
+  if (!submission.on_gpu_schedule()) return submit_attention_on_cpu(submission);
+  if (is_narrow(submission.array(kQueries).dtype()))
+    return submit_attention_on_tensor_cores(submission);
+  submit_attention_on_gpu(submission);
 }
 
 void submit_backward(const Submission& submission) {
-  if (submission.on_gpu_schedule()) return submit_attention_backward_on_gpu(submission);
-  submit_attention_backward_on_cpu(submission);
+  if (!submission.on_gpu_schedule()) return submit_attention_backward_on_cpu(submission);
+  if (is_narrow(submission.array(kQueries).dtype()))
+    return submit_attention_backward_on_tensor_cores(submission);
+  submit_attention_backward_on_gpu(submission);
 }
 
 /// The work of so many products of the queries with all keys, as if none were masked.
@@ -63,23 +67,27 @@ int64_t group_size(const Dims& query_batch, const Dims& key_batch) {
   return larger(heads / key_heads, 1);
 }
 
-/// The mask as a view with the scores' shape. Floats are converted before they are broadcast.
+bool is_gpu(const Device& device) { return device.info().schedule == Schedule::gpu; }
+
+/// The mask as a view with the scores' shape. Floats are converted to `dtype` before they are
+/// broadcast, unless the kernel widens them as it reads.
 Array broadcast_mask(const Array& mask, const Dims& scores, DType dtype) {
   if (!mask) return mask;
   check_attention_mask(mask, scores);
-  return (is_floating(mask.dtype()) ? as_dtype(mask, dtype) : mask).broadcast_to(scores);
+  const bool widens = is_narrow(mask.dtype()) && dtype == DType::float32 && !is_gpu(mask.device());
+  return (is_floating(mask.dtype()) && !widens ? as_dtype(mask, dtype) : mask).broadcast_to(scores);
 }
 
 /// A launch in the making. Its first operands are the inputs, checked and broadcast.
 class Request {
  public:
-  Request(const Kernel& kernel, const AttentionInputs& inputs, const AttentionOptions& options)
+  Request(const Kernel& kernel, const AttentionInputs& inputs, const AttentionOptions& options,
+          bool for_mask = false)
       : record_{.kernel = &kernel}, options_(options) {
     const auto& [q, k, v, random_key, mask] = inputs;
     check_matrices(q, k, v);
     check_dropout(options.dropout, random_key);
     result_dtype_ = stored_float_dtype("attention", {&q, &k, &v});
-    const DType dtype = computed_in(result_dtype_);
     Dims key_batch = broadcast_shapes(batch_axes(k.shape()), batch_axes(v.shape()));
     const int64_t group = group_size(batch_axes(q.shape()), key_batch);
     if (group > 1 && !key_batch.empty()) key_batch.back() *= group;
@@ -87,47 +95,55 @@ class Request {
     key_batch = batch;
     if (group > 1) key_batch.back() /= group;
 
+    // Without the heads, until broadcasting has checked that their number fits.
+    shape_ = {0, q.extent(-2), k.extent(-2), k.extent(-1), v.extent(-1), group};
+    const bool is_widened = is_narrow(result_dtype_) && is_gpu(q.device()) &&
+                            (for_mask || !takes_tensor_cores(q.device(), shape_));
+    const DType dtype = is_widened ? computed_in(result_dtype_) : result_dtype_;
     const auto read = [&](const Array& array, const Dims& leading) {
       const Dims shape = with_matrix_axes(leading, array.extent(-2), array.extent(-1));
       return reads(as_dtype(array, dtype).broadcast_to(shape));
     };
-    // First, since broadcasting checks the sizes that are multiplied below.
     record_.operands = {
         read(q, batch), read(k, key_batch), read(v, key_batch),
         reads(contiguous(random_key, DType::int64)),
-        reads(broadcast_mask(mask, with_matrix_axes(batch, q.extent(-2), k.extent(-2)), dtype))};
-    shape_ = {batch.product(), q.extent(-2), k.extent(-2), k.extent(-1), v.extent(-1), group};
+        reads(broadcast_mask(mask, with_matrix_axes(batch, q.extent(-2), k.extent(-2)),
+                             computed_in(dtype)))};
+    shape_.heads = batch.product();
   }
 
   [[nodiscard]] const Array& input(Place place) const { return record_.array(place); }
   [[nodiscard]] const AttentionShape& shape() const { return shape_; }
   [[nodiscard]] Device& device() const { return record_.device(); }
+  /// What the kernel reads and writes. It is `result_dtype`, unless that had to be widened.
   [[nodiscard]] DType dtype() const { return input(kQueries).dtype(); }
   [[nodiscard]] DType result_dtype() const { return result_dtype_; }
   [[nodiscard]] bool has_bias() const { return input(kMask) && is_floating(input(kMask).dtype()); }
 
-  /// The shape with a matrix of this size for each head of queries.
-  [[nodiscard]] Dims for_each_head(int64_t rows, int64_t columns) const {
-    return with_matrix_axes(batch_axes(input(kQueries).shape()), rows, columns);
-  }
   [[nodiscard]] Dims output_shape() const {
-    return for_each_head(shape_.queries, shape_.value_size);
+    return with_matrix_axes(batch_axes(input(kQueries).shape()), shape_.queries, shape_.value_size);
   }
   /// The shifts, and the peaks if there are any.
   [[nodiscard]] Dims statistics_shape() const {
     return {has_bias() ? 2 : 1, shape_.heads * shape_.queries};
   }
 
+  /// How backward divides a group of heads. The GPU schedule gives each head a task of its own.
+  [[nodiscard]] Split split() const {
+    return is_gpu(device()) ? Split{.queries = shape_.group}
+                            : split_on_cpu(device(), dtype(), shape_);
+  }
+
   /// Launches it with the remaining operands.
-  void launch_with(std::initializer_list<Operand> operands) const {
+  void launch_with(std::initializer_list<Operand> operands, const Split& split = {}) const {
     Launch record = record_;
     record.operands.insert(record.operands.end(), operands);
-    if (device().info().schedule == Schedule::gpu) {
+    if (is_gpu(device())) {
       const int64_t levels = record.kernel == &kAttention ? 0 : shape_.heads * shape_.queries;
       record.params = Params(AttentionSettings{shape_, options_});
-      record.scratch.least = record.scratch.preferred = levels * item_size(dtype());
+      record.scratch.least = record.scratch.preferred = levels * item_size(computed_in(dtype()));
     } else {
-      prepare_for_cpu(record, {shape_, options_});
+      prepare_for_cpu(record, {shape_, options_, split});
     }
     launch(std::move(record));
   }
@@ -145,25 +161,21 @@ Array empty_rows(const Array& like, const Dims& shape) {
                                with_innermost(like.order(), like.rank() - 1));
 }
 
-/// Room for the gradient of keys or values: their shape if the kernel adds up each group of heads,
-/// and otherwise a matrix for each head of queries.
-Array empty_key_gradient(const Request& request, Place place) {
-  const Array& input = request.input(place);
-  const DeviceInfo& device = request.device().info();
-  if (request.shape().group == 1 ||
-      (device.schedule == Schedule::cpu && cpu_sums_groups(request.shape(), device))) {
-    return empty_rows(input, input.shape());
-  }
-  return Array::empty(request.device(), request.for_each_head(input.extent(-2), input.extent(-1)),
-                      input.dtype());
+/// Room for an input's gradient, or for so many parts of it, which are not rounded.
+Array empty_gradient(const Array& input, int64_t parts) {
+  if (parts == 1) return empty_rows(input, input.shape());
+  Dims batch = input.rank() > 2 ? batch_axes(input.shape()) : Dims{1};
+  batch.back() *= parts;
+  return Array::empty(input.device(), with_matrix_axes(batch, input.extent(-2), input.extent(-1)),
+                      computed_in(input.dtype()));
 }
 
-/// Brings what the kernel left in an `empty_key_gradient` to the input's shape.
-Array sum_groups(const Array& gradient, const Dims& input, const AttentionShape& shape) {
-  if (gradient.shape() == input) return gradient;
-  const Dims groups{shape.heads / shape.group, shape.group, gradient.extent(-2),
-                    gradient.extent(-1)};
-  return reshape(reduce(Reduction::sum, reshape(gradient, groups), {1}, false), input);
+/// The gradient, from what the kernel left in an `empty_gradient`.
+Array sum_parts(const Array& gradient, const Array& input, int64_t parts, DType dtype) {
+  if (parts == 1) return as_dtype(gradient, dtype);
+  const Dims shape{batch_axes(input.shape()).product(), parts, input.extent(-2), input.extent(-1)};
+  return reshape(reduce(Reduction::sum, reshape(gradient, shape), {1}, false, dtype),
+                 input.shape());
 }
 
 /// Room for an additive mask's gradient, with the scores' rank. Absent if it is known to be zero:
@@ -172,7 +184,7 @@ Array empty_bias_gradient(const Request& request, const Array& mask) {
   if (request.input(kMask).size() == 0 || mask.rank() == 0 || mask.extent(-1) == 1) return {};
   Dims shape = Dims::filled(request.input(kMask).rank() - mask.rank(), 1);
   for (const int64_t extent : mask.shape()) shape.push_back(extent);
-  return Array::empty(request.device(), shape, request.dtype());
+  return Array::empty(request.device(), shape, computed_in(request.dtype()));
 }
 
 }  // namespace
@@ -204,7 +216,8 @@ void check_attention_mask(const Array& mask, const Dims& scores) {
 AttentionResult attention(const AttentionInputs& inputs, const AttentionOptions& options) {
   const Request request(kAttention, inputs, options);
   AttentionResult result{empty_rows(request.input(kQueries), request.output_shape()), {}};
-  result.statistics = Array::empty(request.device(), request.statistics_shape(), request.dtype());
+  result.statistics =
+      Array::empty(request.device(), request.statistics_shape(), computed_in(request.dtype()));
   request.launch_with({writes(result.output), writes(result.statistics)});
   result.output = as_dtype(result.output, request.result_dtype());
   return result;
@@ -213,26 +226,30 @@ AttentionResult attention(const AttentionInputs& inputs, const AttentionOptions&
 AttentionGradients attention_backward(const Array& grad, const AttentionInputs& inputs,
                                       const AttentionResult& forward,
                                       const AttentionOptions& options, bool for_mask) {
-  const Request request(kAttentionBackward, inputs, options);
+  const Request request(kAttentionBackward, inputs, options, for_mask);
   require_shape("the gradient of attention", grad, request.output_shape());
   require_shape("attention's output", forward.output, request.output_shape());
   require_shape("attention's statistics", forward.statistics, request.statistics_shape());
   if (for_mask && !request.has_bias()) fail("only an additive mask of attention has a gradient");
   const DType dtype = request.dtype();
-  const Array& queries = request.input(kQueries);
-  AttentionGradients result{empty_rows(queries, queries.shape()),
-                            empty_key_gradient(request, kKeys),
-                            empty_key_gradient(request, kValues),
+  const Split split = request.split();
+  const auto empty = [&](Place place, int64_t parts) {
+    return empty_gradient(request.input(place), parts);
+  };
+  AttentionGradients result{empty(kQueries, split.keys), empty(kKeys, split.queries),
+                            empty(kValues, split.queries),
                             for_mask ? empty_bias_gradient(request, inputs.mask) : Array()};
-  request.launch_with({reads(as_dtype(forward.output, dtype)),
-                       reads(contiguous(forward.statistics, dtype)), reads(as_dtype(grad, dtype)),
-                       writes(result.queries), writes(result.keys), writes(result.values),
-                       writes(result.mask)});
-  result.keys = sum_groups(result.keys, request.input(kKeys).shape(), request.shape());
-  result.values = sum_groups(result.values, request.input(kValues).shape(), request.shape());
-  for (Array* const gradient : {&result.queries, &result.keys, &result.values}) {
-    *gradient = as_dtype(*gradient, request.result_dtype());
-  }
+  request.launch_with(
+      {reads(as_dtype(forward.output, dtype)),
+       reads(contiguous(forward.statistics, computed_in(dtype))), reads(as_dtype(grad, dtype)),
+       writes(result.queries), writes(result.keys), writes(result.values), writes(result.mask)},
+      split);
+  const auto finish = [&](Array& gradient, Place place, int64_t parts) {
+    gradient = sum_parts(gradient, request.input(place), parts, request.result_dtype());
+  };
+  finish(result.queries, kQueries, split.keys);
+  finish(result.keys, kKeys, split.queries);
+  finish(result.values, kValues, split.queries);
   if (for_mask) {
     const Array& mask = inputs.mask;
     result.mask = result.mask ? as_dtype(reshape(result.mask, mask.shape()), mask.dtype())

@@ -40,10 +40,12 @@ struct AttentionGradients {
 /// softmax(scale * q @ k^T + mask) @ v, a block of scores at a time. The inputs may have any
 /// strides, and their leading axes broadcast. The last of those axes counts heads, and consecutive
 /// heads of queries may share one of keys and values. A query that sees no key gives zeros.
+///
+/// 16-bit inputs give a result of their dtype, and float32 statistics. The mask has no say in that.
 AttentionResult attention(const AttentionInputs& inputs, const AttentionOptions& options);
 
 /// Computes the scores again. The gradients have the broadcast leading axes, but those of keys and
-/// values keep their own number of heads.
+/// values keep their own number of heads. The mask's has the mask's dtype.
 AttentionGradients attention_backward(const Array& grad, const AttentionInputs& inputs,
                                       const AttentionResult& forward,
                                       const AttentionOptions& options, bool for_mask = false);

@@ -34,7 +34,7 @@ struct FewQueries : Problem<T> {
   [[nodiscard]] bool is_suited() const {
     return shape.queries <= kMostQueries && this->random_key == nullptr &&
            smaller(shape.key_size, shape.value_size) >= kLineKeys &&
-           this->keys.column_stride == 1 && this->values.column_stride == 1;
+           this->keys.first.column_stride == 1 && this->values.first.column_stride == 1;
   }
 
   [[nodiscard]] PYNEEDLE_INLINE int64_t tasks_per_group() const {
@@ -43,7 +43,7 @@ struct FewQueries : Problem<T> {
   [[nodiscard]] int64_t tasks() const { return shape.heads / shape.group * tasks_per_group(); }
 
   PYNEEDLE_INLINE void operator()(int64_t task, T* workspace) const {
-    const int64_t head = task / tasks_per_group() * shape.group;
+    const int64_t group = task / tasks_per_group();
     const int64_t first = task % tasks_per_group() * kMostQueries;
     const int64_t count = smaller(kMostQueries, (shape.group * shape.queries) - first);
     T* const weights = workspace;
@@ -51,11 +51,11 @@ struct FewQueries : Problem<T> {
     Walk walks[kMostQueries];
 #pragma nounroll
     for (int64_t i = 0; i < count; ++i) {
-      walks[i] = start((head * shape.queries) + first + i, workspace);
+      walks[i] = start((group * shape.group * shape.queries) + first + i, workspace);
       workspace = walks[i].totals + round_up(shape.value_size, kLineKeys);
     }
-    const Matrix<T> keys = this->keys.matrix(head);
-    const Matrix<T> values = this->values.matrix(head);
+    const Rows<T> keys = this->keys.rows(group);
+    const Rows<T> values = this->values.rows(group);
 #pragma nounroll
     for (int64_t key = 0; key < shape.keys; key += kBlock) {
 #pragma nounroll
@@ -63,9 +63,11 @@ struct FewQueries : Problem<T> {
         const int64_t rows = smaller(kBlock, walks[i].end - key);
         const Mask<T> mask = walks[i].mask.from(0, key);
         if (rows <= 0 || hides_block(mask, 1, rows)) continue;
-        const T largest = score(walks[i].query, from(keys, key, 0), rows, mask, weights);
+        const T largest = score(walks[i].query, keys.below(key), rows, mask, weights);
         exponentiate(walks[i], largest, rows, weights);
-        add_values(walks[i], from(values, key, 0), rows, weights);
+        gemm::visit(values.below(key).data, [&](const auto* first) PYNEEDLE_INLINE_LAMBDA {
+          add_values(walks[i], first, rows, weights);
+        });
       }
     }
 #pragma nounroll
@@ -77,14 +79,19 @@ struct FewQueries : Problem<T> {
     return smaller(column, size - kLineKeys);
   }
 
-  static PYNEEDLE_INLINE V load(const T* from) { return simd::load<T, kLineKeys>(from); }
+  template <typename Stored>
+  static PYNEEDLE_INLINE V load(const Stored* from) {
+    return simd::load<T, kLineKeys>(from);
+  }
 
   PYNEEDLE_INLINE Walk start(int64_t position, T* workspace) const {
     const int64_t head = position / shape.queries;
     const int64_t query = position % shape.queries;
-    const Matrix<T> source = this->queries.matrix(head, query);
+    const Rows<T> source = this->queries.rows(head, query);
 #pragma nounroll
-    for (int64_t i = 0; i < shape.key_size; ++i) workspace[i] = *source.at(0, i) * this->scale;
+    for (int64_t i = 0; i < shape.key_size; ++i) {
+      workspace[i] = source.data[i * source.column_stride] * this->scale;
+    }
     T* const sums = workspace + round_up(shape.key_size, kLineKeys);
     const int64_t width = round_up(shape.value_size, kLineKeys);
     clear<kLineKeys>(sums, width, 2, width);
@@ -97,14 +104,16 @@ struct FewQueries : Problem<T> {
   }
 
   /// Writes the scores of `rows` keys in whole lines, and returns the largest.
-  PYNEEDLE_INLINE T score(const T* query, const Matrix<T>& keys, int64_t rows, const Mask<T>& mask,
+  PYNEEDLE_INLINE T score(const T* query, const Rows<T>& keys, int64_t rows, const Mask<T>& mask,
                           T* scores) const {
     const V lanes = simd::lane_numbers<T, kLineKeys>();
     V largest = kHidden<T>;
 #pragma nounroll
     for (int64_t key = 0; key < rows; key += kLineKeys) {
       const int64_t count = smaller(rows - key, kLineKeys);
-      V line = dot_products(query, from(keys, key, 0), count);
+      V line = gemm::visit(keys.below(key).data, [&](const auto* first) PYNEEDLE_INLINE_LAMBDA {
+        return dot_products(query, first, count);
+      });
       if (mask.exists()) line = biased<T>(line, bias_line(mask, 0, key, count));
       line = lanes < V(T(static_cast<std::int32_t>(count))) ? line : V(kHidden<T>);
       largest = line > largest ? line : largest;
@@ -114,10 +123,12 @@ struct FewQueries : Problem<T> {
   }
 
   /// The query times each of the first `count` keys. The other lanes repeat the last.
-  PYNEEDLE_INLINE V dot_products(const T* query, const Matrix<T>& keys, int64_t count) const {
-    const T* rows[kLineKeys];
+  template <typename Stored>
+  PYNEEDLE_INLINE V dot_products(const T* query, const Stored* keys, int64_t count) const {
+    const int64_t pitch = this->keys.first.row_stride;
+    const Stored* rows[kLineKeys];
 #pragma unroll
-    for (int i = 0; i < kLineKeys; ++i) rows[i] = keys.at(smaller(i, count - 1), 0);
+    for (int i = 0; i < kLineKeys; ++i) rows[i] = keys + (smaller(i, count - 1) * pitch);
     V parts[kLineKeys] = {};
     // The first line counts only the columns that whole lines after it do not cover.
     const auto odd = static_cast<std::int32_t>(shape.key_size % kLineKeys);
@@ -162,7 +173,8 @@ struct FewQueries : Problem<T> {
     walk.weight_error = recent;
   }
 
-  PYNEEDLE_INLINE void add_values(const Walk& walk, const Matrix<T>& values, int64_t rows,
+  template <typename Stored>
+  PYNEEDLE_INLINE void add_values(const Walk& walk, const Stored* values, int64_t rows,
                                   const T* weights) const {
     int64_t column = 0;
 #pragma nounroll
@@ -173,17 +185,18 @@ struct FewQueries : Problem<T> {
   }
 
   /// Adds the weighted values of `Lines` lines of columns, which stay in registers meanwhile.
-  template <int Lines>
-  PYNEEDLE_INLINE void add_columns(const Walk& walk, const Matrix<T>& values, int64_t rows,
+  template <int Lines, typename Stored>
+  PYNEEDLE_INLINE void add_columns(const Walk& walk, const Stored* values, int64_t rows,
                                    const T* weights, int64_t first) const {
     int64_t starts[Lines];
 #pragma unroll
     for (int i = 0; i < Lines; ++i)
       starts[i] = line_start(first + (i * kLineKeys), shape.value_size);
     V sums[Lines] = {};
-    const T* row = values.data;
+    const int64_t pitch = this->values.first.row_stride;
+    const Stored* row = values;
 #pragma nounroll
-    for (int64_t key = 0; key < rows; ++key, row += values.row_stride) {
+    for (int64_t key = 0; key < rows; ++key, row += pitch) {
 #pragma unroll
       for (int i = 0; i < Lines; ++i) sums[i] += weights[key] * load(row + starts[i]);
     }
@@ -202,7 +215,8 @@ struct FewQueries : Problem<T> {
   PYNEEDLE_INLINE void finish(const Walk& walk) const {
     const T weight = simd::sum<T, kLineKeys>(walk.weight);
     const T factor = weight == 0 ? T(0) : 1 / weight;
-    T* const to = this->output.row(walk.position / shape.queries, walk.position % shape.queries);
+    const auto to =
+        this->output.rows(walk.position / shape.queries, walk.position % shape.queries).data;
 #pragma nounroll
     for (int64_t column = 0; column < shape.value_size; column += kLineKeys) {
       simd::store(to + line_start(column, shape.value_size), load(walk.totals + column) * factor);

@@ -7,13 +7,23 @@
 namespace pyneedle::attn {
 
 /// A task is one panel of queries. Its softmax is rescaled as each block raises the maximum.
-template <typename T, int Lanes>
-struct AttentionForward : PanelAttention<T, Lanes> {
-  using Base = PanelAttention<T, Lanes>;
+template <typename Tile>
+struct AttentionForward : PanelAttention<Tile> {
+  using Base = PanelAttention<Tile>;
   using Base::kColumns;
+  using Base::kLanes;
+  using Base::parts;
   using Base::shape;
-  using typename Base::Tile;
+  using typename Base::Panel;
+  using typename Base::T;
   using typename Base::V;
+
+  /// Consecutive tasks often read the same keys and values.
+  struct Worker {
+    T* workspace;
+    KeyBlocks<Tile, false> blocks;
+    int64_t group = -1;
+  };
 
   struct Running {
     V largest = kHidden<T>;
@@ -24,44 +34,57 @@ struct AttentionForward : PanelAttention<T, Lanes> {
 
   [[nodiscard]] int64_t tasks() const { return shape.heads * ceil_div(shape.queries, kColumns); }
 
-  PYNEEDLE_INLINE void operator()(int64_t task, T* workspace) const {
+  [[nodiscard]] PYNEEDLE_INLINE Worker start_worker(T* workspace) const {
+    return {workspace, {shape, parts.room, workspace + parts.blocks}};
+  }
+
+  PYNEEDLE_INLINE void operator()(int64_t task, Worker& worker) const {
+    T* const workspace = worker.workspace;
     const int64_t panels = ceil_div(shape.queries, kColumns);
     const auto taken = this->take_queries(task / panels, task % panels * kColumns, workspace);
+    if (const int64_t group = taken.head / shape.group; group != worker.group) {
+      worker.blocks.start(this->keys.rows(group), this->values.rows(group), {});
+      worker.group = group;
+    }
     const int64_t count = taken.packed.columns;
-    const Tile sums{workspace + (shape.key_size * kColumns), shape.value_size, count};
-    clear<Lanes>(sums.data, sums.pitch(), sums.rows, sums.pitch());
+    const Panel sums{workspace + (shape.key_size * kColumns), shape.value_size, count};
+    clear<kLanes>(sums.data, sums.pitch(), sums.rows, sums.pitch());
 
     Running running[2];
     const int64_t end = this->visible_keys(taken.first + count - 1);
+    const int64_t blocks = KeyWalk().blocks_before(end);
     const bool is_long = end > kLongSequence;
-    const Tile totals{sums.data + ((sums.rows + kKeyBlock) * kColumns), sums.rows, count};
-    for (int64_t key = 0; key < end; key += kKeyBlock) {
-      const Tile weights{sums.data + (sums.rows * kColumns), smaller(kKeyBlock, end - key), count};
-      if (this->score(taken, key, weights)) {
-        for (int64_t i = 0; i < count; i += Lanes) {
-          const V factor =
-              exponentiate(weights, i, key, taken.dropouts[i / Lanes], is_long, running[i / Lanes]);
+    const Panel totals{sums.data + ((sums.rows + kKeyBlock) * kColumns), sums.rows, count};
+    for (int64_t number = 0; number < blocks; ++number) {
+      const int64_t key = number * kKeyBlock;
+      const Panel weights{sums.data + (sums.rows * kColumns), smaller(kKeyBlock, end - key), count};
+      if (!this->hides(taken, key, weights.rows)) {
+        const auto block = worker.blocks[number];
+        this->score(taken, block.keys, key, weights);
+        for (int64_t i = 0; i < count; i += kLanes) {
+          const V factor = exponentiate(weights, i, key, taken.dropouts[i / kLanes], is_long,
+                                        running[i / kLanes]);
           sums.scale(i, factor);
-          if (is_long && key >= kRunLength && simd::sum<T, Lanes>(factor - T(1)) != 0) {
+          if (is_long && key >= kRunLength && simd::sum<T, kLanes>(factor - T(1)) != 0) {
             totals.scale(i, factor);
           }
         }
-        multiply(transposed(from(taken.values, key, 0)), weights, sums, true);
+        multiply_block(block.transposed, this->as_right(weights, workspace), target_of(sums, true));
       }
-      if (is_long) this->settle_panel(sums, totals.data, key, end);
+      if (is_long) this->settle_panel(sums, totals.data, number, blocks);
     }
 
-    for (int64_t i = 0; i < count; i += Lanes) {
-      const Running& last = running[i / Lanes];
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const Running& last = running[i / kLanes];
       sums.scale(i, last.total == V(0) ? V(0) : T(1) / last.total);
       this->statistics.store(this->position(taken) + i, last.largest, last.total, count - i);
     }
-    sums.store_transposed(this->output.row(taken.head, taken.first), this->output.row_stride);
+    store_transposed(sums, this->output.rows(taken.head, taken.first));
   }
 
   /// Turns a vector of columns from scores into weights. Returns the factor for earlier sums.
-  PYNEEDLE_INLINE V exponentiate(const Tile& scores, int64_t column, int64_t first_key,
-                                 const DropoutMask<T, Lanes>& mask, bool is_long,
+  PYNEEDLE_INLINE V exponentiate(const Panel& scores, int64_t column, int64_t first_key,
+                                 const DropoutMask<T, kLanes>& mask, bool is_long,
                                  Running& running) const {
     V largest = running.largest;
 #pragma nounroll

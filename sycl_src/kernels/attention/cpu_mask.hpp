@@ -13,13 +13,24 @@ inline constexpr int kLineKeys = 8;
 template <typename T>
 using Line = simd::Vec<T, kLineKeys>;
 
+/// `Mask::bias` for a mask of any dtype.
+template <typename T>
+PYNEEDLE_INLINE T stored_bias(const Mask<T>& mask, int64_t query, int64_t key) {
+  if (!std::is_same_v<T, float> || !mask.is_16_bit()) return mask.bias(query, key);
+  return MixedIn{mask.data, mask.dtype}[(query * mask.query_stride) + (key * mask.key_stride)];
+}
+
 /// The biases of one query for the keys from `key`. Those past the first `count` are hidden.
 template <typename T>
 PYNEEDLE_INLINE Line<T> bias_line(const Mask<T>& mask, int64_t query, int64_t key, int64_t count) {
   if (mask.key_stride == 1 && count >= kLineKeys) {
     const int64_t offset = (query * mask.query_stride) + key;
-    if (mask.is_additive) {
-      return simd::load<T, kLineKeys>(reinterpret_cast<const T*>(mask.data) + offset);
+    if (mask.is_additive()) {
+      if constexpr (std::is_same_v<T, float>) {
+        return simd::load<T, kLineKeys>(MixedIn{mask.data, mask.dtype} + offset);
+      } else {
+        return simd::load<T, kLineKeys>(reinterpret_cast<const T*>(mask.data) + offset);
+      }
     }
     const auto flags = simd::load<std::uint8_t, kLineKeys>(
         reinterpret_cast<const std::uint8_t*>(mask.data) + offset);
@@ -29,7 +40,7 @@ PYNEEDLE_INLINE Line<T> bias_line(const Mask<T>& mask, int64_t query, int64_t ke
   Line<T> line = kHidden<T>;
 #pragma nounroll
   for (int lane = 0; lane < smaller(count, kLineKeys); ++lane) {
-    line[lane] = mask.bias(query, key + lane);
+    line[lane] = stored_bias(mask, query, key + lane);
   }
   return line;
 }
@@ -56,7 +67,7 @@ PYNEEDLE_INLINE void add_key_biases(const Mask<T>& mask, const gemm::Panel<T, La
   using V = simd::Vec<T, Lanes>;
 #pragma nounroll
   for (int64_t key = 0; key < scores.rows; ++key) {
-    const T bias = mask.bias(0, key);
+    const T bias = stored_bias(mask, 0, key);
     if (bias == 0) continue;
 #pragma nounroll
     for (int64_t i = 0; i < scores.columns; i += Lanes) {

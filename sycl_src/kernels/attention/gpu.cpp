@@ -8,41 +8,6 @@
 namespace pyneedle::attn {
 namespace {
 
-template <typename T>
-HeadMatrix<T> first_head(const Array& array, T* data) {
-  bool in_quads = reinterpret_cast<std::uintptr_t>(data) % sizeof(Quad<T>) == 0 &&
-                  array.stride(-1) == 1 && array.extent(-1) % 4 == 0;
-  for (int axis = 0; axis < array.rank() - 1; ++axis) {
-    in_quads = in_quads && (array.extent(axis) == 1 || array.stride(axis) % 4 == 0);
-  }
-  return {data, array.extent(-2), array.extent(-1), array.stride(-2), array.stride(-1), in_quads};
-}
-
-template <typename T>
-TeamAttention<T> problem_of(const Submission& submission) {
-  const auto& settings = submission.params<AttentionSettings>();
-  const auto dropout = static_cast<T>(settings.options.dropout);
-  const Dims batch = batch_axes(submission.array(kQueries).shape());
-  TeamAttention<T> problem{.shape = settings.shape,
-                           .axes = batch.size(),
-                           .first_mask = mask_in<T>(submission),
-                           .statistics = Statistics<T>(submission),
-                           .levels = submission.scratch<T>().data(),
-                           .random_key = submission.data<int64_t>(kRandomKey),
-                           .scale = static_cast<T>(settings.options.scale),
-                           .dropout = dropout,
-                           .kept_factor = dropout < 1 ? 1 / (1 - dropout) : 0,
-                           .causal = settings.options.causal};
-  std::ranges::reverse_copy(batch, problem.extents);
-  for (int place = 0; place < std::ssize(submission.record().operands); ++place) {
-    const Array& array = submission.array(place);
-    if (!array || place == kRandomKey || place == kStatistics || place == kForMask) continue;
-    if (place != kMask) problem.matrices[place] = first_head(array, submission.data<T>(place));
-    std::ranges::reverse_copy(batch_axes(array.strides()), problem.strides[place]);
-  }
-  return problem;
-}
-
 /// Queues the teams for a result of this size in each head, with the narrowest sums that hold it.
 /// Each sum has `terms` terms.
 template <template <typename, int, bool> typename Body, typename T>
@@ -78,7 +43,7 @@ void submit_teams(const Submission& submission, TeamAttention<T> problem, int64_
 
 void submit_attention_on_gpu(const Submission& submission) {
   dispatch_float(submission.array(kQueries).dtype(), [&]<typename T>() {
-    const TeamAttention<T> problem = problem_of<T>(submission);
+    const TeamAttention<T> problem{team_problem<T>(submission)};
     submit_teams<OutputTeam>(submission, problem, problem.shape.queries, problem.shape.value_size,
                              problem.shape.keys);
   });
@@ -86,7 +51,7 @@ void submit_attention_on_gpu(const Submission& submission) {
 
 void submit_attention_backward_on_gpu(const Submission& submission) {
   dispatch_float(submission.array(kQueries).dtype(), [&]<typename T>() {
-    const TeamAttention<T> problem = problem_of<T>(submission);
+    const TeamAttention<T> problem{team_problem<T>(submission)};
     const AttentionShape& shape = problem.shape;
     submit_teams<QueryGradientTeam>(submission, problem, shape.queries, shape.key_size, shape.keys);
     submit_teams<KeyGradientTeam>(submission, problem, shape.keys,

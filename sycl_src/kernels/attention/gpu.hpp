@@ -7,94 +7,28 @@
 // A long walk takes a variant of its kernel, which settles the registers into the result.
 
 #include "kernels/attention/gpu_tiles.hpp"
-#include "kernels/attention/record.hpp"
 #include "kernels/attention/weight_hash.hpp"
 #include "kernels/common/exponential.hpp"
 
 namespace pyneedle::attn {
 
 template <typename T>
-struct TeamAttention {
-  static constexpr int kAxes = kMaxRank - 2;
+struct TeamAttention : TeamProblem<T> {
+  using Base = TeamProblem<T>;
+  using Base::causal;
+  using Base::dropout;
+  using Base::kept_factor;
+  using Base::kTaskElements;
+  using Base::levels;
+  using Base::random_key;
+  using Base::shape;
+  using Base::statistics;
+  using typename Base::Task;
+
   /// How far apart a member's queries are, and its keys.
   static constexpr int kStep = kTeamSide<T>;
   /// The keys or queries of a long sequence that are added up in registers.
   static constexpr int kRunLength = 512;
-
-  AttentionShape shape;
-  /// The first head of each operand that has a matrix for each.
-  HeadMatrix<T> matrices[kPlaces];
-  /// The leading axes, innermost first.
-  int axes;
-  int64_t extents[kAxes];
-  int64_t strides[kPlaces][kAxes];
-  Mask<T> first_mask;
-  Statistics<T> statistics;
-  /// Each query's output times its gradient, which softmax's gradient subtracts.
-  T* levels;
-  const int64_t* random_key;
-  T scale;
-  T dropout;
-  T kept_factor;
-  bool causal;
-  int64_t slices;
-
-  /// A team keeps this in local memory, ahead of its tiles. Read from there, the addresses that
-  /// follow from it are worked out where they are needed, and do not fill the registers.
-  struct alignas(64) Task {
-    int64_t head;
-    /// The corner of the team's result.
-    int64_t top;
-    int64_t left;
-    /// Where its walk ends.
-    int64_t end;
-    HeadMatrix<T> matrices[kPlaces];
-    Mask<T> mask;
-  };
-  static constexpr int kTaskElements = sizeof(Task) / sizeof(T);
-
-  /// The longest tasks start first: those with the last queries, or with the first keys.
-  template <typename Tiles, bool OwnsQueries>
-  PYNEEDLE_INLINE const Task& share_task(const Team<Tiles::kMembers>& team, int64_t number,
-                                         T* local) const {
-    Task& task = *reinterpret_cast<Task*>(local);
-    if (team.member() == 0) {
-      const int64_t rest = number / shape.heads;
-      const int64_t block = rest / slices;
-      const int64_t last = ceil_div(shape.queries, Tiles::kBlock) - 1;
-      task.head = number % shape.heads;
-      task.top = (OwnsQueries ? last - block : block) * Tiles::kBlock;
-      task.left = rest % slices * Tiles::kWidth;
-      task.end = OwnsQueries ? keys_seen_by(task.top, Tiles::kBlock) : shape.queries;
-      find_matrices(task);
-    }
-    team.barrier();
-    return task;
-  }
-
-  PYNEEDLE_INLINE void find_matrices(Task& task) const {
-    int64_t offsets[kPlaces] = {};
-    int64_t outer = task.head;
-#pragma unroll
-    for (int axis = 0; axis < kAxes; ++axis) {
-      if (axis >= axes) continue;
-      const int64_t index = outer % extents[axis];
-      outer /= extents[axis];
-#pragma unroll
-      for (int place = 0; place < kPlaces; ++place) {
-        const bool is_grouped = axis == 0 && (place == kKeys || place == kValues);
-        offsets[place] += (is_grouped ? index / shape.group : index) * strides[place][axis];
-      }
-    }
-#pragma unroll
-    for (int place = 0; place < kPlaces; ++place) {
-      const HeadMatrix<T>& first = matrices[place];
-      task.matrices[place] = {
-          first.data + offsets[place], first.rows,    first.columns, first.row_stride,
-          first.column_stride,         first.in_quads};
-    }
-    task.mask = first_mask.shifted(offsets[kMask]);
-  }
 
   /// Which of a member's 4 x 4 weights are visible, and which survive dropout: a bit for each.
   struct Masks {
@@ -199,10 +133,6 @@ struct TeamAttention {
       if (sees_block<KeysAreRows>(tiles, task, query, KeysAreRows ? task.top : first)) break;
     }
     return first;
-  }
-
-  [[nodiscard]] PYNEEDLE_INLINE int64_t keys_seen_by(int64_t first_query, int block) const {
-    return shape.visible_keys(smaller(first_query + block, shape.queries) - 1, causal);
   }
 
   /// Four values for each member of a long walk, which has no registers left for them.

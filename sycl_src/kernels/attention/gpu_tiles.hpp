@@ -5,6 +5,7 @@
 // Operands of any width pass through local memory a slab at a time, and the next slab travels
 // while this one is multiplied. The products end with a barrier, so local memory is free again.
 
+#include "kernels/attention/gpu_problem.hpp"
 #include "kernels/common/lanes.hpp"
 #include "kernels/common/long_sum.hpp"
 #include "kernels/common/simd.hpp"
@@ -14,22 +15,6 @@ namespace pyneedle::attn {
 
 template <typename T>
 using Quad = simd::Vec<T, 4>;
-
-/// One head's matrix in device memory.
-template <typename T>
-struct HeadMatrix {
-  T* data;
-  int64_t rows;
-  int64_t columns;
-  int64_t row_stride;
-  int64_t column_stride;
-  /// Whether every row is made of whole, aligned quads.
-  bool in_quads;
-
-  [[nodiscard]] PYNEEDLE_INLINE T* at(int64_t row, int64_t column) const {
-    return data + (row * row_stride) + (column * column_stride);
-  }
-};
 
 /// One member's share of a rectangle, on its way from device memory to local memory. What lies
 /// outside the matrix is zero.
@@ -242,15 +227,7 @@ class TeamTiles {
 
   /// Whether `holds` is true for any member. Local memory must be free, and is so again after it.
   [[nodiscard]] PYNEEDLE_INLINE bool any(bool holds) const {
-    reinterpret_cast<std::uint8_t*>(local_)[team_.member()] = holds ? 1 : 0;
-    team_.barrier();
-    const auto* const words = reinterpret_cast<const std::uint32_t*>(local_);
-    Quad<std::uint32_t> votes = 0;
-#pragma unroll 2
-    for (int i = 0; i < kMembers / 4; i += 4)
-      votes |= simd::load_aligned<std::uint32_t, 4>(words + i);
-    team_.barrier();
-    return (votes[0] | votes[1] | votes[2] | votes[3]) != 0;
+    return holds_for_any(team_, holds, reinterpret_cast<std::uint32_t*>(local_));
   }
 
   static PYNEEDLE_INLINE void scale_rows(Sums& sums, const T (&factors)[4]) {

@@ -3,6 +3,7 @@
 // Attention's mask, for both schedules. Kernels see either kind as a bias on the scores: a boolean
 // mask is zero where a key may be seen, and minus infinity where it is hidden.
 
+#include "array/dtype.hpp"
 #include "array/layout.hpp"
 #include "kernels/common/exponential.hpp"
 
@@ -18,16 +19,20 @@ struct Mask {
   const std::byte* data;
   int64_t query_stride;
   int64_t key_stride;
-  /// Whether its elements are of type T, and not bool.
-  bool is_additive;
+  /// That of T, or bool. The CPU schedule also reads the 16-bit floats, through `stored_bias`.
+  DType dtype;
 
   [[nodiscard]] PYNEEDLE_INLINE bool exists() const { return data != nullptr; }
+  [[nodiscard]] PYNEEDLE_INLINE bool is_additive() const { return dtype != DType::boolean; }
+  [[nodiscard]] PYNEEDLE_INLINE bool is_16_bit() const {
+    return dtype == DType::bfloat16 || dtype == DType::float16;
+  }
 
   /// The mask that starts so many elements further on.
   [[nodiscard]] PYNEEDLE_INLINE Mask shifted(int64_t offset) const {
-    const int64_t item_bytes = is_additive ? sizeof(T) : 1;
-    return {exists() ? data + (offset * item_bytes) : nullptr, query_stride, key_stride,
-            is_additive};
+    const int64_t float_bytes = is_16_bit() ? 2 : sizeof(T);
+    const int64_t item_bytes = is_additive() ? float_bytes : 1;
+    return {exists() ? data + (offset * item_bytes) : nullptr, query_stride, key_stride, dtype};
   }
 
   [[nodiscard]] PYNEEDLE_INLINE Mask from(int64_t query, int64_t key) const {
@@ -36,7 +41,7 @@ struct Mask {
 
   [[nodiscard]] PYNEEDLE_INLINE T bias(int64_t query, int64_t key) const {
     const int64_t offset = (query * query_stride) + (key * key_stride);
-    if (is_additive) return reinterpret_cast<const T*>(data)[offset];
+    if (is_additive()) return reinterpret_cast<const T*>(data)[offset];
     return data[offset] == std::byte{0} ? kHidden<T> : T(0);
   }
 };

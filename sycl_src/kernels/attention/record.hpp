@@ -3,13 +3,15 @@
 // What an attention launch holds, for both schedules.
 
 #include "kernels/attention/attention.hpp"
+#include "kernels/attention/cpu_split.hpp"
 #include "kernels/attention/mask.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle::attn {
 
 /// The operands in order. Forward ends with the statistics. Each has the batch's leading axes, but
-/// for the random key, the statistics and the mask's gradient.
+/// for the random key, the statistics and the mask's gradient. A gradient that comes in parts has
+/// them side by side on the last of those axes.
 enum Place : std::uint8_t {
   kQueries,
   kKeys,
@@ -85,11 +87,39 @@ struct Statistics {
   }
 };
 
+/// Room in the workspace for the blocks of keys and values that had to be widened or packed.
+struct BlockRoom {
+  static constexpr int64_t kMostHeld = 32;
+
+  /// Each block has three slots: for the keys, the values, and a transpose.
+  int64_t keys_size = 0;
+  int64_t values_size = 0;
+  int64_t block_size = 0;
+  /// How many blocks are kept. There is room for one more, which all later ones pass through.
+  int64_t held = 0;
+};
+
+/// The scratch of one worker of the CPU schedule. It starts with the panels, and these are where
+/// its other parts start, in elements.
+struct Workspace {
+  /// A panel of queries, of their output and of its gradient, as they are widened.
+  int64_t widened = 0;
+  /// A block of weights, as it is packed.
+  int64_t paired = 0;
+  int64_t blocks = 0;
+  /// The float32 sums of a task's 16-bit gradients of keys and values, or a tile of the mask's.
+  int64_t sums = 0;
+  /// What those sums are settled into, if the task has many queries.
+  int64_t totals = 0;
+  int64_t size = 0;
+  BlockRoom room;
+};
+
 struct AttentionSettings {
   AttentionShape shape;
   AttentionOptions options;
-  /// Elements of scratch for each worker of the CPU schedule.
-  int64_t workspace;
+  Split split;
+  Workspace workspace;
 };
 
 void check_dropout(double dropout, const Array& random_key);
@@ -99,7 +129,7 @@ template <typename T>
 Mask<T> mask_in(const Submission& submission) {
   const Array& mask = submission.array(kMask);
   if (!mask) return {};
-  return {mask.data(), mask.stride(-2), mask.stride(-1), is_floating(mask.dtype())};
+  return {mask.data(), mask.stride(-2), mask.stride(-1), mask.dtype()};
 }
 
 inline BiasSharing bias_sharing(const Submission& submission) {
@@ -109,9 +139,7 @@ inline BiasSharing bias_sharing(const Submission& submission) {
 /// Gives a record that has all its operands its settings and the scratch of the CPU schedule.
 void prepare_for_cpu(Launch& record, AttentionSettings settings);
 
-/// Whether the CPU's backward pass adds up each group's gradients of keys and values as it goes.
-/// That makes a group one task, so it needs enough groups to keep the cores busy.
-bool cpu_sums_groups(const AttentionShape& shape, const DeviceInfo& device);
+Split split_on_cpu(Device& device, DType dtype, const AttentionShape& shape);
 
 void submit_attention_on_cpu(const Submission& submission);
 void submit_attention_backward_on_cpu(const Submission& submission);
@@ -121,5 +149,11 @@ void submit_attention_on_gpu(const Submission& submission);
 /// Needs an element of scratch for each query of each head. It gives keys and values a gradient
 /// for each head of queries.
 void submit_attention_backward_on_gpu(const Submission& submission);
+
+/// Whether the GPU schedule takes 16-bit operands of this shape. The two functions below then do
+/// the work of the two above, but for the mask's gradient.
+bool takes_tensor_cores(Device& device, const AttentionShape& shape);
+void submit_attention_on_tensor_cores(const Submission& submission);
+void submit_attention_backward_on_tensor_cores(const Submission& submission);
 
 }  // namespace pyneedle::attn

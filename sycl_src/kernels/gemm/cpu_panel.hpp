@@ -197,19 +197,6 @@ PYNEEDLE_INLINE void multiply_deep(const Matrix<typename Tile::Word>& a,
   }
 }
 
-// A Panel is packed for the plain tile as it stands.
-template <typename T, int Lanes>
-PYNEEDLE_INLINE void multiply(const Matrix<T>& a, const Panel<T, Lanes>& panel,
-                              const Target<T>& target) {
-  multiply(a, PackedPanel<PlainTile<T, Lanes>>{panel.data, panel.rows, panel.columns}, target);
-}
-
-template <typename T, int Lanes>
-PYNEEDLE_INLINE void multiply_deep(const Matrix<T>& a, const Panel<T, Lanes>& panel,
-                                   const Target<T>& target) {
-  multiply_deep(a, PackedPanel<PlainTile<T, Lanes>>{panel.data, panel.rows, panel.columns}, target);
-}
-
 /// `multiply` into a panel, its padding included.
 template <typename Word, typename Right, typename T, int Lanes>
 PYNEEDLE_INLINE void multiply(const Matrix<Word>& a, const Right& panel,
@@ -217,21 +204,19 @@ PYNEEDLE_INLINE void multiply(const Matrix<Word>& a, const Right& panel,
   multiply(a, panel, Target<T>{result.data, result.pitch(), result.rows, result.pitch(), adds});
 }
 
-/// The most columns that a panel has on this device.
-inline int64_t panel_columns(const DeviceInfo& device, DType dtype) {
-  return lanes_for(device, dtype) == 16 ? 32 : 16;
+/// The most columns that a panel of such factors has on this device.
+inline int64_t panel_columns(Device& device, DType factors) {
+  return uses_pairs(device, factors) || lanes_for(device.info(), computed_in(factors)) == 16 ? 32
+                                                                                             : 16;
 }
 
-/// Calls `body.template operator()<T, Lanes>()` for the dtype of operand 0.
+/// `dispatch_tile` for factors of any float dtype.
 template <typename Body>
-void dispatch_panels(const Submission& submission, const Body& body) {
-  const DType dtype = submission.array(0).dtype();
-  if (dtype == DType::float64) {
-    body.template operator()<double, 8>();
-  } else if (panel_columns(submission.info(), dtype) == Panel<float, 16>::kColumns) {
-    body.template operator()<float, 16>();
+void dispatch_panel_tile(Device& device, DType factors, const Body& body) {
+  if (factors == DType::float64) {
+    body.template operator()<PlainTile<double, 8>>();
   } else {
-    body.template operator()<float, 8>();
+    dispatch_tile(device, factors, body);
   }
 }
 

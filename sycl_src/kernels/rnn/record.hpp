@@ -21,6 +21,16 @@ struct LstmShape {
   }
 };
 
+struct LstmSettings {
+  LstmShape shape;
+  /// What the weight and each step's rows are rounded to, before they are multiplied.
+  DType factors;
+};
+
+/// The operands of the forward kernel, in order. Backward starts with the same two.
+enum ForwardPlace : std::uint8_t { kWeight, kSavedGates, kStates, kProjected, kHidden, kCell };
+enum BackwardPlace : std::uint8_t { kGrad = kSavedGates + 1, kForProjected, kForHidden, kForCell };
+
 /// One step of a vector of hidden units.
 template <typename T, int Lanes>
 struct Cell {
@@ -52,10 +62,12 @@ struct Cell {
   }
 };
 
-/// Operands: the weight, gates, states, projected input, first hidden state and first cell state.
-void submit_lstm_on_gpu(const Submission& submission);
+/// Whether the GPU schedule multiplies such factors on tensor cores. Only then does it take 16-bit
+/// operands, and need scratch.
+bool takes_tensor_cores(Device& device, DType factors);
+std::size_t scratch_for_tensor_cores(const LstmShape& shape, bool is_backward);
 
-/// Operands: the weight, gates, the states' gradient, and the three results.
+void submit_lstm_on_gpu(const Submission& submission);
 void submit_lstm_backward_on_gpu(const Submission& submission);
 
 }  // namespace pyneedle::rnn
