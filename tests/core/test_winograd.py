@@ -79,8 +79,8 @@ def test_sizes_and_paddings_match_pytorch(images, height, width, channels, filte
 
 @pytest.mark.parametrize(
     "sizes",
-    [(5, 45, 47, 48, 80), (67, 4, 4, 528, 400)],
-    ids=["chunks of tiles", "chunks of columns and blocks of depth"],
+    [(5, 45, 47, 48, 80), (2, 45, 47, 112, 160), (67, 4, 4, 528, 400)],
+    ids=["blocks of tiles", "chunks of tiles", "chunks of columns and blocks of depth"],
 )
 def test_large_problems_take_passes_within_the_cap_and_keep_the_epilogue(sizes):
     problem = Problem(*sizes)

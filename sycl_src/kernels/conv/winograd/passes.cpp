@@ -1,7 +1,7 @@
 // Queues a plan's passes. The order of every sum follows from the plan, so a run repeats.
 
 #include "base/environment.hpp"
-#include "kernels/conv/winograd/products.hpp"
+#include "kernels/conv/winograd/blocks.hpp"
 
 namespace pyneedle::winograd {
 namespace {
@@ -21,21 +21,15 @@ void for_each_tile(const Submission& submission, int64_t tiles, const Body& body
 /// Queues the Product that `make.template operator()<Lanes>()` gives.
 template <typename Make>
 void submit_product(const Submission& submission, const Plan& plan, const Make& make) {
+  const int64_t elements = plan.has_blocks() ? plan.block_elements : plan.workspace_elements;
   const auto run = [&](const auto& product) {
-    submission.for_each_task_with_workspace<float>(product.tasks(), plan.workspace_elements,
-                                                   product);
+    submission.for_each_task_with_workspace<float>(product.tasks(), elements, product);
   };
   if (plan.lanes == 16) {
     run(make.template operator()<16>());
   } else {
     run(make.template operator()<8>());
   }
-}
-
-/// Both steps are odd numbers of lines, which spreads tiles and points over the cache's sets.
-Points points_in(float* data, int64_t tiles, int64_t channels) {
-  const int64_t tile_step = channels | kLine;
-  return {data, tile_step, (tiles * tile_step) | kLine};
 }
 
 /// Moves the source's tiles of chunk `number` to their points. Then it calls `multiply(chunk,
@@ -56,17 +50,16 @@ void submit_chunk(const Submission& submission, const Plan& plan, int64_t number
   }
 }
 
-/// The output, or with a `flipped` weight, the input's gradient.
+/// The output, or with a flipped weight, the input's gradient.
 template <typename T>
-void submit_images(const Submission& submission, const Plan& plan, bool flipped) {
-  const auto weight =
-      gemm::source<T>(submission, 2, submission.params<ConvParams>().product.factors);
+void submit_images_in_chunks(const Submission& submission, const Plan& plan,
+                             const WeightPanels<T>& weight) {
   const auto output = gemm::Output<T>::of(submission);
   for (int64_t i = 0; i < plan.chunks(); ++i) {
     submit_chunk<T>(submission, plan, i, [&](const Chunk& chunk, Points source, float* scratch) {
       const Points result = points_in(scratch, chunk.tiles, chunk.columns);
       submit_product(submission, plan, [&]<int Lanes>() {
-        return TimesWeight<Lanes, T>{plan, chunk, source, weight, flipped, result};
+        return TimesWeight<Lanes, T>{plan, chunk, source, weight, result};
       });
       for_each_tile(submission, chunk.tiles, PointsToResult<T>{plan, chunk, result, output});
     });
@@ -74,7 +67,7 @@ void submit_images(const Submission& submission, const Plan& plan, bool flipped)
 }
 
 template <typename T>
-void submit_weight_gradient(const Submission& submission, const Plan& plan) {
+void submit_taps_in_chunks(const Submission& submission, const Plan& plan) {
   const auto add_chunk = [&](int64_t number, const gemm::Output<float>& output) {
     submit_chunk<T>(submission, plan, number,
                     [&](const Chunk& chunk, Points source, float* scratch) {
@@ -96,13 +89,46 @@ void submit_weight_gradient(const Submission& submission, const Plan& plan) {
                              });
 }
 
-void submit_chunks(const Submission& submission, const Plan& plan, ConvDirection direction) {
+WeightPoints weight_points(const Submission& submission, const Plan& plan) {
+  return {gemm::scratch_after_totals<float>(submission).data(), plan.source.channels,
+          plan.tiled.channels};
+}
+
+template <typename T>
+void submit_images_in_blocks(const Submission& submission, const Plan& plan,
+                             const WeightPanels<T>& weight) {
+  const WeightToPoints<T> transform{plan, weight, weight_points(submission, plan)};
+  submission.for_each_task_with_workspace<float>(transform.tasks(), plan.workspace_elements,
+                                                 transform);
+  submit_product(submission, plan, [&]<int Lanes>() {
+    return BlockTimesWeight<Lanes, T>{plan, Dense<T>::of(submission, 1), transform.points,
+                                      gemm::Output<T>::of(submission)};
+  });
+}
+
+template <typename T>
+void submit_taps_in_blocks(const Submission& submission, const Plan& plan) {
+  const WeightPoints sums = weight_points(submission, plan);
+  submit_product(submission, plan, [&]<int Lanes>() {
+    return BlocksTimesGradient<Lanes, T>{plan, Dense<T>::of(submission, 1),
+                                         Dense<T>::of(submission, 2), sums.data};
+  });
+  submission.for_each_task(sums.channels,
+                           SumsToTaps{plan, sums, gemm::Output<float>::of(submission)});
+}
+
+void submit_plan(const Submission& submission, const Plan& plan, ConvDirection direction) {
   const DType factors = submission.params<ConvParams>().product.factors;
   gemm::dispatch_product(submission, factors, [&]<typename T>() {
     if constexpr (!std::is_same_v<T, double>) {
-      if (direction == ConvDirection::weight_gradient)
-        return submit_weight_gradient<T>(submission, plan);
-      submit_images<T>(submission, plan, direction == ConvDirection::input_gradient);
+      if (direction == ConvDirection::weight_gradient) {
+        return (plan.has_blocks() ? submit_taps_in_blocks<T> : submit_taps_in_chunks<T>)(submission,
+                                                                                         plan);
+      }
+      const WeightPanels<T> weight(plan, gemm::source<T>(submission, 2, factors),
+                                   direction == ConvDirection::input_gradient);
+      (plan.has_blocks() ? submit_images_in_blocks<T> : submit_images_in_chunks<T>)(submission,
+                                                                                    plan, weight);
     }
   });
 }
@@ -111,7 +137,7 @@ template <ConvDirection Which, const Kernel& Direct>
 void submit_or_fall_back(const Submission& submission) {
   const auto plan = plan_for(submission.info(), submission.params<ConvParams>().geometry, Which);
   if (plan && std::ssize(gemm::scratch_after_totals<float>(submission)) >= plan->scratch_elements) {
-    submit_chunks(submission, *plan, Which);
+    submit_plan(submission, *plan, Which);
   } else {
     Direct.submit(submission);
   }

@@ -19,7 +19,8 @@ constexpr int64_t kMinWork = 2'000'000;
 
 // A model of the time, in multiply-adds of float32's tile. Moving one channel of a tile to its
 // points, or back, takes this many.
-constexpr double kTransformWork = 1370;
+constexpr double kChunkTransformWork = 1370;
+constexpr double kBlockTransformWork = 460;
 constexpr double kWeightTransformTiles = 12;
 // The direct kernel reaches 0.87 of its tile's rate, and the tile of pairs is twice as fast.
 constexpr double kPairsRate = 2 * 0.87;
@@ -28,6 +29,13 @@ constexpr int64_t kMinTaskTiles = 24;
 constexpr int64_t kMaxTaskTiles = 192;
 constexpr int64_t kMaxTaskChannels = 24;
 constexpr int64_t kMaxBlockDepth = 128;
+
+// Channels times filters. The points of such a weight take 2.25 MiB.
+constexpr int64_t kMaxBlockWeight = int64_t{128} * 128;
+// The depth of the products of the weight's gradient, which load and store their sums.
+constexpr int64_t kGradientBlockTiles = 48;
+// The blocks that one task adds up for the weight's gradient. More would drift.
+constexpr int64_t kMaxRunBlocks = 128;
 
 bool applies_to(const ConvGeometry& g) {
   const auto plain = [](const ConvAxis& axis) {
@@ -105,6 +113,31 @@ bool choose_tasks(Plan& plan, const DeviceInfo& device, ConvDirection direction)
   return 2 * tasks() >= device.compute_units;
 }
 
+/// Changes the plan to blocks, if the weight is small and every core gets one.
+void choose_blocks(Plan& plan, const DeviceInfo& device, ConvDirection direction, int64_t cap) {
+  const int64_t channels = plan.source.channels;
+  const int64_t columns = plan.tiled.channels;
+  if (channels * columns > kMaxBlockWeight) return;
+  const bool for_weight = direction == ConvDirection::weight_gradient;
+  // Each block reads the weight's points again, and wider vectors get through them sooner.
+  const int64_t tiles = for_weight ? kGradientBlockTiles : gemm::kTileRows * (plan.lanes / 4);
+  // As with chunks, a spare tile and spare lines cover the layouts' gaps.
+  const int64_t elements =
+      (tiles + 1) * (for_weight ? kPoints * (channels + kLine + round_up(columns, plan.panel))
+                                : (kPoints + 1) * (larger(channels, columns) + kLine));
+  const int64_t splits = for_weight ? device.compute_units : 1;
+  const int64_t blocks = plan.tiles / tiles;
+  if (elements * sizeof(float) > device.local_memory_bytes ||
+      splits * plan.weight_elements() > cap || blocks < 2 * device.compute_units ||
+      (for_weight && blocks > kMaxRunBlocks * splits)) {
+    return;
+  }
+  plan.block_tiles = tiles;
+  plan.block_elements = elements;
+  plan.splits = splits;
+  plan.scratch_elements = splits * plan.weight_elements();
+}
+
 }  // namespace
 
 std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g,
@@ -118,15 +151,17 @@ std::optional<Plan> plan_for(const DeviceInfo& device, const ConvGeometry& g,
   const int64_t cap =
       std::clamp<int64_t>(device.compute_units * kMebibyte, kMinScratchCap, kMaxScratchCap);
   if (!choose_chunks(plan, cap) || !choose_tasks(plan, device, direction)) return std::nullopt;
+  choose_blocks(plan, device, direction, cap);
   return plan;
 }
 
 bool beats_pairs(const Plan& plan, const gemm::Shape& product) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const double tiles = real(plan.tiles) + (kWeightTransformTiles * real(plan.chunks()));
+  const double tiles =
+      real(plan.tiles) + (kWeightTransformTiles * real(plan.has_blocks() ? 1 : plan.chunks()));
   const double at_points = tiles * real(kPoints * plan.source.channels * plan.tiled.channels);
-  const double transforms =
-      kTransformWork * real(plan.tiles * (plan.source.channels + plan.tiled.channels));
+  const double transforms = (plan.has_blocks() ? kBlockTransformWork : kChunkTransformWork) *
+                            real(plan.tiles * (plan.source.channels + plan.tiled.channels));
   return at_points + transforms < real(product.result_size()) * real(product.depth) / kPairsRate;
 }
 

@@ -5,6 +5,7 @@
 //
 // A pass moves a chunk of tiles to their 36 points in scratch, multiplies there, and moves the
 // result back. The weight's points are four times its size, so they exist only in local memory.
+// If the weight is small, it is the other way round: see blocks.hpp.
 //
 // Points are float32 whatever the operands are, since the transforms magnify their rounding errors.
 
@@ -52,7 +53,19 @@ struct Plan {
   int64_t source_elements;
   int64_t scratch_elements;
 
+  /// If not 0, there are no chunks, and a task takes this many tiles through every step.
+  int64_t block_tiles;
+  int64_t block_elements;  ///< of its workspace
+  /// The tasks among which the weight's gradient shares the blocks.
+  int64_t splits;
+
   [[nodiscard]] int64_t chunks() const { return ceil_div(tiles, chunk_tiles); }
+  [[nodiscard]] bool has_blocks() const { return block_tiles > 0; }
+  [[nodiscard]] int64_t blocks() const { return ceil_div(tiles, block_tiles); }
+  /// Of all the weight's points. A spare line after each spreads them over the cache's sets.
+  [[nodiscard]] int64_t weight_elements() const {
+    return kPoints * ((source.channels * tiled.channels) + kLine);
+  }
 };
 
 /// Nothing where Winograd does not apply, or the direct kernel is faster on float32's tile.

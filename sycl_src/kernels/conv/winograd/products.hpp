@@ -3,6 +3,7 @@
 // The tasks that multiply at the 36 points, on the matrix product's register tile.
 
 #include "kernels/conv/winograd/tiles.hpp"
+#include "kernels/conv/winograd/weights.hpp"
 #include "kernels/gemm/cpu.hpp"
 
 namespace pyneedle::winograd {
@@ -47,9 +48,7 @@ struct TimesWeight {
   Plan plan;
   Chunk chunk;
   Points source;
-  gemm::Source<T> weight;
-  /// For the input's gradient: the taps are reversed, and channels and filters change places.
-  bool flipped;
+  WeightPanels<T> weight;
   Points result;
 
   [[nodiscard]] int64_t tasks() const {
@@ -63,76 +62,18 @@ struct TimesWeight {
     const int64_t tile = task / panels / kSide * plan.task_rows;
     const int64_t tiles = smaller(plan.task_rows, chunk.tiles - tile);
     const int64_t width = smaller(plan.panel, chunk.columns - column);
-    // The workspace holds three panels of taps that are transformed down, and one of a point.
-    const int64_t panel_step = plan.workspace_elements / (kTaps + 1);
-    float* const panel = workspace + (kTaps * panel_step);
+    float* const panel = weight.spare_panel(workspace);
 #pragma nounroll
     for (int64_t k = 0; k < plan.source.channels; k += plan.block_depth) {
       const int64_t depth = smaller(plan.block_depth, plan.source.channels - k);
-#pragma nounroll
-      for (int x = 0; x < kTaps; ++x) {
-        gemm::visit(weight, [&](auto taps) PYNEEDLE_INLINE_LAMBDA {
-          pack_taps(taps, y, x, {k, depth, chunk.column + column, width},
-                    workspace + (x * panel_step));
-        });
-      }
+      const gemm::Block block{k, depth, chunk.column + column, width};
+      weight.transform_down(y, block, workspace);
 #pragma nounroll
       for (int x = 0; x < kSide; ++x) {
-        const TapsToPoint across(x, panel_step);
-#pragma nounroll
-        for (int64_t i = 0; i < depth * width; i += kLine) {
-          simd::store(panel + i, across(workspace + i));
-        }
+        weight.transform_across(x, block, workspace, panel);
         const int64_t point = (y * kSide) + x;
         multiply<Lanes>({source.at(tile, point) + k, source.tile_step, 1, tiles, panel, depth},
                         width, {result.at(tile, point) + column, result.tile_step, k > 0});
-      }
-    }
-  }
-
-  /// Packs `block` of the taps in column `x`, transformed down to the points of row `y`.
-  template <typename Pointer>
-  PYNEEDLE_INLINE void pack_taps(Pointer taps, int64_t y, int x, const gemm::Block& block,
-                                 float* to) const {
-    const int64_t tap_step = plan.source.channels * plan.tiled.channels;
-    if (flipped) {
-      const Pointer last_row = taps + (((kTaps * kTaps) - 1 - x) * tap_step);
-      return pack_transposing(TapsToPoint(y, -kTaps * tap_step), last_row, block, to);
-    }
-    const TapsToPoint down(y, kTaps * tap_step);
-    Pointer from = taps + ((x * tap_step) + (block.row * plan.tiled.channels) + block.column);
-#pragma nounroll
-    for (int64_t row = 0; row < block.rows; ++row, from += plan.tiled.channels) {
-#pragma nounroll
-      for (int64_t i = 0; i < block.columns; i += kLine, to += kLine) {
-        simd::store(to, down(from + i));
-      }
-    }
-  }
-
-  template <typename Pointer>
-  PYNEEDLE_INLINE void pack_transposing(const TapsToPoint& down, Pointer taps,
-                                        const gemm::Block& block, float* to) const {
-    const int64_t pitch = plan.source.channels;
-#pragma nounroll
-    for (int64_t column = 0; column < block.columns; column += 8) {
-#pragma nounroll
-      for (int64_t row = 0; row < block.rows; row += kLine) {
-        simd::Vec<float, 8> upper[8];
-        simd::Vec<float, 8> lower[8];
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const Line line = down(taps + (((block.column + column + i) * pitch) + block.row + row));
-          upper[i] = line.lo;
-          lower[i] = line.hi;
-        }
-        simd::transpose<float>(upper);
-        simd::transpose<float>(lower);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          simd::store(to + ((row + i) * block.columns) + column, upper[i]);
-          simd::store(to + ((row + 8 + i) * block.columns) + column, lower[i]);
-        }
       }
     }
   }
@@ -172,22 +113,13 @@ struct TimesGradient {
                         width, {workspace + (point * point_step), width, tile > 0});
       }
     }
-    const int64_t tap_step = plan.source.channels * plan.tiled.channels;
 #pragma nounroll
     for (int64_t row = 0; row < channels; ++row) {
 #pragma nounroll
       for (int64_t i = 0; i < width; i += kLine) {
         const float* sums = workspace + (row * width) + i;
-        const int64_t filter = grad.chunk.column + column + i;
-        const int64_t offset = ((channel + row) * plan.tiled.channels) + filter;
-        transform_square<kSide, kTaps, points_to_taps>(
-            [&](int y, int x) { return simd::load(sums + (((y * kSide) + x) * point_step)); },
-            [&](int y, int x, Line value) {
-              const int64_t at = offset + (((y * kTaps) + x) * tap_step);
-              if (output.bias != nullptr) value += simd::load(output.bias + filter);
-              if (output.addend != nullptr) value += simd::load(output.addend + at);
-              simd::store(output.data + at, output.relu ? simd::relu(value) : value);
-            });
+        store_taps(plan, output, channel + row, grad.chunk.column + column + i,
+                   [&](int point) { return simd::load(sums + (point * point_step)); });
       }
     }
   }

@@ -26,7 +26,13 @@ struct Points {
   }
 };
 
-/// The same, packed as the register tile reads B: a panel of columns, then a point, then a tile.
+/// Both steps are odd numbers of lines, which spreads tiles and points over the cache's sets.
+PYNEEDLE_INLINE Points points_in(float* data, int64_t tiles, int64_t channels) {
+  const int64_t tile_step = channels | kLine;
+  return {data, tile_step, (tiles * tile_step) | kLine};
+}
+
+/// Points, packed as the register tile reads B: a panel of columns, then a point, then a tile.
 struct PackedPoints {
   float* data;
   Chunk chunk;
