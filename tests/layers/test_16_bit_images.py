@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import randn
+from support import output_of, randn
 
 import pyneedle as ndl
 from pyneedle import _core, ops
@@ -72,7 +72,8 @@ CONVS = {
     "many pixels": ((5, 24, 24, 20), 1, 18),
     "groups": ((2, 6, 7, 80), 3, 80, 2, 1, 1, 2),
     "stride beyond the taps": ((2, 8, 8, 32), 1, 48, 2),
-    "Winograd": ((6, 11, 13, 32), 3, 48, 1, 1),
+    "Winograd in chunks": ((2, 11, 13, 144), 3, 128, 1, 1),
+    "Winograd in blocks": ((6, 23, 25, 32), 3, 48, 1, 1),
     "colour": ((3, 12, 13, 3), 3, 20, 1, 1),
     "fine groups": ((2, 9, 8, 12), 3, 18, 1, 1, 1, 6),
     "depthwise": ((3, 13, 10, 88), 3, 88, 1, 1, 1, 88),
@@ -109,6 +110,41 @@ def test_conv_rounds_float32_factors_but_not_its_bias_or_addends(sizes, dtype, w
     assert_rounded_once(results[0], (y + torch.tensor(bias)).relu(), dtype)
     assert_rounded_once(results[1], x_grad + rounded(x_so_far, dtype), dtype)
     assert_rounded_once(results[2], weight_grad + torch.tensor(weight_so_far), "float32")
+
+
+@pytest.mark.parametrize("name", ["strided", "groups", "Winograd in blocks", "depthwise"])
+def test_a_transposed_convs_bias_joins_the_sums_with_no_copy(name):
+    conv = Conv(*CONVS[name])
+    bias = randn(conv.x.shape[-1], seed=3)
+    grad, weight = (tensor(a, "bfloat16")._array for a in (conv.grad, conv.weight))
+    addend = ndl.Tensor(bias).broadcast_to(conv.x.shape)._array
+
+    def launch():
+        return _core.conv_input_gradient(grad, weight, conv.x.shape, conv.options, addend)
+
+    expected = conv.expected("bfloat16")[1] + torch.tensor(bias)
+    assert_rounded_once(wrap(launch()), expected, "bfloat16")
+    assert len(_core.testing.record(launch)) == 1
+
+
+def test_where_pairs_are_multiplied_winograd_takes_wide_convs_and_can_be_forced():
+    source = """
+        import os
+        import pyneedle as ndl
+        from pyneedle import _core
+
+        def takes_winograd(channels):
+            x = ndl.zeros(16, 16, 16, channels, dtype="bfloat16")._array
+            weight = ndl.zeros(3, 3, channels, channels, dtype="bfloat16")._array
+            options = _core.ConvOptions((1, 1), (1, 1), (1, 1), 1)
+            return _core.testing.record(lambda: _core.conv(x, weight, options))[0].scratch[1] > 0
+
+        for switch in ("", "0", "1"):
+            os.environ["PYNEEDLE_WINOGRAD"] = switch
+            print(takes_winograd(16), takes_winograd(256))
+    """
+    lines = output_of(source, env={"PYNEEDLE_BF16": "twin", "PYNEEDLE_SCHEDULE": "cpu"})
+    assert lines.splitlines() == ["False True", "False False", "True True"]
 
 
 IMAGE_OPS = {

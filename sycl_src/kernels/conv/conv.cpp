@@ -1,4 +1,5 @@
 #include "kernels/conv/channelwise/record.hpp"
+#include "kernels/conv/cpu_chained.hpp"
 #include "kernels/conv/record.hpp"
 #include "kernels/conv/winograd/plan.hpp"
 #include "kernels/gemm/factors.hpp"
@@ -9,7 +10,17 @@ namespace {
 
 template <ConvDirection Which>
 void submit_product(const Submission& submission) {
+  if (submission.record().epilogue.chain) return submit_chained_conv(submission);
   (submission.on_gpu_schedule() ? submit_conv_on_gpu : submit_conv_on_cpu)(submission, Which);
+}
+
+Fusion forward_fusion(const Launch& record) {
+  Fusion fusion = product_fusion(record);
+  // With scratch, either of these would change how the depth is split, and so the sums' order.
+  fusion.chain = record.device().info().schedule == Schedule::cpu && record.scratch.most() == 0 &&
+                 record.array(1).dtype() != DType::float64;
+  fusion.narrows_result = fusion.chain;
+  return fusion;
 }
 
 bool is_ragged(const ConvGeometry& g, DType factors) {
@@ -73,6 +84,18 @@ Array launch_conv(const Kernel& kernel, ConvDirection direction, const Dims& res
   return as_dtype(result, dtype);
 }
 
+/// An addend that is the same at every pixel, as a transposed conv's bias is, needs no copy as a
+/// bias.
+Fused with_addend_as_bias(const Fused& fused, const Dims& image_shape) {
+  if (!fused.addend || fused.bias || image_shape.product() == 0) return fused;
+  Array addend = fused.addend.broadcast_to(image_shape);
+  for (const int axis : {0, 1, 2}) {
+    if (addend.extent(axis) > 1 && addend.stride(axis) != 0) return fused;
+    addend = addend.slice(axis, 0, 1, 1);
+  }
+  return {.bias = addend, .relu = fused.relu};
+}
+
 struct Window {
   Array weight;
   ConvOptions options;
@@ -103,7 +126,7 @@ std::optional<Window> without_idle_taps(const ConvGeometry& g, const Array& weig
 const Kernel kConv{.name = "conv",
                    .submit = submit_product<ConvDirection::forward>,
                    .multiply_adds = conv_work<0, 2>,
-                   .fuses = product_fusion};
+                   .fuses = forward_fusion};
 const Kernel kConvInputGradient{.name = "conv_input_gradient",
                                 .submit = submit_product<ConvDirection::input_gradient>,
                                 .multiply_adds = conv_work<1, 2>,
@@ -195,7 +218,7 @@ Array conv_input_gradient(const Array& grad, const Array& weight, const Dims& in
                             .a_transposed = false,
                             .may_split = false};
   return launch_conv(kConvInputGradient, ConvDirection::input_gradient, input_shape, grad, weight,
-                     {g, product}, fused, precision);
+                     {g, product}, with_addend_as_bias(fused, input_shape), precision);
 }
 
 Array conv_weight_gradient(const Array& x, const Array& grad, const Dims& weight_shape,
