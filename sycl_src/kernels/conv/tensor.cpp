@@ -55,14 +55,6 @@ struct PhaseWeightLocator : PhaseWeightWalk<S, Mixed> {
   }
 };
 
-template <typename S>
-struct MatrixLocator : gemm::tensor::MatrixReader<S> {
-  PYNEEDLE_INLINE MatrixLocator(const gemm::Matrix<Mixed>& matrix, const SliceOrigin& origin,
-                                int member)
-      : gemm::tensor::MatrixReader<S>({matrix.data.values, matrix.row_stride, matrix.column_stride},
-                                      origin, member) {}
-};
-
 }  // namespace
 
 void submit_conv_on_tensor_cores(const Submission& submission, ConvDirection direction,
@@ -74,9 +66,10 @@ void submit_conv_on_tensor_cores(const Submission& submission, ConvDirection dir
   }
   const auto problem = PatchProduct<Mixed>::of(submission);
   if (direction == ConvDirection::forward) {
-    submit<PatchLocator, MatrixLocator>(submission, shape, problem, shape.factors);
+    submit<PatchLocator, gemm::tensor::MatrixReader>(submission, shape, problem, shape.factors);
   } else {
-    submit<TransposedPatchLocator, MatrixLocator>(submission, shape, problem, shape.factors);
+    submit<TransposedPatchLocator, gemm::tensor::MatrixReader>(submission, shape, problem,
+                                                               shape.factors);
   }
 }
 

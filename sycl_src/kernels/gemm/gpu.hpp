@@ -200,11 +200,6 @@ struct Task {
   }
 };
 
-/// Adds `count` partial results, always in the same order, and stores the sum to `output`.
-template <typename T>
-void submit_finish(const Submission& submission, const Output<T>& output, const T* partials,
-                   int64_t count);
-
 /// Queues the kernel of run `number`, which takes `task_depth` of the depth for each split.
 template <typename T, template <typename> class ReadA, template <typename> class ReadB,
           typename Problem>

@@ -3,8 +3,7 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/gemm/gpu.hpp"
 #include "kernels/gemm/problem.hpp"
-#include "kernels/gemm/tensor_matmul.hpp"
-#include "kernels/gemm/tensor_tiling.hpp"
+#include "kernels/gemm/tensor.hpp"
 
 namespace pyneedle::gemm::gpu {
 namespace {
@@ -34,6 +33,18 @@ bool takes_tensor_cores(const Shape& shape) {
   return is_narrow(shape.factors) || tensor::takes_tf32(shape);
 }
 
+template <typename T>
+MatmulProblem<T> problem_of(const Submission& submission, const Shape& shape) {
+  const Array& a = submission.array(1);
+  const Array& b = submission.array(2);
+  const auto batches = [](const Array& array) {
+    return Indexer(batch_axes(array.shape()), batch_axes(array.strides()));
+  };
+  const Matrix<T> left{source<T>(submission, 1, shape.factors), a.stride(-1), a.stride(-2)};
+  const Matrix<T> right{source<T>(submission, 2, shape.factors), b.stride(-2), b.stride(-1)};
+  return {{left, right, shape.rows, shape.depth, shape.columns, 0}, batches(a), batches(b)};
+}
+
 }  // namespace
 
 bool are_ragged(const Array& a, const Array& b) { return are_ragged(a, b, kRun); }
@@ -48,17 +59,12 @@ void submit_matmul(const Submission& submission) {
   const Array& b = submission.array(2);
   Shape shape = for_its_factors(submission.params<Shape>(), a, b);
   shape.ragged |= !simd::is_aligned(a.data()) || !simd::is_aligned(b.data());
-  if (takes_tensor_cores(shape)) return tensor::submit_matmul(submission, shape);
-
-  const auto batches = [](const Array& array) {
-    return Indexer(batch_axes(array.shape()), batch_axes(array.strides()));
-  };
+  if (takes_tensor_cores(shape)) {
+    return tensor::submit<tensor::MatrixReader, tensor::MatrixReader>(
+        submission, shape, problem_of<Mixed>(submission, shape), shape.factors);
+  }
   dispatch_float(a.dtype(), [&]<typename T>() {
-    const Matrix<T> left{submission.data<T>(1), a.stride(-1), a.stride(-2)};
-    const Matrix<T> right{submission.data<T>(2), b.stride(-2), b.stride(-1)};
-    const MatmulProblem<T> problem{
-        {left, right, shape.rows, shape.depth, shape.columns, 0}, batches(a), batches(b)};
-    submit<T, MatrixReader, MatrixReader>(submission, shape, problem);
+    submit<T, MatrixReader, MatrixReader>(submission, shape, problem_of<T>(submission, shape));
   });
 }
 

@@ -4,7 +4,7 @@
 // parts of a depth are added.
 
 #include "kernels/gemm/gpu_slice.hpp"
-#include "launch/submission.hpp"
+#include "kernels/gemm/output.hpp"
 
 namespace pyneedle::gemm::gpu {
 
@@ -35,27 +35,8 @@ struct Part {
 };
 
 /// Adds `count` partial results, always in the same order, and stores the sum to `output`.
-template <typename T, typename Out>
-void submit_sum_of_splits(const Submission& submission, const Out& output, const T* partials,
-                          int64_t count) {
-  // Loads in flight for each work-item. A small result with many splits has few work-items.
-  constexpr int kAhead = 8;
-  const int64_t size = submission.array(0).size();
-  const int64_t features = submission.array(0).extent(-1);
-  submission.for_each_item(size, [=](int64_t i) {
-    T sum = 0;
-#pragma nounroll
-    for (int64_t first = 0; first < count; first += kAhead) {
-      T parts[kAhead];
-#pragma unroll
-      for (int j = 0; j < kAhead; ++j) {
-        parts[j] = first + j < count ? partials[((first + j) * size) + i] : T(0);
-      }
-      sum += ((parts[0] + parts[1]) + (parts[2] + parts[3])) +
-             ((parts[4] + parts[5]) + (parts[6] + parts[7]));
-    }
-    output.store_one(sum, i, output.bias != nullptr ? i % features : 0);
-  });
-}
+template <typename T>
+void submit_finish(const Submission& submission, const Output<T>& output, const Sum<T>* partials,
+                   int64_t count);
 
 }  // namespace pyneedle::gemm::gpu

@@ -4,6 +4,7 @@
 #include "kernels/gemm/cpu_chained.hpp"
 #include "kernels/gemm/cpu_unpacked.hpp"
 #include "kernels/gemm/gpu_matmul.hpp"
+#include "kernels/gemm/tensor_path.hpp"
 #include "launch/opcodes.hpp"
 
 namespace pyneedle {
@@ -137,6 +138,7 @@ Array matmul(const Array& a, const Array& b, const Fused& fused, const Precision
   shape.may_split = fused.allows_split();
   shape.ragged = gemm::gpu::are_ragged(left, right);
   shape.factors = dtypes.factors;
+  shape.tf32 = dtypes.factors == DType::float32 && gemm::tensor::uses_tf32(a.device());
   Launch record{.kernel = &kMatmul,
                 .params = Params(shape),
                 .operands = {writes(result), reads(left), reads(right)},

@@ -31,6 +31,12 @@ struct Task {
   static constexpr int kStageWords = SliceA::kWords + SliceB::kWords;
   static constexpr int kLocalWords = kStages * kStageWords;
   static_assert(SliceA::kDepth == kTile.depth && Rows::kWords <= kLocalWords);
+  /// Whether runs that pass through registers stay there while a slice is multiplied. A large tile
+  /// has the registers only for B, which under autocast is the float32 weight, and the largest only
+  /// if A is a plain matrix.
+  static constexpr bool kHoldsB =
+      kCompilingForGpu && (kM * kN <= 8 || std::is_same_v<ReadA<SliceA>, MatrixReader<SliceA>>);
+  static constexpr bool kHoldsA = kHoldsB && kTile.general;
 
   Problem problem;
   int64_t columns;
@@ -90,10 +96,8 @@ struct Task {
     const int depth =
         gpu::at_most(part.batch.depth - part.a.depth, static_cast<int>(tiling.task_depth));
 
-    // A large tile has the registers to hold only B across the product. Under autocast, B is the
-    // float32 weight, and A needs no rounding.
     [[maybe_unused]] typename StagerA::Held a_held[SliceA::kRuns] = {};
-    typename StagerB::Held b_held[SliceB::kRuns] = {};
+    [[maybe_unused]] typename StagerB::Held b_held[SliceB::kRuns] = {};
     constexpr int kLead = (kStages - 1) * kTile.depth;
     int stage = 0;
 #pragma nounroll
@@ -103,12 +107,9 @@ struct Task {
       Copies<>::wait<kStages - 2>();
       team.barrier();
       if (staged < depth) {
-        if constexpr (kTile.general) {
-          a.start(to, depth - staged, a_held);
-        } else {
-          a.move(to, depth - staged);
-        }
-        b.start(to + SliceA::kWords, depth - staged, b_held);
+        kHoldsA ? a.start(to, depth - staged, a_held) : a.move(to, depth - staged);
+        Word* const b_to = to + SliceA::kWords;
+        kHoldsB ? b.start(b_to, depth - staged, b_held) : b.move(b_to, depth - staged);
       }
       Copies<>::commit();
       if (staged >= kLead) {
@@ -116,8 +117,8 @@ struct Task {
                         sums);
       }
       if (staged < depth) {
-        if constexpr (kTile.general) a.finish(to, a_held);
-        b.finish(to + SliceA::kWords, b_held);
+        if constexpr (kHoldsA) a.finish(to, a_held);
+        if constexpr (kHoldsB) b.finish(to + SliceA::kWords, b_held);
       }
     }
   }
@@ -200,9 +201,6 @@ struct Task {
   }
 };
 
-/// Adds `count` partial results, always in the same order, and stores the sum to the result.
-void submit_finish(const Submission& submission, const float* partials, int64_t count);
-
 /// Queues `problem`, with `factors` of 16 bits, or of float32 if it `takes_tf32`. Its operands are
 /// of that dtype or float32. The result is operand 0, and the epilogue is the record's.
 template <template <typename> class ReadA, template <typename> class ReadB, typename Problem>
@@ -217,9 +215,8 @@ void submit(const Submission& submission, const Shape& shape, const Problem& pro
   if (is_split && tiling.splits * size > std::ssize(partials)) {
     fail<std::logic_error>(submission.record().kernel->name, " lacks the scratch for its depth");
   }
-  const Output output =
-      is_split ? Output{{reinterpret_cast<std::byte*>(partials.data()), DType::float32}}
-               : Output::of(submission);
+  const Output result = Output::of(submission);
+  const Output output = is_split ? Output::to_sums(partials.data()) : result;
 
   const auto run = [&]<bool Tf32, int Index>() {
     using Body = Task<Tf32, Index, ReadA, ReadB, Problem>;
@@ -233,7 +230,7 @@ void submit(const Submission& submission, const Shape& shape, const Problem& pro
   [&]<int... Index>(std::integer_sequence<int, Index...>) {
     (run.template operator()<false, Index>(), ...);
   }(std::make_integer_sequence<int, std::size(kNarrowTiles)>());
-  if (is_split) submit_finish(submission, partials.data(), tiling.splits);
+  if (is_split) gpu::submit_finish(submission, result, partials.data(), tiling.splits);
 }
 
 }  // namespace pyneedle::gemm::tensor

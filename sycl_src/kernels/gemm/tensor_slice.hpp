@@ -3,7 +3,6 @@
 // How a slice of an operand gets from device to local memory, for the product on tensor cores.
 // A *reader* only says where a member's runs lie. A Stager copies them, or rounds them on the way.
 
-#include "kernels/common/mixed.hpp"
 #include "kernels/gemm/gpu_slice.hpp"
 #include "kernels/gemm/tensor_warp.hpp"
 
@@ -38,21 +37,16 @@ struct Slice {
   }
 };
 
-/// A matrix with a row for each step of the depth.
-struct Matrix {
-  MixedIn data;
-  int64_t row_stride;
-  int64_t column_stride;
-};
-
+/// Reads a matrix that has a row for each step of the depth.
 template <typename S>
 class MatrixReader {
   using Share = typename S::Share;
 
  public:
-  PYNEEDLE_INLINE MatrixReader(const Matrix& matrix, const gpu::SliceOrigin& origin, int member)
+  PYNEEDLE_INLINE MatrixReader(const Matrix<Mixed>& matrix, const gpu::SliceOrigin& origin,
+                               int member)
       : share(member, gpu::runs_along_depth(matrix)),
-        data(matrix.data),
+        data(matrix.data.values),
         offset_(((origin.depth + share.depth) * matrix.row_stride) +
                 ((origin.side + share.side) * matrix.column_stride)),
         run_step_(share.along_depth ? Share::kSideGap * matrix.column_stride
@@ -127,12 +121,17 @@ class Stager {
 
   /// `start` and `finish` in one, which waits for runs that pass through registers.
   PYNEEDLE_INLINE void move(Word* slice, int depth) {
-    Place places[S::kRuns];
-    reader_.locate(places, depth);
-    if (!rounds()) return copy(places, slice);
     Held held[S::kRuns];
-    load(places, held);
-    store(slice, held);
+    if constexpr (S::kGeneral) {
+      start(slice, depth, held);
+      finish(slice, held);
+    } else {
+      Place places[S::kRuns];
+      reader_.locate(places, depth);
+      if (!rounds()) return copy(places, slice);
+      load(places, held);
+      store(slice, held);
+    }
   }
 
  private:
@@ -190,7 +189,7 @@ class Stager {
 
   template <typename Bits>
   PYNEEDLE_INLINE void gather(const Place (&places)[S::kRuns], Held (&held)[S::kRuns]) const {
-#pragma unroll
+    PYNEEDLE_UNROLL_ON_GPU
     for (int i = 0; i < S::kRuns; ++i) {
       held[i] = places[i].exists ? *in_device_memory(source<Bits>(places[i])) : 0;
     }
@@ -198,7 +197,7 @@ class Stager {
 
   template <bool Rounds>
   PYNEEDLE_INLINE void scatter(Word* slice, const Held (&held)[S::kRuns]) const {
-#pragma unroll
+    PYNEEDLE_UNROLL_ON_GPU
     for (int i = 0; i < S::kRuns; ++i) {
       *target<Half>(slice, i) = static_cast<Half>(
           Rounds ? pack(__builtin_bit_cast(float, held[i]), 0, float16_) : held[i]);

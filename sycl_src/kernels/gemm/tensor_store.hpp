@@ -3,31 +3,13 @@
 // How a team's sums leave the tensor cores' layout. They pass through local memory, a band of rows
 // at a time, so that neighbouring members store neighbouring runs of a row.
 
-#include "kernels/common/mixed.hpp"
 #include "kernels/gemm/gpu_slice.hpp"
+#include "kernels/gemm/output.hpp"
 #include "kernels/gemm/tensor_warp.hpp"
 
 namespace pyneedle::gemm::tensor {
 
-/// Where results go, with the launch's epilogue.
-struct Output {
-  MixedOut data;
-  MixedIn bias;
-  MixedIn addend;
-  bool relu;
-
-  static Output of(const Submission& submission) {
-    const Epilogue& epilogue = submission.record().epilogue;
-    return {MixedStorage::at(submission, 0), MixedStorage::at(submission, epilogue.bias),
-            MixedStorage::at(submission, epilogue.addend), epilogue.relu};
-  }
-
-  PYNEEDLE_INLINE void store_one(float sum, int64_t offset, int64_t feature) const {
-    if (addend != nullptr) sum += addend[offset];
-    if (bias != nullptr) sum += bias[feature];
-    put(data + offset, relu ? simd::relu(sum) : sum);
-  }
-};
+using Output = gemm::Output<Mixed>;
 
 /// The values that a member stores at once: 16 bytes of a 16-bit result.
 inline constexpr int kStoreRun = 8;
