@@ -35,6 +35,22 @@ SET_UP = [
 ]
 WAIT = "cu.cuCtxSynchronize()"
 
+WARP_PTX = b"""
+.version 8.0
+.target sm_80
+.address_size 64
+.extern .shared .align 16 .b8 local_memory[];
+.visible .entry fill(.param .u64 out, .param .u32 value, .param .u32 first, .param .u32 second)
+{
+  .reg .b32 %r1;
+  .reg .b64 %rd1;
+  ld.param.u64 %rd1, [out];
+  INSTRUCTIONS
+  st.global.u32 [%rd1], %r1;
+  ret;
+}
+"""
+
 
 def run(*steps):
     return run_script(PRELUDE + "".join(f"print({step}, flush=True)\n" for step in steps))
@@ -71,6 +87,47 @@ def test_a_fault_is_sticky():
 
 def test_the_host_cannot_read_device_memory():
     assert run(*SET_UP, "c_int.from_address(memory.value).value").returncode == -signal.SIGSEGV
+
+
+def word_stored_by(instructions, block=32):
+    """What a kernel of these instructions leaves in %r1, or its error. Memory starts as sevens."""
+    kernel = WARP_PTX.replace(b"INSTRUCTIONS", instructions.encode())
+    steps = [
+        *SET_UP[:4],
+        SET_UP[4].replace("PTX", repr(kernel)),
+        SET_UP[5],
+        "cu.cuMemsetD8Async(memory, 7, c_size_t(32), None)",
+        f"launch(block={block}) or {WAIT}",
+        "cu.cuMemcpyAsync(byref(word := c_uint()), memory, c_size_t(4), None)",
+        f"{WAIT} or word.value",
+    ]
+    result = run(*steps)
+    return result.stderr or int(result.stdout.split()[-1])
+
+
+COPY = "cp.async.cg.shared.global [local_memory], [%rd1], 16, {};"
+COMMIT, READ = "cp.async.commit_group;", "ld.shared.u32 %r1, [local_memory];"
+
+
+@pytest.mark.parametrize(
+    ("instructions", "word"),
+    [
+        (f"{COPY.format(16)} {COMMIT} cp.async.wait_group 0; {READ}", 0x07070707),
+        (f"{COPY.format(0)} {COMMIT} cp.async.wait_group 0; {READ}", 0),
+        (f"{COPY.format(16)} {COMMIT} cp.async.wait_group 1; {READ}", 0xFFFFFFFF),
+        (f"{COPY.format(16)} cp.async.wait_group 0; {READ}", 0xFFFFFFFF),
+        ("cvt.rn.bf16x2.f32 %r1, 0f3F808000, 0fBF818000;", 0x3F80BF82),  # ties to even
+        ("cvt.rn.f16x2.f32 %r1, 0f477FF000, 0f33C00000;", 0x7C000002),  # overflow, a subnormal
+        ("cvt.rna.tf32.f32 %r1, 0f3F801000;", 0x3F802000),  # a tie away from zero
+    ],
+)
+def test_an_instruction_for_tensor_cores(instructions, word):
+    assert word_stored_by(instructions) == word
+
+
+def test_an_instruction_of_a_whole_warp_needs_every_lane():
+    load = "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r1}, [local_memory];"
+    assert "only part of a warp" in word_stored_by(load, block=31)
 
 
 def test_an_unknown_instruction_is_never_skipped():

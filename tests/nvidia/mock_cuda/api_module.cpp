@@ -172,7 +172,8 @@ void run(Driver& driver, Function& function, ptx::Launch& launch) try {
   if (!driver.settings.execute) return;
   const Module& module = function.module;
   ptx::execute(function.program(), launch,
-               {*driver.memory, module.context.device, module.source->globals});
+               {*driver.memory, module.context.device, module.source->globals,
+                driver.settings.miscomputes_mma});
 } catch (Fault& fault) {
   fault.what += ", in kernel " + function.name;
   throw;

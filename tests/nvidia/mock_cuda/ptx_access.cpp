@@ -20,8 +20,6 @@ struct Region {
   }
 };
 
-enum class Access { read, write };
-
 Region global_region(const GlobalMemory& memory, uint64_t address) {
   if (address >= kModuleWindow) {
     return {kModuleWindow, memory.module_variables.size(), memory.module_variables.data()};
@@ -84,34 +82,6 @@ std::byte* locate_one(const Step& step, Warp& warp, unsigned lane, uint64_t addr
     fault(CUDA_ERROR_ILLEGAL_ADDRESS, step, warp, lane, address, size, access);
   }
   return region.bytes + (address - region.start) + lane * region.lane_stride;
-}
-
-using Places = std::array<std::byte*, kWarpSize>;
-
-// Not inlined, as all handlers share it.
-[[gnu::noinline]] Places locate(const Step& step, Warp& warp, Lanes lanes, uint64_t size,
-                                Access access) {
-  const Row& bases = warp.registers.row(step.rows[0]);
-  Region region = region_for(warp, step.space, address_from(step, bases[*EachLane{lanes}]), access);
-  Places places;
-  // The usual case, without a branch: all 32 addresses are aligned, and in the first one's region.
-  if (region.size >= size && region.lane_stride == 0) {
-    const uint64_t start = region.start, last = region.size - size;
-    const auto bytes = reinterpret_cast<uintptr_t>(region.bytes);
-    uint64_t signs = 0, low_bits = 0;
-    for (unsigned lane = 0; lane < kWarpSize; ++lane) {
-      const uint64_t offset = address_from(step, bases[lane]) - start;
-      signs |= offset | (last - offset);
-      low_bits |= offset;  // Every region starts aligned.
-      places[lane] = reinterpret_cast<std::byte*>(bytes + offset);
-    }
-    if (signs >> 63 == 0 && (low_bits & (size - 1)) == 0) return places;
-  }
-  for (const unsigned lane : EachLane{lanes}) {
-    places[lane] =
-        locate_one(step, warp, lane, address_from(step, bases[lane]), size, access, region);
-  }
-  return places;
 }
 
 // Null unless all lanes read the same bytes.
@@ -178,6 +148,32 @@ void atomic(const Step& step, Warp& warp, Lanes lanes) {
 }
 
 }  // namespace
+
+// Not inlined, as all handlers share it.
+[[gnu::noinline]] Places locate(const Step& step, Warp& warp, Lanes lanes, uint64_t size,
+                                Access access) {
+  const Row& bases = warp.registers.row(step.rows[0]);
+  Region region = region_for(warp, step.space, address_from(step, bases[*EachLane{lanes}]), access);
+  Places places;
+  // The usual case, without a branch: all 32 addresses are aligned, and in the first one's region.
+  if (region.size >= size && region.lane_stride == 0) {
+    const uint64_t start = region.start, last = region.size - size;
+    const auto bytes = reinterpret_cast<uintptr_t>(region.bytes);
+    uint64_t signs = 0, low_bits = 0;
+    for (unsigned lane = 0; lane < kWarpSize; ++lane) {
+      const uint64_t offset = address_from(step, bases[lane]) - start;
+      signs |= offset | (last - offset);
+      low_bits |= offset;  // Every region starts aligned.
+      places[lane] = reinterpret_cast<std::byte*>(bytes + offset);
+    }
+    if (signs >> 63 == 0 && (low_bits & (size - 1)) == 0) return places;
+  }
+  for (const unsigned lane : EachLane{lanes}) {
+    places[lane] =
+        locate_one(step, warp, lane, address_from(step, bases[lane]), size, access, region);
+  }
+  return places;
+}
 
 Handler find_load(Type type) {
   constexpr Handler kUnsigned[] = {load<uint8_t>, load<uint16_t>, load<uint32_t>, load<uint64_t>};

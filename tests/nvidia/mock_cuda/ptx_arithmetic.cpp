@@ -15,6 +15,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ptx_formats.hpp"
 #include "ptx_registers.hpp"
 
 namespace mock_cuda::ptx {
@@ -279,6 +280,11 @@ constexpr Family kFamilies[] = {
     all_integers("from f64", []<class T>(double a) { return saturate_to<T>(a); }),
     numbers("to f32", []<class T>(T a) { return static_cast<float>(a); }),
     numbers("to f64", []<class T>(T a) { return static_cast<double>(a); }),
+    single("to bf16", []<class T>(T a) { return kBf16.encode(a, false); }),
+    single("to f16", []<class T>(T a) { return kF16.encode(a, false); }),
+    single("to tf32", []<class T>(T a) { return kTf32.encode(a, true); }),
+    single("from bf16", []<class T>(u16 a) { return kBf16.decode(a); }),
+    single("from f16", []<class T>(u16 a) { return kF16.decode(a); }),
     floats("round rni", []<class T>(T a) { return nearbyint(a); }),
     floats("round rzi", []<class T>(T a) { return trunc(a); }),
     floats("round rmi", []<class T>(T a) { return floor(a); }),

@@ -58,6 +58,7 @@ class WarpRunner {
   void start(const Dimensions& block) {
     set_uniform(kBlockRows, block);
     std::fill(local_.begin(), local_.end(), kGarbage);
+    for (auto& copies : warp_.copies.pending) copies.clear();
     waiting_ = {0, threads_};
   }
 

@@ -36,6 +36,10 @@ class Lowering {
         {"mov", &Lowering::move},
         {"cvt", &Lowering::convert},
         {"cvta", &Lowering::convert_address},
+        {"mma", &Lowering::multiply},
+        {"ldmatrix", &Lowering::load_matrix},
+        {"shfl", &Lowering::shuffle},
+        {"cp", &Lowering::copy},
         {"bar", &Lowering::barrier},
         {"barrier", &Lowering::barrier},
         {"membar", &Lowering::fence},
@@ -184,6 +188,7 @@ class Lowering {
   }
 
   void convert() {
+    if (types_.size() == 1) return convert_narrow();
     expect(types_.size() == 2 && operands_.size() == 2);
     const Type to = types_[0], from = types_[1];
     if (!is_float(to) && !is_float(from)) return convert_integer(to, from);
@@ -200,6 +205,26 @@ class Lowering {
     }
     emit_rounded(to == Type::f32 ? "to f32" : "to f64", from, take_rounding(), {source});
     finish_float(to, flush && to == Type::f32, saturate);
+  }
+
+  // Between f32 and a narrower float, which is no Type.
+  void convert_narrow() {
+    expect(only_type() == Type::f32);
+    const std::string_view type = take_one({"bf16", "f16", "tf32", "bf16x2", "f16x2"});
+    const std::string format(type.substr(0, type.find('x')));
+    if (!opcode_.ends_with(".f32")) {
+      expect(operands_.size() == 2 && format == type);
+      emit("from " + format, Type::f32, row(0), {row(1)});
+      return;
+    }
+    expect(take(type == "tf32" ? "rna" : "rn") && operands_.size() == (format == type ? 2 : 3));
+    RowIndex bits = temporary("to " + format, Type::f32, {row(operands_.size() - 1)});
+    if (format != type) {  // The first source goes to the upper half.
+      const RowIndex upper = temporary("to " + format, Type::f32, {row(1)});
+      bits =
+          temporary("bfi", Type::u32, {upper, bits, builder_.constant(16), builder_.constant(16)});
+    }
+    emit("mov", Type::u32, row(0), {bits});
   }
 
   // The result's register may be wider than its type, and is then extended too.
@@ -249,6 +274,57 @@ class Lowering {
     step.rows[1] = name_ == "atom" ? row(0) : RowIndex{kScratchRow};
     for (size_t i = address + 1; i < operands_.size(); ++i) step.rows[i + 1 - address] = row(i);
     builder_.emit(step);
+  }
+
+  // Only with sums of f32.
+  void multiply() {
+    const std::string type(take_one({"bf16", "f16", "tf32"}));
+    const std::string shape = type == "tf32" ? "m16n8k8" : "m16n8k16";
+    expect(opcode_ == "mma.sync.aligned." + shape + ".row.col.f32." + type + "." + type + ".f32");
+    modifiers_.clear();
+    Step step{.handler = find_multiply(type)};
+    expect(step.handler != nullptr && operands_.size() == 4);
+    auto next = step.rows.begin();
+    for (size_t i = 0; i < 4; ++i) {
+      expect(operands_[i].symbols.size() == (i == 2 ? 2 : 4));
+      for (const Symbol& symbol : operands_[i].symbols) *next++ = symbol.row;
+    }
+    builder_.emit(step);
+  }
+
+  void load_matrix() {
+    expect(take("sync") && take("aligned") && take("m8n8") && only_type() == Type::u16);
+    Step step = access(take("trans") ? load_matrices<true> : load_matrices<false>, 1);
+    const std::vector<Symbol>& results = operands_[0].symbols;
+    step.vector_length = take("x4") ? 4 : take("x2") ? 2 : take("x1") ? 1 : 0;
+    expect(step.space == Space::shared && results.size() == step.vector_length);
+    for (size_t i = 0; i < results.size(); ++i) step.rows[i + 1] = results[i].row;
+    builder_.emit(step);
+  }
+
+  // Only the butterfly over a whole warp.
+  void shuffle() {
+    expect(take("sync") && take("bfly") && only_type() == Type::u32 && operands_.size() == 5);
+    expect(row(3) == builder_.constant(31) &&
+           (row(4) == builder_.constant(~uint64_t{0}) || row(4) == builder_.constant(kAllLanes)));
+    builder_.emit({.handler = shuffle_butterfly, .rows = {row(0), row(1), row(2)}});
+  }
+
+  // Only copies of 16 bytes.
+  void copy() {
+    expect(take("async"));
+    if (take("commit_group")) return builder_.emit({.handler = commit_copies});
+    if (take("wait_group")) return builder_.emit({.handler = wait_for_copies, .rows = {row(0)}});
+    expect(!take_one({"ca", "cg"}).empty() && take("shared") && take("global"));
+    expect(row(2) == builder_.constant(16) && operands_.size() <= 4);
+    builder_.emit({.handler = locate_copy_targets,
+                   .space = Space::shared,
+                   .rows = {row(0)},
+                   .immediate = operands_[0].offset});
+    builder_.emit({.handler = start_copy,
+                   .space = Space::global,
+                   .rows = {row(1), row(operands_.size() - 1)},
+                   .immediate = operands_[1].offset});
   }
 
   // Only the barrier of the whole block.

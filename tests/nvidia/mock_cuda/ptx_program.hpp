@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <string>
 #include <vector>
@@ -47,6 +48,9 @@ using Handler = void (*)(const Step&, Warp&, Lanes);
 
 enum class Flow : uint8_t { next, branch, barrier, exit };
 
+// Those of an mma.
+inline constexpr unsigned kMaxStepRows = 14;
+
 struct Step {
   Handler handler = nullptr;
   Flow flow = Flow::next;
@@ -54,7 +58,7 @@ struct Step {
   Space space = Space::generic;
   uint8_t vector_length = 1;
   RowIndex guard = kNoRow;
-  std::array<RowIndex, 1 + kMaxSources> rows{};
+  std::array<RowIndex, kMaxStepRows> rows{};
   // A branch's target, an address's offset, or a rounding mode.
   int64_t immediate = 0;
   const Operation* operation = nullptr;
@@ -88,10 +92,29 @@ struct GlobalMemory {
   const Memory& allocations;
   int device;
   std::span<std::byte> module_variables;
+  bool miscomputes_mma;
 };
 
 // Throws a Fault where a card would raise one.
 void execute(const Program& program, Launch& launch, const GlobalMemory& memory);
+
+// Where each lane's values are in the host's memory.
+using Places = std::array<std::byte*, kWarpSize>;
+
+inline constexpr unsigned kCopyBytes = 16;
+
+struct PendingCopy {
+  std::byte* target;
+  uint64_t group;
+  std::array<std::byte, kCopyBytes> bytes{};
+};
+
+// Each lane's asynchronous copies that have not arrived, the oldest first.
+struct Copies {
+  std::array<std::deque<PendingCopy>, kWarpSize> pending;
+  std::array<uint64_t, kWarpSize> open_group{};
+  Places targets{};  // Of the instruction that is starting.
+};
 
 // What a step can reach.
 struct Warp {
@@ -100,6 +123,7 @@ struct Warp {
   std::span<std::byte> arguments;
   std::span<std::byte> shared;
   std::span<std::byte> local;  // Of all lanes, one after another.
+  Copies copies{};
 };
 
 }  // namespace mock_cuda::ptx

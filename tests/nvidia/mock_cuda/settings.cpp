@@ -69,7 +69,8 @@ std::vector<Card> visible_cards(const std::vector<Card>& installed) {
 
 Settings read_settings() {
   return {visible_cards(installed_cards()), number(environment("MOCK_CUDA_EXECUTE", "1")) != 0,
-          std::string(environment("MOCK_CUDA_LOG", ""))};
+          std::string(environment("MOCK_CUDA_LOG", "")),
+          number(environment("MOCK_CUDA_WRONG_MMA", "0")) != 0};
 }
 
 int driver_version() { return static_cast<int>(number(environment("MOCK_CUDA_VERSION", "12090"))); }

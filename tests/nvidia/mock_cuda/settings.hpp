@@ -17,9 +17,10 @@ struct Card {
 };
 
 struct Settings {
-  std::vector<Card> cards;  // The visible ones.
-  bool execute = true;      // MOCK_CUDA_EXECUTE=0 checks and logs launches, and runs none.
-  std::string log_path;     // MOCK_CUDA_LOG gets one line of JSON for each launch.
+  std::vector<Card> cards;       // The visible ones.
+  bool execute = true;           // MOCK_CUDA_EXECUTE=0 checks and logs launches, and runs none.
+  std::string log_path;          // MOCK_CUDA_LOG gets one line of JSON for each launch.
+  bool miscomputes_mma = false;  // MOCK_CUDA_WRONG_MMA=1 gives lanes their neighbours' sums.
 };
 
 Settings read_settings();
