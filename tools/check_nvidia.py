@@ -1,17 +1,22 @@
-"""Check ptxas's reports of a build with NVIDIA code: check_nvidia.py BUILD [EXTENSION].
+"""Check a build with NVIDIA code: check_nvidia.py BUILD [EXTENSION].
 
 Every kernel of the extension must have NVIDIA code, and the float32 kernels that decide a
-training step's speed must keep their values in registers.
+training step's speed must keep their values in registers. Kernels for tensor cores must do so
+too, and their machine code must hold the instructions that they are written for.
 """
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from cuda_toolkit import find_disassembler
 
 # Matched against a kernel's source path, then its name.
 FAMILIES = {
@@ -20,12 +25,18 @@ FAMILIES = {
     "attention": r"^kernels/attention/",
     "Adam": r"^kernels/optim/.*[Aa]dam",
 }
+TENSOR_FAMILIES = ("GEMM", "conv", "attention")
+FIRST_TENSOR_ARCHITECTURE = 80
+# What mma, ldmatrix and cp.async become. A kernel for ragged operands cannot use the last.
+TENSOR_INSTRUCTIONS = ("HMMA", "LDSM", "LDGSTS")
+FATBIN_SIGNATURE = bytes.fromhex("50ed55ba01001000")
 
 
 class Kernel(NamedTuple):
     source: str
     symbol: str
     name: str
+    architecture: int
     stack: int
     spills: int
     registers: int
@@ -34,6 +45,14 @@ class Kernel(NamedTuple):
     def is_float32_gpu_schedule(self) -> bool:
         """A CPU schedule's NVIDIA code is an empty function, and so proves nothing."""
         return "for_each_task" not in self.name and not re.search(r"\bdouble\b", self.name)
+
+    @property
+    def is_for_tensor_cores(self) -> bool:
+        """Such a kernel runs on teams, and its body's type says "tensor"."""
+        return "for_each_team" in self.name and "tensor" in self.name.lower()
+
+    def is_of(self, family: str) -> bool:
+        return bool(re.search(FAMILIES[family], f"{self.source} {self.name}"))
 
 
 def short_names(symbols: list[str]) -> Iterator[str]:
@@ -60,7 +79,50 @@ def read_kernels(folder: Path) -> Iterator[Kernel]:
         symbols, reports = parts[::2], parts[1::2]
         for symbol, name, report in zip(symbols, short_names(symbols), reports, strict=True):
             totals = (_total(unit, report) for unit in ("bytes stack", "bytes spill", "registers"))
-            yield Kernel(log.removesuffix(".log"), symbol, name, *totals)
+            architecture = int(re.findall(r"for 'sm_(\d+)", report)[0])
+            yield Kernel(log.removesuffix(".log"), symbol, name, architecture, *totals)
+
+
+def opcodes_in(object_file: Path, symbols: list[str]) -> dict[str, set[str]]:
+    """The opcodes in the machine code of each of these kernels."""
+    tools = find_disassembler()
+    contents = object_file.read_bytes()
+    start = contents.index(FATBIN_SIGNATURE)
+    size = 16 + int.from_bytes(contents[start + 8 : start + 16], "little")
+    with tempfile.NamedTemporaryFile(suffix=".fatbin") as fatbin:
+        Path(fatbin.name).write_bytes(contents[start : start + size])
+        command = [tools / "cuobjdump", "--dump-sass", "--function", ",".join(symbols), fatbin.name]
+        environment = os.environ | {"NVDISASM_PATH": str(tools)}
+        listing = subprocess.run(
+            command, env=environment, capture_output=True, text=True, check=True
+        ).stdout
+    _, *parts = re.split(r"Function : (\w+)", listing)
+    return {
+        symbol: set(re.findall(r"\*/\s+(?:@\S+ )?([A-Z]\w+)", code))
+        for symbol, code in zip(parts[::2], parts[1::2], strict=True)
+    }
+
+
+def find_tensor_problems(kernels: list[Kernel], folder: Path) -> Iterator[str]:
+    if all(kernel.architecture < FIRST_TENSOR_ARCHITECTURE for kernel in kernels):
+        return
+    kernels = [kernel for kernel in kernels if kernel.is_for_tensor_cores]
+    complete = []
+    for source in sorted({kernel.source for kernel in kernels}):
+        members = [kernel for kernel in kernels if kernel.source == source]
+        opcodes = opcodes_in(folder / f"{source}.o", [kernel.symbol for kernel in members])
+        for kernel in members:
+            missing = [name for name in TENSOR_INSTRUCTIONS if name not in opcodes[kernel.symbol]]
+            if not missing:
+                complete.append(kernel)
+            elif missing != ["LDGSTS"]:
+                yield f"{source}: no {' or '.join(missing)} in {kernel.name}"
+    instructions = ", ".join(TENSOR_INSTRUCTIONS)
+    for family in TENSOR_FAMILIES:
+        if count := sum(kernel.is_of(family) for kernel in complete):
+            print(f"{family}: {count} kernels hold {instructions}")
+        else:
+            yield f"found no {family} kernel that holds {instructions}"
 
 
 def find_problems(kernels: list[Kernel], extension: bytes) -> Iterator[str]:
@@ -71,13 +133,11 @@ def find_problems(kernels: list[Kernel], extension: bytes) -> Iterator[str]:
     if not launched:
         yield "the extension names no kernel"
     for name in short_names(sorted(launched - {kernel.symbol for kernel in kernels})):
-        yield f"no NVIDIA code for {name}"
-    for family, pattern in FAMILIES.items():
+        if "for_each_task" not in name:  # No card runs a CPU schedule.
+            yield f"no NVIDIA code for {name}"
+    for family in FAMILIES:
         members = [
-            kernel
-            for kernel in kernels
-            if kernel.is_float32_gpu_schedule
-            and re.search(pattern, f"{kernel.source} {kernel.name}")
+            kernel for kernel in kernels if kernel.is_float32_gpu_schedule and kernel.is_of(family)
         ]
         if not members:
             yield f"found no float32 {family} kernel"
@@ -87,16 +147,21 @@ def find_problems(kernels: list[Kernel], extension: bytes) -> Iterator[str]:
             f"{max(kernel.registers for kernel in members)} registers and "
             f"{max(kernel.stack for kernel in members)} bytes of stack"
         )
-        for kernel in members:
-            if kernel.spills:
-                yield f"{kernel.source}: {kernel.spills} bytes of spills in {kernel.name}"
+    for kernel in kernels:
+        is_in_family = kernel.is_float32_gpu_schedule and any(map(kernel.is_of, FAMILIES))
+        if kernel.spills and (is_in_family or kernel.is_for_tensor_cores):
+            yield f"{kernel.source}: {kernel.spills} bytes of spills in {kernel.name}"
 
 
 def main(build: Path, extension: Path | None = None) -> None:
     kernels = list(read_kernels(build / "nvidia"))
     print(f"{len(kernels)} kernels are compiled for NVIDIA")
     extension = extension or next(build.glob("_core.*.so"))
-    sys.exit("\n".join(find_problems(kernels, extension.read_bytes())) or 0)
+    problems = [
+        *find_problems(kernels, extension.read_bytes()),
+        *find_tensor_problems(kernels, build / "nvidia"),
+    ]
+    sys.exit("\n".join(problems) or 0)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ CMake runs this for a build with NVIDIA code. Only the path goes to standard out
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import re
 import shutil
@@ -25,6 +26,14 @@ pyneedle: no CUDA 12 toolkit was found, so the build is downloading parts of one
   Where:   {prefix}
   Licence: NVIDIA's End User License Agreement for the CUDA Toolkit.
   To use your own toolkit, set CUDA_PATH. To forbid this download, set PYNEEDLE_NO_DOWNLOAD=1.
+"""
+
+DISASSEMBLER_PACKAGES = ("cuda-cuobjdump=12.9", "cuda-nvdisasm=12.9")
+DISASSEMBLER_NOTICE = """\
+pyneedle: checking NVIDIA's machine code needs its disassembler, which is being downloaded.
+  What:    cuobjdump and nvdisasm of CUDA 12.9, from conda-forge
+  Where:   {prefix}
+  Licence: NVIDIA's End User License Agreement for the CUDA Toolkit.
 """
 
 
@@ -61,6 +70,15 @@ def find_toolkit() -> Path:
         with contextlib.suppress(FileExistsError):
             (root / name).symlink_to(f"targets/x86_64-linux/{folder}")
     return root
+
+
+def find_disassembler() -> Path:
+    """The folder of cuobjdump and nvdisasm. Only check_nvidia.py needs them, and no build does."""
+    with contextlib.redirect_stderr(io.StringIO()):  # The build has said what it passed over.
+        root = users_toolkit()
+    if not root or not all((root / "bin" / tool).is_file() for tool in ("cuobjdump", "nvdisasm")):
+        root = ensure("cuda-disassembler", DISASSEMBLER_PACKAGES, DISASSEMBLER_NOTICE, ALTERNATIVE)
+    return root / "bin"
 
 
 if __name__ == "__main__":
