@@ -19,6 +19,37 @@ def every_tile(probe):
     testing.free_gpu_tiling()
 
 
+class WholeNumbers(Probe):
+    """Its inputs are -1, 0 and 1, so that short products are exact in bfloat16 and in TF32."""
+
+    def randn(self, *shape):
+        return self.integers(3, *shape) - 1.0
+
+
+def under_autocast(op):
+    def run(*inputs):
+        with ndl.autocast("bfloat16"):
+            return op(*inputs).astype("float32")
+
+    return run
+
+
+def every_tensor_tile(probe):
+    def products(name, wrap):
+        inputs = probe.randn(40, 72), probe.randn(72, 24)
+        probe.differentiate(f"matmul {name}", wrap(ops.matmul), reference.matmul, *inputs)
+        inputs = probe.randn(1, 8, 6, 6), probe.randn(3, 3, 8, 8), probe.randn(8)
+        probe.differentiate(f"conv {name}", wrap(ops.conv2d), reference.conv, *inputs)
+
+    for tile in range(testing.gpu_tile_count()):
+        testing.force_gpu_tiling(tile, 2)
+        products(f"in bfloat16 on tile {tile}", under_autocast)
+    testing.free_gpu_tiling()
+    _core.allow_tf32(True)
+    products("in TF32", lambda op: op)
+    _core.allow_tf32(False)
+
+
 def deep_product(probe):
     depth = (1 << 19) + 1
     a, b = probe.randn(1, depth), probe.randn(depth, 1)
@@ -70,5 +101,8 @@ if __name__ == "__main__":
     for case in (deep_product, many_positions):
         case(single)
         case(double)
-    assert not single.failures + double.failures, single.failures + double.failures
+    exact = WholeNumbers(ndl.device("gpu"), "float32")
+    every_tensor_tile(exact)
+    failures = single.failures + double.failures + exact.failures
+    assert not failures, failures
     print(_core.census(_core.Schedule.gpu).argument_bytes)
