@@ -27,7 +27,7 @@ FAMILIES = {
 }
 TENSOR_FAMILIES = ("GEMM", "conv", "attention")
 FIRST_TENSOR_ARCHITECTURE = 80
-# What mma, ldmatrix and cp.async become. A kernel for ragged operands cannot use the last.
+# What mma, ldmatrix and cp.async become.
 TENSOR_INSTRUCTIONS = ("HMMA", "LDSM", "LDGSTS")
 FATBIN_SIGNATURE = bytes.fromhex("50ed55ba01001000")
 
@@ -84,7 +84,7 @@ def read_kernels(folder: Path) -> Iterator[Kernel]:
 
 
 def opcodes_in(object_file: Path, symbols: list[str]) -> dict[str, set[str]]:
-    """The opcodes in the machine code of each of these kernels."""
+    """The opcodes, and their modifiers, in the machine code of each of these kernels."""
     tools = find_disassembler()
     contents = object_file.read_bytes()
     start = contents.index(FATBIN_SIGNATURE)
@@ -98,7 +98,7 @@ def opcodes_in(object_file: Path, symbols: list[str]) -> dict[str, set[str]]:
         ).stdout
     _, *parts = re.split(r"Function : (\w+)", listing)
     return {
-        symbol: set(re.findall(r"\*/\s+(?:@\S+ )?([A-Z]\w+)", code))
+        symbol: set(re.findall(r"\b[A-Z]\w+", code))
         for symbol, code in zip(parts[::2], parts[1::2], strict=True)
     }
 
@@ -112,11 +112,13 @@ def find_tensor_problems(kernels: list[Kernel], folder: Path) -> Iterator[str]:
         members = [kernel for kernel in kernels if kernel.source == source]
         opcodes = opcodes_in(folder / f"{source}.o", [kernel.symbol for kernel in members])
         for kernel in members:
-            missing = [name for name in TENSOR_INSTRUCTIONS if name not in opcodes[kernel.symbol]]
-            if not missing:
-                complete.append(kernel)
-            elif missing != ["LDGSTS"]:
+            held = opcodes[kernel.symbol]
+            # Ragged operands cannot be copied in chunks, and ldmatrix cannot transpose TF32.
+            needed = ("HMMA",) if "TF32" in held else ("HMMA", "LDSM")
+            if missing := [name for name in needed if name not in held]:
                 yield f"{source}: no {' or '.join(missing)} in {kernel.name}"
+            if held.issuperset(TENSOR_INSTRUCTIONS):
+                complete.append(kernel)
     instructions = ", ".join(TENSOR_INSTRUCTIONS)
     for family in TENSOR_FAMILIES:
         if count := sum(kernel.is_of(family) for kernel in complete):
