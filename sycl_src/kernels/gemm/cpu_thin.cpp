@@ -16,6 +16,7 @@ constexpr int64_t kCopyElements = 4096;
 constexpr int64_t kMaxPlainTerms = 512;
 constexpr int64_t kTaskElements = int64_t{1} << 16;
 constexpr int64_t kMaxSplits = 64;
+constexpr int64_t kStreams = 8;
 
 struct Plan {
   /// Whether the lines are the result's rows, so that B is the large operand.
@@ -56,6 +57,15 @@ struct Plan {
     splits = larger(smaller(smaller(splits, shape.depth / 64), smaller(max_splits, kMaxSplits)), 1);
   }
 };
+
+template <typename From>
+PYNEEDLE_INLINE const void* first_byte(From pointer) {
+  if constexpr (std::is_pointer_v<From>) {
+    return pointer;
+  } else {
+    return pointer.data;
+  }
+}
 
 /// A part of the large operand, behind a pointer whose loads take no branch.
 template <typename From>
@@ -244,29 +254,68 @@ struct Task {
   static PYNEEDLE_INLINE void add_multiples(const Large<From>& large, const Matrix<T>& few,
                                             int64_t lines, const Block& block, T* sums,
                                             int64_t pitch) {
-    const int64_t streams = block.rows <= kLanes ? block.columns : 8;
+    const int64_t streams = block.rows <= kLanes ? block.columns : kStreams;
     const T* factors[Lines];
 #pragma unroll
     for (int i = 0; i < Lines; ++i) factors[i] = few.at(smaller(i, lines - 1), 0);
 #pragma nounroll
     for (int64_t top = 0; top < block.columns; top += streams) {
       const int64_t bottom = smaller(top + streams, block.columns);
+      int64_t place = 0;
+      if (bottom - top == kStreams) {
+        place = block.rows / kLanes * kLanes;
+        add_streams<Lines>(large.data + large.offset(0, top), large.column_stride,
+                           from(few, 0, top), lines, place, sums, pitch);
+      }
 #pragma nounroll
-      for (int64_t place = 0; place < block.rows; place += kLanes) {
+      for (; place < block.rows; place += kLanes) {
         V parts[Lines] = {};
-        int64_t run = large.offset(place, top);
+        From run = large.data + large.offset(place, top);
+        const int64_t furthest = larger(large.offset(place, top), large.offset(place, bottom - 1));
+        const int64_t count = large.room - furthest;
 #pragma nounroll
         for (int64_t k = top; k < bottom; ++k, run += large.column_stride) {
-          const V values = simd::load(large.data + run, large.room - run);
+          const V values = simd::load(run, count);
 #pragma unroll
           for (int i = 0; i < Lines; ++i) parts[i] += factors[i][k * few.column_stride] * values;
         }
-#pragma unroll
-        for (int i = 0; i < Lines; ++i) {
-          T* const to = sums + (i * pitch) + place;
-          if (i < lines) simd::store(to, simd::load(to) + parts[i]);
-        }
+        add_parts(parts, lines, sums + place, pitch);
       }
+    }
+  }
+
+  /// The same for kStreams runs of whole vectors. The next ones are asked for on the way, since
+  /// runs are too short for the hardware to foresee.
+  template <int Lines, typename From>
+  static PYNEEDLE_INLINE void add_streams(From first, int64_t stride, const Matrix<T>& few,
+                                          int64_t lines, int64_t length, T* sums, int64_t pitch) {
+    // With several lines, unrolling would spill AVX2's registers.
+    constexpr int kUnrolled = Lines == 1 ? kStreams : 1;
+    T factors[Lines][kStreams];
+#pragma unroll
+    for (int i = 0; i < Lines * kStreams; ++i) {
+      factors[i / kStreams][i % kStreams] = *few.at(smaller(i / kStreams, lines - 1), i % kStreams);
+    }
+#pragma nounroll
+    for (int64_t place = 0; place < length; place += kLanes, first += kLanes) {
+      V parts[Lines] = {};
+#pragma unroll kUnrolled
+      for (int k = 0; k < kStreams; ++k) {
+        prefetch<Cache::l2>(first_byte(first + ((kStreams + k) * stride)));
+        const V values = simd::load(first + (k * stride));
+#pragma unroll
+        for (int i = 0; i < Lines; ++i) parts[i] += factors[i][k] * values;
+      }
+      add_parts(parts, lines, sums + place, pitch);
+    }
+  }
+
+  template <int Lines>
+  static PYNEEDLE_INLINE void add_parts(const V (&parts)[Lines], int64_t lines, T* sums,
+                                        int64_t pitch) {
+#pragma unroll
+    for (int i = 0; i < Lines; ++i, sums += pitch) {
+      if (i < lines) simd::store(sums, simd::load(sums) + parts[i]);
     }
   }
 };
