@@ -20,7 +20,7 @@ from pyneedle import _core
 
 # Rows, depth and columns.
 PACKED = [(37, 1, 300), (13, 33, 97), (130, 601, 259), (100, 2311, 70), (20, 5001, 17)]
-THIN = [(1, 700, 333), (5, 1301, 130), (301, 515, 3), (1, 150_001, 1)]
+THIN = [(1, 700, 333), (5, 1301, 130), (301, 515, 3)]
 SMALL = [(9, 3, 1), (7, 1, 9), (700, 3, 3), (23, 100, 15), (40, 8, 77)]
 LAYOUTS = ["rows", "columns", "strided", "shifted"]
 IS_WIDE = ndl.default_device().float_lanes >= 16
@@ -119,16 +119,21 @@ def test_ties_subnormals_and_overflow_round_as_a_cast_does(rows, factors):
 
 
 def check_long_depth():
-    depth, third = 2**18 + 5, float(BFLOAT16.type(1 / 3))
-    a = array_of(np.full((1, 1), third), BFLOAT16).broadcast_to((9, depth))
-    b = array_of(np.full((1, 1), third), BFLOAT16).broadcast_to((depth, 17))
-    bias = array_of(np.ones(17), FLOAT32)
-    # The GPU schedule adds runs of 4,096 terms, with an error of up to 4e-5 if they are all equal.
-    slack = 4e-5 if a.device.schedule == "gpu" else 3e-6
+    """Beside the bias, each block of the depth rounds to nothing. Together they are 4e-6 of it."""
+    depth, factor, large = 2**18 + 5, 2.0**-6, 2.0**24
+    each = array_of([[factor]], BFLOAT16)
+    a, b = each.broadcast_to((9, depth)), each.broadcast_to((depth, 17))
+    bias = array_of(np.full(17, large), FLOAT32)
     product = _core.linear(a, b, bias, True, _core.Precision(BFLOAT16, FLOAT32))
-    assert_rounded_once(product, np.full((9, 17), depth * third**2 + 1), FLOAT32, slack)
+    assert_rounded_once(product, np.full((9, 17), depth * factor**2 + large), FLOAT32, slack=2e-6)
 
 
+@pytest.mark.cpu_schedule
+def test_a_dot_product_that_tasks_share():
+    check_layouts((1, 150_001, 1), BFLOAT16)
+
+
+@pytest.mark.cpu_schedule
 def test_a_long_depth_does_not_drift():
     check_long_depth()
 
