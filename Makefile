@@ -83,7 +83,7 @@ test-full: build $(INSTALLED)-test browser test-nvidia test-dpex test-bare test-
 	"$(BIN)/python" tools/check_nvidia.py build/sm_90 $(BUILD)/_core.*.so
 
 bench: build $(INSTALLED)-bench browser
-	"$(BIN)/python" -m benchmarks
+	"$(BIN)/python" -m benchmarks --compile
 	"$(BIN)/python" -m benchmarks.ops
 	"$(BIN)/python" -m benchmarks.sampling
 	"$(BIN)/python" -m benchmarks.tracing

@@ -5,57 +5,15 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import multiprocessing
+import os
 import re
-import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks import steps, worker
-from benchmarks.cases import CASES, GPU_ONLY, Adam, Conv, Matmul, Step
-from benchmarks.sides import (
-    FAILURES,
-    Sides,
-    ask,
-    compare,
-    milliseconds,
-    print_heading,
-    print_row,
-    ratio,
-)
-
-
-def _kernel_cells(
-    case: Matmul | Conv | Adam, sides: Sides, rounds: int, limits: tuple[float, float]
-) -> list[str]:
-    for got, expected in zip(*(ask(side, worker.prepare, case) for side in sides), strict=True):
-        compare(got, expected)
-    if not rounds:
-        return ["agrees", "", "", "", ""]
-    pairs = [[ask(side, worker.seconds) for side in sides] for _ in range(rounds)]
-    ours, theirs = zip(*pairs, strict=True)
-    if isinstance(case, Adam):
-        rate, unit, limit = case.moved_bytes / statistics.median(ours), "GB/s", limits[1]
-    else:
-        rate, unit, limit = case.flops / statistics.median(ours), "GFLOP/s", limits[0]
-    speed = f"{rate / 1e9:.0f} {unit}", f"{rate / limit:.0%}"
-    return [milliseconds(ours), milliseconds(theirs), *speed, ratio(theirs, ours)]
-
-
-def _run_kernels(cases: list[Matmul | Conv | Adam], sides: Sides, rounds: int) -> bool:
-    """Prints the table, a row at a time. Returns whether every case ran and agreed."""
-    limits = ask(sides.ours, worker.limits) if rounds else (0.0, 0.0)
-    if rounds:
-        print(f"The device's limits: {limits[0] / 1e9:.0f} GFLOP/s, {limits[1] / 1e9:.0f} GB/s")
-    print_heading("Case", "pyneedle, ms", "PyTorch, ms", "Rate", "Of its limit", "Speed-up (range)")
-    passed = True
-    for case in cases:
-        try:
-            cells = _kernel_cells(case, sides, rounds, limits)
-        except FAILURES as error:
-            cells, passed = [f"FAILED: {error}", "", "", "", ""], False
-        print_row(case.name, *cells)
-    return passed
+from benchmarks import kernels, steps, worker
+from benchmarks.cases import Step, cases_in
+from benchmarks.sides import Sides, ask
 
 
 def shares(text: str) -> list[float]:
@@ -70,6 +28,12 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="run only the cases that match")
     parser.add_argument("--device", help="cpu, gpu:1 and so on; else the default device")
     parser.add_argument("--rounds", type=int, default=3, help="0 only compares the results")
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "bfloat16", "float16"),
+        default="float32",
+        help="of both sides' products and convs, and of the steps' autocast",
+    )
     parser.add_argument(
         "--budgets",
         type=shares,
@@ -86,29 +50,37 @@ def main() -> None:
         parser.error("--plots needs a folder that exists, and at least one round")
     if arguments.jax and importlib.util.find_spec("jax") is None:
         parser.error("--jax needs JAX: run `pip install jax`")
+    if arguments.jax and arguments.precision != "float32":
+        parser.error("--jax is for float32")
     if arguments.rounds < 0:
         parser.error("--rounds cannot be negative")
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # so that OpenBLAS makes its own choice
+        os.environ.pop(name, None)
     spawn = multiprocessing.get_context("spawn")
     with (
         ProcessPoolExecutor(1, spawn) as ours,
         ProcessPoolExecutor(1, spawn) as theirs,
         ProcessPoolExecutor(1, spawn) as third,
+        ProcessPoolExecutor(1, spawn) as fourth,
     ):
         try:
-            cases = [case for case in CASES if re.search(arguments.pattern, case.name)]
+            known = cases_in(arguments.precision)
+            cases = [case for case in known if re.search(arguments.pattern, case.name)]
             description, device, peer = ask(ours, worker.start, "pyneedle", arguments.device)
         except (ValueError, RuntimeError, re.error) as error:
             parser.error(str(error))
-        cases = [case for case in cases if peer != "cpu" or case not in GPU_ONLY]
         if not cases:
-            parser.error(f"no case for this device matches {arguments.pattern!r}")
+            parser.error(f"no case matches {arguments.pattern!r}")
         print(description, ask(theirs, worker.start, "torch", peer), sep="\n")
         jax = third if arguments.jax else None
         if jax is not None:
             print(ask(jax, worker.start, "jax", peer))
         sides, passed = Sides(ours, theirs), True
-        if kernels := [case for case in cases if not isinstance(case, Step)]:
-            passed &= _run_kernels(kernels, sides, arguments.rounds)
+        if single := [case for case in cases if not isinstance(case, Step)]:
+            openblas = fourth if peer == "cpu" and arguments.rounds else None
+            if openblas is not None:
+                print(ask(openblas, worker.start, "numpy", peer))
+            passed &= kernels.run(single, sides, openblas, arguments.rounds)
         if workloads := [case for case in cases if isinstance(case, Step)]:
             settings = steps.Settings(
                 device, arguments.rounds, arguments.budgets, arguments.compile, jax

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,17 +20,22 @@ def normal(seed: int, *shape: int) -> Values:
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
+def _suffix(precision: str) -> str:
+    return "" if precision == "float32" else f" {precision}"
+
+
 @dataclass(frozen=True)
 class Matmul:
     m: int
     k: int
     n: int
     transposed: str = ""
+    precision: str = "float32"
 
     @property
     def name(self) -> str:
         suffix = f" {self.transposed}.T" if self.transposed else ""
-        return f"matmul {self.m}x{self.k}x{self.n}{suffix}"
+        return f"matmul {self.m}x{self.k}x{self.n}{suffix}{_suffix(self.precision)}"
 
     @property
     def flops(self) -> int:
@@ -51,10 +56,12 @@ class Conv:
     filters: int
     side: int
     stride: int = 1
+    precision: str = "float32"
 
     @property
     def name(self) -> str:
-        return f"conv {self.channels}-{self.filters} {self.side}x{self.side} stride {self.stride}"
+        sizes = f"{self.channels}-{self.filters} {self.side}x{self.side}"
+        return f"conv {sizes} stride {self.stride}{_suffix(self.precision)}"
 
     @property
     def flops(self) -> int:
@@ -102,11 +109,13 @@ class Step:
     """Then the sequences' lengths fall evenly, from the whole to five eighths."""
     is_regression: bool = False
     """Then the loss is the squared error against an image like the input."""
+    precision: str = "float32"
+    """A 16-bit one is autocast's."""
     flops = 0
 
     @property
     def name(self) -> str:
-        return f"step {self.model}"
+        return f"step {self.model}{_suffix(self.precision)}"
 
     def stored(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The input and its labels."""
@@ -138,6 +147,7 @@ class Way:
 
 EAGER, CAPTURED, STATIC = Way("eager"), Way("captured"), Way("static")
 COMPILED, CHECKPOINTED = Way("compiled"), Way("checkpointed")
+WITHOUT_AUTOCAST = Way("captured in float32")
 
 
 @dataclass(frozen=True)
@@ -172,11 +182,9 @@ STEPS = {
     )
 }
 
-_SIDES = [(256,) * 3, (1024,) * 3, (2048,) * 3, (100, 784, 100), (2048, 256, 1024)]
-GPU_ONLY = [Matmul(4096, 4096, 4096, transposed) for transposed in ("", "a", "b")]
-CASES: list[Case] = [
+_SIDES = [(256,) * 3, (1024,) * 3, (2048,) * 3, (4096,) * 3, (100, 784, 100), (2048, 256, 1024)]
+_FLOAT32_CASES: list[Case] = [
     *(Matmul(m, k, n, transposed) for m, k, n in _SIDES for transposed in ("", "a", "b")),
-    *GPU_ONLY,
     Conv(64, 64, 32),
     Conv(128, 128, 16),
     Conv(256, 256, 8),
@@ -185,3 +193,10 @@ CASES: list[Case] = [
     Adam(200, 1000),
     *STEPS.values(),
 ]
+
+
+def cases_in(precision: str) -> list[Case]:
+    """Adam is float32 under autocast too, so it is only among those cases."""
+    if precision == "float32":
+        return _FLOAT32_CASES
+    return [replace(c, precision=precision) for c in _FLOAT32_CASES if not isinstance(c, Adam)]

@@ -76,7 +76,7 @@ def _adam(weight: Any, grad: Any, m: Any, v: Any, steps: Any) -> tuple[Any, Any,
 
 
 class Training:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, _precision: str) -> None:
         self.model, self.drops = getattr(_Forward, name), True
         x, y = STEPS[name].stored()
         self.x = jnp.asarray(x.transpose(0, 2, 3, 1) if x.ndim == 4 else x)

@@ -26,14 +26,14 @@ def start(name: str | None) -> tuple[str, str, str]:
 
 
 def _matmul(case: Matmul) -> Run:
-    a, b = (ndl.Tensor(values, requires_grad=False) for values in case.stored())
+    a, b = (ndl.Tensor(v, dtype=case.precision, requires_grad=False) for v in case.stored())
     a = a.transpose() if case.transposed == "a" else a
     b = b.transpose() if case.transposed == "b" else b
     return lambda: [a @ b]
 
 
 def _conv(case: Conv) -> Run:
-    x, weight, grad = map(ndl.Tensor, case.stored())
+    x, weight, grad = (ndl.Tensor(values, dtype=case.precision) for values in case.stored())
 
     def run() -> list[ndl.Tensor | None]:
         x.grad = weight.grad = None
@@ -89,4 +89,5 @@ def wait() -> None:
 
 
 def read(tensor: ndl.Tensor) -> Values:
-    return tensor.numpy()
+    values = tensor.numpy()
+    return values.astype("float32") if values.dtype.name in ("bfloat16", "float16") else values

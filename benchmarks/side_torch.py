@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -47,15 +48,19 @@ def _tensor(values: NDArray[Any]) -> torch.Tensor:
     return torch.tensor(values, device=_device)
 
 
+def _operands(case: Matmul | Conv) -> list[torch.Tensor]:
+    return [_tensor(values).to(getattr(torch, case.precision)) for values in case.stored()]
+
+
 def _matmul(case: Matmul) -> Run:
-    a, b = map(_tensor, case.stored())
+    a, b = _operands(case)
     a = a.T if case.transposed == "a" else a
     b = b.T if case.transposed == "b" else b
     return lambda: [a @ b]
 
 
 def _conv(case: Conv) -> Run:
-    x, weight, grad = map(_tensor, case.stored())
+    x, weight, grad = _operands(case)
     x, grad = x.permute(0, 3, 1, 2).requires_grad_(), grad.permute(0, 3, 1, 2)
     weight = weight.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
     weight.requires_grad_()
@@ -91,12 +96,16 @@ def prepare(case: Matmul | Conv | Adam | OpCase) -> Run:
 
 
 class Training:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, precision: str) -> None:
         with _device:
             self.model = MODELS[name]()
         functions = torch.nn.functional
         self.loss = functions.mse_loss if STEPS[name].is_regression else functions.cross_entropy
         self.x, self.y = map(_tensor, STEPS[name].stored())
+        self.dtype = getattr(torch, precision)
+        if self.dtype == torch.float64:
+            self.model.double()
+            self.x = self.x.double() if self.x.is_floating_point() else self.x
         if self.x.ndim == 4:
             self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             self.x = self.x.contiguous(memory_format=torch.channels_last)
@@ -107,8 +116,14 @@ class Training:
         self.model.load_state_dict({key: torch.tensor(values) for key, values in weights.items()})
         self.optimizer.state.clear()
 
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return (
+            torch.autocast(_device.type, self.dtype) if self.dtype.itemsize == 2 else nullcontext()
+        )
+
     def logits(self) -> Any:
-        return self.model(self.x)
+        with torch.no_grad(), self._autocast():
+            return self.model(self.x)
 
     def runner(self, way: Way) -> Callable[[], float]:
         model = with_checkpoints(self.model) if way == CHECKPOINTED else self.model
@@ -124,7 +139,8 @@ class Training:
         return self.runners[way]
 
     def _step(self, forward: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> float:
-        loss = forward(self.x, self.y)
+        with self._autocast():
+            loss = forward(self.x, self.y)
         torch.autograd.backward(loss)
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -163,4 +179,5 @@ def wait() -> None:
 
 
 def read(tensor: torch.Tensor) -> Values:
-    return tensor.detach().cpu().numpy()
+    is_narrow = tensor.dtype in (torch.bfloat16, torch.float16)
+    return (tensor.float() if is_narrow else tensor).detach().cpu().numpy()

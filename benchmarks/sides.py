@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.cases import Values
 
 TOLERANCE = 1e-4  # of the largest value
+MOST_ERROR_RATIO = 2
 FAILURES = (ValueError, RuntimeError, MemoryError)
 
 _Result = TypeVar("_Result")
@@ -31,6 +32,14 @@ def compare(got: Values, expected: Values, tolerance: float = TOLERANCE) -> None
     error = difference / (np.abs(expected).max() or 1)
     if not error <= tolerance:
         raise ValueError(f"the results differ by {error:.1e}, where {tolerance} is allowed")
+
+
+def error_ratio(ours: Values, theirs: Values, exact: Values) -> float:
+    """Our root-mean-square error over PyTorch's. It raises if that is too high."""
+    multiple = float(np.linalg.norm(ours - exact) / np.linalg.norm(theirs - exact))
+    if not multiple <= MOST_ERROR_RATIO:
+        raise ValueError(f"the error is {multiple:.2f}x PyTorch's, above {MOST_ERROR_RATIO}x")
+    return multiple
 
 
 def milliseconds(times: Sequence[float]) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmarks import worker
@@ -17,6 +18,7 @@ from benchmarks.cases import (
     COMPILED,
     EAGER,
     STATIC,
+    WITHOUT_AUTOCAST,
     Memory,
     Step,
     Values,
@@ -27,6 +29,7 @@ from benchmarks.sides import (
     Sides,
     ask,
     compare,
+    error_ratio,
     milliseconds,
     print_heading,
     print_row,
@@ -34,6 +37,7 @@ from benchmarks.sides import (
 )
 
 LOSS_TOLERANCE = 1e-3  # Adam's first update turns a gradient's rounding near 0 into a whole step
+NARROW_LOSS_TOLERANCE = 2e-2  # a few units in bfloat16's last place
 BUDGETED = ("resnet18", "transformer")
 IN_JAX = ("mlp", "resnet9")
 
@@ -63,6 +67,9 @@ class Workload:
         self.theirs: dict[Way, Measured] = {}
         self.jax_times: list[float] = []
         self.failures: list[str] = []
+        self.is_narrow = case.precision != "float32"
+        self.error: float | None = None
+        """In 16 bits: that of the logits against float64, over PyTorch's."""
         self._expected: Values | None = None
 
     def _add(self, is_ours: bool, way: Way) -> None:
@@ -72,7 +79,8 @@ class Workload:
             start = ask(side, worker.add_way, way)
             if self._expected is None:
                 self._expected = start.losses
-            compare(start.losses, self._expected, LOSS_TOLERANCE)
+            tolerance = NARROW_LOSS_TOLERANCE if self.is_narrow else LOSS_TOLERANCE
+            compare(start.losses, self._expected, tolerance)
             memory, resident = ask(side, worker.memory, way)
         except FAILURES as error:
             if way == EAGER:
@@ -90,11 +98,22 @@ class Workload:
     def measure(self) -> None:
         sides, settings = self._sides, self._settings
         logits, weights = ask(sides.ours, worker.prepare_step, self._case, None)
-        compare(logits, ask(sides.theirs, worker.prepare_step, self._case, weights)[0])
+
+        def peer_logits(precision: str) -> Values:
+            case = replace(self._case, precision=precision)
+            return ask(sides.theirs, worker.prepare_step, case, weights)[0]
+
+        if self.is_narrow:
+            exact = peer_logits("float64")
+            self.error = error_ratio(logits, peer_logits(self._case.precision), exact)
+        else:
+            compare(logits, peer_logits("float32"))
         self._add(False, EAGER)
         self._add(True, EAGER)
         self._add(True, CAPTURED)
         self._add(True, STATIC)
+        if self.is_narrow:
+            self._add(True, WITHOUT_AUTOCAST)
         if self.name in BUDGETED and settings.budgets:
             self._add(False, CHECKPOINTED)
             for share in settings.budgets:
@@ -174,6 +193,23 @@ def _print_memory(workload: Workload) -> None:
             )
 
 
+def _print_against_best(workload: Workload) -> None:
+    """PyTorch's time and its memory are each the lower of eager's and compiled's."""
+    peers = {way: each for way, each in workload.theirs.items() if way in (EAGER, COMPILED)}
+    ours = workload.ours[CAPTURED]
+    assert ours.memory is not None
+    fastest = min(peers, key=lambda way: statistics.median(peers[way].times or [0]))
+    least = min(each.memory.step for each in peers.values() if each.memory)
+    print_row(
+        workload.name,
+        *(milliseconds(ours.times), milliseconds(peers[fastest].times), str(fastest)),
+        ratio(peers[fastest].times, ours.times),
+        *(_megabytes(ours.memory.step), f"{ours.memory.step / least:.2f}x"),
+        ratio(_times(workload.ours, WITHOUT_AUTOCAST), ours.times),
+        "-" if workload.error is None else f"{workload.error:.2f}x",
+    )
+
+
 def run(cases: list[Step], sides: Sides, settings: Settings) -> tuple[list[Workload], bool]:
     """Prints the tables. Returns what was measured, and whether every case ran and agreed."""
     print_heading(
@@ -201,6 +237,15 @@ def run(cases: list[Step], sides: Sides, settings: Settings) -> tuple[list[Workl
     )
     for workload in workloads:
         _print_memory(workload)
+    print_heading(
+        *("Step", "Captured, ms", "PyTorch at its best, ms", "Its best", "Speed-up"),
+        *("Step memory, MB", "Of PyTorch's least", "Against our float32", "Error over PyTorch's"),
+    )
+    for workload in workloads:
+        if CAPTURED in workload.ours:
+            _print_against_best(workload)
+    if not settings.compile:
+        print("\nWithout --compile, PyTorch's best is its eager step.")
     for failure in failures:
         print(f"\nFAILED: {failure}")
     return workloads, not failures

@@ -75,7 +75,7 @@ def prepare_step(case: Step, weights: Weights | None) -> tuple[Values, Weights |
     """Builds the model. Returns some logits, and its weights unless they were given."""
     global _training, _weights
     _drop_last_case()
-    _training = _side.Training(case.model)
+    _training = _side.Training(case.model, case.precision)
     _weights = weights or _training.weights()
     _training.restart(_weights)
     _training.set_dropout(False)  # the sides draw different masks

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import pyneedle as ndl
-from benchmarks.cases import EAGER, STATIC, STEPS, VOCABULARY, Way, Weights
+from benchmarks.cases import EAGER, STATIC, STEPS, VOCABULARY, WITHOUT_AUTOCAST, Way, Weights
 from benchmarks.shared_models import Toolkit, models_for
 from pyneedle import nn
 from pyneedle.capture import CapturedStep
@@ -91,8 +94,13 @@ WORKLOADS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
+def _autocast(precision: str) -> AbstractContextManager[Any]:
+    return nullcontext() if precision == "float32" else ndl.autocast(precision)
+
+
 class Training:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, precision: str = "float32") -> None:
+        self.precision = precision
         ndl.manual_seed(0)
         self.model = WORKLOADS[name]()
         self.loss = nn.MSELoss() if STEPS[name].is_regression else nn.SoftmaxLoss()
@@ -100,8 +108,9 @@ class Training:
         self.x, self.y = (ndl.Tensor(part, requires_grad=False) for part in STEPS[name].stored())
         self.captured: dict[Way, CapturedStep[[ndl.Tensor, ndl.Tensor], ndl.Tensor]] = {}
 
-    def _update(self, x: ndl.Tensor, y: ndl.Tensor) -> ndl.Tensor:
-        loss: ndl.Tensor = self.loss(self.model(x), y)
+    def _update(self, precision: str, x: ndl.Tensor, y: ndl.Tensor) -> ndl.Tensor:
+        with _autocast(precision):
+            loss: ndl.Tensor = self.loss(self.model(x), y)
         loss.backward()
         self.optimizer.step()
         self.optimizer.reset_grad()
@@ -109,19 +118,22 @@ class Training:
 
     def step(self) -> float:
         """Forward, loss, backward, Adam, clearing the gradients, and reading the loss."""
-        return float(self._update(self.x, self.y))
+        return float(self._update(self.precision, self.x, self.y))
 
     def runner(self, way: Way) -> Callable[[], float]:
         if way == EAGER:
             return self.step
         if way not in self.captured:
-            self.captured[way] = ndl.capture(self._update, way.budget, static=way == STATIC)
+            precision = "float32" if way == WITHOUT_AUTOCAST else self.precision
+            update = functools.partial(self._update, precision)
+            self.captured[way] = ndl.capture(update, way.budget, static=way == STATIC)
         step = self.captured[way]
         step.prepare(self.x, self.y)
         return lambda: float(step(self.x, self.y))
 
     def logits(self) -> ndl.Tensor:
-        logits: ndl.Tensor = self.model(self.x)
+        with _autocast(self.precision):
+            logits: ndl.Tensor = self.model(self.x)
         return logits
 
     def restart(self, weights: Weights) -> None:
