@@ -43,8 +43,8 @@ _BINARY: dict[str, tuple[Formula, Formula]] = {
     "multiply": (np.multiply, lambda a, b: [b, a]),
     "divide": (np.divide, lambda a, b: [1 / b, -a / b**2]),
     "power": (np.power, lambda a, b: [b * a ** (b - 1), a**b * np.log(a)]),
-    "maximum": (np.maximum, lambda a, b: [a > b, a < b]),
-    "minimum": (np.minimum, lambda a, b: [a < b, a > b]),
+    "maximum": (np.maximum, lambda a, b: [np.heaviside(a - b, 0.5), np.heaviside(b - a, 0.5)]),
+    "minimum": (np.minimum, lambda a, b: [np.heaviside(b - a, 0.5), np.heaviside(a - b, 0.5)]),
 }
 
 
@@ -83,12 +83,17 @@ def elementwise(probe: Probe) -> None:
         probe.compare("the largest one's place", ops.argmax(probe.tensor(large), 0), large.argmax())
 
 
+def _shared_among_ties(x: Values, extreme: Values) -> Values:
+    ties = (x == extreme).astype("float64")
+    return np.asarray(ties / sum_to(ties, extreme))
+
+
 # Each reduction, and its derivative from the input and the result.
 _REDUCTIONS: dict[str, tuple[Formula, Formula]] = {
     "summation": (np.sum, lambda x, y: np.ones_like(x)),
     "mean": (np.mean, lambda x, y: np.full_like(x, y.size / x.size)),
-    "amax": (np.max, np.equal),
-    "amin": (np.min, np.equal),
+    "amax": (np.max, _shared_among_ties),
+    "amin": (np.min, _shared_among_ties),
 }
 
 

@@ -13,7 +13,8 @@ from pyneedle.backend import Device
 from pyneedle.check.reference import Differentiated, Values
 from pyneedle.tensor import Tensor
 
-TOLERANCE = {"float32": 2e-5, "float64": 1e-11}
+# For bfloat16, two units in the last place of the largest value.
+TOLERANCE = {"float32": 2e-5, "float64": 1e-11, "bfloat16": 2**-6}
 
 
 def relative_error(actual: Values, expected: Values) -> float:
@@ -40,8 +41,10 @@ class Probe:
 
     def randn(self, *shape: int, scale: float = 1, mean: float = 0) -> Values:
         """Values in float64 that the probe's type holds exactly."""
-        values = np.asarray(self._generator.normal(mean, scale, shape))
-        return values.astype(self.dtype).astype("float64")
+        return self.rounded(self._generator.normal(mean, scale, shape))
+
+    def rounded(self, values: ArrayLike) -> Values:
+        return np.asarray(values).astype(self.dtype).astype("float64")
 
     def integers(self, bound: int, *shape: int) -> Values:
         return self._generator.integers(bound, size=shape)
@@ -79,7 +82,8 @@ class Probe:
         elif result.dtype != self.dtype:
             self.require(False, f"{what} is {result.dtype}")
         else:
-            error, allowed = relative_error(result.numpy(), expected), TOLERANCE[self.dtype]
+            error = relative_error(result.numpy().astype("float64"), expected)
+            allowed = TOLERANCE[self.dtype]
             self.errors.append(error)
             self.require(error <= allowed, f"{what} is off by {error:.1e}; {allowed} is allowed")
 

@@ -78,7 +78,7 @@ def _limit(probe: Probe) -> None:
             cause = error.cause
         probe.require(cause == "memory_limit", f"the refusal's cause is {cause}")
         _require_held(probe, before.requested_bytes, 0, "after the refusal")
-        probe.require(_ones(probe, 1031).numpy().sum() == 1031, "the device is unusable after it")
+        probe.require((_ones(probe, 1031).numpy() == 1).all(), "the device is unusable after it")
 
 
 def _trace(probe: Probe) -> None:

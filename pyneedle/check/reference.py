@@ -98,7 +98,8 @@ def conv(
 
 def max_pool(x: Values, kernel_size: Pair, stride: Pair, padding: Pair) -> Differentiated:
     windows, add_back = _windows(x, kernel_size, stride, padding, fill=-np.inf)
-    return windows.max(0), lambda g: (add_back(g * (windows == windows.max(0))),)
+    is_first_maximum = np.indices(windows.shape)[0] == windows.argmax(0)
+    return windows.max(0), lambda g: (add_back(g * is_first_maximum),)
 
 
 def average_pool(x: Values, kernel_size: Pair, stride: Pair, padding: Pair) -> Differentiated:

@@ -13,12 +13,13 @@ from pyneedle.check import (
     attention_kernels,
     function_kernels,
     layer_kernels,
+    precision,
     primitive_kernels,
     promises,
     row_kernels,
     training,
 )
-from pyneedle.check.probe import Probe
+from pyneedle.check.probe import TOLERANCE, Probe
 from pyneedle.runtime import generators
 
 FAMILIES: dict[str, Callable[[Probe], None]] = {
@@ -49,6 +50,7 @@ FAMILIES: dict[str, Callable[[Probe], None]] = {
     "masked_attention": attention_kernels.masked_attention,
     "attention_dropout": attention_kernels.attention_dropout,
     "lstm": layer_kernels.lstm,
+    "precision": precision.precision,
     "optimizers": training.optimizers,
     "memory": promises.memory,
     "training": training.training,
@@ -75,7 +77,7 @@ class Outcome:
 def run_family(family: str, device: Device) -> Outcome:
     """Run it in each float type that the device has. An exception is one more failure."""
     start, run = time.perf_counter(), FAMILIES[family]
-    dtypes = ("float32", "float64") if device.has_float64 else ("float32",)
+    dtypes = [dtype for dtype in TOLERANCE if dtype != "float64" or device.has_float64]
     probes = [Probe(device, dtype) for dtype in dtypes]
     kernels = {schedule: census(schedule).kernels for schedule in Schedule}
     for probe in probes:

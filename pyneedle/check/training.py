@@ -56,7 +56,8 @@ def _follow_numpy(probe: Probe) -> None:
         expected, through_loss = reference.cross_entropy(scores, labels)
         for_features, *for_second = through_second(*through_loss(np.ones(())))
         _, *for_first = through_first(for_features / np.cosh(hidden) ** 2)
-        weights = [w - 0.25 * g for w, g in zip(weights, for_first + for_second, strict=True)]
+        pairs = zip(weights, for_first + for_second, strict=True)
+        weights = [probe.rounded(weight - 0.25 * gradient) for weight, gradient in pairs]
         probe.compare(f"the loss of step {step}", loss, expected)
     for parameter, weight in zip(parameters, weights, strict=True):
         probe.compare(f"the parameter of shape {weight.shape}", parameter, weight)

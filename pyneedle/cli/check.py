@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _print_row(label: str, cells: Iterable[str]) -> None:
     # At once, so that the table shows how far it got if a driver takes the process down.
-    print(f"{label:<15}{''.join(f'{cell:<36}' for cell in cells)}".rstrip(), flush=True)
+    print(f"{label:<15}{''.join(f'{cell:<45}' for cell in cells)}".rstrip(), flush=True)
 
 
 def _cell(outcome: Outcome) -> str:

@@ -2,6 +2,7 @@
 #include "bindings/bindings.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/gemm/matmul.hpp"
+#include "kernels/gemm/pair_path.hpp"
 #include "kernels/gemm/precision.hpp"
 #include "kernels/gemm/tensor_path.hpp"
 #include "kernels/padding/pad.hpp"
@@ -77,6 +78,9 @@ void bind_math(nb::module_& module) {
   module.def(
       "why_no_tensor_cores", [](Device& device) { return gemm::tensor::verdict(device).reason; },
       "device"_a, "Why products do not run on the device's tensor cores. Empty if they do.");
+  module.def(
+      "why_no_dot_pairs", [](Device& device) { return gemm::pair_choice(device).reason; },
+      "device"_a, "Why a CPU's bfloat16 products do not use vdpbf16ps. Empty if they do.");
 
   nb::class_<Precision>(module, "Precision")
       .def(nb::init<std::optional<DType>, std::optional<DType>>(), "factors"_a = nb::none(),

@@ -53,7 +53,7 @@ def test_every_family_passes_on_both_vendors_with_numpy_alone(with_pocl):
     for outcome in report["results"]:
         assert outcome["passed"] and outcome["checks"] > 0 and outcome["schedule"] == "cpu"
         if outcome["family"] not in ("memory", "random"):  # these have no reference values
-            assert outcome["worst_errors"].keys() == {"float32", "float64"}
+            assert outcome["worst_errors"].keys() == {"float32", "float64", "bfloat16"}
 
 
 @pytest.mark.gpu_schedule
@@ -111,7 +111,7 @@ def test_a_device_without_float64_is_not_asked_for_it(monkeypatch):
     asked = []
     monkeypatch.setitem(FAMILIES, "conv", lambda probe: asked.append(probe.dtype))
     run_family("conv", SimpleNamespace(id="gpu:0", has_float64=False, synchronize=lambda: None))
-    assert asked == ["float32"]
+    assert asked == ["float32", "bfloat16"]
 
 
 @pytest.mark.full  # test_without_float64.py runs every family where such a tensor is an error

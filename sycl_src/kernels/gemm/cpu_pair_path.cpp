@@ -92,7 +92,8 @@ PairChoice choose(Device& device) {
   const sycl::queue& queue = device.queue().native();
   try {
     if (is_twin ? gives_known_product<false>(queue) : gives_known_product<true>(queue)) {
-      return {is_twin ? PairPath::twin : PairPath::native, ""};
+      return is_twin ? PairChoice{PairPath::twin, "PYNEEDLE_BF16 is twin"}
+                     : PairChoice{PairPath::native, ""};
     }
     return {PairPath::none, "vdpbf16ps gave a wrong result for a known product"};
   } catch (const sycl::exception& error) {

@@ -16,7 +16,7 @@ enum class PairPath : std::uint8_t {
 
 struct PairChoice {
   PairPath path;
-  /// Why the path is `none`.
+  /// Empty if the path is native.
   std::string reason;
 };
 
