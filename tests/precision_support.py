@@ -32,7 +32,8 @@ def assert_as_accurate(ours, theirs, exact, dtype):
     least = np.linalg.norm(representable(exact, dtype) - exact)
     if exact.size < 16:  # too few for their errors to average out, so PyTorch may just be lucky
         least = float(ml_dtypes.finfo(dtype).eps) / 4 * np.linalg.norm(exact)
-    assert np.linalg.norm(ours - exact) <= 2 * max(np.linalg.norm(theirs - exact), least) < np.inf
+    peers = np.linalg.norm(theirs - exact) if np.isfinite(theirs).all() else 0  # it may overflow
+    assert np.linalg.norm(ours - exact) <= 2 * max(peers, least) < np.inf
 
 
 def narrow(values, dtype, requires_grad=True):

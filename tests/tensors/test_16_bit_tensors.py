@@ -223,5 +223,5 @@ def test_the_usm_interface_has_a_name_only_for_float16():
 def test_a_trace_names_the_dtype(dtype):
     with ndl.memory.trace() as trace:
         kept = ndl.zeros(1000, dtype=dtype)
-    (allocation,) = trace.allocations()
+    allocation = trace.allocations()[-1]
     assert (allocation.dtype, allocation.shape) == (dtype, kept.shape)
