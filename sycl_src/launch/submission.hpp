@@ -10,6 +10,15 @@
 
 namespace pyneedle {
 
+/// DPC++'s host pass would compile each kernel's body too, though only a debugger could want it.
+/// That takes longer than all the rest of the build.
+#if defined(SYCL_IMPLEMENTATION_ONEAPI) && defined(SYCL_LANGUAGE_VERSION) && \
+    !defined(__SYCL_DEVICE_ONLY__)
+inline constexpr bool kSkipsKernelBodies = true;
+#else
+inline constexpr bool kSkipsKernelBodies = false;
+#endif
+
 /// A launch record at the moment it is queued: the only place where pointers can be had.
 class Submission {
  public:
@@ -60,7 +69,9 @@ class Submission {
   template <typename Body>
   void once(const Body& body) const {
     enqueue([&](sycl::handler& handler) {
-      handler.parallel_for(sycl::nd_range<1>(1, 1), [body](sycl::nd_item<1>) { body(); });
+      handler.parallel_for(sycl::nd_range<1>(1, 1), [body](sycl::nd_item<1>) {
+        if (!kSkipsKernelBodies) body();
+      });
     });
   }
 
@@ -72,7 +83,9 @@ class Submission {
     enqueue([&](sycl::handler& handler) {
       handler.parallel_for(range, [body, tasks](sycl::nd_item<1> item) {
         if constexpr (!kCompilingForGpu) {
-          for (int64_t task = first_task(item); task < tasks; task += task_step(item)) body(task);
+          for (int64_t task = first_task(item); task < tasks; task += task_step(item)) {
+            if (!kSkipsKernelBodies) body(task);
+          }
         }
       });
     });
@@ -91,7 +104,7 @@ class Submission {
         if constexpr (!kCompilingForGpu) {
           T* workspace = local[0].values;
           for (int64_t task = first_task(item); task < tasks; task += task_step(item)) {
-            body(task, workspace);
+            if (!kSkipsKernelBodies) body(task, workspace);
           }
         }
       });
@@ -112,7 +125,7 @@ class Submission {
 #pragma nounroll
         for (int64_t i = (first_task(item) * kTeamSize) + Team<kTeamSize>(item).member();
              i < items.count; i += step) {
-          items.body(i);
+          if (!kSkipsKernelBodies) items.body(i);
         }
       });
     });
@@ -134,7 +147,7 @@ class Submission {
         const Team<Size> team(item);
 #pragma nounroll
         for (int64_t task = first_task(item); task < tasks; task += task_step(item)) {
-          body(team, task, static_cast<T*>(local[0].values));
+          if (!kSkipsKernelBodies) body(team, task, static_cast<T*>(local[0].values));
           team.barrier();  // the next task writes the same local memory
         }
       });
