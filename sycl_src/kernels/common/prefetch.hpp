@@ -12,7 +12,7 @@
 #define PYNEEDLE_PREFETCHES
 extern "C" SYCL_EXTERNAL void pyneedle_prefetch(const __attribute__((opencl_global)) char* address,
                                                 int writes, int locality,
-                                                int is_data) asm("llvm_prefetch.p1");
+                                                int is_data) asm("__vm.prefetch.p1");
 #endif
 
 namespace pyneedle {

@@ -15,7 +15,7 @@ using Pairs = simd::Vec<std::uint32_t, 16>;
 /// Under its real name, the compiler would give this LLVM intrinsic types that no driver reads.
 /// cmake/llvm-spirv.in restores the name once the code is SPIR-V.
 extern "C" SYCL_EXTERNAL PairSums vdpbf16ps(PairSums, Pairs,
-                                            Pairs) asm("llvm_x86.avx512bf16.dpbf16ps.512");
+                                            Pairs) asm("__vm.x86.avx512bf16.dpbf16ps.512");
 #endif
 
 /// Adds both products of each lane's pairs to its sum. A driver ends the process if it compiles the
