@@ -31,6 +31,7 @@ def test_a_cpp_project_finds_the_package_and_trains(tmp_path):
         result = cmake(*arguments)
         assert result.returncode == 0, result.stdout + result.stderr
     environment = {**os.environ, "LD_LIBRARY_PATH": str(PREFIX / "lib")}
+    assert b"__vm." not in (build / "spirals").read_bytes()  # its link renamed the intrinsics
     text = subprocess.check_output([build / "spirals"], env=environment, text=True, timeout=300)
     assert int(re.search(r"(\d+) of 600 points", text)[1]) > 590
     assert re.search(r"1 x  float32 \(600, 2\) from spirals", text)
