@@ -3,6 +3,7 @@
 // The CPU schedule of a Chain. It holds the whole interpreter, so a kernel should have one only in
 // an instantiation of its own.
 
+#include "kernels/common/prefetch.hpp"
 #include "kernels/elementwise/chain_operands.hpp"
 #include "kernels/elementwise/cpu_blocks.hpp"
 #include "kernels/elementwise/cpu_steps.hpp"
@@ -45,6 +46,7 @@ class CpuChain {
 #pragma nounroll
     for (int64_t top = 0; top < block.rows;) {
       const Piece piece = piece_at(block, top, left, down);
+      prefetch_below(piece, block.rows);
       run(piece, workspace);
       left += piece.block.columns;
       if (left < block.columns) continue;
@@ -99,6 +101,30 @@ class CpuChain {
              further_rows + 1, columns},
             place,
             down};
+  }
+
+  /// The next block most likely lies `rows` further down. A product's rows are too short, and come
+  /// too far apart in time, for the processor's own prefetcher.
+  PYNEEDLE_INLINE void prefetch_below(const Piece& piece, int64_t rows) const {
+    const auto prefetch_rows = [&](const auto* first, int64_t row_stride) PYNEEDLE_INLINE_LAMBDA {
+#pragma nounroll
+      for (int64_t row = rows; row < rows + piece.block.rows; ++row) {
+        prefetch_run(first + (row * row_stride), piece.block.columns * int64_t{sizeof(*first)});
+      }
+    };
+#pragma nounroll
+    for (int i = 1; i < program_.input_count; ++i) {
+      const ChainInput& input = operands_.inputs[i - 1];
+      const int64_t row_stride = input.offset_at(piece.down);
+      if (input.column_stride == 0 || row_stride == 0) continue;
+      input.visit([&](const auto* data) PYNEEDLE_INLINE_LAMBDA {
+        prefetch_rows(data + input.offset_at(piece.place), row_stride);
+      });
+    }
+    if (operands_.second_result == nullptr) return;
+    operands_.second_result.visit([&](const auto* data) PYNEEDLE_INLINE_LAMBDA {
+      prefetch_rows(data + piece.block.offset, piece.block.row_step);
+    });
   }
 
   PYNEEDLE_INLINE void run(const Piece& piece, Workspace& workspace) const {
