@@ -63,6 +63,29 @@ Placement place_in_order(const std::vector<Block>& blocks, std::size_t count) {
   return placement;
 }
 
+std::size_t most_live_bytes(const std::vector<Block>& blocks, std::size_t steps) {
+  std::vector<std::size_t> born(steps);
+  std::vector<std::size_t> dying(steps);
+  for (const Block& block : blocks) {
+    born[block.first] += block.bytes;
+    dying[block.last] += block.bytes;
+  }
+  std::size_t live = 0;
+  std::size_t most = 0;
+  for (std::size_t step = 0; step < steps; ++step) {
+    most = std::max(most, live + born[step]);
+    live += born[step] - dying[step];
+  }
+  return most;
+}
+
+/// Moves the blocks that `placement` puts above `limit` to the front, where they choose first.
+void promote(std::vector<Block>& order, const Placement& placement, std::size_t limit) {
+  std::ranges::stable_partition(order, [&](const Block& block) {
+    return placement.offsets[block.index] + block.bytes > limit;
+  });
+}
+
 }  // namespace
 
 Placement place(const Demand& demand) {
@@ -76,12 +99,21 @@ Placement place(const Demand& demand) {
       [](const Block& block) { return std::pair(-block.size(), static_cast<double>(block.first)); },
   };
   std::vector<Block> blocks = used_blocks(demand);
+  const std::size_t least = most_live_bytes(blocks, demand.steps.size());
+  // An order that leaves gaps gets some more tries. Each takes time in the square of the blocks.
+  constexpr std::size_t kMostRetries = 12;
+  constexpr std::size_t kMostPairs = 1'000'000;
+  const std::size_t retries =
+      std::min(kMostRetries, kMostPairs / (1 + (blocks.size() * blocks.size())));
   Placement best{{}, kNone};
   for (const Rank rank : ranks) {
     std::ranges::sort(blocks, {},
                       [&](const Block& block) { return std::pair(rank(block), block.index); });
-    Placement tried = place_in_order(blocks, demand.block_bytes.size());
-    if (tried.bytes < best.bytes) best = std::move(tried);
+    for (std::size_t attempt = 0; attempt <= retries && best.bytes > least; ++attempt) {
+      Placement tried = place_in_order(blocks, demand.block_bytes.size());
+      promote(blocks, tried, least);
+      if (tried.bytes < best.bytes) best = std::move(tried);
+    }
   }
   return best;
 }
