@@ -145,7 +145,10 @@ def test_a_trace_puts_the_arena_and_the_results_on_the_users_lines():
         loss = trainer.step(x, y)
     leaks = trace.leaks()
     assert sum(leak.bytes for leak in leaks) == 256 + trainer.step.plan.arena_bytes
-    assert {leak.file for leak in leaks} == {__file__, batch.__code__.co_filename}
+    # What the arena's blocks leave unused is put on the line of the call.
+    has_gaps = trainer.step.plan.arena_bytes > trainer.step.plan.lower_bound_bytes
+    files = {batch.__code__.co_filename, __file__} if has_gaps else {batch.__code__.co_filename}
+    assert {leak.file for leak in leaks} == files
     assert loss.shape == ()
 
 
