@@ -1,6 +1,6 @@
 #pragma once
 
-// A Chain's operands, as both schedules see them.
+// A Chain's operands, as a kernel sees them.
 
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/mixed.hpp"

@@ -3,7 +3,6 @@
 // The CPU schedule of a Chain. It holds the whole interpreter, so a kernel should have one only in
 // an instantiation of its own.
 
-#include "kernels/common/prefetch.hpp"
 #include "kernels/elementwise/chain_operands.hpp"
 #include "kernels/elementwise/cpu_blocks.hpp"
 #include "kernels/elementwise/cpu_steps.hpp"
@@ -28,7 +27,23 @@ class CpuChain {
   explicit CpuChain(const Submission& submission)
       : operands_(submission),
         program_(submission.record().epilogue.chain->expression),
-        strip_(kStripElements / program_.slots / kLanes * kLanes) {}
+        strip_(kStripElements / program_.slots / kLanes * kLanes) {
+    const Chain& chain = *submission.record().epilogue.chain;
+    for (int i = 0; i + 1 < program_.input_count; ++i) {
+      const Array& input = submission.array(chain.first_operand + i);
+      if (input.is_contiguous() && is_floating(input.dtype())) {
+        streams_[stream_count_++] = {input.data(), input.dtype()};
+      }
+    }
+    if (operands_.second_result != nullptr) streams_[stream_count_++] = operands_.second_result;
+  }
+
+  /// Calls `visit` with each other array that is laid out as the result is, for prefetching.
+  template <typename Visit>
+  PYNEEDLE_INLINE void for_each_stream(const Visit& visit) const {
+#pragma nounroll
+    for (int i = 0; i < stream_count_; ++i) visit(streams_[i]);
+  }
 
   /// Runs the chain on the block, and stores its results. It is a real call, which keeps it out of
   /// the caller's registers, so a block should have some hundreds of values.
@@ -46,7 +61,6 @@ class CpuChain {
 #pragma nounroll
     for (int64_t top = 0; top < block.rows;) {
       const Piece piece = piece_at(block, top, left, down);
-      prefetch_below(piece, block.rows);
       run(piece, workspace);
       left += piece.block.columns;
       if (left < block.columns) continue;
@@ -101,30 +115,6 @@ class CpuChain {
              further_rows + 1, columns},
             place,
             down};
-  }
-
-  /// The next block most likely lies `rows` further down. A product's rows are too short, and come
-  /// too far apart in time, for the processor's own prefetcher.
-  PYNEEDLE_INLINE void prefetch_below(const Piece& piece, int64_t rows) const {
-    const auto prefetch_rows = [&](const auto* first, int64_t row_stride) PYNEEDLE_INLINE_LAMBDA {
-#pragma nounroll
-      for (int64_t row = rows; row < rows + piece.block.rows; ++row) {
-        prefetch_run(first + (row * row_stride), piece.block.columns * int64_t{sizeof(*first)});
-      }
-    };
-#pragma nounroll
-    for (int i = 1; i < program_.input_count; ++i) {
-      const ChainInput& input = operands_.inputs[i - 1];
-      const int64_t row_stride = input.offset_at(piece.down);
-      if (input.column_stride == 0 || row_stride == 0) continue;
-      input.visit([&](const auto* data) PYNEEDLE_INLINE_LAMBDA {
-        prefetch_rows(data + input.offset_at(piece.place), row_stride);
-      });
-    }
-    if (operands_.second_result == nullptr) return;
-    operands_.second_result.visit([&](const auto* data) PYNEEDLE_INLINE_LAMBDA {
-      prefetch_rows(data + piece.block.offset, piece.block.row_step);
-    });
   }
 
   PYNEEDLE_INLINE void run(const Piece& piece, Workspace& workspace) const {
@@ -193,6 +183,8 @@ class CpuChain {
   ChainOperands operands_;
   SlotProgram<float> program_;
   int64_t strip_;
+  MixedIn streams_[ChainOperands::kMaxInputs + 1];
+  int stream_count_ = 0;
 };
 
 }  // namespace pyneedle

@@ -14,6 +14,11 @@ struct RunChain {
   /// From one row of the result to the next.
   int64_t row_step;
 
+  template <typename Visit>
+  PYNEEDLE_INLINE void for_each_stream(const Visit& visit) const {
+    chain.for_each_stream(visit);
+  }
+
   PYNEEDLE_INLINE void store(const Output<Mixed>& /*target*/, const Strip& strip, const float* sums,
                              int64_t pitch) const {
     chain.store({.values = sums,

@@ -108,6 +108,10 @@ struct DirectStore {
 
 /// Ends a StagedStore's strip: rounds the finished sums to the result's dtype, and stores them.
 struct RoundToResult {
+  /// It touches no array but the result.
+  template <typename Visit>
+  static PYNEEDLE_INLINE void for_each_stream(const Visit& /*visit*/) {}
+
   static PYNEEDLE_INLINE void store(const Output<Mixed>& target, const Strip& strip,
                                     const float* sums, int64_t pitch) {
     constexpr int kLanes = simd::kLanes<float>;
@@ -204,7 +208,9 @@ struct StagedStore {
         }
       };
       if (stage.index == 0 && target.addend != nullptr) prefetch_rows(target.addend);
-      if (stage.is_last) prefetch_rows(target.data);
+      if (!stage.is_last) return;
+      prefetch_rows(target.data);
+      finisher.for_each_stream(prefetch_rows);
     }
   };
 
