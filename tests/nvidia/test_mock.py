@@ -130,6 +130,19 @@ def test_an_instruction_of_a_whole_warp_needs_every_lane():
     assert "only part of a warp" in word_stored_by(load, block=31)
 
 
+def test_lanes_that_have_diverged_wait_for_each_other():
+    instructions = """
+        .reg .pred %p;
+        setp.eq.u32 %p, %laneid, 0;
+        @%p bra late;
+        together: shfl.sync.bfly.b32 %r1, 5, 1, 31, -1;
+        bra end;
+        late: bra together;
+        end:
+    """
+    assert word_stored_by(instructions) == 5
+
+
 def test_an_unknown_instruction_is_never_skipped():
     changed = SET_UP[4].replace("PTX", "PTX.replace(b'mul.wide', b'mull.wide')")
     result = run(*SET_UP[:4], changed, SET_UP[5], f"launch() or {WAIT}")

@@ -1,5 +1,6 @@
 // Runs a launch: block after block, and in a block each warp as far as its next barrier.
 #include <cfenv>
+#include <utility>
 
 #include "errors.hpp"
 #include "memory.hpp"
@@ -71,6 +72,7 @@ class WarpRunner {
       ready_.pop_back();
       follow(path);
     }
+    if (gathered_.lanes != 0) throw_divergence();
     return waiting_.lanes != 0;
   }
 
@@ -113,7 +115,7 @@ class WarpRunner {
       const Step& step = steps_[path.step++];
       const Lanes lanes = enabled(step, path.lanes);
       if (lanes == 0) continue;
-      if (step.flow == Flow::next) {
+      if (step.flow == Flow::next || (step.flow == Flow::whole_warp && lanes == kAllLanes)) {
         step.handler(step, warp_, lanes);
         continue;
       }
@@ -122,11 +124,23 @@ class WarpRunner {
         continue;
       }
       if (step.flow == Flow::branch) schedule({static_cast<size_t>(step.immediate), lanes});
+      if (step.flow == Flow::whole_warp) gather({path.step - 1, lanes});
       if (step.flow == Flow::barrier) arrive({path.step, lanes});
       path.lanes &= ~lanes;
       break;
     }
     schedule(path);
+  }
+
+  // On a card, such a warp hangs or gets garbage.
+  [[noreturn]] static void throw_divergence() {
+    throw Fault{CUDA_ERROR_LAUNCH_FAILED, "only part of a warp reached an mma, ldmatrix or shfl"};
+  }
+
+  void gather(Path path) {
+    if (gathered_.lanes != 0 && gathered_.step != path.step) throw_divergence();
+    gathered_ = {path.step, gathered_.lanes | path.lanes};
+    if (gathered_.lanes == kAllLanes) schedule(std::exchange(gathered_, {}));
   }
 
   void arrive(Path path) {
@@ -142,6 +156,7 @@ class WarpRunner {
   Lanes threads_ = 0;
   std::vector<Path> ready_;  // By falling step.
   Path waiting_{};
+  Path gathered_{};  // At a step that needs the whole warp.
 };
 
 }  // namespace

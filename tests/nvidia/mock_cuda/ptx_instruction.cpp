@@ -282,7 +282,7 @@ class Lowering {
     const std::string shape = type == "tf32" ? "m16n8k8" : "m16n8k16";
     expect(opcode_ == "mma.sync.aligned." + shape + ".row.col.f32." + type + "." + type + ".f32");
     modifiers_.clear();
-    Step step{.handler = find_multiply(type)};
+    Step step{.handler = find_multiply(type), .flow = Flow::whole_warp};
     expect(step.handler != nullptr && operands_.size() == 4);
     auto next = step.rows.begin();
     for (size_t i = 0; i < 4; ++i) {
@@ -295,6 +295,7 @@ class Lowering {
   void load_matrix() {
     expect(take("sync") && take("aligned") && take("m8n8") && only_type() == Type::u16);
     Step step = access(take("trans") ? load_matrices<true> : load_matrices<false>, 1);
+    step.flow = Flow::whole_warp;
     const std::vector<Symbol>& results = operands_[0].symbols;
     step.vector_length = take("x4") ? 4 : take("x2") ? 2 : take("x1") ? 1 : 0;
     expect(step.space == Space::shared && results.size() == step.vector_length);
@@ -307,7 +308,8 @@ class Lowering {
     expect(take("sync") && take("bfly") && only_type() == Type::u32 && operands_.size() == 5);
     expect(row(3) == builder_.constant(31) &&
            (row(4) == builder_.constant(~uint64_t{0}) || row(4) == builder_.constant(kAllLanes)));
-    builder_.emit({.handler = shuffle_butterfly, .rows = {row(0), row(1), row(2)}});
+    builder_.emit(
+        {.handler = shuffle_butterfly, .flow = Flow::whole_warp, .rows = {row(0), row(1), row(2)}});
   }
 
   // Only copies of 16 bytes.

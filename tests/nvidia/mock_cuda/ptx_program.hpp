@@ -46,7 +46,8 @@ struct Step;
 struct Warp;
 using Handler = void (*)(const Step&, Warp&, Lanes);
 
-enum class Flow : uint8_t { next, branch, barrier, exit };
+// A `whole_warp` step waits until all lanes have reached it.
+enum class Flow : uint8_t { next, whole_warp, branch, barrier, exit };
 
 // Those of an mma.
 inline constexpr unsigned kMaxStepRows = 14;

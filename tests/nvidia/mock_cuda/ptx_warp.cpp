@@ -2,19 +2,11 @@
 // gives.
 #include <cstring>
 
-#include "errors.hpp"
 #include "ptx_formats.hpp"
 #include "ptx_handlers.hpp"
 
 namespace mock_cuda::ptx {
 namespace {
-
-// On a card, a warp that has diverged hangs here or gets garbage.
-void require_whole_warp(Lanes lanes, const char* instruction) {
-  if (lanes != kAllLanes) {
-    throw Fault{CUDA_ERROR_LAUNCH_FAILED, format("only part of a warp reached %s", instruction)};
-  }
-}
 
 struct Position {
   unsigned row;
@@ -60,8 +52,7 @@ Matrix gather(Warp& warp, std::span<const RowIndex> registers, const Format& typ
 }
 
 template <const Format& type>
-void multiply(const Step& step, Warp& warp, Lanes lanes) {
-  require_whole_warp(lanes, "mma");
+void multiply(const Step& step, Warp& warp, Lanes) {
   const bool is_tf32 = &type == &kTf32;
   const std::span rows(step.rows);
   const Matrix a = gather(warp, rows.subspan(4, 4), type,
@@ -91,8 +82,7 @@ Handler find_multiply(std::string_view type) {
 
 // Lanes 8m to 8m + 7 name the rows of matrix m, and four neighbouring lanes receive each row.
 template <bool transposed>
-void load_matrices(const Step& step, Warp& warp, Lanes lanes) {
-  require_whole_warp(lanes, "ldmatrix");
+void load_matrices(const Step& step, Warp& warp, Lanes) {
   const Places rows =
       locate(step, warp, kAllLanes >> (32 - 8 * step.vector_length), 16, Access::read);
   for (unsigned matrix = 0; matrix < step.vector_length; ++matrix) {
@@ -112,8 +102,7 @@ void load_matrices(const Step& step, Warp& warp, Lanes lanes) {
 template void load_matrices<false>(const Step&, Warp&, Lanes);
 template void load_matrices<true>(const Step&, Warp&, Lanes);
 
-void shuffle_butterfly(const Step& step, Warp& warp, Lanes lanes) {
-  require_whole_warp(lanes, "shfl");
+void shuffle_butterfly(const Step& step, Warp& warp, Lanes) {
   const Row values = warp.registers.row(step.rows[1]);
   const Row masks = warp.registers.row(step.rows[2]);
   Row& results = warp.registers.overwrite(step.rows[0], kAllLanes);
