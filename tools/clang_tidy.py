@@ -1,4 +1,4 @@
-"""Run clang-tidy on every source of a build: the one that comes with DPC++, which knows SYCL."""
+"""Run clang-tidy on every source of a build. Installs it if needed."""
 
 from __future__ import annotations
 
@@ -13,10 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
+from conda_cache import InstallError, ensure
+
+# From release 22 on it passes over system headers, which makes it twice as fast as DPC++'s own.
+PACKAGES = ("clang-tools=22.1", "clang-22=22.1")
+NOTICE = "pyneedle: downloading clang-tidy 22 (Apache licence) from conda-forge, to {prefix}"
 SOURCES = Path(__file__).resolve().parent.parent / "sycl_src"
 
 
-def tool_and_flags(name: str, entry: dict[str, str]) -> tuple[Path, list[str]]:
+def flags_for(entry: dict[str, str]) -> list[str]:
     compiler, *arguments = shlex.split(entry["command"])
     tools = Path(compiler).resolve().parent
     # The host pass sees every kernel too, and needs none of icpx's own flags.
@@ -27,7 +32,7 @@ def tool_and_flags(name: str, entry: dict[str, str]) -> tuple[Path, list[str]]:
     ]
     flags += [f"-isystem{tools.parent / 'include'}", "-DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING"]
     flags += ["-w"]  # the build reports the compiler's own warnings
-    return tools / "compiler" / name, flags
+    return flags
 
 
 @cache
@@ -37,21 +42,18 @@ def includes_sycl(source: Path) -> bool:
     return "<sycl/sycl.hpp>" in text or any(h.exists() and includes_sycl(h) for h in headers)
 
 
-def precompile_sycl(entry: dict[str, str], folder: Path) -> Path:
-    """clang-tidy walks all of sycl.hpp, only to drop what it finds there.
-
-    In this copy, a function template has no body until it is used. Our own code is parsed in full.
-    """
+def precompile_sycl(tools: Path, entry: dict[str, str], folder: Path) -> Path:
+    """Here a function template has no body until it is used. Our own code is parsed in full."""
     header, precompiled = folder / "sycl.hpp", folder / "sycl.pch"
     header.write_text("#include <sycl/sycl.hpp>\n")
-    clang, flags = tool_and_flags("clang++", entry)
-    flags += ["-fdelayed-template-parsing", "-fpch-instantiate-templates"]
+    clang = tools / "clang-22"
+    flags = [*flags_for(entry), "-fdelayed-template-parsing", "-fpch-instantiate-templates"]
     subprocess.run([clang, "-xc++-header", *flags, header, "-o", precompiled], check=True)
     return precompiled
 
 
-def check(precompiled: Path, entry: dict[str, str]) -> bool:
-    tidy, flags = tool_and_flags("clang-tidy", entry)
+def check(tools: Path, precompiled: Path, entry: dict[str, str]) -> bool:
+    tidy, flags = tools / "clang-tidy", flags_for(entry)
     if includes_sycl(Path(entry["file"])):
         flags += ["-include-pch", str(precompiled)]
     result = subprocess.run(
@@ -67,9 +69,13 @@ def main(build: Path) -> None:
     ours = [entry for entry in entries if SOURCES in Path(entry["file"]).resolve().parents]
     if not ours:
         sys.exit(f"clang-tidy: {build} compiles nothing from {SOURCES}")
+    try:
+        tools = ensure("clang", PACKAGES, NOTICE, "`make lint-quick` does without it.") / "bin"
+    except InstallError as error:
+        sys.exit(f"pyneedle: {error}")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        precompiled = precompile_sycl(ours[0], Path(folder))
-        failures = list(pool.map(partial(check, precompiled), ours)).count(False)
+        precompiled = precompile_sycl(tools, ours[0], Path(folder))
+        failures = list(pool.map(partial(check, tools, precompiled), ours)).count(False)
     print(f"clang-tidy: {len(ours)} files, {failures} with findings")
     sys.exit(1 if failures else 0)
 
