@@ -57,6 +57,7 @@ const Driver& driver() {
   return opened;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has already opened the driver.
 CurrentContext::~CurrentContext() { pop_context(); }
 
 void Destroy::operator()(CUstream stream) const {

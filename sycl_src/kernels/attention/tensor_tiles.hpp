@@ -199,6 +199,7 @@ class TensorTiles {
   }
 
   /// Writes the result as it is, to so many contiguous rows.
+  // NOLINTNEXTLINE(readability-non-const-parameter): it is written in dependent code.
   PYNEEDLE_INLINE void store(Result& result, float* to, int64_t rows, int columns) const {
     for_each_sum(result, [&](float sum, int half, int index) PYNEEDLE_INLINE_LAMBDA {
       if (row(half) >= rows || column(index) >= columns) return;

@@ -125,6 +125,7 @@ struct PairPacker {
 
 /// As Matrix::pack_panel, with a row of pairs for each two rows of `block`.
 template <typename T>
+// NOLINTNEXTLINE(readability-non-const-parameter): it is written in dependent code.
 PYNEEDLE_INLINE void pack_pairs(const Matrix<T>& matrix, const Block& block, Pair* to) {
   visit_bfloat16(
       matrix.at(block.row, block.column), [&]<typename From>(From from) PYNEEDLE_INLINE_LAMBDA {

@@ -167,8 +167,10 @@ struct Task {
     }
   }
 
-  PYNEEDLE_INLINE void store(const Team<kMembers>& team, int member, const Part& part,
-                             const Sums<kM, kN>& sums, Word* local) const {
+  PYNEEDLE_INLINE void store(
+      const Team<kMembers>& team, int member, const Part& part,
+      // NOLINTNEXTLINE(readability-non-const-parameter): it is written in dependent code.
+      const Sums<kM, kN>& sums, Word* local) const {
     const Warp<Tf32> warp(member);
     const Rows band{reinterpret_cast<float*>(local)};
     const int64_t origin = (part.split * split_step) + part.b.side;
