@@ -29,7 +29,8 @@ class Recordings:
         if native.has_listener() or not all(map(can_stand_in, arguments)):
             return None
         states = [(state_of(each), each._grad is None, is_leaf(each)) for each in arguments]
-        precision = modes.thread.autocast, products.get_float32_matmul_precision()
+        autocast = modes.thread.autocast, modes.thread.autocast_dtypes
+        precision = autocast, products.get_float32_matmul_precision()
         key = form, states, modes.thread.grad_enabled, precision, engine.gradient_hooks
         for recorded in self._kept:
             if recorded.suits(key):

@@ -9,6 +9,7 @@ from typing import Any
 
 from pyneedle import _core
 from pyneedle._core import Device, Opcode
+from pyneedle.autograd.engine import unshare
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.errors import CaptureError
 from pyneedle.optim.optimizer import Optimizer
@@ -48,14 +49,17 @@ class _State:
 
 def _unscale(optimizer: Optimizer, scale: float) -> bool:
     """Divides its gradients in place. Returns whether all are finite, and so waits for them."""
-    grads = [parameter.grad for parameter in optimizer.params if parameter.grad is not None]
-    if any(grad.dtype == "float16" for grad in grads):
+    pairs = [(each, each.grad) for each in optimizer.params if each.grad is not None]
+    if any(grad.dtype == "float16" for _, grad in pairs):
         raise ValueError(
             "gradients of float16 cannot be unscaled, since small ones would become zeros: keep "
             "the parameters in float32, and use autocast"
         )
     totals: dict[Device, Tensor] = {}
-    for grad in grads:
+    # Those of create_graph, or of the user's own making, may share memory.
+    for parameter, grad in unshare(pairs, seeds=()):
+        if grad is not parameter.grad:
+            parameter.grad = grad
         _core.elementwise(Opcode.divide, (grad._array, scale), grad._array)
         # One term that is infinite or NaN makes the sum so.
         total = grad.detach().sum(dtype=float32_if_narrow(grad.dtype))

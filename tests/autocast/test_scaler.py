@@ -82,3 +82,12 @@ def test_misuse_is_named():
         ndl.GradScaler().step(optimizer)
     with pytest.raises(ValueError, match="growth_factor above 1"):
         ndl.GradScaler(growth_factor=1)
+
+
+@pytest.mark.parametrize("factor", [1.0, np.ones(4, "float32")], ids=["broadcast", "shared"])
+def test_gradients_that_share_memory_are_each_unscaled_once(factor):
+    a, b = nn.Parameter(ndl.ones(4)), nn.Parameter(ndl.ones(4))
+    scaler = ndl.GradScaler()
+    scaler.scale(((a + b) * factor).sum()).backward(create_graph=True)
+    scaler.unscale_(optim.SGD([a, b], lr=1.0))
+    assert a.grad.tolist() == b.grad.tolist() == [1.0] * 4

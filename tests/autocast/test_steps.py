@@ -207,3 +207,14 @@ def test_a_static_step_follows_the_float32_precision_and_cannot_set_it():
     assert recorded_with == ["highest", "high"]
     with pytest.raises(ValueError, match="not 'tf32'"):
         ndl.set_float32_matmul_precision("tf32")
+
+
+def test_a_static_step_follows_the_dtype_that_its_block_inherits():
+    def square(x):
+        with ndl.autocast(x.device.kind):
+            return x @ x
+
+    step, x = ndl.capture(square, static=True), ndl.ones(4, 4)
+    for dtype in ("bfloat16", "float16"):
+        with ndl.autocast(x.device.kind, dtype=dtype, enabled=False):
+            assert step(x).dtype == dtype
