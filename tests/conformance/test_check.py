@@ -38,18 +38,21 @@ def plant(monkeypatch, kernel, factor):
     monkeypatch.setattr(_core, kernel, faulty)
 
 
-def test_every_family_passes_on_both_vendors_with_numpy_alone(with_pocl):
-    script = """
+# PoCL takes minutes to compile every kernel, and CI runs the kernels' own tests on it.
+@pytest.mark.parametrize("vendor", ["Intel", pytest.param("Portable", marks=pytest.mark.full)])
+def test_every_family_passes_with_numpy_alone(with_pocl, vendor):
+    script = f"""
         import sys
         sys.modules.update(dict.fromkeys(["torch", "pytest", "rich", "plotly", "safetensors"]))
         from pyneedle.cli import main
-        sys.exit(main(["check", "--json", "--device", "cpu:0", "--device", "cpu:1"]))
+        from pyneedle import devices
+        device = next(each for each in devices() if each.platform.startswith({vendor!r}))
+        sys.exit(main(["check", "--json", "--device", device.id]))
     """
     result = run_script(script, env=with_pocl, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads(result.stdout.splitlines()[-1])
-    assert len({device["platform"] for device in report["devices"]}) == 2
-    assert len(report["results"]) == 2 * len(FAMILIES)
+    assert len(report["results"]) == len(FAMILIES)
     for outcome in report["results"]:
         assert outcome["passed"] and outcome["checks"] > 0 and outcome["schedule"] == "cpu"
         if outcome["family"] not in ("memory", "random"):  # these have no reference values

@@ -68,7 +68,7 @@ def test_an_unknown_value_is_refused():
 def test_the_build_renames_every_intrinsic():
     assert b"__vm." not in Path(_core.__file__).read_bytes()
     kernels = " ".join(native_kernels())
-    for family in ("MatmulProblem", "PatchProduct", "attention", "(?i:lstm|rnn)", "known_product"):
+    for family in ("MatmulProblem", "PatchProduct", "AttentionForward", "rnn", "known_product"):
         assert re.search(family, kernels), family
 
 

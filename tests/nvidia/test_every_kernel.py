@@ -8,8 +8,8 @@ from support import ROOT, run_command
 
 from pyneedle import _core
 
-# A card never runs a CPU schedule, nor the optimisers' tables for 2,048 bytes of arguments.
-NOT_FOR_CUDA = re.compile(r"for_each_task|TeamStep.*Li36E")
+# A card never runs a CPU schedule, nor the plain optimisers' tables for 2,048 bytes of arguments.
+NOT_FOR_CUDA = re.compile(r"for_each_task|TeamStep(?!.*MixedSlots).*Li36E")
 
 
 @pytest.fixture(scope="module")
