@@ -91,7 +91,8 @@ def opcodes_in(object_file: Path, symbols: list[str]) -> dict[str, set[str]]:
     size = 16 + int.from_bytes(contents[start + 8 : start + 16], "little")
     with tempfile.NamedTemporaryFile(suffix=".fatbin") as fatbin:
         Path(fatbin.name).write_bytes(contents[start : start + size])
-        command = [tools / "cuobjdump", "--dump-sass", "--function", ",".join(symbols), fatbin.name]
+        dumper = str(tools / "cuobjdump")
+        command = [dumper, "--dump-sass", "--function", ",".join(symbols), fatbin.name]
         environment = os.environ | {"NVDISASM_PATH": str(tools)}
         listing = subprocess.run(
             command, env=environment, capture_output=True, text=True, check=True

@@ -52,8 +52,8 @@ def _gated(x: Values, weight: Values, scale: Values, shift: Values) -> Different
 
 
 def _fused_chains(probe: Probe) -> None:
-    def step(grad: Tensor, x: Tensor, weight: Tensor, *norm: Tensor) -> Tensor:
-        result = ops.tanh(ops.layer_norm(ops.silu(x @ weight), *norm))
+    def step(grad: Tensor, x: Tensor, weight: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        result = ops.tanh(ops.layer_norm(ops.silu(x @ weight), scale, shift))
         result.backward(grad)
         return result.detach()
 

@@ -39,9 +39,9 @@ def innermost_loops(assembly):
     lines = re.findall(r"^ *([0-9a-f]+):\s+(\w+)\t?(.*)$", assembly, re.M)
     places = {f"0x{address}": index for index, (address, _, _) in enumerate(lines)}
     for end, (_, name, operands) in enumerate(lines):
-        if name.startswith("j") and (start := places.get(operands.split()[0], end)) < end:
-            if not any(name.startswith("j") for _, name, _ in lines[start:end]):
-                yield [f"{name} {operands}" for _, name, operands in lines[start:end]]
+        start = places.get(operands.split(" ")[0], end) if name.startswith("j") else end
+        if start < end and not any(name.startswith("j") for _, name, _ in lines[start:end]):
+            yield [f"{name} {operands}" for _, name, operands in lines[start:end]]
 
 
 def test_the_instruction_is_used_where_it_is_faster():

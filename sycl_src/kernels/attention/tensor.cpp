@@ -243,8 +243,8 @@ void submit_attention_on_tensor_cores(const Submission& submission) {
 void submit_attention_backward_on_tensor_cores(const Submission& submission) {
   submit_warps<TensorQueryGradient>(submission, submission.array(kQueries).extent(-2));
   submit_warps<TensorKeyGradient>(submission, submission.array(kKeys).extent(-2),
-                                 submission.data<float>(kForKeys),
-                                 submission.data<float>(kForValues));
+                                  submission.data<float>(kForKeys),
+                                  submission.data<float>(kForValues));
 }
 
 }  // namespace pyneedle::attn
