@@ -44,7 +44,8 @@ test-pocl: build $(INSTALLED)-test
 
 # The same tests on the GPU schedules, run on the CPU; then those that are only for them.
 test-gpu-schedule: build $(INSTALLED)-test
-	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and not gpu_schedule" $(KERNEL_TESTS) $(CAPTURE_TESTS) \
+	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and not gpu_schedule and not slow_on_gpu_schedule" \
+		$(KERNEL_TESTS) $(CAPTURE_TESTS) \
 		$(patsubst %,tests/core/test_%.py,elementwise_paths item_kernel_paths reduction_sizes)
 	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and gpu_schedule"
 
@@ -75,6 +76,7 @@ test-allocator-modes: build $(INSTALLED)-test
 test-full: build $(INSTALLED)-test browser test-nvidia test-dpex test-bare test-allocator-modes
 	"$(BIN)/python" -m pytest -m full
 	PYNEEDLE_SCHEDULE=gpu "$(BIN)/python" -m pytest tests/core/test_long_sums.py
+	PYNEEDLE_SCHEDULE=gpu $(PYTEST) -m "not full and slow_on_gpu_schedule"
 	$(ON_MOCK_CUDA) "$(BIN)/python" -m pytest -m full tests/nvidia
 	cmake -S . -B build/sm_90 -G Ninja -DCMAKE_BUILD_TYPE=Release -DPYNEEDLE_NVIDIA=sm_90 \
 		-DPython_EXECUTABLE="$(BIN)/python"

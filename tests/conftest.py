@@ -70,6 +70,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu_schedule: runs only where the schedule is the GPU's")
     config.addinivalue_line("markers", "cpu_schedule: runs only where the schedule is the CPU's")
+    config.addinivalue_line("markers", "slow_on_gpu_schedule: only make test-full runs it there")
     if name := config.getoption("--device"):
         try:
             os.environ["PYNEEDLE_DEVICE"] = ndl.device(name).id

@@ -248,6 +248,7 @@ def test_without_a_budget_a_large_step_makes_the_cheap_savings(no_gc):
     assert_identical(results, expected)
 
 
+@pytest.mark.slow_on_gpu_schedule
 def test_the_train_command_takes_a_budget(capsys):
     def result_of(*options):
         status = cli.main(["train", "--epochs", "1", "--batch-size", "256", "--json", *options])

@@ -87,6 +87,7 @@ def json_of(*arguments):
     return json.loads(result.stdout.splitlines()[-1])
 
 
+@pytest.mark.slow_on_gpu_schedule
 def test_the_demo_learns_and_leaks_nothing():
     result = json_of("train")
     assert result["test_accuracy"] > 0.8 and result["leaked_bytes"] == 0

@@ -26,6 +26,7 @@ def run(example, path, options):
     return run_command(ROOT / "examples" / example, path, *options.split())
 
 
+@pytest.mark.slow_on_gpu_schedule
 def test_char_transformer_learns(text):
     result = run("char_transformer.py", text(""), "--steps 300 --context 12 --width 32 --lr 0.01")
     assert result.returncode == 0, result.stderr

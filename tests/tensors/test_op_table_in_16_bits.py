@@ -41,6 +41,7 @@ class RoundedTorch(Torch):
 
 @each_narrow
 @pytest.mark.parametrize("case", WITH_FLOATS, ids=lambda case: f"{case.kind}: {case.name}")
+@pytest.mark.slow_on_gpu_schedule
 def test_with_short_axes(case, dtype):
     # Rounding makes ties, and PyTorch's topk gives their gradient to any of them.
     case = replace(case.small(), backward=case.has_gradient and "topk" not in case.code)
