@@ -44,12 +44,7 @@ INTEL_LIMITS = {
 # Rough seconds with no kernel compiled yet, to balance the workers. A wrong one costs only time.
 USUAL_SECONDS = 4
 LONG_FILES = {
-    "conformance/test_check.py": 90,
-    "capture/test_traces.py": 30,
-    "core/test_kernel_cache.py": 40,
-    "core/test_second_device.py": 30,
-    "distributed/test_failures.py": 30,
-    "interop/test_examples.py": 30,
+    "conformance/test_check.py": 60,
     "memory/test_growth.py": 30,
     "memory/test_leaks.py": 30,
     "memory/test_report.py": 40,
