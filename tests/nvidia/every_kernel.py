@@ -5,7 +5,7 @@ import numpy as np
 import pyneedle as ndl
 from pyneedle import _core, ops
 from pyneedle._core import testing
-from pyneedle.check import reference
+from pyneedle.check import reference, training
 from pyneedle.check.probe import Probe
 
 
@@ -98,6 +98,7 @@ if __name__ == "__main__":
     single, double = (Probe(ndl.device("gpu"), dtype) for dtype in ("float32", "float64"))
     for case in (every_tile, long_attention, scatters_of_integers, fixtures):
         case(single)
+    training.optimizers(single)  # they have the largest arguments, for the count below
     for case in (deep_product, many_positions):
         case(single)
         case(double)
