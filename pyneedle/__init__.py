@@ -41,6 +41,7 @@ from pyneedle.errors import (
     CaptureError as CaptureError,
     DeviceError as DeviceError,
     DistributedError as DistributedError,
+    FallbackWarning as FallbackWarning,
     OutOfMemoryError as OutOfMemoryError,
 )
 from pyneedle.init import (

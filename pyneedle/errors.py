@@ -50,8 +50,13 @@ class DistributedError(RuntimeError):
 
 
 class CaptureError(RuntimeError):
-    """A captured step does what it cannot, or a tensor that one never computed is used."""
+    """A captured or compiled step does what it cannot, or a tensor that one never computed is
+    used."""
 
     # The user's line that did it.
     file: str = ""
     line: int = 0
+
+
+class FallbackWarning(UserWarning):
+    """The back end for `torch.compile` leaves some of a graph to PyTorch."""

@@ -12,6 +12,7 @@ from pyneedle.autograd.node import node_of
 from pyneedle.capture import blame, trees
 from pyneedle.errors import CaptureError
 from pyneedle.runtime import rollback
+from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
 
 _Result = TypeVar("_Result")
@@ -28,6 +29,14 @@ class CutGraph(Op):
 
 
 _SPENT = CutGraph("a value that it needs was changed in place, or freed by an earlier backward()")
+
+
+def refuse_course_mode() -> None:
+    if habits.rebound_storage or habits.numpy_dropout or habits.kept_graphs:
+        raise CaptureError(
+            "capture does not work in course mode, which rebinds parameters and draws dropout on "
+            "the host. `import needle` turns it on; pyneedle.set_course_mode(False) turns it off."
+        )
 
 
 def record(

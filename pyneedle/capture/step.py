@@ -21,21 +21,12 @@ from pyneedle.memory.sizes import as_bytes
 from pyneedle.memory.trace import arenas
 from pyneedle.optim.labels import hand_written
 from pyneedle.runtime import rollback
-from pyneedle.runtime.habits import habits
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 REWRITES = tuple(native.rewrite_names())
 """In the order in which they run."""
-
-
-def _refuse_course_mode() -> None:
-    if habits.rebound_storage or habits.numpy_dropout or habits.kept_graphs:
-        raise CaptureError(
-            "capture does not work in course mode, which rebinds parameters and draws dropout on "
-            "the host. `import needle` turns it on; pyneedle.set_course_mode(False) turns it off."
-        )
 
 
 def _chosen(rewrites: bool | Iterable[str]) -> tuple[str, ...]:
@@ -96,7 +87,7 @@ class CapturedStep(Generic[_Parameters, _Result]):
         return cast("PlanSummary", self._take_turn(args, kwargs, runs=False))
 
     def _take_turn(self, args: Any, kwargs: Any, runs: bool) -> Any:
-        _refuse_course_mode()
+        recording.refuse_course_mode()
         native.refuse_if_forked()  # a thread that this process lacks may hold the lock
         with self._lock:
             if self._is_running:
@@ -184,7 +175,7 @@ def capture(
         raise ValueError(f"max_plans must be a whole number above 0, not {max_plans!r}")
     if not isinstance(spare_work, int | float) or not 0 <= spare_work <= 1:
         raise ValueError(f"spare_work must be a share from 0 to 1, not {spare_work!r}")
-    _refuse_course_mode()
+    recording.refuse_course_mode()
     budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
     options = _chosen(rewrites), bool(arena), budget, float(spare_work), max_plans
     return CapturedStep(fn, functools.partial(native.Planner, *options), max_plans, bool(static))

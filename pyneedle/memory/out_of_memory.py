@@ -29,14 +29,28 @@ def _describe(holder: Holder) -> str:
     return ", ".join(filter(None, (text, holder.role, module, place)))
 
 
+def _largest(*tables: Table) -> tuple[Holder, ...]:
+    holders = []
+    for sites, _, blocks, _ in map(decode, tables):
+        groups = shares(blocks, sites, _identity).items()
+        holders += [Holder(share.bytes, share.blocks, *identity) for identity, share in groups]
+    return tuple(sorted(holders, key=lambda holder: -holder.bytes)[:_HOLDERS_SHOWN])
+
+
+def add_plan(error: OutOfMemoryError, *contents: Table) -> None:
+    """For a step that could not run: what it would hold at its peak."""
+    if not (largest := _largest(*contents)):
+        return
+    if error.cause == "memory_budget":
+        error.holders, error.file, error.line = largest, largest[0].file, largest[0].line
+    lines = [str(error), "At its peak, the step holds most in:", *map(_describe, largest)]
+    error.args = (printable("\n".join(lines)),)
+
+
 def add_holders(error: OutOfMemoryError, wanted: Table, live: Table) -> None:
     site = decode(wanted)[0][0]
     error.shape, error.dtype, error.file, error.line = site.shape, site.dtype, site.file, site.line
-    sites, _, blocks, _ = decode(live)
-    largest = list(shares(blocks, sites, _identity).items())[:_HOLDERS_SHOWN]
-    error.holders = tuple(
-        Holder(share.bytes, share.blocks, *identity) for identity, share in largest
-    )
+    error.holders = _largest(live)
 
     what = f"scratch for {site.op}" if site.role == SCRATCH else site.contents
     inside = f" in module {site.module}" if site.module else ""

@@ -6,7 +6,7 @@ import collections
 import contextlib
 import dataclasses
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any, Self
 
@@ -99,6 +99,7 @@ class LiveTrace(Trace):
             (ledger.listeners, self._shared.add),
             (out_of_memory.listeners, self._on_error),
             (arenas.listeners, self._on_replay),
+            (arenas.step_listeners, self._on_step),
         ]
         if self._watch is not None:
             subscriptions.append((arrays.run_listeners, self._watch.on_run))
@@ -139,12 +140,11 @@ class LiveTrace(Trace):
         if self._watch is not None:
             self._watch.on_step()
 
-    def _on_replay(self, block_id: Callable[[backend.Device], int], layout: history.Table) -> None:
+    def _on_replay(self, block_id: arenas.BlockIds, layout: history.Table) -> None:
         if layout[1] and (block := block_id(self._device)):
             self._layouts[block] = max(
                 self._layouts.get(block, layout), layout, key=arenas.filled_bytes
             )
-        self._on_step()
 
     def _on_error(self, error: OutOfMemoryError) -> None:
         if self._recorder is not None:

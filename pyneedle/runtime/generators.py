@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,13 @@ _stream = 0
 _states: dict[Device, Array] = {}
 # By device id: a restored state that waits for the device's first draw, so as not to open it.
 _restored: dict[str, NDArray[np.int64]] = {}
+
+
+class _ThreadState(threading.local):
+    state: Array | None = None
+
+
+_thread = _ThreadState()
 
 
 def _toggle_stream(state: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -73,7 +82,17 @@ def device_state(device: Device) -> Array:
 
 def draw_key(device: Device) -> Array:
     """The key of one random op, from which backward can draw the same numbers again."""
-    return _core.draw_key(device_state(device))
+    return _core.draw_key(_thread.state or device_state(device))
+
+
+@contextlib.contextmanager
+def drawing_from(state: Array) -> Iterator[None]:
+    """This thread's random ops take their keys from `state`, and leave the device's alone."""
+    before, _thread.state = _thread.state, state
+    try:
+        yield
+    finally:
+        _thread.state = before
 
 
 def as_lists(value: Any) -> Any:

@@ -1,9 +1,12 @@
+#include <nanobind/stl/shared_ptr.h>
+
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
 #include "bindings/tracing.hpp"
+#include "plan/pause.hpp"
+#include "plan/paused_replay.hpp"
 #include "plan/recipe.hpp"
 #include "plan/rewrites.hpp"
-#include "plan/static_call.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -121,12 +124,19 @@ void bind_planner(nb::class_<Capture>& scope) {
       .def(
           "at_peak",
           [](Planner& self, const Call& call) {
-            return tabulate(self.plan_for(call.structure).at_peak(call));
+            return tabulate(self.plan_for(call.structure)->at_peak(call));
+          },
+          "call"_a)
+      .def(
+          "results",
+          [](Planner& self, const Call& call) {
+            return tabulate(self.plan_for(call.structure)->results(call));
           },
           "call"_a);
   nb::class_<StaticCall>(scope, "StaticCall")
       .def(nb::init<Recording&, Arrays, Arrays>(), "recording"_a, "stand_ins"_a, "outputs"_a)
       .def_prop_ro("call", &StaticCall::call)
+      .def("written_arguments", &StaticCall::written_arguments)
       .def("buffer_ids",
            [](const StaticCall& self) {
              std::vector<std::uintptr_t> ids;
@@ -152,6 +162,34 @@ void bind_planner(nb::class_<Capture>& scope) {
   });
 }
 
+void bind_pausing(nb::class_<Capture>& scope) {
+  using plan::Arena;
+  using plan::PausedReplay;
+  scope.def_static("pause", &plan::record_pause, "device"_a);
+  nb::class_<Arena>(scope, "Arena")
+      .def(nb::init<>())
+      .def_prop_ro("turn", &Arena::turn)
+      .def_prop_ro("id", &Arena::id);
+  nb::class_<PausedReplay>(scope, "PausedReplay")
+      .def(nb::init<const plan::StaticCall&, Planner&, std::shared_ptr<Arena>>(), "call"_a,
+           "planner"_a, "arena"_a.none(), nb::keep_alive<1, 2>())
+      .def(
+          "start",
+          [](PausedReplay& self, const Arrays& arguments, std::size_t count) {
+            return self.start(arguments, count);
+          },
+          "arguments"_a, "count"_a)
+      .def_prop_ro("can_resume", &PausedReplay::can_resume)
+      .def("needed_arguments", &PausedReplay::needed_arguments)
+      .def("needed_outputs", &PausedReplay::needed_outputs)
+      .def(
+          "resume",
+          [](PausedReplay& self, const Arrays& arguments) { return self.resume(arguments); },
+          "arguments"_a)
+      .def("at_peak",
+           [](const PausedReplay& self) { return tabulate(self.plan().at_peak(self.call())); });
+}
+
 }  // namespace
 
 void bind_capture(nb::module_& module) {
@@ -159,6 +197,7 @@ void bind_capture(nb::module_& module) {
   bind_recording(scope);
   bind_recipes(scope);
   bind_planner(scope);
+  bind_pausing(scope);
 }
 
 }  // namespace pyneedle::bindings

@@ -110,6 +110,18 @@ nb::object pack(const std::shared_ptr<interop::Loan>& loan, bool versioned, bool
                  memory);
 }
 
+nb::object pack_as_host_memory(const std::shared_ptr<interop::Loan>& loan) {
+  const Array& array = loan->array();
+  if (!interop::shares_host_memory(array.device())) {
+    fail("the host cannot use the memory of ", array.device().info().id());
+  }
+  return pack_as(Plain(), array,
+                 {.owner = loan,
+                  .base = array.data(),
+                  .device = {nb::device::cpu::value, 0},
+                  .strides = array.strides()});
+}
+
 nb::object pack_host_copy(const Array& array, bool versioned) {
   const std::size_t bytes = array.size() * item_size(array.dtype());
   // Consumers insist on an address, even for no elements.

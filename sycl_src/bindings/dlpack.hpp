@@ -13,6 +13,9 @@ namespace pyneedle::bindings::dlpack {
 /// A capsule whose consumer holds `loan` until it calls the deleter.
 nb::object pack(const std::shared_ptr<interop::Loan>& loan, bool versioned, bool is_copy);
 
+/// The same, which shows the memory of a CPU device as the host's.
+nb::object pack_as_host_memory(const std::shared_ptr<interop::Loan>& loan);
+
 /// A capsule that owns a row-major copy in host memory.
 nb::object pack_host_copy(const Array& array, bool versioned);
 

@@ -114,6 +114,20 @@ void bind_interop(nb::module_& module) {
             return std::pair(dlpack::pack(loan, versioned, is_copy), Watch{loan});
           },
           "array"_a, "consumer"_a.none(), "versioned"_a, "is_copy"_a)
+      .def_static(
+          "pack_as_host_memory",
+          [](const Array& array) {
+            const auto loan = std::make_shared<Loan>(array);
+            return std::pair(dlpack::pack_as_host_memory(loan), Watch{loan});
+          },
+          "array"_a)
+      .def_static(
+          "on_host_memory",
+          [](const Array& layout, std::uintptr_t address) {
+            return interop::on_host_memory(layout, pointer_at(address));
+          },
+          "layout"_a, "address"_a)
+      .def_static("shares_host_memory", &interop::shares_host_memory, "device"_a)
       .def_static("pack_host_copy", &dlpack::pack_host_copy, "array"_a, "versioned"_a)
       .def_static(
           "is_shared", [](const Array& array) { return array.buffer()->is_shared(); }, "array"_a,

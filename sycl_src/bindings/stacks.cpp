@@ -38,6 +38,7 @@ struct Tables {
   /// By all that decides an instruction's line, so that code compiled again adds nothing.
   std::map<std::tuple<std::string, std::string, int, std::string>, Code> codes;
   std::vector<Frame> frames{1};
+  std::map<Frame, std::uint32_t> given_frames;
   std::vector<Link> stacks{1};
   std::unordered_map<std::uint64_t, std::uint32_t> stack_of_link;
   /// By depth, the last link that was looked up, and its stack. Successive stacks share most links.
@@ -143,6 +144,13 @@ std::uint32_t capture_stack() {
     stack = extended;
   }
   return stack;
+}
+
+std::uint32_t stack_with(std::uint32_t caller, const Frame& frame) {
+  Tables& all = tables();
+  const auto [entry, is_new] = all.given_frames.try_emplace(frame, all.frames.size());
+  if (is_new) all.frames.push_back(frame);
+  return extend(caller, entry->second);
 }
 
 std::vector<Frame> frames_of(std::uint32_t stack) {

@@ -42,6 +42,12 @@ nb::object in_module(std::uint32_t module, nb::handle function, const nb::tuple&
   return call_in({.origin = {.module = module, .role = scope.origin.role}}, function, args, kwargs);
 }
 
+/// For work that stands for the user's code elsewhere, as a node of a compiled graph does.
+nb::object on_behalf_of(std::uint32_t stack, std::uint32_t module, nb::handle function) {
+  return call_in({.origin = {.module = module, .role = scope.origin.role}, .caller = stack},
+                 function, nb::tuple());
+}
+
 /// The ops that another op or a gradient is made of count as that one.
 std::pair<nb::object, Origin> in_op(std::uint32_t op, nb::handle function, const nb::list& args) {
   Scope inner = scope;
@@ -79,12 +85,14 @@ void bind_scopes(nb::class_<Tracing>& tracing) {
       .def_ro("module", &Origin::module)
       .def_ro("op", &Origin::op);
   tracing.def_static("in_module", &in_module)
+      .def_static("on_behalf_of", &on_behalf_of, "stack"_a, "module"_a, "function"_a)
       .def_static("in_op", &in_op)
       .def_static("in_role", &in_role)
       .def_static("enter_gradient", &enter_gradient)
       .def_static("note_saved", &note_saved, "saved"_a, "extra"_a.none(), "op"_a)
       .def_static("current_module", [] { return scope.origin.module; })
       .def_static("here", &locate_allocation)
+      .def_static("stack_with", &stack_with, "caller"_a, "frame"_a)
       .def_static("frames_of", &frames_of, "stack"_a);
 }
 

@@ -102,4 +102,19 @@ Array borrow(Device& device, const Offer& offer, DType dtype, std::shared_ptr<vo
   return as_shared({std::move(buffer), dtype, shape, strides, -reach->first * parts});
 }
 
+bool shares_host_memory(const Device& device) {
+  return device.info().kind == "cpu" && device.info().reaches_host_memory;
+}
+
+Array on_host_memory(const Array& layout, std::byte* first) {
+  Device& device = layout.device();
+  if (!shares_host_memory(device)) fail(device.info().id(), " cannot use the host's memory");
+  if (first == nullptr && layout.size() > 0) fail("a tensor has no memory behind it");
+  const Buffer& model = *layout.buffer();
+  const std::shared_ptr<std::byte> memory(std::shared_ptr<void>(),
+                                          first - (layout.offset() * item_size(layout.dtype())));
+  return {std::make_shared<Buffer>(device, memory, model.bytes(), model.kind()), layout.dtype(),
+          layout.shape(), layout.strides(), layout.offset()};
+}
+
 }  // namespace pyneedle::interop

@@ -55,4 +55,11 @@ std::optional<UsmKind> usm_kind(Device& device, const void* address);
 /// `owner` is dropped after the last view and the last kernel that uses one.
 Array borrow(Device& device, const Offer& offer, DType dtype, std::shared_ptr<void> owner);
 
+/// Whether the device's memory and the host's are one, so that each may use the other's pointers.
+bool shares_host_memory(const Device& device);
+
+/// An array laid out as `layout`, with its first element at `first` in the host's memory. It has no
+/// owner: the caller keeps that memory until the device has finished with it.
+Array on_host_memory(const Array& layout, std::byte* first);
+
 }  // namespace pyneedle::interop

@@ -1,3 +1,4 @@
+#include "plan/pause.hpp"
 #include "plan/rewrites.hpp"
 
 namespace pyneedle::plan {
@@ -12,7 +13,7 @@ int64_t drop_dead_work(Program& program) {
   for (int64_t i = std::ssize(program.launches) - 1; i >= 0; --i) {
     Launch& record = program.launches[i];
     const Effects& effects = record.kernel->effects;
-    if (effects.runs_on_host || effects.checks_indices ||
+    if (effects.runs_on_host || effects.checks_indices || record.kernel == &kPause ||
         std::ranges::any_of(record.operands, matters)) {
       for (const Operand& operand : record.operands) {
         if (operand.access != Access::write) needed.insert(buffer_of(operand));

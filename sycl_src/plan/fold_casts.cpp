@@ -31,8 +31,9 @@ bool writes_to(const Launch& record, const Array& array) {
 /// Whether no launch in [from, to) could change `array`.
 bool is_unchanged(const Program& program, const Array& array, std::size_t from, std::size_t to) {
   return std::ranges::none_of(
-      std::span(program.launches).subspan(from, to - from),
-      [&](const Launch& record) { return program.is_barrier(record) || writes_to(record, array); });
+      std::span(program.launches).subspan(from, to - from), [&](const Launch& record) {
+        return program.has_hidden_effects(record) || writes_to(record, array);
+      });
 }
 
 /// Whether the launch can read 16-bit floats wherever it reads the float32 `array`.

@@ -1,9 +1,26 @@
-// What a plan's arena holds when it is fullest, for memory traces.
+// What a plan holds when it is fullest, for memory traces and errors.
 
 #include "plan/plan.hpp"
 #include "plan/timeline.hpp"
 
 namespace pyneedle::plan {
+
+Lifetime Plan::block_for(const Place& place, const Call& call) {
+  const std::shared_ptr<Buffer> blank = blank_for(place, call);
+  return {.bytes = static_cast<std::size_t>(padded_bytes(place.slot.bytes)),
+          .address = place.arena_offset.value_or(0),
+          .label = blank->label(),
+          .origin = blank->origin(),
+          .saved_by = blank->saved_by()};
+}
+
+std::vector<Lifetime> Plan::results(const Call& call) const {
+  std::vector<Lifetime> blocks;
+  for (const Place& place : places_) {
+    if (place.slot.role == Role::result) blocks.push_back(block_for(place, call));
+  }
+  return blocks;
+}
 
 std::vector<Lifetime> Plan::at_peak(const Call& call) const {
   const auto bytes_of = [&](std::size_t place) -> std::size_t {
@@ -36,12 +53,7 @@ std::vector<Lifetime> Plan::at_peak(const Call& call) const {
     for (const std::size_t number : instruction.born) {
       const Place& place = places_[number];
       if (!place.arena_offset || last_use[number] < peak) continue;
-      const std::shared_ptr<Buffer> blank = blank_for(place, call);
-      blocks.push_back({.bytes = bytes_of(number),
-                        .address = *place.arena_offset,
-                        .label = blank->label(),
-                        .origin = blank->origin(),
-                        .saved_by = blank->saved_by()});
+      blocks.push_back(block_for(place, call));
       blocks.back().label.kernel = instruction.step.kernel->name;
     }
   }

@@ -2,6 +2,7 @@
 
 #include "plan/plan.hpp"
 
+#include "plan/pause.hpp"
 #include "plan/placement.hpp"
 #include "plan/rewrites.hpp"
 #include "plan/savings.hpp"
@@ -80,9 +81,15 @@ void Plan::compile(const Program& program, const Recomputer& recomputer) {
 
 void Plan::find_lifetimes() {
   std::vector<std::optional<std::size_t>> last_use(places_.size());
+  second_part_ = instructions_.size();
   for (std::size_t at = 0; at < instructions_.size(); ++at) {
+    if (instructions_[at].step.kernel == &kPause) second_part_ = at;
     for (const Use& use : instructions_[at].step.uses) {
-      if (use.slot == Use::kAbsent || places_[use.slot].slot.role != Role::temporary) continue;
+      if (use.slot == Use::kAbsent) continue;
+      Place& place = places_[use.slot];
+      place.last_part = at < second_part_ ? Part::first : Part::second;
+      if (!place.first_part) place.first_part = place.last_part;
+      if (place.slot.role != Role::temporary) continue;
       if (!last_use[use.slot]) instructions_[at].born.push_back(use.slot);
       last_use[use.slot] = at;
     }

@@ -51,6 +51,9 @@ struct BudgetTooSmall : std::runtime_error {
   Device* device;
 };
 
+/// The launches up to a plan's pause, or those after it. Without a pause, all are in the first.
+enum class Part : std::uint8_t { first, second };
+
 /// A structure, rewritten and laid out in memory. It holds no buffer and no number of any call.
 class Plan {
  public:
@@ -61,12 +64,20 @@ class Plan {
   /// Where the arena lies. Null if the structure has no slot.
   [[nodiscard]] Device* device() const { return device_; }
 
-  /// Gives the results memory, and then queues the work without the host language's lock.
-  /// `arena` has `facts().arena_bytes`.
-  void replay(const Call& call, Bindings bindings, std::byte* arena) const;
+  [[nodiscard]] bool has_pause() const { return second_part_ < instructions_.size(); }
+  [[nodiscard]] bool uses_after_pause(std::size_t slot) const {
+    return slot < structure_.slots.size() && places_[slot].last_part == Part::second;
+  }
+
+  /// Gives the part's results memory, and then queues its work without the host language's lock.
+  /// `arena` has `facts().arena_bytes`; if it is null, the temporaries come from the pool. The
+  /// second part needs the `bindings` and the `arena` as the first left them.
+  void replay(const Call& call, Bindings& bindings, std::byte* arena, Part part) const;
 
   /// What the arena holds when it is fullest, as a trace would list it. Addresses are offsets.
   [[nodiscard]] std::vector<Lifetime> at_peak(const Call& call) const;
+  /// The results, likewise.
+  [[nodiscard]] std::vector<Lifetime> results(const Call& call) const;
 
  private:
   /// The structure's slots come first, and then the buffers that recomputation has added.
@@ -75,6 +86,9 @@ class Plan {
     /// The slot whose values it holds, if any.
     std::optional<std::size_t> original;
     std::optional<std::size_t> arena_offset;
+    /// The parts in which it is first and last used, if it is used.
+    std::optional<Part> first_part;
+    std::optional<Part> last_part;
   };
 
   struct Instruction {
@@ -97,12 +111,16 @@ class Plan {
 
   /// A buffer with no memory, labelled as the call's buffer for that place is.
   [[nodiscard]] static std::shared_ptr<Buffer> blank_for(const Place& place, const Call& call);
-  void run(const Call& call, Bindings& bindings, std::byte* arena) const;
+  [[nodiscard]] static Lifetime block_for(const Place& place, const Call& call);
+  void run(std::span<const Instruction> instructions, const Call& call, Bindings& bindings,
+           std::byte* arena) const;
 
   Structure structure_;
   Device* device_ = nullptr;
   std::vector<Place> places_;
   std::vector<Instruction> instructions_;
+  /// The position of the pause among them, or their number.
+  std::size_t second_part_ = 0;
   PlanFacts facts_;
 };
 

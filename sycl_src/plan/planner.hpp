@@ -9,7 +9,7 @@
 
 #include <map>
 
-#include "plan/plan.hpp"
+#include "plan/arena.hpp"
 
 namespace pyneedle::plan {
 
@@ -22,7 +22,7 @@ class Planner {
   Planner& operator=(const Planner&) = delete;
 
   /// Makes the plan if there is none. Past `max_plans`, the one that was used longest ago goes.
-  const Plan& plan_for(const Structure& structure);
+  std::shared_ptr<const Plan> plan_for(const Structure& structure);
 
   /// Queues the call's work, after which its results may be read.
   void run(Call& call) {
@@ -31,11 +31,12 @@ class Planner {
   }
 
   /// Queues the call's work on other buffers, which must suit its structure.
-  void replay(const Call& call, const Bindings& bindings);
+  void replay(const Call& call, Bindings bindings);
 
   /// The last used comes first.
-  [[nodiscard]] const std::vector<std::unique_ptr<const Plan>>& plans() const { return plans_; }
+  [[nodiscard]] const std::vector<std::shared_ptr<const Plan>>& plans() const { return plans_; }
   [[nodiscard]] int64_t plans_made() const { return plans_made_; }
+  [[nodiscard]] std::optional<std::size_t> budget() const { return options_.budget; }
 
   /// The id of the arena on `device` in its pool's traces, or 0.
   [[nodiscard]] std::uint64_t arena_id(Device& device) { return arenas_[&device].id(); }
@@ -44,8 +45,8 @@ class Planner {
   PlanOptions options_;
   std::size_t max_plans_;
   int64_t plans_made_ = 0;
-  std::vector<std::unique_ptr<const Plan>> plans_;
-  std::map<Device*, Allocation> arenas_;
+  std::vector<std::shared_ptr<const Plan>> plans_;
+  std::map<Device*, Arena> arenas_;
 };
 
 }  // namespace pyneedle::plan

@@ -1,5 +1,7 @@
 #include "plan/program.hpp"
 
+#include "plan/pause.hpp"
+
 namespace pyneedle::plan {
 
 Program::Program(const Structure& structure) : structure_(&structure) {
@@ -44,9 +46,13 @@ bool Program::writes_input(const Launch& record) const {
   });
 }
 
-bool Program::is_barrier(const Launch& record) const {
+bool Program::has_hidden_effects(const Launch& record) const {
   return record.kernel != nullptr &&
          (record.kernel->effects.runs_on_host || (structure_->has_aliases && writes_input(record)));
+}
+
+bool Program::is_barrier(const Launch& record) const {
+  return record.kernel == &kPause || has_hidden_effects(record);
 }
 
 int64_t Program::drop_cleared() {

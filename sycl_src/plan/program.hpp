@@ -29,8 +29,11 @@ class Program {
   [[nodiscard]] bool is_input(const Buffer* buffer) const { return role_of(buffer) == Role::input; }
   [[nodiscard]] bool writes_input(const Launch& record) const;
 
-  /// Whether the launch may touch memory that its operands do not name. No work is joined with it,
-  /// or moved or repeated across it.
+  /// Whether the launch may touch memory that its operands do not name. No work is repeated across
+  /// it.
+  [[nodiscard]] bool has_hidden_effects(const Launch& record) const;
+
+  /// Such a launch, or the pause. No work is joined with it, or moved across it.
   [[nodiscard]] bool is_barrier(const Launch& record) const;
 
   /// Removes the launches whose kernel has been set to null, and counts them.

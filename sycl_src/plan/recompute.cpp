@@ -79,7 +79,7 @@ class Remake {
       return !Timeline::any_in(timeline_.life(operand).writes, step, gap.next);
     };
     return (writer.repeatable || updates_only_statistics) &&
-           !Timeline::any_in(timeline_.barriers(), step, gap.next) &&
+           !Timeline::any_in(timeline_.hidden_effects(), step, gap.next) &&
            std::ranges::all_of(writer.operands, is_unchanged);
   }
 

@@ -41,13 +41,14 @@ std::shared_ptr<Buffer> Plan::blank_for(const Place& place, const Call& call) {
   return std::make_shared<Buffer>(*place.slot.device, place.slot.bytes, place.slot.kind);
 }
 
-void Plan::run(const Call& call, Bindings& bindings, std::byte* arena) const {
+void Plan::run(std::span<const Instruction> instructions, const Call& call, Bindings& bindings,
+               std::byte* arena) const {
   Launch record;
-  for (const Instruction& instruction : instructions_) {
+  for (const Instruction& instruction : instructions) {
     const Step& step = instruction.step;
     for (const std::size_t number : instruction.born) {
       const Place& place = places_[number];
-      if (place.arena_offset) {
+      if (arena != nullptr && place.arena_offset) {
         // The arena outlives the replay, so the pointer needs no owner.
         std::shared_ptr<std::byte> memory(std::shared_ptr<void>(), arena + *place.arena_offset);
         bindings[number] = {std::make_shared<Buffer>(*device_, std::move(memory), place.slot.bytes,
@@ -70,7 +71,7 @@ void Plan::run(const Call& call, Bindings& bindings, std::byte* arena) const {
       changes_state |= use.access != Access::read && places_[use.slot].slot.role == Role::input;
     }
     if (changes_state) await_checks(record.device());
-    if (const auto offset = instruction.scratch_offset) {
+    if (const auto offset = instruction.scratch_offset; offset && arena != nullptr) {
       submit(record, {arena + *offset, step.scratch.most()});
     } else {
       submit(record);
@@ -81,13 +82,21 @@ void Plan::run(const Call& call, Bindings& bindings, std::byte* arena) const {
   if (call.awaits_checks && device_ != nullptr) await_checks(*device_);
 }
 
-void Plan::replay(const Call& call, Bindings bindings, std::byte* arena) const {
+void Plan::replay(const Call& call, Bindings& bindings, std::byte* arena, Part part) const {
+  if (Recording::current() != nullptr) fail<RecordingError>("a recording cannot hold a replay");
   // Memory comes before any launch, so that running out of it changes no state.
   for (std::size_t i = 0; i < structure_.slots.size(); ++i) {
-    if (structure_.slots[i].role == Role::result) bindings[i].buffer->back();
+    const Place& place = places_[i];
+    if (place.slot.role == Role::result && place.first_part.value_or(Part::first) == part) {
+      bindings[i].buffer->back();
+    }
   }
-  bindings.resize(places_.size());
-  blocking([&] { run(call, bindings, arena); });
+  bindings.resize(std::max(bindings.size(), places_.size()));
+  const std::span all(instructions_);
+  blocking([&] {
+    run(part == Part::first ? all.first(second_part_) : all.subspan(second_part_), call, bindings,
+        arena);
+  });
 }
 
 }  // namespace pyneedle::plan

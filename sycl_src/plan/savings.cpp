@@ -12,7 +12,7 @@ constexpr int kMaxMovesInVain = 8;
 
 Saving update_early(const Launch& update, std::size_t at, const Timeline& timeline) {
   const std::size_t peak = timeline.peak();
-  if (Timeline::any_in(timeline.barriers(), peak, at + 1) ||
+  if (Timeline::any_in(timeline.hidden_effects(), peak, at + 1) ||
       Timeline::any_in(timeline.life(update.operands.front()).writes, peak, at)) {
     return {};
   }

@@ -25,14 +25,34 @@ class StaticCall {
   std::optional<std::vector<Array>> replay(std::span<const Array> arguments,
                                            Planner& planner) const;
 
+  // The steps of a replay.
+
+  /// Bindings with new results, and no arguments yet.
+  [[nodiscard]] Bindings unbound() const;
+  void bind(Bindings& bindings, std::size_t position, const Array& argument) const;
+  /// Those at positions [from, to).
+  [[nodiscard]] std::vector<Array> outputs(const Bindings& bindings, std::size_t from,
+                                           std::size_t to) const;
+
+  [[nodiscard]] std::size_t argument_count() const { return stand_ins_.size(); }
+  [[nodiscard]] std::size_t output_count() const { return outputs_.size(); }
+  [[nodiscard]] std::span<const std::size_t> slots_of_argument(std::size_t position) const {
+    return filled_[position];
+  }
+  [[nodiscard]] std::size_t slot_of_output(std::size_t position) const {
+    return outputs_[position].slot;
+  }
+  /// The positions of the arguments that it writes to.
+  [[nodiscard]] std::vector<std::size_t> written_arguments() const;
+
  private:
-  [[nodiscard]] std::optional<Bindings> bind(std::span<const Array> arguments) const;
+  [[nodiscard]] bool is_written(std::size_t slot) const;
 
   /// Past the structure's slots, it has a binding for the whole of each stand-in.
   Call call_;
   std::vector<Array> stand_ins_;
-  /// Bindings, each with the argument that fills it.
-  std::vector<std::pair<std::size_t, std::size_t>> filled_;
+  /// For each argument, the bindings that it fills.
+  std::vector<std::vector<std::size_t>> filled_;
   std::vector<Use> outputs_;
 };
 

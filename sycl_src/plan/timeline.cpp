@@ -25,7 +25,7 @@ int64_t scratch_bytes(const Launch& record) { return padded_bytes(record.scratch
 Timeline::Timeline(const Program& program) {
   for (std::size_t step = 0; step < program.launches.size(); ++step) {
     const Launch& record = program.launches[step];
-    if (program.is_barrier(record)) barriers_.push_back(step);
+    if (program.has_hidden_effects(record)) hidden_effects_.push_back(step);
     for (const Operand& operand : record.operands) {
       const Buffer* buffer = buffer_of(operand);
       if (buffer == nullptr) continue;

@@ -46,14 +46,14 @@ class Timeline {
 
   /// Whether one of `steps` lies in [from, to).
   static bool any_in(const std::vector<std::size_t>& steps, std::size_t from, std::size_t to);
-  [[nodiscard]] const std::vector<std::size_t>& barriers() const { return barriers_; }
+  [[nodiscard]] const std::vector<std::size_t>& hidden_effects() const { return hidden_effects_; }
 
  private:
   void add_up(const Program& program);
 
   std::vector<Life> lives_;
   std::unordered_map<const Buffer*, std::size_t> index_;
-  std::vector<std::size_t> barriers_;
+  std::vector<std::size_t> hidden_effects_;
   std::vector<int64_t> live_;
   std::vector<int64_t> carried_;
   std::vector<double> worth_before_;

@@ -19,13 +19,28 @@ class Part(NamedTuple):
     site: Site
 
 
-listeners: list[Callable[[Callable[[Device], int], Table], None]] = []
-"""After a replay, each gets a way to find the arena's block id on a device, and its contents."""
+BlockIds = Callable[[Device], int | None]
+"""Finds an arena's block id on a device."""
+
+listeners: list[Callable[[BlockIds, Table], None]] = []
+"""Each hears what a replay puts in its arena."""
+step_listeners: list[Callable[[], None]] = []
+
+
+def note_contents(block_ids: BlockIds, contents: Table) -> None:
+    for listener in listeners:
+        listener(block_ids, contents)
+
+
+def note_step() -> None:
+    for listener in step_listeners:
+        listener()
 
 
 def note_replay(planner: capture.Planner, call: capture.Call) -> None:
-    for listener in listeners:
-        listener(planner.arena_id, planner.at_peak(call))
+    if listeners:
+        note_contents(planner.arena_id, planner.at_peak(call))
+    note_step()
 
 
 def filled_bytes(contents: Table) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import linecache
 import os
+import sys
 import sysconfig
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -53,17 +54,23 @@ def is_library(file: str) -> bool:
     return file.startswith(_LIBRARY) and file not in _PROGRAMS
 
 
+def is_plumbing(file: str) -> bool:
+    """Ours, Python's, or PyTorch's, through which a compiled function calls us."""
+    torch = getattr(sys.modules.get("torch"), "__path__", ())
+    prefixes = ("<frozen", "<eval_with_key>", *(os.path.join(folder, "") for folder in torch))
+    return is_library(file) or file.startswith(prefixes) or file.endswith("/contextlib.py")
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def user_stack(number: int) -> Stack:
-    """A recorded stack, without pyneedle's frames or those of whatever started the program."""
+    """A recorded stack, without the plumbing's frames or those of whatever started the program."""
     frames = []
     for frame in map(Frame._make, tracing.frames_of(number)):
         if frame.function == "_run_script" and is_library(frame.file):
             break
         if any(launcher in frame.file for launcher in _LAUNCHERS):
             break
-        is_plumbing = frame.file.startswith("<frozen") or frame.file.endswith("/contextlib.py")
-        if not is_plumbing and not is_library(frame.file):
+        if not is_plumbing(frame.file):
             frames.append(frame)
     return tuple(frames)
 

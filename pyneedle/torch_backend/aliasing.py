@@ -1,0 +1,103 @@
+"""Which nodes share memory in PyTorch, and which of their writes must really happen.
+
+Our ops choose their own layouts, so a reshape may copy here and be a view there, or the reverse.
+That shows only when memory is written. Most writes, as in `x += y` or `relu_(x)`, are to a value
+that nothing reads again, and become plain ops. The memory of any other write is *pinned*: it gets
+PyTorch's layout, and so PyTorch's views.
+"""
+
+from __future__ import annotations
+
+import collections
+import math
+
+import torch
+from torch import fx
+
+from pyneedle.torch_backend import lowering, nodes
+from pyneedle.torch_backend.tensors import example_of
+
+# These update their running statistics, and their schemas do not say so.
+_UNDECLARED_WRITES = {torch.ops.aten.batch_norm.default: slice(3, 5)}
+
+
+def _storages(node: fx.Node) -> set[int]:
+    strided = (each for each in nodes.tensors_of(node) if each.layout is torch.strided)
+    return {each.untyped_storage()._cdata for each in strided}
+
+
+def written_by(node: fx.Node) -> list[fx.Node]:
+    if (op := nodes.op_of(node)) is None:
+        return []
+    targets = []
+    if op in _UNDECLARED_WRITES and node.args[5]:
+        targets.append(node.args[_UNDECLARED_WRITES[op]])
+    for at, argument in enumerate(op._schema.arguments if op._schema.is_mutable else ()):
+        if argument.alias_info is not None and argument.alias_info.is_write:
+            targets.append(node.args[at] if at < len(node.args) else node.kwargs.get(argument.name))
+    found: list[fx.Node] = []
+    fx.map_arg(targets, found.append)  # type: ignore[arg-type]
+    return found
+
+
+def _has_size_of(a: fx.Node, b: fx.Node) -> bool:
+    try:
+        first, second = (math.prod(map(example_of, nodes.value_of(x).shape)) for x in (a, b))
+    except NotImplementedError:
+        return False
+    return bool(first == second)
+
+
+class Aliasing:
+    def __init__(self, graph: fx.Graph) -> None:
+        self.source: dict[fx.Node, fx.Node] = {}
+        """For a view or a real write, the operand whose memory its result lies in."""
+        self.writes: dict[fx.Node, list[fx.Node]] = {}
+        """The nodes that really write, and their targets."""
+        self.pinned: set[fx.Node] = set()
+        """The roots of those targets."""
+        self._position = {node: at for at, node in enumerate(graph.nodes)}
+        self._family: dict[fx.Node, list[fx.Node]] = collections.defaultdict(list)
+        for node in graph.nodes:
+            if node.op == "call_function":
+                self._visit(node)
+            self._family[self.root(node)].append(node)
+
+    def root(self, node: fx.Node) -> fx.Node:
+        """The node that made the memory which `node` lies in."""
+        while node in self.source:
+            node = self.source[node]
+        return node
+
+    def _visit(self, node: fx.Node) -> None:
+        if nodes.is_item_of_result(node):
+            if (whole := node.all_input_nodes[0]) in self.source and nodes.is_tensor(node):
+                self.source[node] = whole
+            return
+        targets, op = written_by(node), nodes.op_of(node)
+        if op is not None and torch.Tag.inplace_view in op.tags:
+            # Later uses name this node, so only a caller could tell it from the plain view.
+            functional = lowering.functional_form(op)
+            if functional and self.root(targets[0]).op == "call_function":
+                node.target, targets = functional, []
+        own = _storages(node)
+        source = next((each for each in node.all_input_nodes if own & _storages(each)), None)
+        if source is not None and targets == [source] and self._is_unseen(node, source):
+            return
+        if source is not None:
+            self.source[node] = source
+        if targets:
+            self.writes[node] = targets
+            self.pinned.update(map(self.root, targets))
+
+    def _is_unseen(self, write: fx.Node, target: fx.Node) -> bool:
+        """Whether only the write's own result shows it."""
+        root, now = self.root(target), self._position[write]
+        keeps_history = nodes.requires_grad(write) and not nodes.context_of(write).modes.grad_enabled
+        readers = (user for alias in self._family[root] for user in alias.users)
+        return (
+            root.op == "call_function"
+            and not keeps_history
+            and _has_size_of(root, target)
+            and all(self._position[reader] <= now for reader in readers)
+        )

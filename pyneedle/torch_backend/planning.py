@@ -1,0 +1,65 @@
+"""A segment's recordings and plans, of which it keeps a bounded number."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from pyneedle._core import capture as native
+from pyneedle.capture.step import REWRITES
+from pyneedle.capture.summary import PlanSummary
+from pyneedle.errors import OutOfMemoryError
+from pyneedle.memory import out_of_memory
+from pyneedle.torch_backend import arenas, nodes
+from pyneedle.torch_backend.options import Options
+from pyneedle.torch_backend.segment import Positions, Recorded, Segment
+from pyneedle.torch_backend.tensors import Layout
+
+_alive = weakref.WeakKeyDictionary["Plans", None]()  # a set, in order
+
+
+def plans() -> list[PlanSummary]:
+    """Those of all compiled graphs, the oldest graph first. Of each, the last used comes first."""
+    return [PlanSummary.of(facts) for each in list(_alive) for facts in each.planner.plans()]
+
+
+def _planner(budget: int | None, max_plans: int) -> native.Planner:
+    # No spare work: what is made again in backward reads tensors that the caller may have changed.
+    return native.Planner(REWRITES, True, budget, 0, max_plans)
+
+
+class Plans:
+    def __init__(self, segment: Segment, options: Options, is_whole: bool) -> None:
+        self.segment, self._most = segment, options.max_plans
+        self.planner = _planner(options.memory_budget, options.max_plans)
+        self.arena = arenas.shared(options.memory_budget)
+        self._recorded: dict[Hashable, Recorded] = {}
+        results = segment.tensors_out
+        losses = [at for at in segment.differentiable if nodes.value_of(results[at]).ndim == 0]
+        self.expected: Positions = tuple(losses) if losses and is_whole else segment.differentiable
+        """The results that backward will bring gradients for: a guess, and then those it last did."""
+        _alive[self] = None
+
+    def recorded(
+        self, layouts: Sequence[Layout], numbers: Sequence[Any], seeded: Positions
+    ) -> Recorded:
+        key = *layouts, *numbers, seeded
+        found = self._recorded.pop(key, None) or Recorded(self.segment, layouts, numbers, seeded)
+        self._recorded[key] = found
+        if len(self._recorded) > self._most:
+            del self._recorded[next(iter(self._recorded))]
+        return found
+
+    @contextlib.contextmanager
+    def explaining_memory(self, recorded: Recorded) -> Iterator[None]:
+        """An arena is one block to the pool, so an error would not say whose lines fill it."""
+        try:
+            yield
+        except OutOfMemoryError as error:
+            is_budget = error.cause == "memory_budget"
+            planner = _planner(error.requested_bytes, 1) if is_budget else self.planner
+            call = recorded.call.call
+            out_of_memory.add_plan(error, planner.at_peak(call), planner.results(call))
+            raise

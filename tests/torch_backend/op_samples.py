@@ -1,0 +1,150 @@
+"""Runs PyTorch's own sample inputs through the back end, and prints the outcome as JSON.
+
+It is a program because importing `op_db` changes PyTorch's global settings. A sample counts if all
+of it runs as our kernels or views, and then its values and gradients must be eager PyTorch's.
+"""
+
+import argparse
+import collections
+import json
+import warnings
+
+import torch
+from torch import fx
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+
+import pyneedle as ndl
+from pyneedle.torch_backend import backend, lowering, nodes, trial
+
+# Their values are random or unset, so only the shapes and dtypes can agree.
+UNREPEATABLE = ("empty", "rand", "dropout", "bernoulli", "normal", "uniform", "multinomial")
+TOLERANCES = {
+    torch.float64: {"rtol": 1e-7, "atol": 1e-7},
+    torch.float32: {"rtol": 1e-4, "atol": 1e-4},
+    torch.bfloat16: {"rtol": 2e-2, "atol": 2e-2},
+}
+tried = set()
+
+
+def noting_ops(why_not_ours):
+    def ask(node):
+        if (reason := why_not_ours(node)) is None:
+            op = nodes.op_of(node)
+            tried.add(op.__name__ if op.__name__ in lowering.TABLE else lowering.functional_form(op).__name__)
+        return reason
+
+    return ask
+
+
+def as_graph(function, leaves, form):
+    """What Dynamo would make of one call of a function of PyTorch's."""
+    positions = [at for at, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+
+    def call(*tensors):
+        given = dict(zip(positions, tensors, strict=True))
+        args, kwargs = pytree.tree_unflatten([given.get(at, x) for at, x in enumerate(leaves)], form)
+        result = function(*args, **kwargs)
+        return tuple(x for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor))
+
+    call.__module__ = "torch"
+    graph = fx.Graph()
+    inputs = tuple(graph.placeholder(f"x{at}") for at in positions)
+    graph.output(graph.call_function(call, inputs))
+    return call, fx.GraphModule({}, graph), [leaves[at] for at in positions]
+
+
+def copied(tensor, dtype=None):
+    """With the same strides, which samples vary on purpose."""
+    dtype = dtype if dtype and tensor.is_floating_point() else tensor.dtype
+    memory = tensor.new_empty(0).set_(tensor.untyped_storage()).to(dtype, copy=True)
+    copy = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    return copy.requires_grad_(tensor.requires_grad)
+
+
+def outcome(function, tensors):
+    results = function(*tensors)
+    wanted = [x for x in tensors if x.requires_grad]
+    roots = [y for y in results if y.requires_grad]
+    generator = torch.Generator().manual_seed(0)
+    seeds = [torch.randn(y.shape, generator=generator).bfloat16().to(y.dtype) for y in roots]
+    found = torch.autograd.grad(roots, wanted, seeds, allow_unused=True) if roots and wanted else ()
+    gradients = [torch.zeros_like(x) if g is None else g for x, g in zip(wanted, found, strict=False)]
+    return [x.detach() for x in (*results, *gradients, *tensors)]
+
+
+def compare(name, ours, theirs, exact):
+    assert [(x.shape, x.dtype) for x in ours] == [(x.shape, x.dtype) for x in theirs]
+    if any(word in name for word in UNREPEATABLE):
+        return
+    for at, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+        tolerance = TOLERANCES.get(a.dtype, {})
+        try:
+            torch.testing.assert_close(a, b, equal_nan=True, **tolerance)
+        except AssertionError:
+            # PyTorch's own result may be the one that is off, by rounding more often.
+            if not tolerance:
+                raise
+            reference = exact()[at].to(a.dtype)
+            torch.testing.assert_close(a, reference, equal_nan=True, **tolerance)
+
+
+def check(info, sample):
+    """Whether it was lowered."""
+    leaves, form = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
+    call, graph, tensors = as_graph(info.op, leaves, form)
+    try:
+        ours = list(map(copied, tensors))
+        compiled = backend(graph, ours, options={"strict": True})
+        if compiled == graph.forward or sample.kwargs.get("requires_grad"):
+            return False
+        theirs = outcome(call, list(map(copied, tensors)))
+    except (RuntimeError, TypeError, NotImplementedError, AssertionError, IndexError, ValueError):
+        return False  # PyTorch cannot trace or run it
+    try:
+        found = outcome(compiled, ours)
+    except ndl.CaptureError:
+        return False
+    is_random = sample.kwargs.get("dropout_p")
+    name = "dropout" if is_random else info.name
+    compare(name, found, theirs, lambda: outcome(call, [copied(x, torch.float64) for x in tensors]))
+    return True
+
+
+def samples_of(info, dtype, most):
+    if dtype not in info.supported_dtypes("cpu"):
+        return []
+    torch.manual_seed(0)
+    has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+    samples = list(info.sample_inputs("cpu", dtype, requires_grad=has_gradient and dtype.is_floating_point))
+    return samples[:: -(-len(samples) // most)] if most and samples else samples
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="of entries in op_db; default: all")
+    parser.add_argument("--dtypes", nargs="+", default=["float32"])
+    parser.add_argument("--most", type=int, default=0, help="samples of each entry, evenly spread")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    trial.why_not_ours = noting_ops(trial.why_not_ours)
+    passed, failures, rows = collections.Counter(), [], set()
+    for info in op_db:
+        if arguments.names and info.full_name not in arguments.names:
+            continue
+        for dtype in arguments.dtypes:
+            for sample in samples_of(info, getattr(torch, dtype), arguments.most):
+                tried.clear()
+                try:
+                    if check(info, sample):
+                        passed[info.full_name] += 1
+                        rows |= tried
+                except Exception as error:
+                    failures.append(f"{info.full_name} {dtype} {sample.summary()}: {error!r}")
+    unreached = sorted(lowering.TABLE.keys() - rows)
+    counts = {"entries": len(passed), "samples": passed.total()}
+    print(json.dumps({**counts, "failures": failures, "unreached": unreached, "passed": passed}))
+
+
+if __name__ == "__main__":
+    main()
