@@ -89,7 +89,10 @@ class Linear(AccumulatingOp):
         self.reads = ((1, OUTPUT), (0, OUTPUT), (OUTPUT,)) if relu else ((1,), (0,))
 
     def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        return _core.linear(x, weight, bias, self.relu, precision_of(self.factors))
+        result = _core.linear(x, weight, bias, self.relu, precision_of(self.factors))
+        # Its gradient is made in its layout, and backward may not have it to look at.
+        self.is_transposed = weight.strides[0] < weight.strides[1]
+        return result
 
     def gradient_onto(self, grad: Tensor, node: Node, so_far: Gradients) -> Gradients:
         if modes.thread.grad_enabled:
@@ -103,6 +106,7 @@ class Linear(AccumulatingOp):
             wanted,
             [None if part is None else part._array for part in (*so_far, None)[:3]],
             precision_of(self.factors, FLOAT32),
+            self.is_transposed,
         )
         if for_bias is not None:
             for_bias = for_bias.reshape(node.input_shape(2))

@@ -93,7 +93,9 @@ class Aliasing:
     def _is_unseen(self, write: fx.Node, target: fx.Node) -> bool:
         """Whether only the write's own result shows it."""
         root, now = self.root(target), self._position[write]
-        keeps_history = nodes.requires_grad(write) and not nodes.context_of(write).modes.grad_enabled
+        keeps_history = (
+            nodes.requires_grad(write) and not nodes.context_of(write).modes.grad_enabled
+        )
         readers = (user for alias in self._family[root] for user in alias.users)
         return (
             root.op == "call_function"

@@ -6,13 +6,15 @@ Autograd and autocast have not happened yet either: each node notes the modes th
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import fx
+from torch._dynamo.exc import TorchDynamoException
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx.experimental import proxy_tensor
@@ -98,12 +100,18 @@ class _Tracing:
         for node in module.graph.nodes:
             self.context = dataclasses.replace(outer, place=place_of(node, outer.place))
             interpreter.env[node] = result = self.visit(node, interpreter)
+            expected = node.meta.get("example_value")
+            if isinstance(expected, torch.Tensor) and result.dtype != expected.dtype:
+                raise Untraceable("tracing it again gives another dtype", self.context.place)
         self.context = outer
         return result
 
     def visit(self, node: fx.Node, interpreter: fx.Interpreter) -> Any:
-        if not node.op.startswith("call_") or node.target in _MODE_CHANGES:
+        if not node.op.startswith("call_"):
             return interpreter.run_node(node)
+        if node.target in _MODE_CHANGES:
+            with torch._C.DisableTorchFunction():  # or the tracer would only note the call
+                return interpreter.run_node(node)
         name = nodes.name_of(node)
         if name in _HINTS:
             return None
@@ -119,7 +127,9 @@ class _Tracing:
             return self.call_opaque(name, node.target, args, kwargs)
         before = len(self.tracer.graph.nodes)
         result = interpreter.run_node(node)
-        has_value = any(isinstance(leaf, (*_TRACED, int, float)) for leaf in pytree.tree_leaves(result))
+        has_value = any(
+            isinstance(leaf, (*_TRACED, int, float)) for leaf in pytree.tree_leaves(result)
+        )
         is_check = name.startswith(("_check", "_assert"))
         if not (has_value or is_check or node.users) and len(self.tracer.graph.nodes) == before:
             raise Untraceable(f"it calls {name} for an effect", self.context.place)
@@ -149,7 +159,23 @@ class _Tracing:
 
 def _is_ordinary(tensor: torch.Tensor) -> bool:
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter, FakeTensor)
-    return is_plain and not tensor.is_nested and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return (
+        is_plain
+        and not tensor.is_nested
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
+
+
+@contextlib.contextmanager
+def _restoring(modes: Modes) -> Iterator[None]:
+    """A graph may end, or fail, inside a block that it has entered."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.set_grad_enabled(modes.grad_enabled))
+        for kind in torch._C._autocast_supported_devices():
+            stack.callback(torch.set_autocast_enabled, kind, torch.is_autocast_enabled(kind))
+            stack.callback(torch.set_autocast_dtype, kind, torch.get_autocast_dtype(kind))
+        stack.callback(torch.clear_autocast_cache)  # it would hold fake tensors
+        yield
 
 
 def trace(module: fx.GraphModule, examples: Sequence[Any], caller: Place) -> AtenGraph:
@@ -163,13 +189,20 @@ def trace(module: fx.GraphModule, examples: Sequence[Any], caller: Place) -> Ate
     ]
     run = _Tracing(caller)
     modes = run.context.modes
-    with (
-        mode,
-        mock.patch.object(mode, "allow_non_fake_inputs", True),
-        torch.set_grad_enabled(modes.grad_enabled),
-        torch._dispatch.python.enable_python_dispatcher(),
-    ):
-        traced = proxy_tensor.make_fx(lambda *args: run.run(module, *args), pre_dispatch=True)(*fakes)
+    try:
+        with (
+            mode,
+            mock.patch.object(mode, "allow_non_fake_inputs", True),
+            torch._dispatch.python.enable_python_dispatcher(),
+            _restoring(modes),
+        ):
+            make = proxy_tensor.make_fx(lambda *args: run.run(module, *args), pre_dispatch=True)
+            traced = make(*fakes)
+    except (Untraceable, TorchDynamoException):
+        raise
+    except Exception as error:  # Dynamo has run the graph on these tensors, so PyTorch can
+        why = str(error).strip().partition("\n")[0]
+        raise Untraceable(f"make_fx cannot trace it: {why}", run.context.place) from error
     for node in reversed(traced.graph.nodes):
         if node.target in _MODE_CHANGES:
             traced.graph.erase_node(node)

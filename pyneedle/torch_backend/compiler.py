@@ -12,7 +12,7 @@ from torch import fx
 from pyneedle._core import tracing
 from pyneedle.capture.recording import refuse_course_mode
 from pyneedle.errors import CaptureError, DeviceError
-from pyneedle.torch_backend import aten_graph, fallbacks, nodes, patterns
+from pyneedle.torch_backend import aten_graph, fallbacks, nodes, patterns, planning
 from pyneedle.torch_backend.aten_graph import AtenGraph, Untraceable
 from pyneedle.torch_backend.evaluation import REFUSALS
 from pyneedle.torch_backend.fallbacks import Fallback
@@ -21,14 +21,13 @@ from pyneedle.torch_backend.outer_graph import OuterGraph
 from pyneedle.torch_backend.partition import Ours, Partition
 from pyneedle.torch_backend.passes import Passes, SharedMemory
 from pyneedle.torch_backend.places import Place
-from pyneedle.torch_backend.planning import Plans
 from pyneedle.torch_backend.segment import Segment
 
 Compiled = Callable[..., Any]
 
 
 def _runner(traced: AtenGraph, segment: Segment, options: Options, is_whole: bool) -> Compiled:
-    plans, count = Plans(segment, options, is_whole), len(segment.tensors_in)
+    plans, count = planning.Plans(segment, options, is_whole), len(segment.tensors_in)
 
     @functools.cache
     def in_pytorch() -> Compiled:
@@ -57,7 +56,9 @@ def _runner(traced: AtenGraph, segment: Segment, options: Options, is_whole: boo
     return run_segment
 
 
-def _assemble(traced: AtenGraph, partition: Partition, options: Options, is_whole: bool) -> Compiled:
+def _assemble(
+    traced: AtenGraph, partition: Partition, options: Options, is_whole: bool
+) -> Compiled:
     source = traced.module.graph
     graph = OuterGraph(traced, source.find_nodes(op="placeholder"))
     for part in partition.parts:
@@ -138,7 +139,9 @@ class Backend:
         return report_and_run
 
     def reset(self) -> None:
+        """`torch.compiler.reset()` calls it."""
         fallbacks.forget_warnings()
+        planning.drop_all()
 
 
 def _raise(error: Exception, *_args: Any) -> None:

@@ -73,7 +73,9 @@ class Partition:
     def _end_run(self) -> None:
         run, self._run = self._run, {}
         source, writes = self._aliasing.source, self._aliasing.writes
-        if not any(node in writes or (nodes.tensors_of(node) and node not in source) for node in run):
+        if not any(
+            node in writes or (nodes.tensors_of(node) and node not in source) for node in run
+        ):
             self.parts += run
             return
         needed = {node for node in run if any(user not in run for user in node.users)}

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 
-from pyneedle._core import capture as native
+from pyneedle._core import capture as native, interop
 from pyneedle.memory.trace import arenas as traced_arenas
 from pyneedle.runtime.locks import fork_safe_lock
-from pyneedle.torch_backend import tensors, threads
+from pyneedle.torch_backend import tensors
 from pyneedle.torch_backend.planning import Plans
 from pyneedle.torch_backend.segment import Positions, Recorded
 from pyneedle.torch_backend.tensors import Layout
 
 Gradients = Sequence[torch.Tensor | None]
+
+_Result = TypeVar("_Result")
 
 _lock = fork_safe_lock()
 _NO_STATE = torch.zeros(2, dtype=torch.int64, device="cpu")
@@ -26,16 +27,18 @@ class SharedMemory(Exception):
     """A segment writes to an argument that lies in the same memory as another."""
 
 
-@contextlib.contextmanager
-def _on_device() -> Iterator[None]:
-    """Kernels use PyTorch's memory without owning it, so all must end inside the block."""
-    native.refuse_if_forked()  # a thread that this process lacks may hold the lock
-    with _lock():
-        threads.make_way()
+def _on_device(queue: Callable[[], _Result]) -> _Result:
+    """Kernels use PyTorch's memory without owning it, so this waits for them, whatever happens."""
+    results = []
+
+    def run() -> None:
         try:
-            yield
+            results.append(queue())
         finally:
             tensors.device().synchronize()
+
+    interop.with_openmp_asleep(torch.get_num_threads(), run)
+    return results.pop()
 
 
 def _random_state() -> torch.Tensor:
@@ -70,7 +73,10 @@ def _require_unchanged(kept: Sequence[_Kept]) -> None:
 
 
 class Passes:
-    def __init__(self, plans: Plans, inputs: Sequence[torch.Tensor], numbers: Sequence[Any]) -> None:
+    def __init__(
+        self, plans: Plans, inputs: Sequence[torch.Tensor], numbers: Sequence[Any]
+    ) -> None:
+        native.refuse_if_forked()  # a thread that this process lacks may hold the lock
         self._plans, self._numbers = plans, numbers
         self._layouts = list(map(Layout.of, inputs))
         self._wanted = [at for at, layout in enumerate(self._layouts) if layout.requires_grad]
@@ -103,14 +109,15 @@ class Passes:
 
     def _start(self, arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         plans, recorded = self._plans, self._recorded
-        with _on_device(), plans.explaining_memory(recorded):
-            self.replay, self._arena = None, plans.arena.claim(self)
-            self.replay = replay = native.PausedReplay(recorded.call, plans.planner, self._arena)
-            arrays = list(map(tensors.borrowed, arguments, recorded.stand_ins))
-            outputs = replay.start(arrays, len(plans.segment.tensors_out))
+        arrays = list(map(tensors.borrowed, arguments, recorded.stand_ins))
+        with _lock(), plans.explaining_memory(recorded):
+            self.replay, arena = None, plans.arena.claim(self)
+            self.replay = replay = native.PausedReplay(recorded.call, plans.planner, arena)
+            outputs = _on_device(lambda: replay.start(arrays, len(plans.segment.tensors_out)))
             if outputs is None:
                 raise SharedMemory
-            self._note_contents()
+            if traced_arenas.listeners and arena is not None:
+                traced_arenas.note_contents({tensors.device(): arena.id}.get, replay.at_peak())
         results = list(map(tensors.lent, outputs))
         self._results = [_Kept(results[at]) for at in replay.needed_outputs()]
         return results
@@ -173,15 +180,11 @@ class Passes:
         for at in needed[len(kept) :]:
             seed = seeds.get(recorded.seeded[at - first_seed])
             arguments.append(tensors.laid_out_as(seed, recorded.stand_ins[at]))
-        with _on_device(), self._plans.explaining_memory(recorded):
-            stand_ins = [recorded.stand_ins[at] for at in needed]
-            outputs = replay.resume(list(map(tensors.borrowed, arguments, stand_ins)))
+        arrays = list(map(tensors.borrowed, arguments, [recorded.stand_ins[at] for at in needed]))
+        with self._plans.explaining_memory(recorded):
+            outputs = _on_device(lambda: replay.resume(arrays))
         self._results = []
         return dict(zip(recorded.reached, map(tensors.lent, outputs), strict=True))
-
-    def _note_contents(self) -> None:
-        if traced_arenas.listeners and self._arena is not None and self.replay is not None:
-            traced_arenas.note_contents({tensors.device(): self._arena.id}.get, self.replay.at_peak())
 
     def non_differentiable(self, results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return [each for at, each in enumerate(results) if at not in self._awaited]

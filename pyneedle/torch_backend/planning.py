@@ -25,6 +25,12 @@ def plans() -> list[PlanSummary]:
     return [PlanSummary.of(facts) for each in list(_alive) for facts in each.planner.plans()]
 
 
+def drop_all() -> None:
+    """Dynamo forgets its graphs, but their functions' modules may go on holding them."""
+    for each in list(_alive):
+        each.drop()
+
+
 def _planner(budget: int | None, max_plans: int) -> native.Planner:
     # No spare work: what is made again in backward reads tensors that the caller may have changed.
     return native.Planner(REWRITES, True, budget, 0, max_plans)
@@ -32,7 +38,7 @@ def _planner(budget: int | None, max_plans: int) -> native.Planner:
 
 class Plans:
     def __init__(self, segment: Segment, options: Options, is_whole: bool) -> None:
-        self.segment, self._most = segment, options.max_plans
+        self.segment, self._options = segment, options
         self.planner = _planner(options.memory_budget, options.max_plans)
         self.arena = arenas.shared(options.memory_budget)
         self._recorded: dict[Hashable, Recorded] = {}
@@ -42,13 +48,17 @@ class Plans:
         """The results that backward will bring gradients for: a guess, and then those it last did."""
         _alive[self] = None
 
+    def drop(self) -> None:
+        self.planner = _planner(self._options.memory_budget, self._options.max_plans)
+        self.arena.native, self._recorded = native.Arena(), {}
+
     def recorded(
         self, layouts: Sequence[Layout], numbers: Sequence[Any], seeded: Positions
     ) -> Recorded:
         key = *layouts, *numbers, seeded
         found = self._recorded.pop(key, None) or Recorded(self.segment, layouts, numbers, seeded)
         self._recorded[key] = found
-        if len(self._recorded) > self._most:
+        if len(self._recorded) > self._options.max_plans:
             del self._recorded[next(iter(self._recorded))]
         return found
 

@@ -118,9 +118,7 @@ class Recorded:
         if not self.seeded:
             return arrays
         native.pause(device())
-        seeds = [
-            (results[at], self._argument(Layout.of_array(arrays[at]))) for at in self.seeded
-        ]
+        seeds = [(results[at], self._argument(Layout.of_array(arrays[at]))) for at in self.seeded]
         with modes.set_grad_enabled(False):
             return arrays + scopes.in_role(labels.GRADIENT, self._backward, segment, inputs, seeds)
 

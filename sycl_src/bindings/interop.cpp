@@ -2,6 +2,7 @@
 
 #include "bindings/dlpack.hpp"
 #include "bindings/gil.hpp"
+#include "interop/openmp.hpp"
 
 namespace pyneedle::bindings {
 namespace {
@@ -127,6 +128,12 @@ void bind_interop(nb::module_& module) {
             return interop::on_host_memory(layout, pointer_at(address));
           },
           "layout"_a, "address"_a)
+      .def_static(
+          "with_openmp_asleep",
+          [](int threads, const Callback& work) {
+            interop::with_openmp_asleep(threads, [&] { call(work); });
+          },
+          "threads"_a, "work"_a)
       .def_static("shares_host_memory", &interop::shares_host_memory, "device"_a)
       .def_static("pack_host_copy", &dlpack::pack_host_copy, "array"_a, "versioned"_a)
       .def_static(

@@ -19,9 +19,9 @@ void bind_linear(nb::module_& module) {
       "linear_backward",
       [](const Array& grad, const MaybeArray& x, const MaybeArray& weight, const MaybeArray& output,
          std::array<bool, 3> wanted, const std::array<MaybeArray, 3>& so_far,
-         const std::optional<Precision>& precision) {
+         const std::optional<Precision>& precision, bool is_transposed) {
         const auto slot = [&](int i) {
-          return GradientSlot{wanted.at(i), or_absent(so_far.at(i))};
+          return GradientSlot{wanted.at(i), or_absent(so_far.at(i)), is_transposed};
         };
         const LayerGradients result =
             linear_backward(grad, or_absent(x), or_absent(weight), or_absent(output), slot(0),
@@ -29,7 +29,7 @@ void bind_linear(nb::module_& module) {
         return std::tuple(or_none(result.input), or_none(result.weight), or_none(result.bias));
       },
       "grad"_a, "x"_a.none(), "weight"_a.none(), "output"_a.none(), "wanted"_a, "so_far"_a,
-      "precision"_a = nb::none());
+      "precision"_a = nb::none(), "is_transposed"_a = false);
 }
 
 void bind_conv(nb::module_& module) {

@@ -6,6 +6,8 @@ of it runs as our kernels or views, and then its values and gradients must be ea
 
 import argparse
 import collections
+import functools
+import itertools
 import json
 import warnings
 
@@ -31,7 +33,11 @@ def noting_ops(why_not_ours):
     def ask(node):
         if (reason := why_not_ours(node)) is None:
             op = nodes.op_of(node)
-            tried.add(op.__name__ if op.__name__ in lowering.TABLE else lowering.functional_form(op).__name__)
+            tried.add(
+                op.__name__
+                if op.__name__ in lowering.TABLE
+                else lowering.functional_form(op).__name__
+            )
         return reason
 
     return ask
@@ -43,9 +49,12 @@ def as_graph(function, leaves, form):
 
     def call(*tensors):
         given = dict(zip(positions, tensors, strict=True))
-        args, kwargs = pytree.tree_unflatten([given.get(at, x) for at, x in enumerate(leaves)], form)
+        args, kwargs = pytree.tree_unflatten(
+            [given.get(at, x) for at, x in enumerate(leaves)], form
+        )
         result = function(*args, **kwargs)
-        return tuple(x for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor))
+        # A view alone would leave us nothing to run.
+        return tuple(x.clone() for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor))
 
     call.__module__ = "torch"
     graph = fx.Graph()
@@ -69,46 +78,64 @@ def outcome(function, tensors):
     generator = torch.Generator().manual_seed(0)
     seeds = [torch.randn(y.shape, generator=generator).bfloat16().to(y.dtype) for y in roots]
     found = torch.autograd.grad(roots, wanted, seeds, allow_unused=True) if roots and wanted else ()
-    gradients = [torch.zeros_like(x) if g is None else g for x, g in zip(wanted, found, strict=False)]
+    gradients = [
+        torch.zeros_like(x) if g is None else g for x, g in zip(wanted, found, strict=False)
+    ]
     return [x.detach() for x in (*results, *gradients, *tensors)]
 
 
-def compare(name, ours, theirs, exact):
-    assert [(x.shape, x.dtype) for x in ours] == [(x.shape, x.dtype) for x in theirs]
-    if any(word in name for word in UNREPEATABLE):
+def assert_close(ours, theirs, exact):
+    tolerance = TOLERANCES.get(ours.dtype, {})
+    if torch.allclose(ours, theirs, equal_nan=True, **tolerance or {"rtol": 0, "atol": 0}):
         return
-    for at, (a, b) in enumerate(zip(ours, theirs, strict=True)):
-        tolerance = TOLERANCES.get(a.dtype, {})
-        try:
-            torch.testing.assert_close(a, b, equal_nan=True, **tolerance)
-        except AssertionError:
-            # PyTorch's own result may be the one that is off, by rounding more often.
-            if not tolerance:
-                raise
-            reference = exact()[at].to(a.dtype)
-            torch.testing.assert_close(a, reference, equal_nan=True, **tolerance)
+    # PyTorch's own result may be the one that is off. Ours may then be at most twice as far off.
+    assert tolerance, f"{ours} is not {theirs}"
+    reference = exact().double()
+    errors = [(x.double() - reference).norm().item() for x in (ours, theirs)]
+    assert errors[0] <= 2 * errors[1], f"the errors are {errors}"
 
 
-def check(info, sample):
-    """Whether it was lowered."""
+def has_ties(info, sample):
+    """Which of equal values comes first is unspecified, unless a sort is stable."""
+    is_unstable = ("sort" in info.name or info.name == "topk") and not sample.kwargs.get("stable")
+    return is_unstable and sample.input.unique().numel() < sample.input.numel()
+
+
+def is_unrepeatable(info, sample):
+    is_attention_layer = info.name.endswith("multi_head_attention_forward")
+    dropout = sample.args[9] if is_attention_layer else sample.kwargs.get("dropout_p")
+    return dropout or has_ties(info, sample) or any(word in info.name for word in UNREPEATABLE)
+
+
+def check(info, function, sample):
+    """What became of the sample: "left" to PyTorch, "shaped" alike, or "passed"."""
     leaves, form = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
-    call, graph, tensors = as_graph(info.op, leaves, form)
+    call, graph, tensors = as_graph(function, leaves, form)
     try:
-        ours = list(map(copied, tensors))
-        compiled = backend(graph, ours, options={"strict": True})
-        if compiled == graph.forward or sample.kwargs.get("requires_grad"):
-            return False
         theirs = outcome(call, list(map(copied, tensors)))
-    except (RuntimeError, TypeError, NotImplementedError, AssertionError, IndexError, ValueError):
-        return False  # PyTorch cannot trace or run it
+    except Exception:
+        return "left"  # it is a sample of an error, or has no strided memory to copy
+    ours = list(map(copied, tensors))
+    compiled = backend(graph, ours, options={"strict": True})
+    if compiled == graph.forward or sample.kwargs.get("requires_grad"):
+        return "left"
     try:
         found = outcome(compiled, ours)
     except ndl.CaptureError:
-        return False
-    is_random = sample.kwargs.get("dropout_p")
-    name = "dropout" if is_random else info.name
-    compare(name, found, theirs, lambda: outcome(call, [copied(x, torch.float64) for x in tensors]))
-    return True
+        return "left"
+    assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in theirs]
+    if is_unrepeatable(info, sample):
+        return "shaped"
+    exact = functools.cache(lambda: outcome(call, [copied(x, torch.float64) for x in tensors]))
+    for at, pair in enumerate(zip(found, theirs, strict=True)):
+        assert_close(*pair, lambda at=at: exact()[at])
+    return "passed"
+
+
+def variants(info):
+    yield info.op
+    if info.inplace_variant:
+        yield lambda x, *args, **kwargs: info.inplace_variant(x.clone(), *args, **kwargs)
 
 
 def samples_of(info, dtype, most):
@@ -116,7 +143,9 @@ def samples_of(info, dtype, most):
         return []
     torch.manual_seed(0)
     has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
-    samples = list(info.sample_inputs("cpu", dtype, requires_grad=has_gradient and dtype.is_floating_point))
+    samples = list(
+        info.sample_inputs("cpu", dtype, requires_grad=has_gradient and dtype.is_floating_point)
+    )
     return samples[:: -(-len(samples) // most)] if most and samples else samples
 
 
@@ -128,22 +157,31 @@ def main():
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     trial.why_not_ours = noting_ops(trial.why_not_ours)
-    passed, failures, rows = collections.Counter(), [], set()
-    for info in op_db:
-        if arguments.names and info.full_name not in arguments.names:
-            continue
-        for dtype in arguments.dtypes:
+    counts, failures, rows = collections.defaultdict(collections.Counter), [], set()
+    for info in (
+        info for info in op_db if not arguments.names or info.full_name in arguments.names
+    ):
+        for dtype, function in itertools.product(arguments.dtypes, variants(info)):
             for sample in samples_of(info, getattr(torch, dtype), arguments.most):
                 tried.clear()
                 try:
-                    if check(info, sample):
-                        passed[info.full_name] += 1
-                        rows |= tried
+                    verdict = check(info, function, sample)
                 except Exception as error:
-                    failures.append(f"{info.full_name} {dtype} {sample.summary()}: {error!r}")
-    unreached = sorted(lowering.TABLE.keys() - rows)
-    counts = {"entries": len(passed), "samples": passed.total()}
-    print(json.dumps({**counts, "failures": failures, "unreached": unreached, "passed": passed}))
+                    failures.append(f"{info.full_name} {dtype} {error!r}: {sample.summary()}")
+                    continue
+                counts[verdict][info.full_name] += 1
+                rows |= set() if verdict == "left" else tried
+    lowered = counts["passed"] + counts["shaped"]
+    summary = {
+        "entries": len(counts["passed"]),
+        "samples": counts["passed"].total(),
+        "only_shapes": counts["shaped"].total(),
+        "left_of_those_entries": sum(counts["left"][name] for name in lowered),
+        "failures": failures,
+        "unreached": sorted(lowering.TABLE.keys() - rows),
+        "left": {name: counts["left"][name] for name in lowered if counts["left"][name]},
+    }
+    print(json.dumps(summary))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,9 @@ from pyneedle.torch_backend.lowering.table import Row, add_rows, lowers, refuse
 Axes = int | Sequence[int] | None
 
 
-def _reduced(function: Callable[..., Tensor], x: Tensor, axes: Axes, keep: bool, **more: Any) -> Tensor:
+def _reduced(
+    function: Callable[..., Tensor], x: Tensor, axes: Axes, keep: bool, **more: Any
+) -> Tensor:
     """To PyTorch, an empty list of axes means all, and a tensor with no axes has an axis 0."""
     is_all = x.ndim == 0 or (not isinstance(axes, int) and not axes)
     return function(x, axes=None if is_all else axes, keepdims=keep, **more)
@@ -30,7 +32,9 @@ def _reduction(function: Callable[..., Tensor]) -> Row:
 
 def _spread(function: Callable[..., Tensor]) -> Row:
     def reduce(x: Tensor, axes: Axes, *, correction: float | None, keepdim: bool) -> Tensor:
-        return _reduced(function, x, axes, keepdim, correction=1 if correction is None else correction)
+        return _reduced(
+            function, x, axes, keepdim, correction=1 if correction is None else correction
+        )
 
     return reduce
 
@@ -115,7 +119,9 @@ def _along_axis(line: Tensor, axis: int, like: Tensor) -> Tensor:
 
 
 @lowers("embedding")
-def embedding(weight: Tensor, ids: Tensor, padding: int, by_frequency: bool, sparse: bool) -> Tensor:
+def embedding(
+    weight: Tensor, ids: Tensor, padding: int, by_frequency: bool, sparse: bool
+) -> Tensor:
     refuse(by_frequency or sparse, "scale_grad_by_freq, or sparse gradients")
     return ops.embedding(weight, ids, None if padding < 0 else padding)
 

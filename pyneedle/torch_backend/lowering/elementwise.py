@@ -109,6 +109,12 @@ def _elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
     return ops.where(is_positive, x * scale, below)
 
 
+@lowers("xlogy.Tensor")
+def xlogy(x: Tensor, y: Tensor, *, dtype: DType) -> Tensor:
+    is_zero = x.eq(0) & ((y <= 0) | y.isinf())
+    return (widened(x) * ops.where(is_zero, 1, widened(y)).log()).astype(dtype)
+
+
 def _hardsigmoid(x: Tensor) -> Tensor:
     return ops.relu6(x + 3) / 6
 

@@ -59,11 +59,17 @@ def conv2d(
     groups: int,
 ) -> Tensor:
     margins = padding if isinstance(padding, str) else _pair(padding)
+    if weight.shape[2:] == _pair(stride) == (1, 1) and groups == 1 and margins == (0, 0):
+        # As a product, it reads the weight and writes its gradient in PyTorch's layout.
+        pixels = x.permute(0, 2, 3, 1).contiguous()
+        return linear(pixels, weight.flatten(1), bias).permute(0, 3, 1, 2)
     kernel = weight.permute(_TO_HWIO)
     return ops.conv2d(x, kernel, bias, _pair(stride), margins, _pair(dilation), groups)
 
 
-def conv_transpose2d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Sizes | int) -> Tensor:
+def conv_transpose2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Sizes | int
+) -> Tensor:
     pairs = [each if isinstance(each, int) else _pair(each) for each in settings]
     return ops.conv_transpose2d(x, weight.permute(_TO_HWIO), bias, *pairs)  # type: ignore[arg-type]
 
@@ -150,7 +156,9 @@ def avg_pool2d(
     return ops.avg_pool2d(x, *window)
 
 
-def max_pool1d(x: Tensor, size: Sizes, stride: Sizes, padding: Sizes, gaps: Sizes, ceil: bool) -> Tensor:
+def max_pool1d(
+    x: Tensor, size: Sizes, stride: Sizes, padding: Sizes, gaps: Sizes, ceil: bool
+) -> Tensor:
     window = (1, *size), (1, *(stride or size)), (0, *padding)
     return max_pool2d(x.unsqueeze(2), *window, gaps, ceil).squeeze(2)
 
@@ -180,7 +188,13 @@ def _reduced(losses: Tensor, reduction: int, dtype: DType) -> Tensor:
 
 @lowers("nll_loss nll_loss_nd nll_loss2d")
 def nll_loss(
-    scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int, *, dtype: DType
+    scores: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignored: int,
+    *,
+    dtype: DType,
 ) -> Tensor:
     axis, counts = min(scores.ndim - 1, 1), target.ne(ignored)
     labels = ops.where(counts, target, 0).long()
@@ -237,7 +251,9 @@ add_rows(
         "max_pool2d": _batched(max_pool2d, 4),
         "avg_pool2d": _batched(avg_pool2d, 4),
         "adaptive_avg_pool2d": _batched(ops.adaptive_avg_pool2d, 4),
-        "upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec": _resizing("nearest"),
+        "upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec": _resizing(
+            "nearest"
+        ),
         "upsample_linear1d.vec": _resizing("linear"),
         "upsample_bilinear2d.vec": _resizing("bilinear"),
         "upsample_trilinear3d.vec": _resizing("trilinear"),

@@ -109,7 +109,9 @@ LayerGradients linear_backward(const Array& grad, const Array& x, const Array& w
     if (gated) rows = gated;
   }
   const Precision of_weight{dtypes.factors, dtypes.result};
-  if (for_weight.wanted && weight && weight.stride(0) < weight.stride(1)) {
+  const bool is_transposed =
+      for_weight.is_transposed || (weight && weight.stride(0) < weight.stride(1));
+  if (for_weight.wanted && is_transposed) {
     // In the layout of a transposed weight, such as a tied embedding, which saves a copy.
     const Array so_far = for_weight.so_far ? for_weight.so_far.swap_axes(0, 1) : Array();
     result.weight =

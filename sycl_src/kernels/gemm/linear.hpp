@@ -13,6 +13,8 @@ Array linear(const Array& x, const Array& weight, const Array& bias, bool relu,
 struct GradientSlot {
   bool wanted = true;
   Array so_far;
+  /// For the weight's: make it column by column, as it is anyway if such a weight is given.
+  bool is_transposed = false;
 };
 
 struct LayerGradients {

@@ -1,2 +1,0 @@
-def make_way() -> None:
-    pass

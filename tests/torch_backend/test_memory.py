@@ -1,0 +1,162 @@
+"""The budget, the trace and out-of-memory errors of a compiled function."""
+
+import gc
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from compile_support import assert_program_agrees, compiled, forward_and_backward, mlp
+from support import run_command
+from torch import nn
+
+import pyneedle as ndl
+from pyneedle.torch_backend import plans
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(8)
+        self.blocks = nn.ModuleList([mlp(64, 6), mlp(64, 6, inputs=4)])
+
+    def forward(self, x):
+        x = self.norm(x)
+        for block in self.blocks:
+            x = block(x)
+        return x.square().mean()
+
+
+BLOCK_LINE = Net.forward.__code__.co_firstlineno + 3
+ROWS = 2048
+
+
+def peak_of(fn, x):
+    gc.collect()
+    before = ndl.memory.stats().live_bytes
+    ndl.memory.reset_peak()
+    fn(x).backward()
+    return ndl.memory.stats().peak_live_bytes - before
+
+
+@pytest.mark.default_allocator
+def test_a_budget_spans_forward_and_backward():
+    x = torch.randn(ROWS, 8)
+    budget = peak_of(compiled(Net()), x) // 3
+    assert budget > 4 << 20
+    assert peak_of(compiled(Net(), memory_budget=budget), x) <= budget
+    assert plans()[-1].recomputed and plans()[-1].step_bytes <= budget
+    assert_program_agrees(forward_and_backward, Net(), x, memory_budget=budget, tolerance=1e-4)
+
+
+@pytest.mark.default_allocator
+def test_a_second_forward_pass_stays_within_the_budget():
+    fn = compiled(Net(), memory_budget="6MB")
+    gradients = 4 * sum(p.numel() for p in fn.parameters())
+    # The gradients of one backward pass are held while the other makes its own.
+    assert peak_of(lambda x: fn(x) + fn(x * 2), torch.randn(ROWS, 8)) <= 6e6 + gradients
+
+
+def test_a_budget_that_cannot_be_met_names_modules_and_lines_before_anything_runs():
+    net, x = Net(), torch.randn(ROWS, 8)
+    with pytest.raises(ndl.OutOfMemoryError, match="smallest that it can meet") as caught:
+        compiled(net, memory_budget="100KB")(x)
+    error = caught.value
+    assert net.norm.num_batches_tracked == 0
+    assert {(each.file, each.line) for each in error.holders} == {(__file__, BLOCK_LINE)}
+    assert f"module {error.holders[0].module}, " in str(error)
+    assert {each.module for each in error.holders} <= dict(net.named_modules()).keys()
+    compiled(net, memory_budget=error.requested_bytes)(x).backward()
+
+
+def test_a_memory_limit_names_them_too():
+    fn, x = compiled(Net()), torch.randn(ROWS, 8)
+    gc.collect()
+    ndl.memory.empty_cache()
+    with (
+        ndl.memory.limit(ndl.memory.stats().reserved_bytes + (2 << 20)),
+        pytest.raises(ndl.OutOfMemoryError, match=rf"module blocks\.\d\.\d+, .*py:{BLOCK_LINE}"),
+    ):
+        fn(x).backward()
+    fn(x).backward()
+
+
+def breaks_in_the_middle(x, count):
+    count += 1
+    print(end="")
+    return x.sin()
+
+
+def breaks_at_once(x, count):
+    print(end="")
+    count += 1
+    return x.sin()
+
+
+def breaks_in_a_loop(x, count):
+    for _ in range(2):
+        x = breaks_at_once(x, count)
+    return x
+
+
+@pytest.mark.parametrize("fn", [breaks_in_the_middle, breaks_at_once, breaks_in_a_loop])
+def test_a_budget_is_refused_across_a_graph_break(fn):
+    count = torch.zeros(())
+    with pytest.raises(ndl.CaptureError, match="cannot promise the memory_budget") as caught:
+        compiled(fn, memory_budget="1GB")(torch.ones(3), count)
+    assert caught.value.file == __file__ and count == 0
+
+
+@pytest.mark.default_allocator
+def test_a_trace_names_modules_and_lines_and_finds_no_leak():
+    net, x = Net(), torch.randn(ROWS, 8)
+    fn = compiled(net)
+    fn(x).backward()
+    with ndl.memory.trace(watch=True) as trace:
+        for _ in range(9):
+            net.zero_grad()
+            fn(x).backward()
+    assert not trace.findings()
+    summary = trace.summary()
+    assert f"test_memory.py:{BLOCK_LINE}" in summary and "blocks.1." in summary
+    assert "site-packages" not in summary
+
+
+@pytest.mark.default_allocator
+def test_the_command_traces_a_script_that_never_imports_us(tmp_path):
+    (tmp_path / "train.py").write_text(
+        """import torch
+model = torch.nn.Sequential(torch.nn.Linear(64, 512), torch.nn.ReLU(), torch.nn.Linear(512, 64))
+def predict(x):
+    return model(x)
+fast, kept = torch.compile(predict, backend="pyneedle"), []
+for _ in range(10):
+    y = fast(torch.randn(256, 64))
+    y.sum().backward()
+    kept.append(y)
+"""
+    )
+    result = run_command("-m", "pyneedle", "trace", "--json", "train.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    (finding,) = json.loads(result.stdout.splitlines()[-1])["findings"]
+    assert (finding["kind"], Path(finding["file"]).name, finding["line"]) == (
+        "growth",
+        "train.py",
+        4,
+    )
+    assert run_command("-m", "pyneedle", "report", "train.trace.json", cwd=tmp_path).returncode == 0
+    assert "train.py" in next(tmp_path.glob("*.html")).read_text()
+
+
+@pytest.mark.default_allocator
+def test_nothing_is_held_once_the_results_go(no_gc):
+    net, x = Net(), torch.randn(ROWS, 8)
+    fn = compiled(net)
+    fn(x)
+    settled = ndl.memory.stats().live_bytes
+    unfinished = [fn(x) for _ in range(3)]
+    assert ndl.memory.stats().live_bytes > 2 * settled
+    unfinished[1].backward()
+    del unfinished
+    net.zero_grad()
+    assert ndl.memory.stats().live_bytes == settled
