@@ -86,6 +86,7 @@ test-full: build $(INSTALLED)-test browser test-nvidia test-dpex test-bare test-
 
 bench: build $(INSTALLED)-bench browser
 	"$(BIN)/python" -m benchmarks --compile
+	"$(BIN)/python" -m benchmarks.compiled
 	"$(BIN)/python" -m benchmarks.ops
 	"$(BIN)/python" -m benchmarks.sampling
 	"$(BIN)/python" -m benchmarks.tracing

@@ -143,6 +143,42 @@ def _measure(name: str, ways: list[str], rounds: int, is_cold: bool) -> list[lis
     return [[name, *speed], [name, *starts]]
 
 
+def _taking_turns(calls: int = 200) -> list[float]:
+    """A small MLP's seconds: its passes alone, its optimiser alone, and the two in turn."""
+    import torch
+
+    layers = [torch.nn.Linear(a, b) for a, b in ((784, 512), (512, 512), (512, 10))]
+    model = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
+    x, labels = torch.randn(128, 784), torch.randint(10, (128,))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
+
+    @torch.compile(backend="pyneedle")
+    def loss_of() -> Any:
+        return torch.nn.functional.cross_entropy(model(x), labels)
+
+    def passes() -> None:
+        optimizer.zero_grad()
+        loss_of().backward()
+
+    def timed(*parts: Callable[[], object]) -> float:
+        begin = time.perf_counter()
+        for part in parts * calls:
+            part()
+        return (time.perf_counter() - begin) / calls
+
+    timed(passes, optimizer.step)
+    return [timed(passes), timed(optimizer.step), timed(passes, optimizer.step)]
+
+
+def _thread_pools(rounds: int) -> None:
+    """If the two pools of threads fought, taking turns would cost more than the sum."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as side:
+        ours, theirs, both = zip(*(ask(side, _taking_turns) for _ in range(rounds)), strict=True)
+    print_heading("Our passes, ms", "PyTorch's optimiser", "In turn", "Over their sum")
+    sums = [a + b for a, b in zip(ours, theirs, strict=True)]
+    print_row(*map(milliseconds, (ours, theirs, both)), ratio(both, sums))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compiled", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the models that match")
@@ -150,6 +186,8 @@ def main() -> None:
     parser.add_argument("--warm", action="store_true", help="keep both compilers' caches")
     parser.add_argument("--no-inductor", action="store_true")
     arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     if not (names := [name for name in MODELS if arguments.pattern in name]):
         parser.error(f"the models are {', '.join(MODELS)}")
     ways = list(WAYS[:2] if arguments.no_inductor else WAYS)
@@ -166,6 +204,7 @@ def main() -> None:
     print_heading("Model", first, "Eager", "Inductor", memory, "Eager", "Inductor")
     for row in starts:
         print_row(*row)
+    _thread_pools(arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@
 #include "launch/opcodes.hpp"
 #include "launch/submission.hpp"
 #include "memory/trace.hpp"
+#include "plan/pause.hpp"
+#include "plan/paused_replay.hpp"
 #include "plan/planner.hpp"
 
 namespace pyneedle {

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import collections
 import math
+from typing import Any
 
 import torch
 from torch import fx
@@ -29,14 +30,14 @@ def _storages(node: fx.Node) -> set[int]:
 def written_by(node: fx.Node) -> list[fx.Node]:
     if (op := nodes.op_of(node)) is None:
         return []
-    targets = []
+    targets: list[Any] = []
     if op in _UNDECLARED_WRITES and node.args[5]:
         targets.append(node.args[_UNDECLARED_WRITES[op]])
     for at, argument in enumerate(op._schema.arguments if op._schema.is_mutable else ()):
         if argument.alias_info is not None and argument.alias_info.is_write:
             targets.append(node.args[at] if at < len(node.args) else node.kwargs.get(argument.name))
     found: list[fx.Node] = []
-    fx.map_arg(targets, found.append)  # type: ignore[arg-type]
+    fx.map_arg(targets, found.append)
     return found
 
 

@@ -14,6 +14,7 @@ from unittest import mock
 
 import torch
 from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.exc import TorchDynamoException
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensor, FakeTensorMode
@@ -74,13 +75,15 @@ def _is_plain(target: object) -> bool:
 class _Tracing:
     """Runs Dynamo's graph under `make_fx`."""
 
+    tracer: Any
+
     def __init__(self, caller: Place) -> None:
         self.context = Context(Modes.now(), caller)
 
     def run(self, module: fx.GraphModule, *args: Any) -> Any:
         mode = proxy_tensor.get_proxy_mode()
         assert mode is not None
-        self.tracer: Any = mode.tracer
+        self.tracer = mode.tracer
         create_node = self.tracer.create_node
 
         def create_with_context(*details: Any, **named: Any) -> Any:
@@ -193,7 +196,7 @@ def trace(module: fx.GraphModule, examples: Sequence[Any], caller: Place) -> Ate
         with (
             mode,
             mock.patch.object(mode, "allow_non_fake_inputs", True),
-            torch._dispatch.python.enable_python_dispatcher(),
+            enable_python_dispatcher(),
             _restoring(modes),
         ):
             make = proxy_tensor.make_fx(lambda *args: run.run(module, *args), pre_dispatch=True)

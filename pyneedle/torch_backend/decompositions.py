@@ -26,7 +26,7 @@ _SAME_GRADIENT = frozenset(
 
 
 def _has_kernel(op: OpOverload, key: str) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op._name, key)
 
 
 def _is_composite(op: OpOverload) -> bool:

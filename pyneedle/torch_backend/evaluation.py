@@ -104,13 +104,11 @@ class Evaluation:
 
     def _as_new_memory(self, node: fx.Node, value: Tensor) -> Tensor:
         """Where PyTorch makes a new tensor, ours may be a view, unless someone could tell."""
+        order = memory_order(nodes.value_of(node))
         if node in self._aliasing.pinned:
-            value = CopyInOrder(memory_order(nodes.value_of(node)))(value)
+            value = CopyInOrder(order)(value)
             self._changing.add(value._array.buffer_id)
-        elif node.target is torch.ops.aten.contiguous.default:
-            # Or else each kernel that reads it might make a copy of its own.
-            if not is_in_order(value, order := memory_order(nodes.value_of(node))):
-                value = CopyInOrder(order)(value)
-        if node not in self._aliasing.pinned and value._array.buffer_id in self._changing:
-            value = value.clone()
-        return value
+            return value
+        if node.target is torch.ops.aten.contiguous.default and not is_in_order(value, order):
+            return CopyInOrder(order)(value)  # or each kernel that reads it might make its own copy
+        return value.clone() if value._array.buffer_id in self._changing else value

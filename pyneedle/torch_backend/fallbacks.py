@@ -61,7 +61,7 @@ def forget_warnings() -> None:
 
 
 def graph_break(module: fx.GraphModule) -> Fallback | None:
-    """While Dynamo compiles `module`: why that is not all of the compiled function, if it is not."""
+    """While Dynamo compiles `module`: what keeps that from being the whole function."""
     reason = getattr(module, "compile_subgraph_reason", None)
     if reason is not None and reason.graph_break:
         frames = [Frame(x.filename, x.lineno, x.name) for x in reason.user_stack]

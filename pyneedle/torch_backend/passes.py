@@ -67,8 +67,9 @@ def _require_unchanged(kept: Sequence[_Kept]) -> None:
         if each.is_changed:
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an "
-                f"inplace operation: a compiled graph's argument or result of shape "
-                f"{tuple(each.tensor.shape)}. Call backward() before that write, or write to a clone()."
+                "inplace operation: a compiled graph's argument or result of shape "
+                f"{tuple(each.tensor.shape)}. Call backward() before that write, or write to a "
+                "clone()."
             )
 
 
@@ -102,7 +103,8 @@ class Passes:
         if self._awaited:
             self._arguments = list(map(_Kept, arguments))
             with torch.enable_grad():
-                results = _Node.apply(self, results, *[inputs[at] for at in self._wanted])
+                wanted = [inputs[at] for at in self._wanted]
+                results = _Node.apply(self, results, *wanted)  # type: ignore[no-untyped-call]
         else:
             traced_arenas.note_step()
         return [*results, *recorded.numbers_out]
@@ -140,9 +142,9 @@ class Passes:
             return
         self._plans.expected = seeded
         read = [each for at, each in enumerate(self._arguments) if at not in self._before_writes]
-        if can_resume and set(seeded) < set(self._recorded.seeded):
-            if any(each.is_changed for each in read):
-                return  # zeros can stand for the gradients that did not come
+        is_fewer = can_resume and set(seeded) < set(self._recorded.seeded)
+        if is_fewer and any(each.is_changed for each in read):
+            return  # zeros can stand for the gradients that did not come
         _require_unchanged(read)
         self._start_again(seeded)
 
@@ -203,6 +205,7 @@ class _Node(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @torch.compiler.disable  # backward() may be called inside a compiled function
+    # A compiled function may call backward(), and Dynamo would then trace ours.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         return None, None, *ctx.passes.backward(gradients)

@@ -45,7 +45,7 @@ class Plans:
         results = segment.tensors_out
         losses = [at for at in segment.differentiable if nodes.value_of(results[at]).ndim == 0]
         self.expected: Positions = tuple(losses) if losses and is_whole else segment.differentiable
-        """The results that backward will bring gradients for: a guess, and then those it last did."""
+        """The results that will get a gradient: a guess, and then those that last did."""
         _alive[self] = None
 
     def drop(self) -> None:

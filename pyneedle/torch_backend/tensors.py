@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from pyneedle import _core, backend
 from pyneedle._core import Array, Device, interop
@@ -94,7 +95,7 @@ def lent(array: Array) -> torch.Tensor:
     capsule, watch = interop.pack_as_host_memory(array)
     if scopes.active:
         ledger.note(ledger.EXPORTED, "torch.compile", array, watch)
-    return torch.from_dlpack(capsule)
+    return from_dlpack(capsule)
 
 
 def laid_out_as(tensor: torch.Tensor | None, array: Array) -> torch.Tensor:

@@ -19,7 +19,7 @@ from pyneedle.ops import TensorOp, TensorTupleOp
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_names.txt")
-PARTS = ("data", "distributed", "dpex", "init", "memory", "nn", "ops", "optim")
+PARTS = ("data", "distributed", "dpex", "init", "memory", "nn", "ops", "optim", "torch_backend")
 MODULES = ["pyneedle", *(f"pyneedle.{name}" for name in PARTS), "needle", "needle.backend_ndarray"]
 # What calls return. The docs show their members, and do not name their classes.
 RESULTS = {"step": CapturedStep, "plan": PlanSummary, "profile()": Profile, "trace()": LiveTrace}

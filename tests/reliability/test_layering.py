@@ -6,7 +6,7 @@ import importlib.util
 
 from support import ROOT
 
-PACKAGES = ("pyneedle", "needle", "pytest_pyneedle")
+PACKAGES = ("pyneedle", "needle", "pytest_pyneedle", "accelerate_pyneedle")
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for package in PACKAGES

@@ -1,13 +1,14 @@
 """Models of transformers, unchanged, under `strict`."""
 
 import copy
+import re
 
 import peft
 import pytest
 import torch
 import transformers
 from compile_support import assert_same, compiled
-from support import output_of
+from support import ROOT, output_of, run_command
 
 from pyneedle.torch_backend import plans
 
@@ -23,14 +24,21 @@ MODELS = {
     "GPT2LMHeadModel": {
         **TEXT,
         **dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0),
-        "n_layer": 2, "n_embd": 32, "n_head": 4,
+        "n_layer": 2,
+        "n_embd": 32,
+        "n_head": 4,
     },
     "LlamaForCausalLM": {**TEXT, **ENCODER, "num_key_value_heads": 2},
     "BertForMaskedLM": {**TEXT, **ENCODER, **NO_DROPOUT},
     "T5ForConditionalGeneration": {
         **TEXT,
-        "num_layers": 1, "d_model": 32, "num_heads": 4, "d_kv": 8, "d_ff": 48,
-        "dropout_rate": 0.0, "decoder_start_token_id": 0,
+        "num_layers": 1,
+        "d_model": 32,
+        "num_heads": 4,
+        "d_kv": 8,
+        "d_ff": 48,
+        "dropout_rate": 0.0,
+        "decoder_start_token_id": 0,
     },
     "ViTForImageClassification": {**ENCODER, **NO_DROPOUT, "image_size": 64, "patch_size": 16},
     "ResNetForImageClassification": {
@@ -132,7 +140,8 @@ def test_trainer_takes_the_back_end_by_name_with_no_import(tmp_path):
                 num_train_epochs=2, learning_rate=1e-2, save_strategy="no", use_cpu=True,
                 disable_tqdm=True, **settings,
             )
-            trainer = transformers.Trainer(transformers.LlamaForCausalLM(config), arguments, train_dataset=data)
+            model = transformers.LlamaForCausalLM(config)
+            trainer = transformers.Trainer(model, arguments, train_dataset=data)
             return trainer.train().training_loss
 
         eager = train()
@@ -147,3 +156,11 @@ def test_trainer_takes_the_back_end_by_name_with_no_import(tmp_path):
     eager, ours, plan_count = map(float, printed.splitlines()[-1].split())
     assert ours == pytest.approx(eager, rel=1e-4)
     assert plan_count >= 1
+
+
+def test_the_example_learns_the_same_in_half_the_memory():
+    printed = run_command("-W", "error::UserWarning", ROOT / "examples" / "compile_pytorch.py")
+    assert printed.returncode == 0, printed.stderr
+    plain, budgeted = map(float, re.findall(r"loss (\S+)", printed.stdout))
+    assert plain == pytest.approx(budgeted, rel=1e-2) and plain < 0.5
+    assert printed.stdout.count("Recomputed") == 1

@@ -1,4 +1,4 @@
-"""PyTorch's OpenMP threads sleep while our kernels run. `benchmarks.compiled` times what that saves."""
+"""PyTorch's OpenMP threads sleep while our kernels run. A benchmark times what that saves."""
 
 from support import output_of
 
@@ -12,7 +12,8 @@ def test_openmp_workers_sleep_during_the_work_and_serve_pytorch_afterwards():
         from pyneedle._core import interop
 
         def others_running():
-            tasks = [x for x in Path("/proc/self/task").iterdir() if int(x.name) != threading.get_native_id()]
+            own = str(threading.get_native_id())
+            tasks = [task for task in Path("/proc/self/task").iterdir() if task.name != own]
             return any((task / "stat").read_text().rpartition(") ")[2][0] == "R" for task in tasks)
 
         def work():

@@ -1,4 +1,4 @@
-"""Sizes, views, copies and joins. No row copies for the sake of a layout: `segment.py` does that."""
+"""Sizes, views, copies and joins. Only `evaluation.py` copies for the sake of a layout."""
 
 from __future__ import annotations
 
