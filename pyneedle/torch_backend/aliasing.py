@@ -15,16 +15,13 @@ from typing import Any
 import torch
 from torch import fx
 
-from pyneedle.torch_backend import lowering, nodes
+from pyneedle.torch_backend import nodes
 from pyneedle.torch_backend.tensors import example_of
 
 # These update their running statistics, and their schemas do not say so.
 _UNDECLARED_WRITES = {torch.ops.aten.batch_norm.default: slice(3, 5)}
-
-
-def _storages(node: fx.Node) -> set[int]:
-    strided = (each for each in nodes.tensors_of(node) if each.layout is torch.strided)
-    return {each.untyped_storage()._cdata for each in strided}
+# An RNN cell writes to these views one after another, and PyTorch gives each a version of its own.
+_PARTS_ON_THEIR_OWN = (torch.ops.aten.unsafe_split.Tensor,)
 
 
 def written_by(node: fx.Node) -> list[fx.Node]:
@@ -57,6 +54,8 @@ class Aliasing:
         """The nodes that really write, and their targets."""
         self.pinned: set[fx.Node] = set()
         """The roots of those targets."""
+        self.writes_with_own_history: list[fx.Node] = []
+        """Those that give a detached view a history that the rest of its memory lacks."""
         self._position = {node: at for at, node in enumerate(graph.nodes)}
         self._family: dict[fx.Node, list[fx.Node]] = collections.defaultdict(list)
         for node in graph.nodes:
@@ -75,14 +74,14 @@ class Aliasing:
             if (whole := node.all_input_nodes[0]) in self.source and nodes.is_tensor(node):
                 self.source[node] = whole
             return
-        targets, op = written_by(node), nodes.op_of(node)
-        if op is not None and torch.Tag.inplace_view in op.tags:
-            # Later uses name this node, so only a caller could tell it from the plain view.
-            functional = lowering.functional_form(op)
-            if functional and self.root(targets[0]).op == "call_function":
-                node.target, targets = functional, []
-        own = _storages(node)
-        source = next((each for each in node.all_input_nodes if own & _storages(each)), None)
+        targets, own = written_by(node), nodes.storages_of(node)
+        source = next((x for x in node.all_input_nodes if own & nodes.storages_of(x)), None)
+        if (
+            node.target in _PARTS_ON_THEIR_OWN
+            and source is not None
+            and self._is_unseen(node, source)
+        ):
+            return
         if source is not None and targets == [source] and self._is_unseen(node, source):
             return
         if source is not None:
@@ -90,9 +89,16 @@ class Aliasing:
         if targets:
             self.writes[node] = targets
             self.pinned.update(map(self.root, targets))
+            if nodes.requires_grad(node) and self._is_through_detach(node):
+                self.writes_with_own_history.append(node)
+
+    def _is_through_detach(self, node: fx.Node) -> bool:
+        while node in self.source and node.target is not torch.ops.aten.detach.default:
+            node = self.source[node]
+        return node in self.source
 
     def _is_unseen(self, write: fx.Node, target: fx.Node) -> bool:
-        """Whether only the write's own result shows it."""
+        """Whether only the node's own result shows what becomes of its target's memory."""
         root, now = self.root(target), self._position[write]
         keeps_history = (
             nodes.requires_grad(write) and not nodes.context_of(write).modes.grad_enabled

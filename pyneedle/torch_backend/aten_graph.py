@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -36,7 +37,8 @@ _HINTS = ("_sdpa_kernel", "_backend_from_string", "_log_api_usage_once", "_warn"
 _PLAIN_MODULES = ("torch", "_operator", "operator", "math", "builtins", "einops")
 # These change the autograd graph or the dispatcher's state, which no ATen op shows.
 _STATEFUL = ("torch._functorch", "torch._C._functorch", "torch.autograd", "torch._dynamo")
-_STATEFUL_NAMES = ("requires_grad_", "retain_grad", "register_hook", "backward", "setattr")
+_STATEFUL_NAMES = ("requires_grad_", "retain_grad", "register_hook", "backward", "setattr", "set_")
+_GET_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
 _TRACED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -54,6 +56,8 @@ class AtenGraph:
     modes: Modes
     """Those in which it is called."""
     ends_with_grad: bool
+    attributes: Sequence[torch.Tensor]
+    """Its last arguments: the tensors that Dynamo keeps on its graph, such as an optimiser's."""
 
     @property
     def outputs(self) -> Any:
@@ -67,7 +71,7 @@ def _module_name(target: object) -> str:
 
 def _is_plain(target: object) -> bool:
     """Whether ATen ops tell all that it does. A custom function's gradient, for one, is lost."""
-    if isinstance(target, torch._ops.HigherOrderOperator):
+    if isinstance(target, torch._ops.HigherOrderOperator) or target is _GET_DATA:
         return False
     return _module_name(target).partition(".")[0] in _PLAIN_MODULES
 
@@ -77,8 +81,8 @@ class _Tracing:
 
     tracer: Any
 
-    def __init__(self, caller: Place) -> None:
-        self.context = Context(Modes.now(), caller)
+    def __init__(self, caller: Place, attributes: dict[fx.Node, torch.Tensor]) -> None:
+        self.context, self.attributes = Context(Modes.now(), caller), attributes
 
     def run(self, module: fx.GraphModule, *args: Any) -> Any:
         mode = proxy_tensor.get_proxy_mode()
@@ -110,6 +114,8 @@ class _Tracing:
         return result
 
     def visit(self, node: fx.Node, interpreter: fx.Interpreter) -> Any:
+        if node in self.attributes:
+            return self.attributes[node]
         if not node.op.startswith("call_"):
             return interpreter.run_node(node)
         if node.target in _MODE_CHANGES:
@@ -181,8 +187,18 @@ def _restoring(modes: Modes) -> Iterator[None]:
         yield
 
 
+def _tensor_attributes(module: fx.GraphModule) -> dict[fx.Node, torch.Tensor]:
+    found = {
+        node: operator.attrgetter(str(node.target))(module)
+        for node in module.graph.nodes
+        if node.op == "get_attr"
+    }
+    return {node: value for node, value in found.items() if isinstance(value, torch.Tensor)}
+
+
 def trace(module: fx.GraphModule, examples: Sequence[Any], caller: Place) -> AtenGraph:
-    for example in examples:
+    attributes = _tensor_attributes(module)
+    for example in (*examples, *attributes.values()):
         if isinstance(example, torch.Tensor) and not _is_ordinary(example):
             raise Untraceable(f"a tensor of the type {type(example).__name__}", caller)
     mode = detect_fake_mode(examples) or FakeTensorMode()
@@ -190,7 +206,9 @@ def trace(module: fx.GraphModule, examples: Sequence[Any], caller: Place) -> Ate
         mode.from_tensor(each) if type(each) in (torch.Tensor, torch.nn.Parameter) else each
         for each in examples
     ]
-    run = _Tracing(caller)
+    run = _Tracing(
+        caller, {node: mode.from_tensor(x, static_shapes=True) for node, x in attributes.items()}
+    )
     modes = run.context.modes
     try:
         with (
@@ -200,13 +218,15 @@ def trace(module: fx.GraphModule, examples: Sequence[Any], caller: Place) -> Ate
             _restoring(modes),
         ):
             make = proxy_tensor.make_fx(lambda *args: run.run(module, *args), pre_dispatch=True)
-            traced = make(*fakes)
+            traced = make(*fakes, *run.attributes.values())
     except (Untraceable, TorchDynamoException):
         raise
     except Exception as error:  # Dynamo has run the graph on these tensors, so PyTorch can
         why = str(error).strip().partition("\n")[0]
         raise Untraceable(f"make_fx cannot trace it: {why}", run.context.place) from error
+    if any(isinstance(each, FakeTensor) for each in _tensor_attributes(traced).values()):
+        raise Untraceable("it makes a tensor by no op that can be traced", caller)
     for node in reversed(traced.graph.nodes):
         if node.target in _MODE_CHANGES:
             traced.graph.erase_node(node)
-    return AtenGraph(traced, modes, run.ends_with_grad)
+    return AtenGraph(traced, modes, run.ends_with_grad, list(attributes.values()))

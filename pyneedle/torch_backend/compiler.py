@@ -8,17 +8,18 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.autograd import forward_ad
 
-from pyneedle._core import tracing
+from pyneedle._core import capture as native, tracing
 from pyneedle.capture.recording import refuse_course_mode
 from pyneedle.errors import CaptureError, DeviceError
-from pyneedle.torch_backend import aten_graph, fallbacks, nodes, patterns, planning
+from pyneedle.torch_backend import aten_graph, fallbacks, nodes, patterns, planning, tidying
 from pyneedle.torch_backend.aten_graph import AtenGraph, Untraceable
 from pyneedle.torch_backend.evaluation import REFUSALS
 from pyneedle.torch_backend.fallbacks import Fallback
 from pyneedle.torch_backend.options import Options
 from pyneedle.torch_backend.outer_graph import OuterGraph
-from pyneedle.torch_backend.partition import Ours, Partition
+from pyneedle.torch_backend.partition import Partition, SegmentPart
 from pyneedle.torch_backend.passes import Passes, SharedMemory
 from pyneedle.torch_backend.places import Place
 from pyneedle.torch_backend.segment import Segment
@@ -41,6 +42,12 @@ def _runner(traced: AtenGraph, segment: Segment, options: Options, is_whole: boo
         return in_pytorch()(*args)
 
     def run_segment(*args: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            return leave("forward-mode differentiation is on", args)
+        try:
+            native.refuse_if_forked()
+        except DeviceError:  # as in a DataLoader's worker
+            return leave("this process was forked, and SYCL's threads were not", args)
         try:
             passes = Passes(plans, args[:count], args[count:])
         except DeviceError:
@@ -62,7 +69,7 @@ def _assemble(
     source = traced.module.graph
     graph = OuterGraph(traced, source.find_nodes(op="placeholder"))
     for part in partition.parts:
-        if not isinstance(part, Ours):
+        if not isinstance(part, SegmentPart):
             graph.add(part)
             continue
         segment = part.segment
@@ -78,7 +85,8 @@ def _assemble(
                 graph.add(view)
     if traced.ends_with_grad != traced.modes.grad_enabled:
         graph.add_call(lambda: torch._C._set_grad_enabled(traced.ends_with_grad), [], [])
-    return graph.finish(traced.outputs)
+    run = graph.finish(traced.outputs)
+    return (lambda *args: run(*args, *traced.attributes)) if traced.attributes else run
 
 
 def _compile(
@@ -90,15 +98,16 @@ def _compile(
         raise fallbacks.refuse_budget(cut)
     try:
         traced = aten_graph.trace(module, examples, Place(tracing.here().stack))
+        tidying.apply(traced.module.graph)
+        patterns.apply(traced.module.graph)
+        partition = Partition(traced.module.graph)
     except Untraceable as error:
         return module.forward, [Fallback("a whole graph", str(error), error.place.frame)]
-    patterns.apply(traced.module.graph)
-    partition = Partition(traced.module.graph)
     left = [
         Fallback(nodes.name_of(node), why, nodes.context_of(node).place.frame)
         for node, why in partition.lacking.items()
     ]
-    segments = [part.segment for part in partition.parts if isinstance(part, Ours)]
+    segments = [part.segment for part in partition.parts if isinstance(part, SegmentPart)]
     if options.memory_budget is not None and partition.rewrites_history and not left:
         frame = nodes.context_of(partition.rewrites_history[0]).place.frame
         left = [Fallback("a write", "to an argument that needs a gradient", frame)]

@@ -56,6 +56,19 @@ def _written_back(op: OpOverload, target: torch.Tensor, *args: Any, **kwargs: An
     return target.copy_(op(target.clone(), *args, **kwargs))
 
 
+def _into(op: OpOverload, *args: Any, out: torch.Tensor, **kwargs: Any) -> Any:
+    with disable_proxy_modes_tracing():
+        must_resize = op(*args, **kwargs).shape != out.shape
+    return NotImplemented if must_resize else out.copy_(op(*args, **kwargs))
+
+
+def _without_out(op: OpOverload) -> OpOverload | None:
+    *inputs, last = op._schema.arguments
+    if last.name != "out" or len(op._schema.returns) != 1:
+        return None
+    return lowering.overload_taking(op.overloadpacket, inputs)
+
+
 @functools.cache
 def _decomposition(op: object) -> Decomposition | None:
     if not isinstance(op, OpOverload) or op.namespace != "aten" or lowering.find(op):
@@ -65,6 +78,11 @@ def _decomposition(op: object) -> Decomposition | None:
         return None
     if _is_composite(op):
         return functools.partial(_autocast, op, op.decompose)
+    if op._schema.is_mutable and (plain := _without_out(op)) is not None:
+        is_ours = lowering.find(plain) or _decomposition(plain)
+        return (
+            functools.partial(_autocast, op, functools.partial(_into, plain)) if is_ours else None
+        )
     if op._schema.is_mutable:
         functional = lowering.functional_form(op)
         is_plain = torch.Tag.inplace_view not in op.tags and _decomposition(functional)

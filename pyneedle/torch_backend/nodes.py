@@ -55,6 +55,11 @@ def tensors_of(node: fx.Node) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
+def storages_of(node: fx.Node) -> set[int]:
+    strided = (each for each in tensors_of(node) if each.layout is torch.strided)
+    return {each.untyped_storage()._cdata for each in strided}
+
+
 def is_tensor(node: fx.Node) -> bool:
     return isinstance(value_of(node), torch.Tensor)
 
@@ -76,5 +81,6 @@ def op_of(node: fx.Node) -> OpOverload | None:
 
 
 def name_of(node: fx.Node) -> str:
-    op = op_of(node)
-    return str(op.overloadpacket) if op else getattr(node.target, "__name__", str(node.target))
+    if (op := op_of(node)) is None:
+        return getattr(node.target, "__name__", str(node.target))
+    return str(op if "out" in node.kwargs else op.overloadpacket)

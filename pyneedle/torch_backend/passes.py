@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -11,6 +11,7 @@ from pyneedle._core import capture as native, interop
 from pyneedle.memory.trace import arenas as traced_arenas
 from pyneedle.runtime.locks import fork_safe_lock
 from pyneedle.torch_backend import tensors
+from pyneedle.torch_backend.kept import Kept, KeptArguments
 from pyneedle.torch_backend.planning import Plans
 from pyneedle.torch_backend.segment import Positions, Recorded
 from pyneedle.torch_backend.tensors import Layout
@@ -21,6 +22,7 @@ _Result = TypeVar("_Result")
 
 _lock = fork_safe_lock()
 _NO_STATE = torch.zeros(2, dtype=torch.int64, device="cpu")
+_NO_ARGUMENTS = KeptArguments((), ())
 
 
 class SharedMemory(Exception):
@@ -48,44 +50,25 @@ def _random_state() -> torch.Tensor:
     return state
 
 
-class _Kept:
-    """A tensor that backward may read. It has no history, so it makes no reference cycle."""
-
-    __slots__ = ("tensor", "version")
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor.detach()
-        self.version = None if tensor.is_inference() else tensor._version
-
-    @property
-    def is_changed(self) -> bool:
-        return self.version is not None and self.tensor._version != self.version
-
-
-def _require_unchanged(kept: Sequence[_Kept]) -> None:
-    for each in kept:
-        if each.is_changed:
-            raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an "
-                "inplace operation: a compiled graph's argument or result of shape "
-                f"{tuple(each.tensor.shape)}. Call backward() before that write, or write to a "
-                "clone()."
-            )
+def _are_finite(gradients: Iterable[torch.Tensor]) -> bool:
+    return all(each.sum(dtype=torch.float64).isfinite() for each in gradients)
 
 
 class Passes:
     def __init__(
         self, plans: Plans, inputs: Sequence[torch.Tensor], numbers: Sequence[Any]
     ) -> None:
-        native.refuse_if_forked()  # a thread that this process lacks may hold the lock
         self._plans, self._numbers = plans, numbers
         self._layouts = list(map(Layout.of, inputs))
         self._wanted = [at for at, layout in enumerate(self._layouts) if layout.requires_grad]
-        self._awaited = set(plans.segment.differentiable if self._wanted else ())
+        self.awaited = set(plans.segment.differentiable if self._wanted else ())
         """The results through which backward may still come."""
         self.replay: native.PausedReplay | None = None
+        self._arguments = _NO_ARGUMENTS
+        self._results: list[Kept] = []
+        """Those that backward reads."""
         with _lock():
-            self._recorded = self._record(plans.expected if self._awaited else ())
+            self._recorded = self._record(plans.expected_seeds if self.awaited else ())
 
     def _record(self, seeded: Positions) -> Recorded:
         return self._plans.recorded(self._layouts, self._numbers, seeded)
@@ -93,27 +76,28 @@ class Passes:
     def forward(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
         recorded = self._recorded
         arguments = [*inputs, _random_state() if recorded.draws_numbers else _NO_STATE]
-        written = [*recorded.written, len(inputs)]
-        if self._awaited:
-            self._before_writes = {at: arguments[at].detach().clone() for at in written}
-        try:
-            results = self._start(arguments)
-        finally:
-            torch.autograd.graph.increment_version([inputs[at] for at in recorded.written])
-        if self._awaited:
-            self._arguments = list(map(_Kept, arguments))
-            with torch.enable_grad():
-                wanted = [inputs[at] for at in self._wanted]
-                results = _Node.apply(self, results, *wanted)  # type: ignore[no-untyped-call]
-        else:
+        if self.awaited:
+            self._arguments = KeptArguments(arguments, [*recorded.written, len(inputs)])
+        replay, results = self._start(arguments)
+        torch.autograd.graph.increment_version([inputs[at] for at in recorded.written])
+        if not self.awaited:
             traced_arenas.note_step()
+            return [*results, *recorded.numbers_out]
+        # Under a budget, backward may read any argument to make an activation again.
+        has_budget = self._plans.options.memory_budget is not None
+        self._arguments.keep(arguments, () if has_budget else set(replay.needed_arguments()))
+        with torch.enable_grad():
+            wanted = [inputs[at] for at in self._wanted]
+            results = _Node.apply(self, results, *wanted)  # type: ignore[no-untyped-call]
         return [*results, *recorded.numbers_out]
 
-    def _start(self, arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def _start(
+        self, arguments: Sequence[torch.Tensor]
+    ) -> tuple[native.PausedReplay, list[torch.Tensor]]:
         plans, recorded = self._plans, self._recorded
         arrays = list(map(tensors.borrowed, arguments, recorded.stand_ins))
         with _lock(), plans.explaining_memory(recorded):
-            self.replay, arena = None, plans.arena.claim(self)
+            self.replay, self._results, arena = None, [], plans.arena.claim(self)
             self.replay = replay = native.PausedReplay(recorded.call, plans.planner, arena)
             outputs = _on_device(lambda: replay.start(arrays, len(plans.segment.tensors_out)))
             if outputs is None:
@@ -121,32 +105,8 @@ class Passes:
             if traced_arenas.listeners and arena is not None:
                 traced_arenas.note_contents({tensors.device(): arena.id}.get, replay.at_peak())
         results = list(map(tensors.lent, outputs))
-        self._results = [_Kept(results[at]) for at in replay.needed_outputs()]
-        return results
-
-    def _start_again(self, seeded: Positions) -> None:
-        """Repeats the forward pass, with the same random numbers, and changes no state twice."""
-        arguments = [
-            self._before_writes[at].clone() if at in self._before_writes else each.tensor
-            for at, each in enumerate(self._arguments)
-        ]
-        with _lock():
-            self._recorded = self._record(seeded)
-        self._start(arguments)
-        for at in self._before_writes:
-            self._arguments[at] = _Kept(arguments[at])
-
-    def _make_ready_for(self, seeded: Positions) -> None:
-        can_resume = self.replay is not None and self.replay.can_resume
-        if can_resume and seeded == self._recorded.seeded:
-            return
-        self._plans.expected = seeded
-        read = [each for at, each in enumerate(self._arguments) if at not in self._before_writes]
-        is_fewer = can_resume and set(seeded) < set(self._recorded.seeded)
-        if is_fewer and any(each.is_changed for each in read):
-            return  # zeros can stand for the gradients that did not come
-        _require_unchanged(read)
-        self._start_again(seeded)
+        self._results = [Kept(results[at]) for at in replay.needed_outputs()]
+        return replay, results
 
     def backward(self, gradients: Gradients) -> Gradients:
         if torch.is_grad_enabled():
@@ -155,41 +115,65 @@ class Passes:
                 "uncompiled where backward has create_graph=True"
             )
         seeds = {at: each for at, each in enumerate(gradients) if each is not None}
-        if not self._awaited.issuperset(seeds):
+        if not seeds:
+            return [None] * len(self._wanted)
+        if not self.awaited.issuperset(seeds):
             raise RuntimeError(
                 "Trying to backward through the graph a second time: a compiled graph has freed "
                 "what it saved. Pass retain_graph=True the first time."
             )
-        found: dict[int, torch.Tensor] = {}
-        if seeds:
-            with _lock():
-                self._make_ready_for(tuple(seeds))
-                found = self._resume(seeds)
-            traced_arenas.note_step()
+        with _lock():
+            found = self._gradients(seeds)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            self._awaited -= seeds.keys()
-        if not self._awaited:
-            self._arguments, self._before_writes, self.replay = [], {}, None
+            self.awaited &= self._plans.segment.independent_of(tuple(seeds))
+        if not self.awaited:
+            self._arguments, self.replay = _NO_ARGUMENTS, None
+        traced_arenas.note_step()
         return [found.get(at) for at in self._wanted]
 
-    def _resume(self, seeds: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
-        replay, recorded, first_seed = self.replay, self._recorded, len(self._arguments)
-        assert replay is not None
+    def _gradients(self, seeds: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
+        """From the paused replay if that will do. Else the forward pass runs again, with the same
+        random numbers, and changes no state twice."""
+        self._plans.expected_seeds = seeded = tuple(seeds)
+        if (replay := self._resumable()) is not None and seeded == self._recorded.seeded:
+            return self._resume(replay, seeds)
+        exact = self._record(seeded)
+        if replay is not None and set(seeded) < set(self._recorded.seeded):
+            # Zeros can stand for the gradients that did not come, unless they meet an infinity.
+            found = self._resume(replay, seeds)
+            found = {at: found[at] for at in exact.reached}
+            if _are_finite(found.values()):
+                return found
+            del found
+        self._recorded = exact
+        return self._resume(self._start(self._arguments.as_at_first())[0], seeds)
+
+    def _resumable(self) -> native.PausedReplay | None:
+        replay, count = self.replay, len(self._arguments)
+        if replay is None or not replay.can_resume or any(x.is_changed for x in self._results):
+            return None
+        is_stale = any(
+            self._arguments.is_changed(at) for at in replay.needed_arguments() if at < count
+        )
+        return None if is_stale else replay
+
+    def _resume(
+        self, replay: native.PausedReplay, seeds: dict[int, torch.Tensor]
+    ) -> dict[int, torch.Tensor]:
+        recorded, first_seed = self._recorded, len(self._arguments)
         needed = replay.needed_arguments()
-        kept = [self._arguments[at] for at in needed if at < first_seed]
-        _require_unchanged([*kept, *self._results])
-        arguments = [each.tensor for each in kept]
-        for at in needed[len(kept) :]:
-            seed = seeds.get(recorded.seeded[at - first_seed])
-            arguments.append(tensors.laid_out_as(seed, recorded.stand_ins[at]))
-        arrays = list(map(tensors.borrowed, arguments, [recorded.stand_ins[at] for at in needed]))
+        stand_ins = [recorded.stand_ins[at] for at in needed]
+        arguments = [
+            self._arguments[at]
+            if at < first_seed
+            else tensors.laid_out_as(seeds.get(recorded.seeded[at - first_seed]), stand_in)
+            for at, stand_in in zip(needed, stand_ins, strict=True)
+        ]
+        arrays = list(map(tensors.borrowed, arguments, stand_ins))
         with self._plans.explaining_memory(recorded):
             outputs = _on_device(lambda: replay.resume(arrays))
         self._results = []
         return dict(zip(recorded.reached, map(tensors.lent, outputs), strict=True))
-
-    def non_differentiable(self, results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        return [each for at, each in enumerate(results) if at not in self._awaited]
 
 
 class _Node(torch.autograd.Function):
@@ -201,7 +185,9 @@ class _Node(torch.autograd.Function):
     ) -> tuple[torch.Tensor, ...]:
         ctx.passes = passes
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*passes.non_differentiable(results))
+        ctx.mark_non_differentiable(
+            *[x for at, x in enumerate(results) if at not in passes.awaited]
+        )
         return tuple(results)
 
     @staticmethod

@@ -60,7 +60,7 @@ def _is_idle_cast(value: Any) -> bool:
     """As `x.to(torch.float32)` is, on float32."""
     if not isinstance(value, fx.Node) or value.target is not aten.to.dtype:
         return False
-    return bool(nodes.value_of(value).dtype == nodes.value_of(value.all_input_nodes[0]).dtype)
+    return nodes.storages_of(value) == nodes.storages_of(value.all_input_nodes[0])
 
 
 class _Match:

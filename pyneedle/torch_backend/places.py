@@ -16,7 +16,8 @@ from pyneedle.memory.trace.origins import Frame, innermost, user_stack
 _Result = TypeVar("_Result")
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
-_VARIABLE = re.compile(r"^[LG]\['(\w+)'\]")
+# How Dynamo reached the outermost module: a variable, an item of *args, or a wrapper's closure.
+_ROOT = re.compile(r"^(.*\.(cell_contents|__self__)|L\['args'\]\[\d+\]|[LG]\['\w+'\])")
 _ITEM = re.compile(r"(?:\._modules)?\['?([^]']*)'?\]")
 
 
@@ -44,15 +45,11 @@ def _stack_of(caller: int, text: str) -> int:
 
 def _module_of(node: fx.Node) -> str:
     """As `named_modules` spells it. The outermost module goes by its class, as ours do."""
-    modules = list(node.meta.get("nn_module_stack", {}).values())
-    if not modules:
-        return ""
-    paths = [_ITEM.sub(r".\1", _VARIABLE.sub(r"\1", path)) for path, _ in modules]
-    if paths[-1].startswith("self."):
-        return paths[-1].removeprefix("self.")
-    if len(modules) == 1:
-        return str(getattr(modules[0][1], "__name__", paths[0]))
-    return paths[-1].removeprefix(f"{paths[0]}.")
+    for path, kind in reversed(node.meta.get("nn_module_stack", {}).values()):
+        if not path.startswith("G['__import_"):  # a library's function, wrapped as a module
+            inner = _ITEM.sub(r".\1", _ROOT.sub("", path)).removeprefix(".")
+            return inner or str(getattr(kind, "__name__", kind))
+    return ""
 
 
 def place_of(node: fx.Node, caller: Place) -> Place:

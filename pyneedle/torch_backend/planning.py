@@ -38,27 +38,29 @@ def _planner(budget: int | None, max_plans: int) -> native.Planner:
 
 class Plans:
     def __init__(self, segment: Segment, options: Options, is_whole: bool) -> None:
-        self.segment, self._options = segment, options
+        self.segment, self.options = segment, options
         self.planner = _planner(options.memory_budget, options.max_plans)
         self.arena = arenas.shared(options.memory_budget)
         self._recorded: dict[Hashable, Recorded] = {}
         results = segment.tensors_out
         losses = [at for at in segment.differentiable if nodes.value_of(results[at]).ndim == 0]
-        self.expected: Positions = tuple(losses) if losses and is_whole else segment.differentiable
+        self.expected_seeds: Positions = (
+            tuple(losses) if losses and is_whole else segment.differentiable
+        )
         """The results that will get a gradient: a guess, and then those that last did."""
         _alive[self] = None
 
     def drop(self) -> None:
-        self.planner = _planner(self._options.memory_budget, self._options.max_plans)
+        self.planner = _planner(self.options.memory_budget, self.options.max_plans)
         self.arena.native, self._recorded = native.Arena(), {}
 
     def recorded(
         self, layouts: Sequence[Layout], numbers: Sequence[Any], seeded: Positions
     ) -> Recorded:
-        key = *layouts, *numbers, seeded
+        key = *layouts, *map(repr, numbers), seeded  # 0.0 and -0.0 are equal, and not the same
         found = self._recorded.pop(key, None) or Recorded(self.segment, layouts, numbers, seeded)
         self._recorded[key] = found
-        if len(self._recorded) > self._options.max_plans:
+        if len(self._recorded) > self.options.max_plans:
             del self._recorded[next(iter(self._recorded))]
         return found
 

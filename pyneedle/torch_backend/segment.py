@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import math
@@ -37,8 +38,32 @@ class Segment:
     numbers_out: Sequence[fx.Node]
 
     @functools.cached_property
+    def _histories(self) -> list[set[fx.Node]]:
+        """For each result, the steps that its gradient may pass through."""
+        steps, writes = set(self.steps), collections.defaultdict(list)
+        for step in filter(self.aliasing.writes.__contains__, self.steps):
+            writes[self.aliasing.root(step)].append(step)
+        histories = []
+        for result in self.tensors_out:
+            seen, waiting = set(), [result]
+            while waiting:
+                if (node := waiting.pop()) in steps and node not in seen:
+                    seen.add(node)
+                    waiting += writes.get(self.aliasing.root(node), ())
+                    if nodes.requires_grad(node) or not nodes.is_tensor(node):
+                        waiting += node.all_input_nodes
+            histories.append(set(filter(nodes.requires_grad, seen)))
+        return histories
+
+    @functools.cached_property
     def differentiable(self) -> Positions:
-        return tuple(at for at, node in enumerate(self.tensors_out) if nodes.requires_grad(node))
+        """A constant becomes so when a value that needs a gradient is written into it."""
+        return tuple(at for at, history in enumerate(self._histories) if history)
+
+    def independent_of(self, seeded: Positions) -> set[int]:
+        """The results whose graphs eager mode would keep, after a backward pass through these."""
+        freed = [self._histories[at] for at in seeded]
+        return {at for at in self.differentiable if all(map(self._histories[at].isdisjoint, freed))}
 
     @functools.cached_property
     def first_reads(self) -> dict[fx.Node, Place]:

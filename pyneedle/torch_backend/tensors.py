@@ -100,8 +100,9 @@ def lent(array: Array) -> torch.Tensor:
 
 def laid_out_as(tensor: torch.Tensor | None, array: Array) -> torch.Tensor:
     """`tensor`, copied only if its elements lie otherwise than those of `array`. None is zeros."""
-    if tensor is None:
+    if tensor is None or tensor._is_zerotensor():
         tensor = torch.zeros((), dtype=_THEIR_DTYPES[array.dtype], device="cpu").expand(array.shape)
+    tensor = tensor.to_dense()
     steps = zip(array.shape, array.strides, tensor.stride(), strict=True)
     if all(length < 2 or ours == theirs for length, ours, theirs in steps):
         return tensor.resolve_neg()

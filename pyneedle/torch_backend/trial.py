@@ -17,7 +17,9 @@ from pyneedle.torch_backend.tensors import OUR_DTYPES, RANDOM_STATE, Layout, exa
 def _why_unreachable(tensor: torch.Tensor) -> str:
     if tensor.device.type != "cpu":
         return f"a tensor on {tensor.device}"
-    if tensor.layout is not torch.strided or tensor.is_neg():
+    if tensor.is_neg():
+        return "a lazily negated tensor"
+    if tensor.layout is not torch.strided:
         return f"a tensor in the layout {tensor.layout}"
     return "" if tensor.dtype in OUR_DTYPES else f"a tensor of {tensor.dtype}"
 

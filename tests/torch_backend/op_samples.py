@@ -13,7 +13,9 @@ import warnings
 
 import torch
 from torch import fx
+from torch.testing._internal.common_dtype import floating_types
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo.core import OpInfo, SampleInput
 from torch.utils import _pytree as pytree
 
 import pyneedle as ndl
@@ -27,6 +29,32 @@ TOLERANCES = {
     torch.bfloat16: {"rtol": 2e-2, "atol": 2e-2},
 }
 tried = set()
+
+
+def extra(name, function, *inputs):
+    """For a row that no sample of `op_db` reaches."""
+    return OpInfo(
+        f"extra.{name}",
+        op=function,
+        dtypes=floating_types(),
+        method_variant=None,
+        inplace_variant=None,
+        sample_inputs_func=lambda *_, **__: [SampleInput(*inputs)],
+    )
+
+
+FLOATS = torch.linspace(-3, 3, 12).reshape(3, 4).requires_grad_()
+EXTRAS = [
+    extra("flags", lambda a, b: (a & True, a | False, a ^ True, a ^ b, ~a), FLOATS > 0, FLOATS < 1),
+    extra("numbers", lambda x: (x.clamp_max(1), 2**x, torch.where(x > 0, 1.0, 2.0)), FLOATS),
+    extra(
+        "division", lambda x: torch.ops.aten.div.Scalar_mode(x, 2, rounding_mode="floor"), FLOATS
+    ),
+    extra("fill", lambda x: x.clone().fill_(x[0, 1]), FLOATS),
+    extra("one_hot", lambda x: torch.nn.functional.one_hot(x, 5), torch.tensor([[4, 0], [1, 1]])),
+    extra("random", lambda x: (torch.rand(2), torch.rand_like(x), torch.randperm(5)), FLOATS),
+    extra("bernoulli", lambda p: (torch.bernoulli(p, 0.5), p.clone().bernoulli_(p)), torch.rand(3)),
+]
 
 
 def noting_ops(why_not_ours):
@@ -108,13 +136,13 @@ def is_unrepeatable(info, sample):
 
 
 def check(info, function, sample):
-    """What became of the sample: "left" to PyTorch, "shaped" alike, or "passed"."""
+    """What became of the sample: "invalid", "left" to PyTorch, "shaped" alike, or "passed"."""
     leaves, form = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
     call, graph, tensors = as_graph(function, leaves, form)
     try:
         theirs = outcome(call, list(map(copied, tensors)))
     except Exception:
-        return "left"  # it is a sample of an error, or has no strided memory to copy
+        return "invalid"  # it is a sample of an error, or has no strided memory to copy
     ours = list(map(copied, tensors))
     compiled = backend(graph, ours, options={"strict": True})
     if compiled == graph.forward or sample.kwargs.get("requires_grad"):
@@ -158,9 +186,8 @@ def main():
     warnings.simplefilter("ignore")
     trial.why_not_ours = noting_ops(trial.why_not_ours)
     counts, failures, rows = collections.defaultdict(collections.Counter), [], set()
-    for info in (
-        info for info in op_db if not arguments.names or info.full_name in arguments.names
-    ):
+    chosen = [x for x in op_db + EXTRAS if not arguments.names or x.full_name in arguments.names]
+    for info in chosen:
         for dtype, function in itertools.product(arguments.dtypes, variants(info)):
             for sample in samples_of(info, getattr(torch, dtype), arguments.most):
                 tried.clear()
@@ -169,8 +196,9 @@ def main():
                 except Exception as error:
                     failures.append(f"{info.full_name} {dtype} {error!r}: {sample.summary()}")
                     continue
-                counts[verdict][info.full_name] += 1
-                rows |= set() if verdict == "left" else tried
+                if not info.name.startswith("extra."):
+                    counts[verdict][info.full_name] += 1
+                rows |= set() if verdict in ("left", "invalid") else tried
     lowered = counts["passed"] + counts["shaped"]
     summary = {
         "entries": len(counts["passed"]),

@@ -6,6 +6,7 @@ import pytest
 import torch
 from compile_support import assert_agrees, assert_program_agrees, compiled, leaves
 from support import output_of, run_script
+from torch.autograd import forward_ad
 
 import pyneedle as ndl
 from pyneedle.torch_backend import plans
@@ -142,3 +143,21 @@ def test_neither_package_imports_the_other_until_it_is_asked_for():
 def test_another_release_of_pytorch_is_refused():
     result = run_script("import torch; torch.__version__ = '2.1.0'; import pyneedle.torch_backend")
     assert "supports PyTorch 2.13, and this is 2.1.0" in result.stderr
+
+
+def test_forward_mode_keeps_its_tangent():
+    with forward_ad.dual_level(), pytest.warns(ndl.FallbackWarning, match="forward-mode"):
+        y = compiled(torch.sin, strict=False)(forward_ad.make_dual(torch.zeros(2), torch.ones(2)))
+        assert forward_ad.unpack_dual(y).tangent.tolist() == [1, 1]
+
+
+def test_a_forked_worker_runs_a_compiled_function_in_pytorch():
+    script = """
+        import torch
+        double = torch.compile(lambda x: x * 2, backend="pyneedle")
+        double(torch.ones(2))
+        collate = lambda items: double(torch.tensor(items))
+        loader = torch.utils.data.DataLoader([1.0, 2.0], 2, num_workers=1, collate_fn=collate)
+        print(next(iter(loader)).tolist())
+    """
+    assert output_of(script) == "[2.0, 4.0]"

@@ -325,3 +325,59 @@ if __name__ == "__main__":
     )
     result = run_command(script)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.filterwarnings("ignore::pyneedle.FallbackWarning")
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.AdamW])
+def test_a_compiled_optimiser_updates_the_weights(kind):
+    def run(compiles):
+        torch.manual_seed(0)
+        model = nn.Linear(3, 2)
+        optimizer = kind(model.parameters(), lr=0.1)
+        step = compiled(optimizer.step, strict=False) if compiles else optimizer.step
+        for _ in range(3):
+            model(torch.randn(4, 3)).square().sum().backward()
+            step()
+        return dict(model.state_dict())
+
+    assert_same(run(True), run(False))
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.GRUCell(4, 4), (3, 4)),
+        (lambda: nn.InstanceNorm1d(4, track_running_stats=True), (3, 4, 5)),
+        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(4, 3)), (3, 4)),
+        (lambda: nn.utils.parametrizations.weight_norm(nn.ConvTranspose1d(4, 3, 2, 2)), (3, 4, 5)),
+    ],
+)
+def test_layers_that_write_as_they_go(make, shape):
+    def program(layer, x):
+        return [forward_and_backward(layer, x) for _ in range(2)]
+
+    assert_program_agrees(program, make(), *leaves(shape))
+
+
+@pytest.mark.parametrize("rows", [4, 1 << 16])
+def test_a_batch_that_numpy_refills_before_backward(rows):
+    def program(model, x):
+        buffer, losses = x.numpy().copy(), []
+        for _ in range(2):
+            losses.append(model(torch.from_numpy(buffer)))
+            buffer += 1
+        sum(losses).backward()
+
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x * 2).tanh().mean()
+
+    assert_program_agrees(program, Scaled(8, 2), torch.randn(rows, 8), memory_budget="20MB")
+
+
+def test_gradients_that_are_not_dense():
+    def program(fn, w):
+        losses = F.embedding(torch.tensor([0, 2]), fn(w), sparse=True).sum(), fn(w).sgn().sum()
+        return [torch.autograd.grad(loss, w)[0].to_dense() + 1 for loss in losses]
+
+    assert_program_agrees(program, lambda w: w * 2, *leaves((3, 2)))

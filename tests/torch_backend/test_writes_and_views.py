@@ -163,11 +163,10 @@ def test_results_are_never_overwritten_by_a_later_call():
     assert_same(kept, [(x.exp(), torch.ones(3), x.detach().exp()) for x in inputs])
 
 
-@pytest.mark.parametrize("changed", ["argument", "result"])
-def test_changing_what_backward_reads_is_an_error(changed):
+def test_changing_an_argument_that_backward_reads_is_an_error():
     x, (w,) = torch.randn(3), leaves((3,))
     y = compiled(lambda x, w: (x * w).tanh())(x, w)
-    (x if changed == "argument" else y.detach()).add_(1)
+    x += 1
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         y.sum().backward()
 
@@ -181,3 +180,72 @@ def test_changing_what_backward_does_not_read_is_fine():
         return unused
 
     assert_program_agrees(program, lambda x, w: (x + w.sin(), w * 2), torch.randn(3), *leaves((3,)))
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_constant_that_is_filled_by_slices_passes_gradients_on(breaks):
+    def fn(x):
+        rows = torch.zeros(3, 4)
+        for at in range(2):
+            rows[at] = x * at + 1
+        if breaks:
+            torch._dynamo.graph_break()
+            return rows.sin() - x
+        return rows
+
+    assert_agrees(fn, *leaves((4,)))
+
+
+def test_data_is_read_and_written_as_in_eager_mode():
+    def clipping(x, w):
+        y = x * w
+        w.data.clamp_(-0.5, 0.5)
+        return y + w
+
+    def through_detach(x, w):
+        detached = (x * 2).detach()
+        detached[0] = w[1]
+        return detached
+
+    assert_agrees(lambda x: (x.data * x, (x * 2).data), *leaves((3,)))
+    with pytest.warns(ndl.FallbackWarning):
+        for fn in (clipping, through_detach):
+            assert_agrees(fn, torch.randn(3), *leaves((3,)), strict=False)
+
+
+def test_a_strided_argument_that_is_written_serves_a_second_backward_pass():
+    def program(fn, state, w):
+        y = fn(state[:, :2], w)
+        return [torch.autograd.grad(y, w, retain_graph=True) for _ in range(2)]
+
+    assert_program_agrees(
+        program, lambda state, w: (state.add_(1) * w).sum(), torch.randn(2, 3), *leaves((2, 2))
+    )
+
+
+@pytest.mark.parametrize("fn", [lambda x: x.sigmoid().clone(), F.relu6, F.leaky_relu])
+def test_a_result_that_only_our_backward_reads_may_be_changed(fn):
+    assert_program_agrees(lambda fn, x: fn(x).add_(9).square().sum().backward(), fn, *leaves((9,)))
+
+
+def test_an_unused_result_neither_poisons_nor_invents_gradients():
+    def fn(x, w, other):
+        return (x + w).tanh(), (w * 0).sqrt() + other
+
+    def program(fn, x, *weights):
+        y, _ = fn(x, *weights)
+        x.zero_()
+        y.sum().backward()
+
+    assert_program_agrees(program, fn, torch.randn(3), *leaves((3,), (3,)))
+
+
+def test_a_kept_loss_keeps_no_argument():
+    x, (w,) = torch.randn(3), leaves((3,))
+    memory = torch.multiprocessing.reductions.StorageWeakRef(x.untyped_storage())
+    fn = compiled(lambda x, w: ((y := (x * w).sin()).sum(), y))
+    fn(torch.randn(3), w)  # Dynamo may hold the arguments of the call that it compiles
+    loss = fn(x, w)[0]
+    loss.backward()
+    del x
+    assert memory.expired()

@@ -7,6 +7,6 @@ from pyneedle.torch_backend.lowering import (  # noqa: F401
     layers,
     views,
 )
-from pyneedle.torch_backend.lowering.table import TABLE, find, functional_form
+from pyneedle.torch_backend.lowering.table import TABLE, find, functional_form, overload_taking
 
-__all__ = ["TABLE", "find", "functional_form"]
+__all__ = ["TABLE", "find", "functional_form", "overload_taking"]

@@ -60,7 +60,7 @@ def _position(function: Callable[..., Tensor]) -> Row:
 
 
 def _along(function: Callable[..., Tensor]) -> Row:
-    def apply(x: Tensor, axis: int, _half_to_float: bool = False, *, dtype: DType) -> Tensor:
+    def apply(x: Tensor, axis: int, *, dtype: DType) -> Tensor:
         # The kernel widens 16-bit floats as it reads them.
         x = x if is_narrow(x.dtype) and dtype == "float32" else x.astype(dtype)
         return function(with_an_axis(x), axis, dtype=dtype).reshape(x.shape)
@@ -155,8 +155,8 @@ add_rows(
         "argmin": _position(ops.argmin),
         "max.dim": lambda x, axis, keep: x.max(dim=axis, keepdim=keep),
         "min.dim": lambda x, axis, keep: x.min(dim=axis, keepdim=keep),
-        "softmax.int _softmax": _along(ops.softmax),
-        "log_softmax.int _log_softmax": _along(ops.log_softmax),
+        "softmax.int": _along(ops.softmax),
+        "log_softmax.int": _along(ops.log_softmax),
         "cumsum": _along(ops.cumsum),
         "sort": ops.sort,
         "sort.stable": lambda x, *, stable, dim, descending: ops.sort(x, dim, descending),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pyneedle import ops
 from pyneedle.ops import operators
 from pyneedle.ops.casts import widened
-from pyneedle.runtime.dtypes import DType, is_floating
+from pyneedle.runtime.dtypes import DType, check_fits, is_floating, is_integer
 from pyneedle.tensor import Tensor
 from pyneedle.torch_backend.lowering.creation import full
 from pyneedle.torch_backend.lowering.table import Row, add_rows, lowers, refuse
@@ -57,6 +57,15 @@ def divide(a: Tensor, b: Operand, rounding_mode: str | None = None) -> Tensor:
     return ops.where((quotient < 0) & (a % b).ne(0), quotient + 1, quotient)
 
 
+def _comparison(function: Callable[[Tensor, Operand], Tensor]) -> Row:
+    def compare(a: Tensor, b: Operand) -> Tensor:
+        if type(b) is int and is_integer(a.dtype):
+            check_fits(b, a.dtype)  # PyTorch would wrap it around
+        return function(a, b)
+
+    return compare
+
+
 def _logical(function: Callable[[Tensor, Tensor], Tensor]) -> Row:
     return lambda a, b: function(a.bool(), b.bool())
 
@@ -96,8 +105,8 @@ def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
 
 
 def _expm1(x: Tensor) -> Tensor:
-    """For x at most 0. Near 0, `exp(x) - 1` would cancel."""
-    is_near = x > -1
+    """Near 0, `exp(x) - 1` would cancel."""
+    is_near = x.abs() < 1
     half = (ops.where(is_near, x, 0) * 0.5).tanh()
     return ops.where(is_near, 2 * half / (1 - half), x.exp() - 1)
 
@@ -137,6 +146,7 @@ add_rows(
         "reciprocal": lambda x: 1 / x,
         "log2": _in_float32(lambda x: x.log() / math.log(2)),
         "log10": _in_float32(lambda x: x.log() / math.log(10)),
+        "expm1": _in_float32(_expm1),
         "exp2": lambda x: 2.0**x,
         "bitwise_and.Tensor bitwise_and.Scalar": operators.both,
         "bitwise_or.Tensor bitwise_or.Scalar": operators.either,
@@ -160,7 +170,7 @@ add_rows(
     }
 )
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    lowers(f"{_name}.Tensor {_name}.Scalar")(getattr(ops, _name))
+    lowers(f"{_name}.Tensor {_name}.Scalar")(_comparison(getattr(ops, _name)))
 for _name in (
     *("exp", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "erf", "tanh", "sigmoid", "sign"),
     *("floor", "ceil", "trunc", "round", "isnan", "isinf", "isfinite", "relu", "relu6", "silu"),

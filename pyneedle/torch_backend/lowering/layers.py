@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from pyneedle import ops
 from pyneedle.ops.casts import widened
@@ -74,6 +76,20 @@ def conv_transpose2d(
     return ops.conv_transpose2d(x, weight.permute(_TO_HWIO), bias, *pairs)  # type: ignore[arg-type]
 
 
+def conv_transpose1d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    (stride,), (padding,), (extra,), groups, (dilation,) = settings
+    pairs = (1, stride), (0, padding), (0, extra), groups, (1, dilation)
+    return conv_transpose2d(x.unsqueeze(2), weight.unsqueeze(2), bias, *pairs).squeeze(2)
+
+
+@lowers("_weight_norm")
+def weight_norm(direction: Tensor, length: Tensor, axis: int) -> Tensor:
+    others = [each for each in range(direction.ndim) if each != axis]
+    wide = widened(direction)
+    norms = ops.norm(wide, 2, axes=others, keepdims=True) if others else wide.abs()
+    return (wide * (length / norms)).astype(direction.dtype)
+
+
 @lowers("batch_norm")
 def batch_norm(
     x: Tensor,
@@ -123,10 +139,14 @@ def _window(size: Sizes, stride: Sizes, padding: Sizes) -> list[tuple[int, int]]
     return [_pair(size), _pair(stride or size), _pair(padding)]
 
 
-def _require_whole_windows(x: Tensor, window: list[tuple[int, int]]) -> None:
-    """Then `ceil_mode` changes nothing."""
-    axes = zip(x.shape[2:], *window, strict=True)
-    refuse(any((n + 2 * margin - size) % step for n, size, step, margin in axes), "ceil_mode")
+def _overhang(x: Tensor, window: list[tuple[int, int]]) -> list[int]:
+    """With `ceil_mode`, how far the last window reaches past the padding, as `pad` takes it."""
+    amounts: list[int] = []
+    for length, size, step, margin in zip(x.shape[2:], *window, strict=True):
+        extra = -(length + 2 * margin - size) % step
+        starts_inside = length + 2 * margin + extra - size < length + margin
+        amounts = [0, extra if starts_inside else 0, *amounts]
+    return amounts
 
 
 def max_pool2d(
@@ -134,8 +154,8 @@ def max_pool2d(
 ) -> Tensor:
     refuse(set(dilation) != {1}, "dilation")
     window = _window(size, stride, padding)
-    if ceil_mode:
-        _require_whole_windows(x, window)
+    if ceil_mode and any(amounts := _overhang(x, window)):
+        x = ops.pad(x, amounts, value=-math.inf)
     return ops.max_pool2d(x, *window)
 
 
@@ -148,12 +168,18 @@ def avg_pool2d(
     counts_padding: bool,
     divisor: int | None,
 ) -> Tensor:
-    refuse(divisor is not None, "divisor_override")
-    refuse(any(padding) and not counts_padding, "count_include_pad=False")
     window = _window(size, stride, padding)
-    if ceil_mode:
-        _require_whole_windows(x, window)
-    return ops.avg_pool2d(x, *window)
+    amounts = _overhang(x, window) if ceil_mode else [0] * 4
+    if not any(amounts) and (counts_padding or not any(padding)) and divisor is None:
+        return ops.avg_pool2d(x, *window)
+    means = ops.avg_pool2d(ops.pad(widened(x), amounts), *window)
+    if divisor is not None:
+        return (means * (math.prod(window[0]) / divisor)).astype(x.dtype)
+    # The same pooling of ones gives the share of each window that counts.
+    rows, columns = window[2]
+    ones = means.new_ones((1, 1, *x.shape[2:]))
+    counted = ops.pad(ones, (columns, columns, rows, rows), value=float(counts_padding))
+    return (means / ops.avg_pool2d(ops.pad(counted, amounts), *window[:2])).astype(x.dtype)
 
 
 def max_pool1d(
@@ -186,7 +212,7 @@ def _reduced(losses: Tensor, reduction: int, dtype: DType) -> Tensor:
     return (losses, losses.mean(), losses.sum())[reduction].astype(dtype)
 
 
-@lowers("nll_loss nll_loss_nd nll_loss2d")
+@lowers("nll_loss_nd")
 def nll_loss(
     scores: Tensor,
     target: Tensor,
@@ -244,6 +270,7 @@ add_rows(
         "matmul mm bmm": ops.matmul,
         "conv1d conv1d.padding": _batched(ops.conv1d, 3),
         "conv2d conv2d.padding": _batched(conv2d, 4),
+        "conv_transpose1d": _batched(conv_transpose1d, 3),
         "conv_transpose2d.input": _batched(conv_transpose2d, 4),
         "group_norm": ops.group_norm,
         "rms_norm": ops.rms_norm,

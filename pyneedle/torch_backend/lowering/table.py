@@ -50,17 +50,20 @@ def refuse(condition: object, what: str) -> None:
         raise NotImplementedError(what)
 
 
+def overload_taking(packet: Any, parameters: Sequence[torch.Argument]) -> OpOverload | None:
+    def spelt(listed: Sequence[torch.Argument]) -> list[tuple[str, str]]:
+        return [(each.name, str(each.type)) for each in listed]
+
+    forms = (getattr(packet, overload) for overload in packet.overloads())
+    return next((x for x in forms if spelt(x._schema.arguments) == spelt(parameters)), None)
+
+
 def functional_form(op: OpOverload) -> OpOverload | None:
     """`add.Tensor` for `add_.Tensor`, and `__and__` for `__iand__`."""
     name = op.overloadpacket.__name__
     plain = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
     packet = getattr(torch.ops.aten, plain, None) if plain != name else None
-
-    def parameters(each: OpOverload) -> list[tuple[str, str]]:
-        return [(argument.name, str(argument.type)) for argument in each._schema.arguments]
-
-    forms = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
-    return next((form for form in forms if parameters(form) == parameters(op)), None)
+    return overload_taking(packet, op._schema.arguments) if packet else None
 
 
 class Lowering:

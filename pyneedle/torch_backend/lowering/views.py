@@ -21,7 +21,7 @@ def slice_of(x: Tensor, axis: int, start: int | None, end: int | None, step: int
     return x if len(range(length)[part]) == length else x[at_axis(x, axis, part)]
 
 
-@lowers("to.dtype to.device to.dtype_layout _to_copy")
+@lowers("to.dtype to.device to.dtype_layout")
 def convert(x: Tensor, *, dtype: DType) -> Tensor:
     return x.astype(dtype)
 
