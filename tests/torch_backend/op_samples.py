@@ -23,11 +23,8 @@ from pyneedle.torch_backend import backend, lowering, nodes, trial
 
 # Their values are random or unset, so only the shapes and dtypes can agree.
 UNREPEATABLE = ("empty", "rand", "dropout", "bernoulli", "normal", "uniform", "multinomial")
-TOLERANCES = {
-    torch.float64: {"rtol": 1e-7, "atol": 1e-7},
-    torch.float32: {"rtol": 1e-4, "atol": 1e-4},
-    torch.bfloat16: {"rtol": 2e-2, "atol": 2e-2},
-}
+# Of the largest value, or of 1. In float64 it is PyTorch's own, which has some float32 constants.
+TOLERANCES = {torch.float64: 1e-7, torch.float32: 2e-5, torch.bfloat16: 2**-7}
 tried = set()
 
 
@@ -50,6 +47,7 @@ EXTRAS = [
     extra(
         "division", lambda x: torch.ops.aten.div.Scalar_mode(x, 2, rounding_mode="floor"), FLOATS
     ),
+    extra("weight_norm", lambda v: torch._weight_norm(v, v[:, :1] * 2), FLOATS),
     extra("fill", lambda x: x.clone().fill_(x[0, 1]), FLOATS),
     extra("one_hot", lambda x: torch.nn.functional.one_hot(x, 5), torch.tensor([[4, 0], [1, 1]])),
     extra("random", lambda x: (torch.rand(2), torch.rand_like(x), torch.randperm(5)), FLOATS),
@@ -113,13 +111,17 @@ def outcome(function, tensors):
 
 
 def assert_close(ours, theirs, exact):
-    tolerance = TOLERANCES.get(ours.dtype, {})
-    if torch.allclose(ours, theirs, equal_nan=True, **tolerance or {"rtol": 0, "atol": 0}):
+    tolerance = TOLERANCES.get(ours.dtype, 0)
+    if tolerance and theirs.numel():
+        tolerance *= max(theirs.abs().nan_to_num(0, 0).max().item(), 1)
+    if torch.allclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True):
         return
     # PyTorch's own result may be the one that is off. Ours may then be at most twice as far off.
     assert tolerance, f"{ours} is not {theirs}"
     reference = exact().double()
-    errors = [(x.double() - reference).norm().item() for x in (ours, theirs)]
+    is_finite = theirs.isfinite()
+    torch.testing.assert_close(ours[~is_finite], theirs[~is_finite], equal_nan=True)
+    errors = [(x.double() - reference)[is_finite].norm().item() for x in (ours, theirs)]
     assert errors[0] <= 2 * errors[1], f"the errors are {errors}"
 
 

@@ -112,6 +112,8 @@ def batch_norm(
 def layer_norm(
     x: Tensor, shape: Sizes, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:
+    if math.prod(shape) == 1:
+        x = x - x  # its gradient is zero, where the kernel's would be rounding over sqrt(eps)
     return ops.layer_norm(x, x.new_ones(shape) if weight is None else weight, bias, eps)
 
 
@@ -126,13 +128,16 @@ def attention(
     *,
     scale: float | None,
     enable_gqa: bool,
+    dtype: DType,
 ) -> Tensor:
     queries, keys = q.shape[-2], k.shape[-2]
     if causal and queries != keys:
         # PyTorch lets the first query see one key, where we let the last see all.
         refuse(mask is not None, "a mask beside is_causal")
         mask, causal = ops.tril(q.new_ones((queries, keys), dtype="bool")), False
-    return ops.attention(q, k, v, causal, dropout, scale, mask=mask)
+    if q.ndim != 4:  # PyTorch has no fused kernel for these, and works in float32
+        q, k, v = map(widened, (q, k, v))
+    return ops.attention(q, k, v, causal, dropout, scale, mask=mask).astype(dtype)
 
 
 def _window(size: Sizes, stride: Sizes, padding: Sizes) -> list[tuple[int, int]]:
