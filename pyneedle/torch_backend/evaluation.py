@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from pyneedle.capture.checkpointing import checkpoint
 from pyneedle.tensor import Tensor
 from pyneedle.torch_backend import lowering, nodes
 from pyneedle.torch_backend.aliasing import Aliasing
+from pyneedle.torch_backend.narrowing import Row, operands_by_row
 from pyneedle.torch_backend.nodes import Modes, context_of
 from pyneedle.torch_backend.tensors import OUR_DTYPES, memory_order
 
@@ -66,9 +67,11 @@ def lowered(node: fx.Node, args: Any, kwargs: Any) -> Any:
 
 
 class Evaluation:
-    def __init__(self, aliasing: Aliasing, inputs: dict[fx.Node, Any]) -> None:
+    def __init__(
+        self, aliasing: Aliasing, narrowed: Mapping[fx.Node, Row], inputs: dict[fx.Node, Any]
+    ) -> None:
         self.values = inputs
-        self._aliasing = aliasing
+        self._aliasing, self._narrowed = aliasing, narrowed
         # Memory that may be written: by a later node, or by the caller before backward.
         self._changing = {x._array.buffer_id for x in inputs.values() if isinstance(x, Tensor)}
 
@@ -86,9 +89,18 @@ class Evaluation:
                     self.values[node] = context_of(node).place.run(visit)
         return [self.values[node] for node in steps]
 
+    def _operand(self, user: fx.Node, node: fx.Node) -> Any:
+        value, row = self.values[node], self._narrowed.get(user)
+        if row is None or node in self._narrowed or node not in operands_by_row(user, row.axis):
+            return value
+        return value.narrow(row.axis, row.at, 1)
+
     def _visit(self, node: fx.Node) -> Any:
-        args: Any = fx.map_arg(node.args, self.values.__getitem__)
-        kwargs = fx.map_arg(node.kwargs, self.values.__getitem__)
+        operand = functools.partial(self._operand, node)
+        args: Any = fx.map_arg(node.args, operand)
+        kwargs = fx.map_arg(node.kwargs, operand)
+        if node.target is torch.ops.aten.select.int and node.args[0] in self._narrowed:
+            args = *args[:2], 0
         is_view = node in self._aliasing.source
         if is_view and node in self._aliasing.writes:
             # A gradient may need the values that are about to be overwritten.

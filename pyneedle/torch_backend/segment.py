@@ -18,7 +18,7 @@ from pyneedle.autograd.node import next_serial
 from pyneedle.capture import recording
 from pyneedle.runtime import generators, rollback
 from pyneedle.tensor import Tensor
-from pyneedle.torch_backend import nodes
+from pyneedle.torch_backend import narrowing, nodes
 from pyneedle.torch_backend.aliasing import Aliasing
 from pyneedle.torch_backend.evaluation import CopyInOrder, Evaluation, Order, is_in_order
 from pyneedle.torch_backend.places import Place
@@ -64,6 +64,10 @@ class Segment:
         """The results whose graphs eager mode would keep, after a backward pass through these."""
         freed = [self._histories[at] for at in seeded]
         return {at for at in self.differentiable if all(map(self._histories[at].isdisjoint, freed))}
+
+    @functools.cached_property
+    def narrowed(self) -> dict[fx.Node, narrowing.Row]:
+        return narrowing.narrowed_among(self.steps, self.tensors_out, self.aliasing)
 
     @functools.cached_property
     def first_reads(self) -> dict[fx.Node, Place]:
@@ -130,7 +134,7 @@ class Recorded:
     ) -> list[Array]:
         inputs = list(map(self._argument, layouts))
         given = zip([*segment.tensors_in, *segment.numbers_in], [*inputs, *numbers], strict=True)
-        evaluation = Evaluation(segment.aliasing, dict(given))
+        evaluation = Evaluation(segment.aliasing, segment.narrowed, dict(given))
         with generators.drawing_from(self._argument(RANDOM_STATE)._array):
             evaluation.run(segment.steps)
         self.numbers_out = [evaluation.values[node] for node in segment.numbers_out]
