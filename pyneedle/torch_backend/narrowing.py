@@ -60,7 +60,7 @@ def _has_rows(node: fx.Node, axis: int) -> bool:
 def _row_read_by(user: fx.Node, node: fx.Node, narrowed: dict[fx.Node, Row]) -> Row | None:
     if user.target is aten.select.int and isinstance(user.args[2], int):
         rank = nodes.value_of(node).ndim
-        return Row(user.args[1] % rank - rank, user.args[2])  # type: ignore[operator]
+        return Row(user.args[1] % rank - rank, user.args[2])
     row = narrowed.get(user)
     return row if row is not None and node in operands_by_row(user, row.axis) else None
 
