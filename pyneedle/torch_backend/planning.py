@@ -32,8 +32,10 @@ def drop_all() -> None:
 
 
 def _planner(budget: int | None, max_plans: int) -> native.Planner:
+    # Chains add seconds of compiling to a first step, and made no published model's step faster.
+    rewrites = [name for name in REWRITES if name != "chains" or budget is not None]
     # No spare work: what is made again in backward reads tensors that the caller may have changed.
-    return native.Planner(REWRITES, True, budget, 0, max_plans)
+    return native.Planner(rewrites, True, budget, 0, max_plans)
 
 
 class Plans:
