@@ -55,6 +55,9 @@ LONG_FILES = {
     "reliability/test_scale.py": 40,
     "reliability/test_wrong_calls.py": 20,
     "tensors/test_ops_against_torch.py": 40,
+    "torch_backend/test_models.py": 70,
+    "torch_backend/test_op_samples.py": 70,
+    "torch_backend/test_programs.py": 30,
 }
 
 
