@@ -132,6 +132,8 @@ def test_the_first_example_learns():
 
 
 def test_the_readmes_code_runs():
-    source = (ROOT / "README.md").read_text().split("```python")[1].split("```")[0]
+    blocks = (ROOT / "README.md").read_text().split("```python")[1:]
+    one_line, source = (block.split("```")[0] for block in blocks)
+    assert one_line.strip() in (ROOT / "docs" / "torch.md").read_text()  # where it is run
     result = run_command("-c", source)
     assert result.returncode == 0 and "activation" in result.stdout, result.stderr
