@@ -16,6 +16,7 @@ from pyneedle._core import Array
 from pyneedle.autograd import Node, Op, autocast, modes
 from pyneedle.autograd.op import Gradients
 from pyneedle.capture.checkpointing import checkpoint
+from pyneedle.ops.selection import where
 from pyneedle.tensor import Tensor
 from pyneedle.torch_backend import lowering, nodes
 from pyneedle.torch_backend.aliasing import Aliasing
@@ -27,6 +28,10 @@ REFUSALS = (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError)
 """What an op raises for arguments that it does not serve."""
 
 Order = Sequence[int]
+
+_OVERWRITES = frozenset(
+    f"aten.{name}_" for name in ("zero", "fill", "copy", "uniform", "normal", "bernoulli")
+)
 
 
 class CopyInOrder(Op):
@@ -110,6 +115,9 @@ class Evaluation:
         value = lowered(node, args, kwargs)
         if not isinstance(value, Tensor):
             return value
+        if nodes.name_of(node) in _OVERWRITES and args[0].requires_grad:
+            # What was overwritten gets a gradient of zeros, which to an optimiser is not None.
+            value = where(value.new_ones((), dtype="bool"), value, args[0])
         if value.requires_grad and not nodes.requires_grad(node):
             value = value.detach()
         return value if is_view else self._as_new_memory(node, value)

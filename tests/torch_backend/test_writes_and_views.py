@@ -249,3 +249,10 @@ def test_a_kept_loss_keeps_no_argument():
     loss.backward()
     del x
     assert memory.expired()
+
+
+def test_what_was_overwritten_gets_a_gradient_of_zeros():
+    def fn(a, b, c, d):
+        return (a * 2).zero_() + (b * 2).fill_(3) + (c * 2).copy_(d)
+
+    assert_agrees(fn, *leaves(*[(3,)] * 4))
