@@ -6,6 +6,8 @@ from collections.abc import Container, Iterable, Sequence
 
 import torch
 
+from pyneedle.torch_backend.tensors import Layout
+
 _SMALL_BYTES = 1 << 20
 
 
@@ -14,8 +16,7 @@ def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
     tensor = tensor.detach()
     if tensor.is_contiguous():
         return tensor.clone()
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    span = tensor.as_strided([1 + sum((length - 1) * step for length, step in steps)], [1])
+    span = tensor.as_strided([Layout.of(tensor).span], [1])
     return span.clone().as_strided(tensor.shape, tensor.stride())
 
 

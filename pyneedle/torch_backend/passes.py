@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -67,6 +68,7 @@ class Passes:
         self._arguments = _NO_ARGUMENTS
         self._results: list[Kept] = []
         """Those that backward reads."""
+        self._handed_out: list[weakref.ref[torch.Tensor]] = []
         with _lock():
             self._recorded = self._record(plans.expected_seeds if self.awaited else ())
 
@@ -89,6 +91,7 @@ class Passes:
         with torch.enable_grad():
             wanted = [inputs[at] for at in self._wanted]
             results = _Node.apply(self, results, *wanted)  # type: ignore[no-untyped-call]
+        self._handed_out = list(map(weakref.ref, results))
         return [*results, *recorded.numbers_out]
 
     def _start(
@@ -122,6 +125,7 @@ class Passes:
                 "Trying to backward through the graph a second time: a compiled graph has freed "
                 "what it saved. Pass retain_graph=True the first time."
             )
+        self._refuse_to_show_a_part(tuple(seeds))
         with _lock():
             found = self._gradients(seeds)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
@@ -130,6 +134,17 @@ class Passes:
             self._arguments, self.replay = _NO_ARGUMENTS, None
         traced_arenas.note_step()
         return [found.get(at) for at in self._wanted]
+
+    def _refuse_to_show_a_part(self, seeded: Positions) -> None:
+        """Autograd sees only the part of a result's gradient that comes from outside the graph."""
+        for at in self._plans.segment.feeding(seeded):
+            result = self._handed_out[at]()
+            if result is not None and (result.retains_grad or result._backward_hooks):
+                raise NotImplementedError(
+                    f"a compiled graph both returns and uses a tensor of shape "
+                    f"{tuple(result.shape)}, so retain_grad() or a hook on it would miss a part of "
+                    "its gradient. Compile the code before it and the code after it apart."
+                )
 
     def _gradients(self, seeds: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
         """From the paused replay if that will do. Else the forward pass runs again, with the same

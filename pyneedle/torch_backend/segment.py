@@ -60,6 +60,16 @@ class Segment:
         """A constant becomes so when a value that needs a gradient is written into it."""
         return tuple(at for at, history in enumerate(self._histories) if history)
 
+    def feeding(self, seeded: Positions) -> list[int]:
+        """The results that one of these others was computed from."""
+        return [
+            at
+            for at in self.differentiable
+            if any(
+                self.tensors_out[at] in self._histories[other] for other in seeded if other != at
+            )
+        ]
+
     def independent_of(self, seeded: Positions) -> set[int]:
         """The results whose graphs eager mode would keep, after a backward pass through these."""
         freed = [self._histories[at] for at in seeded]

@@ -69,11 +69,15 @@ class Layout(NamedTuple):
     def of_array(cls, array: Array) -> Layout:
         return cls(_THEIR_DTYPES[array.dtype], array.shape, array.strides)
 
+    @property
+    def span(self) -> int:
+        """How many elements lie from its first to its last."""
+        steps = zip(self.shape, self.strides, strict=True)
+        return 0 if 0 in self.shape else 1 + sum((length - 1) * step for length, step in steps)
+
     def stand_in(self) -> Tensor:
         """Inside a recording: a leaf with no memory, in whose place a replay takes an argument."""
-        steps = zip(self.shape, self.strides, strict=True)
-        span = 0 if 0 in self.shape else 1 + sum((length - 1) * step for length, step in steps)
-        memory = _core.empty(device(), (span,), OUR_DTYPES[self.dtype])
+        memory = _core.empty(device(), (self.span,), OUR_DTYPES[self.dtype])
         tensor = wrap(memory.as_strided(tuple(self.shape), tuple(self.strides), 0))
         tensor._requires_grad = self.requires_grad
         return tensor

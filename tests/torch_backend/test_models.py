@@ -90,7 +90,7 @@ def assert_trains_alike(model, batches, tolerance=1e-4):
 def test_a_model_trains_with_eagers_loss_and_gradients(name):
     model, batches = build(name), [batch_for(name), batch_for(name)]
     if "MobileNet" in name:
-        # Through its 52 batch norms, eager's own float32 gradients are off by percents.
+        # Through its 52 batch norms, eager's own float32 gradients are off by a thousandth.
         assert_trains_alike(model.double(), [in_float64(each) for each in batches], 1e-7)
     else:
         assert_trains_alike(model, batches)

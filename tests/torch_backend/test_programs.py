@@ -381,3 +381,17 @@ def test_gradients_that_are_not_dense():
         return [torch.autograd.grad(loss, w)[0].to_dense() + 1 for loss in losses]
 
     assert_program_agrees(program, lambda w: w * 2, *leaves((3, 2)))
+
+
+@pytest.mark.parametrize("watch", [torch.Tensor.retain_grad, lambda x: x.register_hook(abs)])
+def test_a_part_of_an_inner_values_gradient_is_never_shown_as_the_whole(watch):
+    (x,) = leaves((3,))
+    fn = compiled(lambda x: (hidden := x.sin(), hidden.square().sum()))
+    hidden, loss = fn(x)
+    watch(hidden)
+    with pytest.raises(NotImplementedError, match="both returns and uses"):
+        (loss + hidden.sum()).backward()
+    hidden, loss = fn(x)
+    watch(hidden)
+    hidden.sum().backward()
+    assert_same(x.grad, x.detach().cos())
