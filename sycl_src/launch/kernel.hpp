@@ -9,6 +9,8 @@ namespace pyneedle {
 
 class Submission;
 struct Launch;
+/// Defined in `launch/slicing.hpp`.
+struct Slicing;
 
 inline constexpr int kNoOperand = -1;
 
@@ -69,6 +71,8 @@ struct Kernel {
   /// Its params are an ElementwiseParams, and its operands the result, the inputs, and then any
   /// second result. The planner reads that expression, but not its constants.
   bool is_elementwise = false;
+  /// Null unless its rows are independent, and it can be issued on a slice of them.
+  const Slicing* slicing = nullptr;
 };
 
 }  // namespace pyneedle
