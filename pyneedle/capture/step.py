@@ -27,6 +27,7 @@ _Result = TypeVar("_Result")
 
 REWRITES = tuple(native.rewrite_names())
 """In the order in which they run."""
+SPARE_WORK = 0.02
 
 
 def _chosen(rewrites: bool | Iterable[str]) -> tuple[str, ...]:
@@ -148,7 +149,7 @@ def capture(
     *,
     rewrites: bool | Iterable[str] = True,
     arena: bool = True,
-    spare_work: float = 0.02,
+    spare_work: float = SPARE_WORK,
     max_plans: int = 8,
 ) -> CapturedStep[_Parameters, _Result]:
     """`fn`, whose launches are planned as a whole and replayed from C++.

@@ -30,6 +30,8 @@ class PlanSummary:
     """What a memory budget bounds: the arena and the results."""
     recomputed: tuple[str, ...]
     """The kernels that run again, to save memory."""
+    splits: tuple[int, ...]
+    """For each run of kernels that takes a slice of its rows at a time, the slices."""
     extra_work: float
     """An estimate of the time that saving memory adds: 0.1 is a tenth."""
 
@@ -37,7 +39,7 @@ class PlanSummary:
     def of(cls, facts: _core.capture.PlanFacts) -> PlanSummary:
         work = facts.recorded_launches, tuple(facts.kernels), dict(facts.rewrites)
         memory = facts.arena_bytes, facts.lower_bound_bytes, facts.step_bytes
-        return cls(*work, *memory, tuple(facts.recomputed), facts.extra_work)
+        return cls(*work, *memory, tuple(facts.recomputed), tuple(facts.splits), facts.extra_work)
 
     @property
     def launches(self) -> int:
@@ -52,6 +54,8 @@ class PlanSummary:
             f"Step memory: {size(self.step_bytes)}",
             f"Arena: {arena}, for at most {size(self.lower_bound_bytes)} live at once",
         ]
+        if self.splits:
+            lines.append(f"Split by rows: into {', '.join(map(str, self.splits))} slices")
         if self.recomputed:
             again = _listed(Counter(self.recomputed))
             lines.append(f"Recomputed: {again}; about {self.extra_work:.1%} more work")

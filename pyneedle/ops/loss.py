@@ -82,10 +82,10 @@ class CrossEntropy(Op):
 
     def _scale(self, grad: Tensor, node: Node) -> Tensor:
         """The gradient of each row's loss, ready to broadcast against the logits."""
-        assert node.extra is not None
         if self.reduction == LossReduction.none:
             return widened(grad).unsqueeze(1)
-        divisor = wrap(node.extra)[0]
+        options = self.ignore_index, node.array(2) if self.has_weight else None, self.reduction
+        divisor = wrap(_core.cross_entropy_divisor(node.array(0), node.array(1), *options))
         # It is zero if every label is ignored, and then so is every share.
         return grad / where(eq(divisor, 0), 1, divisor)
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from pyneedle._core import capture as native
-from pyneedle.capture.step import REWRITES
+from pyneedle.capture.step import REWRITES, SPARE_WORK
 from pyneedle.capture.summary import PlanSummary
 from pyneedle.errors import OutOfMemoryError
 from pyneedle.memory import out_of_memory
@@ -34,8 +34,7 @@ def drop_all() -> None:
 def _planner(budget: int | None, max_plans: int) -> native.Planner:
     # Chains add seconds of compiling to a first step, and made no published model's step faster.
     rewrites = [name for name in REWRITES if name != "chains" or budget is not None]
-    # No spare work: what is made again in backward reads tensors that the caller may have changed.
-    return native.Planner(rewrites, True, budget, 0, max_plans)
+    return native.Planner(rewrites, True, budget, SPARE_WORK, max_plans, may_share_results=True)
 
 
 class Plans:

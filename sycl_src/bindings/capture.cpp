@@ -3,6 +3,7 @@
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
 #include "bindings/tracing.hpp"
+#include "plan/contents.hpp"
 #include "plan/pause.hpp"
 #include "plan/paused_replay.hpp"
 #include "plan/recipe.hpp"
@@ -97,6 +98,7 @@ void bind_planner(nb::class_<Capture>& scope) {
       .def_ro("kernels", &PlanFacts::kernels)
       .def_ro("rewrites", &PlanFacts::rewrites)
       .def_ro("recomputed", &PlanFacts::recomputed)
+      .def_ro("splits", &PlanFacts::splits)
       .def_ro("extra_work", &PlanFacts::extra_work)
       .def_ro("step_bytes", &PlanFacts::step_bytes)
       .def_ro("arena_bytes", &PlanFacts::arena_bytes)
@@ -105,10 +107,13 @@ void bind_planner(nb::class_<Capture>& scope) {
       .def(
           "__init__",
           [](Planner* self, std::vector<std::string> rewrites, bool use_arena,
-             std::optional<std::size_t> budget, double spare_work, std::size_t max_plans) {
-            new (self) Planner({std::move(rewrites), use_arena, budget, spare_work}, max_plans);
+             std::optional<std::size_t> budget, double spare_work, std::size_t max_plans,
+             bool may_share_results) {
+            new (self) Planner(
+                {std::move(rewrites), use_arena, budget, spare_work, may_share_results}, max_plans);
           },
-          "rewrites"_a, "use_arena"_a, "budget"_a.none(), "spare_work"_a, "max_plans"_a)
+          "rewrites"_a, "use_arena"_a, "budget"_a.none(), "spare_work"_a, "max_plans"_a,
+          "may_share_results"_a = false)
       .def(
           "prepare", [](Planner& self, const Call& call) { self.plan_for(call.structure); },
           "call"_a)
@@ -124,15 +129,28 @@ void bind_planner(nb::class_<Capture>& scope) {
       .def(
           "at_peak",
           [](Planner& self, const Call& call) {
-            return tabulate(self.plan_for(call.structure)->at_peak(call));
+            return tabulate(at_peak(*self.plan_for(call.structure), call));
           },
           "call"_a)
       .def(
           "results",
           [](Planner& self, const Call& call) {
-            return tabulate(self.plan_for(call.structure)->results(call));
+            return tabulate(results_of(*self.plan_for(call.structure), call));
           },
-          "call"_a);
+          "call"_a)
+      .def(
+          "course",
+          [](Planner& self, const Call& call) {
+            const plan::Course course = course_of(*self.plan_for(call.structure), call);
+            std::vector<std::tuple<int64_t, std::size_t, bool, bool, bool>> notes;
+            for (const auto& [value, bytes, is_result, is_recomputed, is_slice] : course.notes) {
+              notes.emplace_back(value, bytes, is_result, is_recomputed, is_slice);
+            }
+            return std::tuple(tabulate(course.blocks), notes, course.costs);
+          },
+          "call"_a,
+          "The blocks of a replay, born and dying at launches; for each, its value's number and "
+          "whole bytes, and whether it is a result, recomputed, or a slice; each launch's cost.");
   nb::class_<StaticCall>(scope, "StaticCall")
       .def(nb::init<Recording&, Arrays, Arrays>(), "recording"_a, "stand_ins"_a, "outputs"_a)
       .def_prop_ro("call", &StaticCall::call)
@@ -155,11 +173,7 @@ void bind_planner(nb::class_<Capture>& scope) {
             return self.replay(arguments, planner);
           },
           "arguments"_a, "planner"_a);
-  scope.def_static("rewrite_names", [] {
-    std::vector<std::string_view> names;
-    std::ranges::transform(plan::kRewrites, std::back_inserter(names), &plan::Rewrite::name);
-    return names;
-  });
+  scope.def_static("rewrite_names", &plan::rewrite_names);
 }
 
 void bind_pausing(nb::class_<Capture>& scope) {
@@ -187,7 +201,7 @@ void bind_pausing(nb::class_<Capture>& scope) {
           [](PausedReplay& self, const Arrays& arguments) { return self.resume(arguments); },
           "arguments"_a)
       .def("at_peak",
-           [](const PausedReplay& self) { return tabulate(self.plan().at_peak(self.call())); });
+           [](const PausedReplay& self) { return tabulate(at_peak(self.plan(), self.call())); });
 }
 
 }  // namespace

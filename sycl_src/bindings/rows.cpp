@@ -77,6 +77,13 @@ void bind_softmax(nb::module_& module) {
       "logits"_a, "target"_a, "ignored"_a.none(), "weight"_a.none(), "smoothing"_a, "reduction"_a,
       "dtype"_a = nb::none());
   module.def(
+      "cross_entropy_divisor",
+      [](const Array& logits, const Array& target, std::optional<int64_t> ignored,
+         const MaybeArray& weight, LossReduction reduction) {
+        return cross_entropy_divisor(logits, target, ignored, {or_absent(weight), 0, reduction});
+      },
+      "logits"_a, "target"_a, "ignored"_a.none(), "weight"_a.none(), "reduction"_a);
+  module.def(
       "cross_entropy_backward",
       [](const Array& grad, const Array& logits, const Array& target, const Array& statistics,
          std::optional<int64_t> ignored, const MaybeArray& weight, double smoothing,

@@ -28,6 +28,8 @@ struct Fusion {
   bool narrows_result = false;
   /// A bit for each float32 operand that it could as well read from a 16-bit float.
   std::uint32_t widens_operands = 0;
+  /// A bit for each input that the result may be stored over, if the two have one layout.
+  std::uint32_t overwrites_operands = 0;
 };
 
 /// The positions of the operands that mean something to the planner.
@@ -50,6 +52,8 @@ struct Effects {
   /// Its results do not depend on the operands that it updates, such as running statistics. So it
   /// can be repeated, with throwaway buffers in their place.
   bool updates_only_statistics = false;
+  /// It can also be repeated without those operands, if it is given its earlier statistics to read.
+  bool reuses_statistics = false;
   /// It copies from or to the host's memory.
   bool copies_with_host = false;
   /// It runs the user's code, which may see any memory. No work is moved or repeated across it.

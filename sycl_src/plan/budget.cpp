@@ -1,109 +1,157 @@
-// Fitting a plan to a budget.
+// Choosing how far to save: until a step fits its budget, or without one, as far as is nearly free.
 
-#include <map>
+#include "plan/budget.hpp"
+
 #include <utility>
 
-#include "launch/cost.hpp"
-#include "plan/plan.hpp"
 #include "plan/savings.hpp"
 
 namespace pyneedle::plan {
 namespace {
 
-// Without a budget, only a step of this size saves, only down to this share of its peak, and only
-// in this many passes over the program.
+// Without a budget, only a step of this size saves, and only in this many passes over the program.
+// It recomputes only down to this share of its peak.
 constexpr int64_t kLargeStep = int64_t{32} << 20;
-constexpr double kLowEnough = 0.9;
 constexpr int kMaxCheapPasses = 32;
+constexpr double kLowEnough = 0.9;
 
 // The last few bytes of a deep step would take repeats, and planning time, in the square of its
 // depth. So saving ends once a program is this many times as long, unless it is still short.
 constexpr std::size_t kMaxGrowth = 3;
 constexpr std::size_t kShortProgram = 512;
+// It also ends after so many passes that have not lowered the peak by a step.
+constexpr int kMaxPassesInVain = 256;
+// Laying out is slow, so it is tried only each time that the peak has fallen to this share.
+constexpr double kStep = 0.995;
 
-double total_cost(const Program& program) {
-  double cost = 0;
-  for (const Launch& record : program.launches) cost += cost_of(record);
-  return cost;
-}
+// A loop around a whole step is cheap, but holds every gradient at once. One around a layer goes
+// lower, and a step without loops may be cheaper still. So each is tried, and the cheapest fit
+// wins.
+constexpr std::array<int64_t, 3> kSummedProducts{INT64_MAX, 8, -1};
 
-void note_extra_work(const Program& before, const Program& after, PlanFacts& facts) {
-  std::map<const Kernel*, int64_t> unmatched;
-  for (const Launch& record : before.launches) ++unmatched[record.kernel];
-  for (const Launch& record : after.launches) {
-    // A launch that was parted by its groups repeats nothing.
-    if (--unmatched[record.kernel] < 0 && record.kernel->roles.group_size == 0) {
-      facts.recomputed.push_back(record.kernel->name);
-    }
+/// A program, and the changes that have been made to it.
+struct Attempt {
+  Program program;
+  Saver saver;
+
+  [[nodiscard]] Layout lay_out(const Program& recorded, const PlanOptions& options) const {
+    return {recorded, program, saver.recomputer(), options};
   }
-  const double cost_before = total_cost(before);
-  facts.extra_work = cost_before > 0 ? (total_cost(after) / cost_before) - 1 : 0;
-}
+};
 
-/// Saves until `is_enough(least_bytes)` of the program, or until there is no more to save.
-/// Laying out is slow, so it is asked only at each new lowest peak.
-template <typename IsEnough>
-bool save_until(Program& program, Saver& saver, const IsEnough& is_enough) {
+/// Saves until `is_done(estimated_bytes)`, or until there is no more to save. That last program has
+/// an estimate of 0, so that it is always tried.
+template <typename IsDone>
+void save_until(Attempt& attempt, const Means& means, std::size_t results, const IsDone& is_done) {
+  Program& program = attempt.program;
   const std::size_t most_launches = std::max(kMaxGrowth * program.launches.size(), kShortProgram);
-  int64_t lowest_peak = INT64_MAX;
-  while (program.launches.size() < most_launches) {
+  double next_peak = INFINITY;
+  for (int in_vain = 0; program.launches.size() < most_launches && in_vain < kMaxPassesInVain;
+       ++in_vain) {
     const Timeline timeline(program);
-    if (timeline.peak_bytes() < lowest_peak) {
-      lowest_peak = timeline.peak_bytes();
-      // A step may yet lose one temporary to a chain, and one by working in place.
-      const int64_t least_bytes = larger(lowest_peak - (2 * timeline.largest_temporary()), 0);
-      if (is_enough(static_cast<std::size_t>(least_bytes))) return true;
+    if (const auto peak = static_cast<double>(timeline.peak_bytes()); peak < next_peak) {
+      next_peak = kStep * peak;
+      in_vain = 0;
+      if (is_done(timeline.peak_bytes() + results)) return;
     }
-    if (!saver.lower_peak(program, timeline) && !saver.move_peak(program, timeline)) break;
+    if (!attempt.saver.lower_peak(program, timeline, means) &&
+        !attempt.saver.move_peak(program, timeline)) {
+      break;
+    }
   }
-  return false;
+  is_done(0);
+}
+
+/// Calls `try_with(means)`, which returns its attempt's `summed_products`, for each way to save
+/// that could differ from the one before.
+template <typename TryWith>
+void for_each_way(const PlanOptions& options, const TryWith& try_with) {
+  int64_t used = INT64_MAX;
+  for (const int64_t limit : kSummedProducts) {
+    if ((options.splits_rows() || limit < 0) && (limit == INT64_MAX || used > limit)) {
+      used = try_with(Means{.summed_products = limit});
+    }
+  }
+}
+
+Layout with_cheap_savings(const Program& program, const PlanOptions& options) {
+  Layout plain(program, program, {}, options);
+  if (options.spare_work <= 0 || std::cmp_less(plain.facts.step_bytes, kLargeStep)) return plain;
+  const double spare = total_cost(program) * options.spare_work;
+  Attempt attempt{program};
+  int passes = 0;
+  const auto save = [&](const Means& means, double low_enough) {
+    for (; passes < kMaxCheapPasses; ++passes) {
+      const Timeline timeline(attempt.program);
+      if (static_cast<double>(timeline.peak_bytes()) <= low_enough ||
+          !attempt.saver.lower_peak(attempt.program, timeline, means)) {
+        return;
+      }
+    }
+  };
+  if (options.splits_rows()) save({.reorders = false, .takes_scratch = false, .cost = spare}, 0);
+  // What is made again after a pause reads arguments that the caller may have changed by then.
+  if (!plain.has_pause()) {
+    save({.summed_products = -1, .takes_scratch = false, .cost = spare},
+         kLowEnough * static_cast<double>(plain.facts.lower_bound_bytes));
+  }
+  if (passes == 0) return plain;
+  Layout lower = attempt.lay_out(program, options);
+  return std::move(lower.facts.step_bytes < plain.facts.step_bytes ? lower : plain);
+}
+
+std::size_t smallest_budget(const Program& program, const PlanOptions& options, std::size_t results,
+                            std::size_t smallest) {
+  // A program on the way, though it has a higher peak, may pack better than the last.
+  for_each_way(options, [&](const Means& means) {
+    Attempt attempt{program};
+    save_until(attempt, means, results, [&](std::size_t estimate) {
+      if (estimate > 0 && estimate < smallest) {
+        const std::size_t bytes = attempt.lay_out(program, options).facts.step_bytes;
+        smallest = std::min(smallest, std::max(estimate, bytes));
+      }
+      return false;
+    });
+    return attempt.saver.summed_products();
+  });
+  return smallest;
 }
 
 }  // namespace
 
-void Plan::lay_out_with_cheap_savings(const Program& program, const PlanOptions& options) {
-  const std::size_t plain_bytes = lay_out(program, {}, options);
-  if (options.spare_work <= 0 || std::cmp_less(plain_bytes, kLargeStep)) return;
-  const double most_cost = total_cost(program) * (1 + options.spare_work);
-  const double low_enough = kLowEnough * static_cast<double>(facts_.lower_bound_bytes);
-  Saver saver;
-  Program saving = program;
-  for (int pass = 0; pass < kMaxCheapPasses; ++pass) {
-    Program next = saving;
-    const Timeline timeline(next);
-    if (static_cast<double>(timeline.peak_bytes()) <= low_enough ||
-        !saver.lower_peak(next, timeline, false) || total_cost(next) > most_cost) {
-      break;
-    }
-    saving = std::move(next);
-  }
-  if (lay_out(saving, saver.recomputer(), options) >= plain_bytes) {
-    lay_out(program, {}, options);
-    return;
-  }
-  note_extra_work(program, saving, facts_);
-}
+Layout choose_layout(const Program& recorded, const PlanOptions& options) {
+  // A budget that this meets changes nothing, so no budget can raise a step's memory.
+  Layout unbounded = with_cheap_savings(recorded, options);
+  const std::size_t budget = options.budget.value_or(SIZE_MAX);
+  if (unbounded.facts.step_bytes <= budget) return unbounded;
 
-void Plan::fit_to_budget(const Program& program, const PlanOptions& options, std::size_t budget) {
-  Program changed = program;
-  Saver saver;
-  const auto fits = [&](std::size_t least_bytes) {
-    return least_bytes <= budget && lay_out(changed, saver.recomputer(), options) <= budget;
-  };
-  if (save_until(changed, saver, fits) || fits(0)) {
-    note_extra_work(program, changed, facts_);
-    return;
-  }
-  // A program on the way, though it has a higher peak, may pack better than the last.
-  std::size_t smallest = facts_.step_bytes;
-  changed = program;
-  saver = {};
-  save_until(changed, saver, [&](std::size_t least_bytes) {
-    if (least_bytes < smallest)
-      smallest = std::min(smallest, lay_out(changed, saver.recomputer(), options));
-    return false;
+  Program program = recorded;
+  program.shares_results = unbounded.can_share_results(options);
+  const std::size_t results = unbounded.result_bytes(program.shares_results);
+  std::optional<Layout> best;
+  double least_cost = INFINITY;
+  std::size_t smallest = unbounded.facts.step_bytes;
+  std::size_t lowest_untried = SIZE_MAX;
+  for_each_way(options, [&](const Means& means) {
+    Attempt attempt{program};
+    save_until(attempt, means, results, [&](std::size_t estimate) {
+      if (best && total_cost(attempt.program) >= least_cost) return true;
+      if (estimate > budget) {
+        lowest_untried = std::min(lowest_untried, estimate);
+        return false;
+      }
+      Layout layout = attempt.lay_out(program, options);
+      smallest = std::min(smallest, std::max(estimate, layout.facts.step_bytes));
+      if (layout.facts.step_bytes > budget) return false;
+      best = std::move(layout);
+      least_cost = total_cost(attempt.program);
+      return true;
+    });
+    return attempt.saver.summed_products();
   });
-  throw BudgetTooSmall(budget, smallest, *device_);
+  if (best) return std::move(*best);
+  if (lowest_untried < smallest) smallest = smallest_budget(program, options, results, smallest);
+  throw BudgetTooSmall(budget, smallest, *unbounded.device);
 }
 
 }  // namespace pyneedle::plan

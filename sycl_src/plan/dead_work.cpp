@@ -1,3 +1,6 @@
+#include <memory_resource>
+
+#include "plan/loops.hpp"
 #include "plan/pause.hpp"
 #include "plan/rewrites.hpp"
 
@@ -5,7 +8,8 @@ namespace pyneedle::plan {
 
 int64_t drop_dead_work(Program& program) {
   // A write may be to a part of a buffer, so it never makes an earlier write dead.
-  std::unordered_set<const Buffer*> needed;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_set<const Buffer*> needed(2 * program.launches.size(), &memory);
   const auto matters = [&](const Operand& operand) {
     return is_written(operand) &&
            (!program.is_temporary(buffer_of(operand)) || needed.contains(buffer_of(operand)));
@@ -14,7 +18,7 @@ int64_t drop_dead_work(Program& program) {
     Launch& record = program.launches[i];
     const Effects& effects = record.kernel->effects;
     if (effects.runs_on_host || effects.checks_indices || record.kernel == &kPause ||
-        std::ranges::any_of(record.operands, matters)) {
+        is_loop_mark(record) || std::ranges::any_of(record.operands, matters)) {
       for (const Operand& operand : record.operands) {
         if (operand.access != Access::write) needed.insert(buffer_of(operand));
       }

@@ -14,7 +14,8 @@ class Footprint {
       : launches_(program.launches), users_(users_of_temporaries(program)) {
     const Timeline timeline(program);
     for (std::size_t step = 0; step < launches_.size(); ++step) {
-      live_.push_back(timeline.live_at(step) - scratch_bytes(launches_[step]));
+      live_.push_back(timeline.live()[step] + timeline.reused_at(step) -
+                      scratch_bytes(launches_[step]));
     }
     limit_ = peak({0, launches_.size()});
   }
@@ -55,8 +56,8 @@ class Footprint {
   /// What the step will save by writing over an input.
   [[nodiscard]] int64_t reusable(std::size_t step) const {
     const Launch& record = launches_[step];
-    if (elementwise_of(record) == nullptr) return 0;
-    const auto out = users_.find(buffer_of(record.operands.front()));
+    if (record.kernel == nullptr) return 0;
+    const auto out = users_.find(buffer_of(record.operands[record.kernel->roles.result]));
     const auto is_donor = [&](const Operand& input) {
       const auto found = users_.find(buffer_of(input));
       return found != users_.end() && found->second.back() == step && can_overwrite(record, input);

@@ -17,10 +17,11 @@ std::optional<std::vector<Array>> PausedReplay::start(std::span<const Array> arg
   }
   if (writes_shared_memory(call().structure.slots, bindings_)) return std::nullopt;
   if (arena_) {
-    memory_ = arena_->take_turn(*plan_, budget_);
+    arena_->take_turn(*plan_, budget_);
+    arena_->add_results(*plan_);
     turn_ = arena_->turn();
   }
-  plan_->replay(call(), bindings_, memory_, Part::first);
+  plan_->replay(call(), bindings_, memory(), Part::first);
   std::vector<Array> outputs = call_.outputs(bindings_, 0, count);
   outputs_so_far_ = count;
   let_go_at_pause();
@@ -68,7 +69,9 @@ std::vector<Array> PausedReplay::resume(std::span<const Array> arguments) {
   Bindings bindings = std::move(bindings_);
   for (std::size_t i = 0; i < positions.size(); ++i)
     call_.bind(bindings, positions[i], arguments[i]);
-  plan_->replay(call(), bindings, memory_, Part::second);
+  const PlanMemory blocks = memory();
+  if (arena_) arena_->let_go_of_results();
+  plan_->replay(call(), bindings, blocks, Part::second);
   return call_.outputs(bindings, outputs_so_far_, call_.output_count());
 }
 

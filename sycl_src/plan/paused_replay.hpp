@@ -34,12 +34,12 @@ class PausedReplay {
 
  private:
   void let_go_at_pause();
+  [[nodiscard]] PlanMemory memory() const { return arena_ ? arena_->memory() : PlanMemory(); }
 
   const StaticCall& call_;
   std::shared_ptr<const Plan> plan_;
   std::optional<std::size_t> budget_;
   std::shared_ptr<Arena> arena_;
-  std::byte* memory_ = nullptr;
   std::uint64_t turn_ = 0;
   Bindings bindings_;
   std::size_t outputs_so_far_ = 0;

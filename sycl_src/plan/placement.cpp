@@ -1,7 +1,11 @@
 #include "plan/placement.hpp"
 
 #include <algorithm>
+#include <cstdint>
 #include <limits>
+#include <map>
+#include <optional>
+#include <tuple>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -10,18 +14,26 @@ namespace pyneedle::plan {
 namespace {
 
 constexpr std::size_t kNone = std::numeric_limits<std::size_t>::max();
+// Looking for gaps takes time for each pair of blocks that are live together. With more pairs than
+// this, and than so many for each block, blocks are only stacked.
+constexpr std::size_t kMostPairs = 400'000;
+constexpr std::size_t kMostPairsPerBlock = 128;
+// An order that leaves gaps gets more tries, for as long as they visit only so many pairs.
+constexpr std::size_t kMostRetries = 12;
+constexpr std::size_t kMostRetriedPairs = 100'000;
 
 struct Block {
   std::size_t index;
   std::size_t bytes;
   std::size_t first = kNone;
   std::size_t last = 0;
-  std::size_t offset = 0;
+  std::size_t pinned_at = kNone;
 
   [[nodiscard]] double size() const { return static_cast<double>(bytes); }
   [[nodiscard]] double steps() const { return static_cast<double>(last - first + 1); }
 };
 
+/// In the order of their first steps.
 std::vector<Block> used_blocks(const Demand& demand) {
   std::vector<Block> blocks;
   blocks.reserve(demand.block_bytes.size());
@@ -35,30 +47,90 @@ std::vector<Block> used_blocks(const Demand& demand) {
       block.last = step;
     }
   }
+  for (const auto [index, offset] : demand.pinned) blocks.at(index).pinned_at = offset;
   std::erase_if(blocks,
                 [](const Block& block) { return block.first == kNone || block.bytes == 0; });
+  std::ranges::stable_sort(blocks, {}, &Block::first);
   return blocks;
 }
 
+/// By index, the blocks that are live beside each.
+struct Neighbours {
+  std::vector<std::vector<std::uint32_t>> lists;
+  std::size_t pairs = 0;
+};
+
+/// Nothing if there are too many.
+std::optional<Neighbours> neighbours_of(const std::vector<Block>& blocks, std::size_t count) {
+  const auto born_during = [&](auto block) {
+    return std::ranges::upper_bound(block, blocks.end(), block->last, {}, &Block::first);
+  };
+  Neighbours neighbours;
+  for (auto block = blocks.begin(); block != blocks.end(); ++block) {
+    neighbours.pairs += born_during(block) - block - 1;
+  }
+  if (neighbours.pairs > std::max(kMostPairs, kMostPairsPerBlock * blocks.size())) {
+    return std::nullopt;
+  }
+  neighbours.lists.resize(count);
+  for (auto block = blocks.begin(); block != blocks.end(); ++block) {
+    for (auto other = block + 1, end = born_during(block); other != end; ++other) {
+      neighbours.lists[block->index].push_back(other->index);
+      neighbours.lists[other->index].push_back(block->index);
+    }
+  }
+  return neighbours;
+}
+
 /// Puts each block, in turn, in the tightest gap among those that are live beside it.
-Placement place_in_order(const std::vector<Block>& blocks, std::size_t count) {
-  Placement placement{std::vector<std::size_t>(count)};
-  std::vector<Block> by_offset;
-  for (Block block : blocks) {
+Placement place_in_gaps(const std::vector<Block>& blocks, const Neighbours& neighbours) {
+  Placement placement{std::vector<std::size_t>(neighbours.lists.size())};
+  std::vector<std::size_t> ends(neighbours.lists.size());
+  std::vector<std::pair<std::size_t, std::size_t>> taken;
+  for (const Block& block : blocks) {
+    taken.clear();
+    for (const std::size_t other : neighbours.lists[block.index]) {
+      if (ends[other] > 0) taken.emplace_back(placement.offsets[other], ends[other]);
+    }
+    std::ranges::sort(taken);
     std::size_t top = 0;
     std::size_t tightest = kNone;
-    for (const Block& other : by_offset) {
-      if (other.last < block.first || block.last < other.first) continue;
-      if (other.offset >= top + block.bytes && other.offset - top < tightest) {
-        tightest = other.offset - top;
-        block.offset = top;
+    std::size_t offset = 0;
+    for (const auto [start, end] : taken) {
+      if (start >= top + block.bytes && start - top < tightest) {
+        tightest = start - top;
+        offset = top;
       }
-      top = std::max(top, other.offset + other.bytes);
+      top = std::max(top, end);
     }
-    if (tightest == kNone) block.offset = top;
-    by_offset.insert(std::ranges::upper_bound(by_offset, block.offset, {}, &Block::offset), block);
-    placement.offsets[block.index] = block.offset;
-    placement.bytes = std::max(placement.bytes, block.offset + block.bytes);
+    if (tightest == kNone) offset = top;
+    if (block.pinned_at != kNone) offset = block.pinned_at;
+    placement.offsets[block.index] = offset;
+    ends[block.index] = offset + block.bytes;
+    placement.bytes = std::max(placement.bytes, ends[block.index]);
+  }
+  return placement;
+}
+
+/// Puts each block, in turn, on top of all that are live beside it. Lives that nest, as those of
+/// forward and backward do, leave no gap if the longest come first.
+Placement stack(const std::vector<Block>& blocks, std::size_t count) {
+  Placement placement{std::vector<std::size_t>(count)};
+  // From each of these steps until the next, the height so far.
+  std::map<std::size_t, std::size_t> heights{{0, 0}};
+  const auto break_at = [&](std::size_t step) {
+    return heights.try_emplace(step, std::prev(heights.upper_bound(step))->second).first;
+  };
+  for (const Block& block : blocks) {
+    const auto end = break_at(block.last + 1);
+    const auto start = break_at(block.first);
+    std::size_t top = 0;
+    for (auto run = start; run != end; ++run) top = std::max(top, run->second);
+    const std::size_t offset = block.pinned_at != kNone ? block.pinned_at : top;
+    heights.erase(std::next(start), end);
+    start->second = std::max(top, offset + block.bytes);
+    placement.offsets[block.index] = offset;
+    placement.bytes = std::max(placement.bytes, start->second);
   }
   return placement;
 }
@@ -82,7 +154,7 @@ std::size_t most_live_bytes(const std::vector<Block>& blocks, std::size_t steps)
 /// Moves the blocks that `placement` puts above `limit` to the front, where they choose first.
 void promote(std::vector<Block>& order, const Placement& placement, std::size_t limit) {
   std::ranges::stable_partition(order, [&](const Block& block) {
-    return placement.offsets[block.index] + block.bytes > limit;
+    return block.pinned_at != kNone || placement.offsets[block.index] + block.bytes > limit;
   });
 }
 
@@ -98,19 +170,20 @@ Placement place(const Demand& demand) {
       [](const Block& block) { return std::pair(-block.steps() * block.size(), -block.steps()); },
       [](const Block& block) { return std::pair(-block.size(), static_cast<double>(block.first)); },
   };
+  const std::size_t count = demand.block_bytes.size();
   std::vector<Block> blocks = used_blocks(demand);
   const std::size_t least = most_live_bytes(blocks, demand.steps.size());
-  // An order that leaves gaps gets some more tries. Each takes time in the square of the blocks.
-  constexpr std::size_t kMostRetries = 12;
-  constexpr std::size_t kMostPairs = 1'000'000;
+  const std::optional<Neighbours> neighbours = neighbours_of(blocks, count);
   const std::size_t retries =
-      std::min(kMostRetries, kMostPairs / (1 + (blocks.size() * blocks.size())));
+      neighbours ? std::min(kMostRetries, kMostRetriedPairs / (1 + neighbours->pairs)) : 0;
   Placement best{{}, kNone};
   for (const Rank rank : ranks) {
-    std::ranges::sort(blocks, {},
-                      [&](const Block& block) { return std::pair(rank(block), block.index); });
+    if (best.bytes <= least) break;
+    std::ranges::sort(blocks, {}, [&](const Block& block) {
+      return std::tuple(block.pinned_at == kNone, rank(block), block.index);
+    });
     for (std::size_t attempt = 0; attempt <= retries && best.bytes > least; ++attempt) {
-      Placement tried = place_in_order(blocks, demand.block_bytes.size());
+      Placement tried = neighbours ? place_in_gaps(blocks, *neighbours) : stack(blocks, count);
       promote(blocks, tried, least);
       if (tried.bytes < best.bytes) best = std::move(tried);
     }

@@ -3,6 +3,7 @@
 // Where blocks with known lifetimes lie in one arena. It knows nothing of devices or launches.
 
 #include <cstddef>
+#include <map>
 #include <vector>
 
 namespace pyneedle::plan {
@@ -14,6 +15,8 @@ struct Demand {
   std::vector<std::size_t> block_bytes;
   /// For each step, the blocks that it uses.
   std::vector<std::vector<std::size_t>> steps;
+  /// By block, the offsets that are not to be chosen.
+  std::map<std::size_t, std::size_t> pinned;
 };
 
 struct Placement {

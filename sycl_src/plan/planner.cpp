@@ -30,9 +30,9 @@ std::shared_ptr<const Plan> Planner::plan_for(const Structure& structure) {
 
 void Planner::replay(const Call& call, Bindings bindings) {
   const std::shared_ptr<const Plan> plan = plan_for(call.structure);
-  std::byte* arena = arenas_[plan->device()].take_turn(*plan, options_.budget);
-  plan->replay(call, bindings, arena, Part::first);
-  if (plan->has_pause()) plan->replay(call, bindings, arena, Part::second);
+  const PlanMemory memory = arenas_[plan->device()].take_turn(*plan, options_.budget);
+  plan->replay(call, bindings, memory, Part::first);
+  if (plan->has_pause()) plan->replay(call, bindings, memory, Part::second);
 }
 
 }  // namespace pyneedle::plan

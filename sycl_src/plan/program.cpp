@@ -46,6 +46,12 @@ bool Program::writes_input(const Launch& record) const {
   });
 }
 
+bool Program::has_sliding_offset(const Launch& record) const {
+  const auto* source = record.params.if_is<Source>();
+  return source != nullptr &&
+         std::ranges::any_of(structure_->steps[source->position].uses, &Use::slides);
+}
+
 bool Program::has_hidden_effects(const Launch& record) const {
   return record.kernel != nullptr &&
          (record.kernel->effects.runs_on_host || (structure_->has_aliases && writes_input(record)));
@@ -58,6 +64,23 @@ bool Program::is_barrier(const Launch& record) const {
 int64_t Program::drop_cleared() {
   return static_cast<int64_t>(
       std::erase_if(launches, [](const Launch& record) { return record.kernel == nullptr; }));
+}
+
+void mark_as_slice(Launch& record, int64_t before) {
+  if (const auto* source = record.params.if_is<Program::Source>()) {
+    record.params = Params(Program::Source{source->position, source->before.value_or(0) + before});
+  }
+}
+
+bool is_slice(const Launch& record) {
+  const auto* source = record.params.if_is<Program::Source>();
+  return source != nullptr && source->before;
+}
+
+void redirect(Launch& record, const Buffer* from, const std::shared_ptr<Buffer>& to) {
+  for (Operand& operand : record.operands) {
+    if (buffer_of(operand) == from) operand.array = moved_to(operand.array, to);
+  }
 }
 
 bool commute(const Launch& a, const Launch& b) {
@@ -78,13 +101,19 @@ const Array* stored_in(const Launch& writer, const Buffer* buffer) {
 }
 
 bool can_overwrite(const Launch& record, const Operand& input) {
-  const Array& out = record.array(0);
-  return elementwise_of(record) != nullptr && !is_written(input) &&
-         input.array.buffer() != out.buffer() && fills_buffer(out) && fills_buffer(input.array) &&
-         same_layout(out, input.array) && out.buffer()->kind() == input.array.buffer()->kind() &&
-         std::ranges::all_of(record.operands, [&](const Operand& other) {
-           return buffer_of(other) != buffer_of(input) || same_view(other.array, input.array);
-         });
+  std::uint32_t allowed = ~0U;
+  if (elementwise_of(record) == nullptr) {
+    allowed = record.epilogue.chain ? 0 : fusion_of(record).overwrites_operands;
+  }
+  if (allowed == 0 || !input.array || is_written(input)) return false;
+  for (const Operand& other : record.operands) {
+    const bool is_allowed = (allowed & 1U) != 0 && same_view(other.array, input.array);
+    if (buffer_of(other) == buffer_of(input) && !is_allowed) return false;
+    allowed >>= 1U;
+  }
+  const Array& out = record.array(record.kernel->roles.result);
+  return input.array.buffer() != out.buffer() && fills_buffer(out) && fills_buffer(input.array) &&
+         same_layout(out, input.array) && out.buffer()->kind() == input.array.buffer()->kind();
 }
 
 Users users_of_temporaries(const Program& program) {

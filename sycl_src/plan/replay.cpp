@@ -1,6 +1,7 @@
 // Running a plan.
 
 #include "launch/chain.hpp"
+#include "launch/slicing.hpp"
 #include "plan/plan.hpp"
 
 namespace pyneedle::plan {
@@ -34,28 +35,34 @@ void take_values(Launch& record, const Step& step, const Call& call) {
   record.origin = source.origin;
 }
 
-}  // namespace
-
-std::shared_ptr<Buffer> Plan::blank_for(const Place& place, const Call& call) {
-  if (place.original) return call.bindings[*place.original].buffer->twin();
-  return std::make_shared<Buffer>(*place.slot.device, place.slot.bytes, place.slot.kind);
+/// Null if there is no address, or no block for it.
+std::byte* pointer_to(const std::optional<Address>& address, const PlanMemory& memory) {
+  if (!address) return nullptr;
+  std::byte* start = memory.arena;
+  if (address->is_among_results) start = memory.results ? memory.results->data() : nullptr;
+  return start == nullptr ? nullptr : start + address->offset;
 }
 
-void Plan::run(std::span<const Instruction> instructions, const Call& call, Bindings& bindings,
-               std::byte* arena) const {
+/// `owner` may be null, for memory that outlives the replay.
+std::shared_ptr<Buffer> buffer_at(std::byte* pointer, const Slot& slot,
+                                  const std::shared_ptr<Allocation>& owner) {
+  return std::make_shared<Buffer>(*slot.device, std::shared_ptr<std::byte>(owner, pointer),
+                                  slot.bytes, slot.kind);
+}
+
+}  // namespace
+
+void Plan::run(std::span<const Layout::Instruction> instructions, const Call& call,
+               Bindings& bindings, const PlanMemory& memory) const {
+  const std::vector<Layout::Place>& places = layout_.places;
   Launch record;
-  for (const Instruction& instruction : instructions) {
+  for (const Layout::Instruction& instruction : instructions) {
     const Step& step = instruction.step;
     for (const std::size_t number : instruction.born) {
-      const Place& place = places_[number];
-      if (arena != nullptr && place.arena_offset) {
-        // The arena outlives the replay, so the pointer needs no owner.
-        std::shared_ptr<std::byte> memory(std::shared_ptr<void>(), arena + *place.arena_offset);
-        bindings[number] = {std::make_shared<Buffer>(*device_, std::move(memory), place.slot.bytes,
-                                                     UsmKind::device)};
-      } else {
-        bindings[number] = {blank_for(place, call)};
-      }
+      const Layout::Place& place = places[number];
+      std::byte* pointer = pointer_to(place.address, memory);
+      bindings[number] = {pointer == nullptr ? blank_for(place, call)
+                                             : buffer_at(pointer, place.slot, nullptr)};
     }
     take_values(record, step, call);
     bool changes_state = false;
@@ -68,34 +75,41 @@ void Plan::run(std::span<const Instruction> instructions, const Call& call, Bind
       const Use& placed =
           use.slides ? call.structure.steps[step.source].uses[record.operands.size()] : use;
       record.operands.push_back(placed.on(binding.buffer, binding.start));
-      changes_state |= use.access != Access::read && places_[use.slot].slot.role == Role::input;
+      changes_state |= use.access != Access::read && places[use.slot].slot.role == Role::input;
     }
     if (changes_state) await_checks(record.device());
-    if (const auto offset = instruction.scratch_offset; offset && arena != nullptr) {
-      submit(record, {arena + *offset, step.scratch.most()});
+    if (instruction.before && step.kernel->slicing->adapt != nullptr) {
+      step.kernel->slicing->adapt(record, *instruction.before);
+    }
+    if (std::byte* scratch = pointer_to(instruction.scratch, memory)) {
+      submit(record, {scratch, step.scratch.most()});
     } else {
       submit(record);
     }
     record.operands.clear();
     for (const std::size_t number : instruction.dying) bindings[number] = {};
   }
-  if (call.awaits_checks && device_ != nullptr) await_checks(*device_);
+  if (call.awaits_checks && device() != nullptr) await_checks(*device());
 }
 
-void Plan::replay(const Call& call, Bindings& bindings, std::byte* arena, Part part) const {
+void Plan::replay(const Call& call, Bindings& bindings, const PlanMemory& memory, Part part) const {
   if (Recording::current() != nullptr) fail<RecordingError>("a recording cannot hold a replay");
   // Memory comes before any launch, so that running out of it changes no state.
   for (std::size_t i = 0; i < structure_.slots.size(); ++i) {
-    const Place& place = places_[i];
-    if (place.slot.role == Role::result && place.first_part.value_or(Part::first) == part) {
+    const Layout::Place& place = layout_.places[i];
+    const Part made_in = place.first_use ? layout_.part_at(*place.first_use) : Part::first;
+    if (place.slot.role != Role::result || made_in != part) continue;
+    if (std::byte* pointer = pointer_to(place.address, memory)) {
+      bindings[i].buffer = buffer_at(pointer, place.slot, memory.results);
+    } else {
       bindings[i].buffer->back();
     }
   }
-  bindings.resize(std::max(bindings.size(), places_.size()));
-  const std::span all(instructions_);
+  bindings.resize(std::max(bindings.size(), layout_.places.size()));
+  const std::span all(layout_.instructions);
+  const std::size_t pause = layout_.second_part;
   blocking([&] {
-    run(part == Part::first ? all.first(second_part_) : all.subspan(second_part_), call, bindings,
-        arena);
+    run(part == Part::first ? all.first(pause) : all.subspan(pause), call, bindings, memory);
   });
 }
 

@@ -27,8 +27,8 @@ int64_t reuse_inputs(Program& program) {
       const auto found = successors.find(buffer_of(operand));
       if (found != successors.end()) operand.array = moved_to(operand.array, found->second);
     }
-    Operand& out = record.operands.front();
-    if (elementwise_of(record) == nullptr || !program.is_temporary(buffer_of(out)) ||
+    Operand& out = record.operands[record.kernel->roles.result];
+    if (!is_written(out) || !program.is_temporary(buffer_of(out)) ||
         lives.at(buffer_of(out)).first != i) {
       continue;
     }

@@ -3,6 +3,8 @@
 #include <array>
 #include <string_view>
 
+#include "plan/facts.hpp"
+#include "plan/options.hpp"
 #include "plan/program.hpp"
 
 namespace pyneedle::plan {
@@ -31,7 +33,7 @@ int64_t fold_chains(Program& program);
 /// Joins two elementwise programs that share an array into one, which may have two results.
 int64_t pair_elementwise(Program& program);
 
-/// Lets an elementwise program write over an input that nothing reads later.
+/// Lets a launch write over an input that nothing reads later, if its kernel can.
 int64_t reuse_inputs(Program& program);
 
 struct Rewrite {
@@ -49,5 +51,11 @@ inline constexpr std::array kRewrites{
     Rewrite{"elementwise", merge_elementwise},      Rewrite{"chains", fold_chains, true},
     Rewrite{"two_results", pair_elementwise, true}, Rewrite{"in_place", reuse_inputs, true},
 };
+
+/// Those, with kRowsRewrite in its place before the late ones.
+std::vector<std::string_view> rewrite_names();
+
+/// Runs the early or the late ones that the options name.
+RewriteCounts run_rewrites(Program& program, const PlanOptions& options, bool late);
 
 }  // namespace pyneedle::plan

@@ -12,8 +12,8 @@ std::uint64_t Deferral::next_id() {
   return ++count;
 }
 
-std::shared_ptr<Buffer> Buffer::twin() const {
-  auto other = std::make_shared<Buffer>(device_, bytes_, kind_, label_);
+std::shared_ptr<Buffer> Buffer::twin(std::size_t bytes, const Label& label) const {
+  auto other = std::make_shared<Buffer>(device_, bytes, kind_, label);
   other->origin_ = origin_;
   other->saved_by_ = saved_by_;
   return other;

@@ -56,7 +56,9 @@ class Buffer {
   }
 
   /// Another buffer of this size, label and origin, with no memory.
-  [[nodiscard]] std::shared_ptr<Buffer> twin() const;
+  [[nodiscard]] std::shared_ptr<Buffer> twin() const { return twin(bytes_, label_); }
+  /// Another of this origin.
+  [[nodiscard]] std::shared_ptr<Buffer> twin(std::size_t bytes, const Label& label) const;
 
   /// Makes where the program is now the origin of the memory that the buffer will get.
   void locate() { origin_ = host_hooks().locate_allocation(); }

@@ -6,6 +6,7 @@
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/reduce/reduce.hpp"
 #include "launch/cost.hpp"
+#include "launch/slicing.hpp"
 
 namespace pyneedle {
 namespace {
@@ -31,15 +32,43 @@ double work_of_products(const Launch& record, int products) {
   return for_each_element(record, kQueries, products * record.array(kKeys).extent(-2));
 }
 
+/// By the first of the leading axes, unless heads of queries share keys along it.
+Cuts attention_cuts(const Launch& record) {
+  const Array& queries = record.array(kQueries);
+  const bool for_mask = record.operands.size() > kForMask && record.array(kForMask);
+  if (queries.rank() < 3 || queries.extent(0) != record.array(kKeys).extent(0) || for_mask) {
+    return {};
+  }
+  Cut cut(record, {{kStatistics, 1}});
+  for (const Place place :
+       {kQueries, kKeys, kValues, kMask, kOutput, kGrad, kForQueries, kForKeys, kForValues}) {
+    cut.add(record, {place, 0});
+  }
+  return {cut};
+}
+
+void adapt_attention(Launch& slice, int64_t before) {
+  AttentionSettings settings = slice.params.as<AttentionSettings>();
+  settings.shape.heads = batch_axes(slice.array(kQueries).shape()).product();
+  settings.shape.first_query = before / settings.shape.key_size;
+  slice.params = Params(settings);
+}
+
+constexpr Slicing kSlicing{attention_cuts, adapt_attention};
+
 const Kernel kAttention{
-    .name = "attention", .submit = submit_forward, .multiply_adds = [](const Launch& record) {
-      return work_of_products(record, 2);
-    }};
+    .name = "attention",
+    .submit = submit_forward,
+    .multiply_adds = [](const Launch& record) { return work_of_products(record, 2); },
+    .slicing = &kSlicing};
 const Kernel kAttentionBackward{.name = "attention_backward",
                                 .submit = submit_backward,
-                                .multiply_adds = [](const Launch& record) {
-                                  return work_of_products(record, record.array(kForMask) ? 7 : 5);
-                                }};
+                                .multiply_adds =
+                                    [](const Launch& record) {
+                                      return work_of_products(record,
+                                                              record.array(kForMask) ? 7 : 5);
+                                    },
+                                .slicing = &kSlicing};
 
 void check_matrices(const Array& q, const Array& k, const Array& v) {
   if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.extent(-1) != k.extent(-1) ||

@@ -180,7 +180,8 @@ struct PanelAttention : Problem<typename Tile::Sum> {
     pack(taken.packed, transposed(taken.rows));
     if constexpr (!kIsPaired) apply_scale({workspace, shape.key_size, count});
     for (int64_t i = 0; i < count && this->random_key != nullptr; i += kLanes) {
-      taken.dropouts[i / kLanes].seed(this->random_key, position(taken) + i);
+      taken.dropouts[i / kLanes].seed(this->random_key,
+                                      this->shape.first_query + position(taken) + i);
     }
     return taken;
   }

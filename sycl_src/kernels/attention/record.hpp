@@ -43,6 +43,8 @@ struct AttentionShape {
   int64_t value_size;
   /// How many consecutive heads of queries share one of keys and values.
   int64_t group;
+  /// For a slice of the batch: the queries before it, which dropout's draws count.
+  int64_t first_query = 0;
 
   /// How many keys the query with this number sees. It may be negative.
   [[nodiscard]] constexpr int64_t visible_keys(int64_t query, bool causal) const {
@@ -63,7 +65,7 @@ struct Statistics {
   explicit Statistics(const Submission& submission)
       : shifts(submission.data<T>(kStatistics)),
         peaks(submission.array(kStatistics).extent(0) == 2
-                  ? shifts + submission.array(kStatistics).extent(1)
+                  ? shifts + submission.array(kStatistics).stride(0)
                   : nullptr) {}
 
   /// `total` is the sum of exp(score - largest), which is zero for a query that sees nothing.

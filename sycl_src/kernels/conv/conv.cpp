@@ -121,20 +121,42 @@ std::optional<Window> without_idle_taps(const ConvGeometry& g, const Array& weig
   return window;
 }
 
+template <int64_t gemm::Shape::* Side>
+void adapt_conv(Launch& slice, int64_t /*before*/) {
+  ConvParams params = slice.params.as<ConvParams>();
+  const int64_t images = slice.array(1).extent(0);
+  params.product.*Side = params.product.*Side / params.geometry.images * images;
+  params.geometry.images = images;
+  slice.params = Params(params);
+  add_to_earlier_slices(slice);
+}
+
 }  // namespace
+
+const Slicing kConvImageSlicing{
+    [](const Launch& record) {
+      return Cuts{Cut(record, {{0, 0}, {1, 0}, {record.epilogue.addend, 0}})};
+    },
+    adapt_conv<&gemm::Shape::rows>};
+const Slicing kConvWeightSlicing{
+    [](const Launch& record) { return Cuts{Cut(record, {{0, Cut::kSummed}, {1, 0}, {2, 0}})}; },
+    adapt_conv<&gemm::Shape::depth>};
 
 const Kernel kConv{.name = "conv",
                    .submit = submit_product<ConvDirection::forward>,
                    .multiply_adds = conv_work<0, 2>,
-                   .fuses = forward_fusion};
+                   .fuses = forward_fusion,
+                   .slicing = &kConvImageSlicing};
 const Kernel kConvInputGradient{.name = "conv_input_gradient",
                                 .submit = submit_product<ConvDirection::input_gradient>,
                                 .multiply_adds = conv_work<1, 2>,
-                                .fuses = addend_fusion};
+                                .fuses = addend_fusion,
+                                .slicing = &kConvImageSlicing};
 const Kernel kConvWeightGradient{.name = "conv_weight_gradient",
                                  .submit = submit_product<ConvDirection::weight_gradient>,
                                  .multiply_adds = conv_work<2, 0>,
-                                 .fuses = addend_fusion};
+                                 .fuses = addend_fusion,
+                                 .slicing = &kConvWeightSlicing};
 
 ConvGeometry::ConvGeometry(const Dims& input_shape, const Dims& weight_shape,
                            const ConvOptions& options) {

@@ -4,6 +4,7 @@
 
 #include "kernels/conv/conv.hpp"
 #include "kernels/gemm/cpu_tiling.hpp"
+#include "launch/slicing.hpp"
 
 namespace pyneedle {
 
@@ -60,6 +61,31 @@ double conv_work(const Launch& record) {
 extern const Kernel kConv;
 extern const Kernel kConvInputGradient;
 extern const Kernel kConvWeightGradient;
+
+// By image: for the output or the input's gradient, and for the weight's gradient.
+extern const Slicing kConvImageSlicing;
+extern const Slicing kConvWeightSlicing;
+
+/// For the kernels that take a record over from those: one for each ConvDirection, in order.
+template <template <ConvDirection> class Method>
+constexpr std::array<Kernel, 3> conv_kernels() {
+  using enum ConvDirection;
+  return {Kernel{.name = "conv",
+                 .submit = Method<forward>::submit,
+                 .multiply_adds = conv_work<0, 2>,
+                 .fuses = whole_fusion,
+                 .slicing = &kConvImageSlicing},
+          Kernel{.name = "conv_input_gradient",
+                 .submit = Method<input_gradient>::submit,
+                 .multiply_adds = conv_work<1, 2>,
+                 .fuses = addend_fusion,
+                 .slicing = &kConvImageSlicing},
+          Kernel{.name = "conv_weight_gradient",
+                 .submit = Method<weight_gradient>::submit,
+                 .multiply_adds = conv_work<2, 0>,
+                 .fuses = addend_fusion,
+                 .slicing = &kConvWeightSlicing}};
+}
 
 void submit_conv_on_cpu(const Submission& submission, ConvDirection direction);
 void submit_conv_on_gpu(const Submission& submission, ConvDirection direction);

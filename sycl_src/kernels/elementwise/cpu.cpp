@@ -6,6 +6,7 @@
 #include "kernels/elementwise/cpu_shortcuts.hpp"
 #include "kernels/elementwise/cpu_steps.hpp"
 #include "kernels/elementwise/cpu_walk.hpp"
+#include "launch/slicing.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -165,9 +166,24 @@ void submit_elementwise(const Submission& submission) {
   });
 }
 
+Cuts any_axis(const Launch& record) {
+  const Array& out = record.array(0);
+  Cuts cuts;
+  for (int axis = 0; axis < out.rank(); ++axis) {
+    if (out.extent(axis) == 1) continue;
+    Cut& cut = cuts.emplace_back(Cut(record, {}, out.size()));
+    for (int i = 0; i < std::ssize(record.operands); ++i) cut.add(record, {i, axis});
+  }
+  return cuts;
+}
+
+constexpr Slicing kSlicing{any_axis};
+
 }  // namespace
 
-const Kernel kElementwise{
-    .name = "elementwise", .submit = submit_elementwise, .is_elementwise = true};
+const Kernel kElementwise{.name = "elementwise",
+                          .submit = submit_elementwise,
+                          .is_elementwise = true,
+                          .slicing = &kSlicing};
 
 }  // namespace pyneedle

@@ -8,6 +8,7 @@
 #include "kernels/reduce/reduce.hpp"
 #include "kernels/scan/sequence.hpp"
 #include "launch/opcodes.hpp"
+#include "launch/slicing.hpp"
 
 namespace pyneedle {
 namespace {
@@ -16,12 +17,27 @@ using lookup::along::kPlainTerms;
 using lookup::along::ScatterParams;
 using lookup::along::Update;
 
+Cuts outer_cut(const Launch& record) { return {Cut(record, {{0, 0}, {1, 0}, {2, 0}, {3, 0}})}; }
+
+void adapt_scatter(Launch& slice, int64_t before) {
+  ScatterParams params = slice.params.as<ScatterParams>();
+  params.first_pick =
+      before / slice.array(0).slice(0, 0, 1).size() * slice.array(1).slice(0, 0, 1).size();
+  slice.params = Params(params);
+}
+
+constexpr Slicing kGatherSlicing{
+    outer_cut, [](Launch& slice, int64_t before) { slice.params = Params(before); }};
+constexpr Slicing kScatterSlicing{outer_cut, adapt_scatter};
+
 const Kernel kGatherAlong{.name = "gather_along",
                           .submit = lookup::along::submit_gather,
-                          .effects = {.checks_indices = true}};
+                          .effects = {.checks_indices = true},
+                          .slicing = &kGatherSlicing};
 const Kernel kScatterAlong{.name = "scatter_along",
                            .submit = lookup::along::submit_scatter,
-                           .effects = {.checks_indices = true}};
+                           .effects = {.checks_indices = true},
+                           .slicing = &kScatterSlicing};
 
 /// The part of `table` that `index` spans on the other axes.
 Array reached_part(const Array& table, int axis, const Array& index) {
@@ -122,6 +138,7 @@ Array gather_along(const Array& table, int64_t axis, const Array& index) {
   Array out = Array::empty_in_order(table.device(), index.shape(), table.dtype(), split.order);
   if (out.size() == 0) return out;
   launch({.kernel = &kGatherAlong,
+          .params = Params(int64_t{0}),
           .operands = {writes(split.view(out)), reads(folded(source, split)),
                        reads(folded(as_int64(index, table.extent(along)), split))}});
   return out;

@@ -36,6 +36,8 @@ struct Picks {
   FastDivisor inner;
   int64_t bound;
   IndexFault* fault;
+  /// For a slice: the picks before it.
+  int64_t first;
 
   [[nodiscard]] PYNEEDLE_INLINE Triple place_of(int64_t number) const {
     const int64_t column = inner.peel(number);
@@ -58,7 +60,7 @@ struct Picks {
     if (fault->kind != IndexFault::Kind::none) return;
     fault->is_whole = true;
     fault->value = at(number);
-    fault->position = number;
+    fault->position = first + number;
     fault->bound = bound;
     fault->kind = IndexFault::Kind::index;
   }
@@ -121,7 +123,7 @@ struct Gatherer {
   }
 };
 
-/// Operands: the result, which is dense, the table, and the index.
+/// Operands: the result, which is dense, the table, and the index. The params are `Picks::first`.
 inline void submit_gather(const Submission& submission) {
   const Array& table = submission.array(1);
   const Array& index = submission.array(2);
@@ -130,14 +132,14 @@ inline void submit_gather(const Submission& submission) {
   std::array strides{index.strides(), Dims{table.stride(0), 0, table.stride(2)}};
   collapse(shape, strides);
   const Triple extents = Triple::of(shape, 1);
-  const Gatherer kernel{
-      submission.data<std::byte>(0),
-      table.data(),
-      {submission.data<int64_t>(2), Triple::of(strides[0]), FastDivisor(extents.middle),
-       FastDivisor(extents.inner), table.extent(1), submission.fault()},
-      Triple::of(strides[1]),
-      table.stride(1),
-      item_size(table.dtype())};
+  const Gatherer kernel{submission.data<std::byte>(0),
+                        table.data(),
+                        {submission.data<int64_t>(2), Triple::of(strides[0]),
+                         FastDivisor(extents.middle), FastDivisor(extents.inner), table.extent(1),
+                         submission.fault(), submission.params<int64_t>()},
+                        Triple::of(strides[1]),
+                        table.stride(1),
+                        item_size(table.dtype())};
   const int64_t size = index.size();
   if (submission.on_gpu_schedule()) {
     return submission.for_each_item(size, [=](int64_t i) { kernel.copy(i, i + 1); });
@@ -157,6 +159,7 @@ struct ScatterParams {
   Update update;
   /// The picks of a line that go to one table, in order.
   int64_t run;
+  int64_t first_pick = 0;
 };
 
 /// A line of picks reaches only its own line of the table, so lines need no atomics. Each run of
@@ -248,7 +251,8 @@ inline void submit_scatter(const Submission& submission) {
                     FastDivisor(index.extent(1)),
                     FastDivisor(inner),
                     tables.extent(2),
-                    submission.fault()};
+                    submission.fault(),
+                    submission.params<ScatterParams>().first_pick};
   dispatch_number(tables.dtype(), [&]<typename T>() {
     const Scatterer<T> kernel{submission.data<T>(0),
                               submission.data<T>(3),

@@ -36,6 +36,8 @@ struct Task {
   Source<Factor> b_end;
   /// Rows of a Mixed A that are widened at once.
   int64_t widened_rows;
+  /// Not if the result is its own addend, since the next row has yet to read that.
+  bool may_spill;
 
   /// B as rows of whole vectors, and where it came from.
   struct Prepared {
@@ -208,7 +210,8 @@ struct Task {
         value += simd::load<T, kWidth>(output.addend + place, limit - place);
       }
       if (output.relu) value = simd::relu(value);
-      simd::store(output.data + place, value, place + kWidth <= limit ? kWidth : count);
+      simd::store(output.data + place, value,
+                  may_spill && place + kWidth <= limit ? kWidth : count);
     }
   }
 };
@@ -246,7 +249,7 @@ void submit(const Submission& submission, const Shape& shape, const MatmulProble
       ceil_div(all_rows, task_rows),
       (shape.depth * width) + (std::is_same_v<T, Mixed> ? kLanes : 0),
       Task<T>{problem, Output<T>::of(submission), all_rows, task_rows, end_of(1), end_of(2),
-              kWidened / shape.depth / kRows * kRows});
+              kWidened / shape.depth / kRows * kRows, submission.record().epilogue.addend != 0});
 }
 
 template void submit(const Submission&, const Shape&, const MatmulProblem<float>&);

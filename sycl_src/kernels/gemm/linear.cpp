@@ -3,6 +3,7 @@
 #include "kernels/common/columns.hpp"
 #include "kernels/common/mixed.hpp"
 #include "kernels/gemm/matmul.hpp"
+#include "launch/slicing.hpp"
 
 namespace pyneedle {
 namespace {
@@ -49,7 +50,27 @@ void submit_bias_gradient(const Submission& submission) {
   });
 }
 
-const Kernel kBiasGradient{"bias_gradient", submit_bias_gradient};
+ColumnSplit split_of(const Launch& record) {
+  return {record.array(0).extent(0), record.array(0).extent(1)};
+}
+
+constexpr Slicing kBiasSlicing{
+    .cuts =
+        [](const Launch& record) {
+          return Cuts{Cut(record, {{0, 0}, {1, 0}, {3, 0}, {4, Cut::kSummed}})};
+        },
+    .adapt =
+        [](Launch& slice, int64_t /*before*/) {
+          slice.params = Params(split_of(slice));
+          if (holds_earlier_slices(slice, 4)) slice.operands[2] = reads(slice.array(4));
+        },
+    .scratch =
+        [](const Launch& slice) {
+          return split_of(slice).scratch(slice.device(), slice.array(0).dtype());
+        }};
+
+const Kernel kBiasGradient{
+    .name = "bias_gradient", .submit = submit_bias_gradient, .slicing = &kBiasSlicing};
 
 /// Every axis but the last as one.
 Array as_rows(const Array& array) {

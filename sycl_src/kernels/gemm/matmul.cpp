@@ -6,6 +6,7 @@
 #include "kernels/gemm/gpu_matmul.hpp"
 #include "kernels/gemm/tensor_path.hpp"
 #include "launch/opcodes.hpp"
+#include "launch/slicing.hpp"
 
 namespace pyneedle {
 namespace {
@@ -83,10 +84,42 @@ Fusion matmul_fusion(const Launch& record) {
   return fusion;
 }
 
+/// By batch, or else by the result's rows or along the depth.
+Cuts matmul_cuts(const Launch& record) {
+  const Array& out = record.array(0);
+  const Array& a = record.array(1);
+  const int addend = record.epilogue.addend;
+  const int64_t rows = out.size() / out.extent(-1);
+  const auto outer = first_long_axis(out, out.rank() - 1);
+  if (const auto batch = first_long_axis(a, a.rank() - 2)) {
+    return {Cut(record, {{0, *batch}, {1, *batch}, {2, *batch}, {addend, *batch}}, rows)};
+  }
+  Cuts cuts;
+  if (outer) cuts.push_back(Cut(record, {{0, *outer}, {1, a.rank() - 2}, {addend, *outer}}, rows));
+  if (!record.epilogue.relu) {
+    cuts.push_back(Cut(record, {{0, Cut::kSummed}, {1, a.rank() - 1}, {2, a.rank() - 2}}));
+  }
+  return cuts;
+}
+
+void adapt_matmul(Launch& slice, int64_t /*before*/) {
+  const auto& whole = slice.params.as<gemm::Shape>();
+  gemm::Shape shape = sides_of(slice.array(1), slice.array(2));
+  shape.may_split = whole.may_split;
+  shape.ragged = gemm::gpu::are_ragged(slice.array(1), slice.array(2));
+  shape.factors = whole.factors;
+  shape.tf32 = whole.tf32;
+  slice.params = Params(shape);
+  add_to_earlier_slices(slice);
+}
+
+constexpr Slicing kSlicing{matmul_cuts, adapt_matmul};
+
 const Kernel kMatmul{.name = "matmul",
                      .submit = submit_matmul,
                      .multiply_adds = matmul_work,
-                     .fuses = matmul_fusion};
+                     .fuses = matmul_fusion,
+                     .slicing = &kSlicing};
 
 /// Integers beside floats are promoted. A bias or an addend counts only if it is float64.
 DType promoted_dtype(const Array& a, const Array& b, const Fused& fused) {

@@ -5,6 +5,7 @@
 #include "kernels/norm/channels.hpp"
 #include "kernels/norm/formulas.hpp"
 #include "kernels/norm/planes.hpp"
+#include "launch/slicing.hpp"
 
 namespace pyneedle {
 namespace {
@@ -25,6 +26,7 @@ struct Forward : ChannelForward<Storage> {
   T variance_intake;  ///< the momentum, times Bessel's correction
   T eps;
   bool training;
+  bool has_statistics;
 
   [[nodiscard]] PYNEEDLE_INLINE bool uses_batch() const { return training && in.row_count > 0; }
 
@@ -35,6 +37,7 @@ struct Forward : ChannelForward<Storage> {
 
   template <typename Lanes, typename V>
   [[nodiscard]] PYNEEDLE_INLINE Channels<V> terms(const Lanes& lanes, ColumnSums<V> sums) const {
+    if (has_statistics) return in.channels(lanes);
     const V mean = uses_batch() ? sums.first : lanes.load(running_mean);
     const V variance = uses_batch() ? batch_variance(sums) : lanes.load(running_variance);
     return in.channels(lanes, mean, T(1) / simd::sqrt(variance + eps));
@@ -109,6 +112,9 @@ void submit_channels(const Submission& submission, const ChannelLayout& layout, 
   submit_planes<T>(submission, layout.split, layout.plane, body, phases);
 }
 
+/// Whether this is a repeat of the forward kernel, which only applies what the first run found.
+bool has_statistics(const Launch& record) { return !is_written(record.operands[3]); }
+
 template <typename Storage>
 Forward<Storage> forward_of(const Submission& submission) {
   using T = typename Storage::Real;
@@ -121,7 +127,8 @@ Forward<Storage> forward_of(const Submission& submission) {
           T(options.momentum),
           T(options.momentum * correction),
           T(options.eps),
-          options.training};
+          options.training,
+          has_statistics(submission.record())};
 }
 
 template <typename Storage>
@@ -152,7 +159,8 @@ void submit_direction(const Submission& submission, std::initializer_list<int> a
 
 void submit_forward(const Submission& submission) {
   const bool training = submission.params<BatchNormParams>().options.training;
-  submit_direction(submission, {0, 6}, (training ? kSummarize : 0) | kFinish,
+  const unsigned phases = (training ? kSummarize : 0) | kFinish;
+  submit_direction(submission, {0, 6}, has_statistics(submission.record()) ? 0 : phases,
                    [&]<typename Storage>() { return forward_of<Storage>(submission); });
 }
 
@@ -172,14 +180,26 @@ Fusion backward_fusion(const Launch& record) {
   return {.relu_gate = true,
           .chain = can_chain_channels(record),
           .narrows_result = true,
-          .widens_operands = (1U << 0) | (1U << 4)};
+          .widens_operands = (1U << 0) | (1U << 4),
+          .overwrites_operands = (1U << 0) | (1U << 4)};
 }
+
+constexpr Slicing kSlicing{[](const Launch& record) {
+                             return has_statistics(record) ? Cuts{Cut(record, {{0, 0}, {6, 0}})}
+                                                           : Cuts();
+                           },
+                           [](Launch& slice, int64_t /*before*/) {
+                             BatchNormParams params = slice.params.as<BatchNormParams>();
+                             params.layout.split = ChannelLayout::over_batch(slice.array(0)).split;
+                             slice.params = Params(params);
+                           }};
 
 const Kernel kBatchNorm{.name = "batch_norm",
                         .submit = submit_forward,
                         .fuses = forward_fusion,
                         .roles = {.result = 6, .statistics = 3},
-                        .effects = {.updates_only_statistics = true}};
+                        .effects = {.updates_only_statistics = true, .reuses_statistics = true},
+                        .slicing = &kSlicing};
 const Kernel kBatchNormBackward{.name = "batch_norm_backward",
                                 .submit = submit_backward,
                                 .fuses = backward_fusion,

@@ -7,7 +7,7 @@
 #include "kernels/elementwise/chained_rows.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/norm/moments.hpp"
-#include "kernels/reduce/reduce.hpp"
+#include "launch/slicing.hpp"
 
 namespace pyneedle {
 namespace {
@@ -119,7 +119,7 @@ struct Backward {
             submission.data<Moments<T>>(3),
             Inputs::at(submission, 4),
             Inputs::at(submission, 5),
-            submission.data<T>(6),
+            submission.scratch<T>().data(),
             settings.split,
             static_cast<T>(settings.split.columns),
             settings.centres};
@@ -166,6 +166,8 @@ struct ParameterGradients : AddsColumnSums {
   const Moments<T>* statistics;
   T* weight_grad;
   T* bias_grad;
+  /// Whether they hold the sums of earlier slices.
+  bool adds;
 
   template <typename Block>
   [[nodiscard]] PYNEEDLE_INLINE auto summarize(const Block& block) const {
@@ -180,31 +182,109 @@ struct ParameterGradients : AddsColumnSums {
 
   template <typename Lanes, typename V>
   PYNEEDLE_INLINE void finish(const Lanes& lanes, ColumnSums<V> sums) const {
+    if (adds) sums.first += lanes.load(weight_grad);
+    if (adds && bias_grad != nullptr) sums.second += lanes.load(bias_grad);
     lanes.store(weight_grad, sums.first);
     if (bias_grad != nullptr) lanes.store(bias_grad, sums.second);
   }
 };
 
+/// CPU schedule: the gradients of the weight and the bias, from the tasks' shares.
+template <typename T>
+void submit_share_sums(const Submission& submission, const RowSplit& split) {
+  constexpr int64_t kSpan = 256;
+  const T* const shares = submission.scratch<T>().data();
+  T* const weight_grad = submission.data<T>(6);
+  T* const bias_grad = submission.data<T>(7);
+  const int64_t kinds = bias_grad == nullptr ? 1 : 2;
+  const bool adds = holds_earlier_slices(submission.record(), 6);
+  submission.for_each_task(ceil_div(split.columns, kSpan), [=](int64_t task) {
+    const int64_t right = smaller((task + 1) * kSpan, split.columns);
+#pragma nounroll
+    for (int64_t kind = 0; kind < kinds; ++kind) {
+      T* const out = kind == 0 ? weight_grad : bias_grad;
+      for_each_vector<T>(task * kSpan, right, [&](TaskLanes<T> lanes) PYNEEDLE_INLINE_LAMBDA {
+        LongSum<simd::Vec<T>> total;
+        if (adds) total.add(lanes.load(out));
+#pragma nounroll
+        for (int64_t share = 0; share < split.tasks(); ++share) {
+          total.add(lanes.load(shares + (((share * kinds) + kind) * split.columns)));
+        }
+        lanes.store(out, total.value());
+      });
+    }
+  });
+}
+
 void submit_backward(const Submission& submission) {
   const RowSplit& split = submission.params<Settings>().split;
   if (has_chain(submission)) {
-    return submit_chained_rows(submission, split,
-                               Backward<MixedStorage, MixedStorage>::of(submission));
+    submit_chained_rows(submission, split, Backward<MixedStorage, MixedStorage>::of(submission));
+    return submit_share_sums<float>(submission, split);
   }
   dispatch_sides(submission, {1, 4, 5}, 0, [&]<typename Inputs, typename Outputs>() {
     using T = typename Inputs::Real;
     const auto rows = Backward<Inputs, Outputs>::of(submission);
     submit_rows<T, kOnTeams<Outputs>>(submission, split, rows);
+    if (!submission.on_gpu_schedule()) return submit_share_sums<T>(submission, split);
     if constexpr (kOnTeams<Outputs>) {
-      if (!submission.on_gpu_schedule()) return;
-      submit_team_columns<T>(
-          submission, split.rows, split.columns,
-          ParameterGradients<Inputs>{
-              {}, rows.grad, rows.x, rows.statistics, submission.data<T>(6), submission.data<T>(7)},
-          kSummarize | kFinish);
+      const ParameterGradients<Inputs> body{{},
+                                            rows.grad,
+                                            rows.x,
+                                            rows.statistics,
+                                            submission.data<T>(6),
+                                            submission.data<T>(7),
+                                            holds_earlier_slices(submission.record(), 6)};
+      submit_team_columns<T>(submission, split.rows, split.columns, body, kSummarize | kFinish);
     }
   });
 }
+
+RowSplit backward_split(const Launch& record) {
+  return {record.array(3).extent(0), record.array(2).size(), kLeastBackwardRows, kMostBackwardRows};
+}
+
+Scratch backward_scratch(const Launch& record) {
+  const RowSplit split = backward_split(record);
+  const DType dtype = record.array(2).dtype();
+  if (record.device().info().schedule == Schedule::gpu) {
+    return TeamColumnSplit(split.rows, split.columns, dtype).scratch();
+  }
+  const int64_t sums = (record.array(7) ? 2 : 1) * split.tasks() * split.columns;
+  const auto bytes = static_cast<std::size_t>(sums * item_size(dtype));
+  return {bytes, bytes};
+}
+
+Cuts forward_cuts(const Launch& record) {
+  const auto axis =
+      first_long_axis(record.array(0), record.array(0).rank() - record.array(1).rank());
+  if (!axis) return {};
+  return {Cut(record, {{0, *axis}, {3, *axis}, {4, 0}}, record.array(4).extent(0))};
+}
+
+Cuts backward_cuts(const Launch& record) {
+  const auto axis =
+      first_long_axis(record.array(1), record.array(1).rank() - record.array(2).rank());
+  if (!axis) return {};
+  Cut cut(record, {{3, 0}, {6, Cut::kSummed}, {7, Cut::kSummed}}, record.array(3).extent(0));
+  for (const int operand : {0, 1, 4, 5}) cut.add(record, {operand, *axis});
+  return {cut};
+}
+
+void set_split(Launch& slice, const RowSplit& split) {
+  Settings settings = slice.params.as<Settings>();
+  settings.split = split;
+  slice.params = Params(settings);
+}
+
+constexpr Slicing kForwardSlicing{forward_cuts, [](Launch& slice, int64_t /*before*/) {
+                                    set_split(slice,
+                                              {slice.array(4).extent(0), slice.array(1).size()});
+                                  }};
+constexpr Slicing kBackwardSlicing{
+    backward_cuts,
+    [](Launch& slice, int64_t /*before*/) { set_split(slice, backward_split(slice)); },
+    backward_scratch};
 
 template <int Weight, std::uint32_t Inputs>
 Fusion fusion_reading(const Launch& record) {
@@ -217,14 +297,16 @@ constexpr Kernel forward_kernel(std::string_view name) {
   return {.name = name,
           .submit = submit_forward,
           .fuses = fusion_reading<1, 1U << 0>,
-          .roles = {.result = 3}};
+          .roles = {.result = 3},
+          .slicing = &kForwardSlicing};
 }
 
 constexpr Kernel backward_kernel(std::string_view name) {
   return {.name = name,
           .submit = submit_backward,
           .fuses = fusion_reading<2, (1U << 0) | (1U << 1) | (1U << 4)>,
-          .roles = {.result = 5}};
+          .roles = {.result = 5},
+          .slicing = &kBackwardSlicing};
 }
 
 constexpr Kernel kLayerNorm = forward_kernel("layer_norm");
@@ -266,37 +348,24 @@ LayerNormResult forward(const Variant& variant, const Array& x, const Array& wei
 LayerGradients backward(const Variant& variant, const Array& grad, const Array& x,
                         const Array& weight, const Array& statistics, const Array& addend) {
   const DType dtype = float_dtype(variant.name, {&grad, &x, &weight, &statistics, &addend});
-  const RowSplit split(count_rows(variant, x, weight), weight.size(), kLeastBackwardRows,
-                       kMostBackwardRows);
+  const int64_t rows = count_rows(variant, x, weight);
   require_shape("the gradient of a norm's output", grad, x.shape());
   require_shape("the gradient of a norm's input", addend, x.shape());
-  require_shape("a norm's statistics", statistics, {split.rows, kStatistics});
+  require_shape("a norm's statistics", statistics, {rows, kStatistics});
   const auto stored = [&](const Array& array) { return taken_as(array.dtype(), dtype); };
-  const Array for_input = Array::empty(x.device(), x.shape(), stored(x));
   const auto read = [&](const Array& array) { return reads(contiguous(array, stored(array))); };
-  Launch record{
-      .kernel = variant.backward,
-      .params = Params(Settings{split, variant.centres, 0}),
-      .operands = {read(grad), read(x), reads(contiguous(weight, dtype)),
-                   reads(contiguous(statistics, dtype)), read(addend), writes(for_input)}};
-  if (x.device().info().schedule == Schedule::gpu) {
-    const auto parameter = [&] { return Array::empty(x.device(), weight.shape(), dtype); };
-    const LayerGradients result{for_input, parameter(), variant.centres ? parameter() : Array()};
-    record.operands.insert(record.operands.end(), {writes(result.weight), writes(result.bias)});
-    record.scratch = TeamColumnSplit(split.rows, split.columns, dtype).scratch();
-    launch(std::move(record));
-    return {for_input, as_dtype(result.weight, stored(weight)),
-            as_dtype(result.bias, stored(weight))};
-  }
-  const Array partials =
-      Array::empty(x.device(), {split.tasks(), variant.centres ? 2 : 1, split.columns}, dtype);
-  record.operands.push_back(writes(partials));
+  const auto parameter = [&] { return Array::empty(x.device(), weight.shape(), dtype); };
+  const LayerGradients result{Array::empty(x.device(), x.shape(), stored(x)), parameter(),
+                              variant.centres ? parameter() : Array()};
+  Launch record{.kernel = variant.backward,
+                .operands = {read(grad), read(x), reads(contiguous(weight, dtype)),
+                             reads(contiguous(statistics, dtype)), read(addend),
+                             writes(result.input), writes(result.weight), writes(result.bias)}};
+  record.params = Params(Settings{backward_split(record), variant.centres, 0});
+  record.scratch = backward_scratch(record);
   launch(std::move(record));
-  const auto total = [&](int64_t which) {
-    return reshape(reduce(Reduction::sum, partials.slice(1, which, 1), {0}, false, stored(weight)),
-                   weight.shape());
-  };
-  return {for_input, total(0), variant.centres ? total(1) : Array()};
+  return {result.input, as_dtype(result.weight, stored(weight)),
+          as_dtype(result.bias, stored(weight))};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/pooling/record.hpp"
+#include "launch/slicing.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -19,8 +20,17 @@ void submit_pooling(const Submission& submission) {
   IsBackward ? pooling::backward_on_cpu(submission) : pooling::forward_on_cpu(submission);
 }
 
-const Kernel kPool{"pool", submit_pooling<false>};
-const Kernel kPoolBackward{"pool_backward", submit_pooling<true>};
+constexpr Slicing kSlicing{
+    [](const Launch& record) { return Cuts{Cut(record, {{0, 0}, {1, 0}, {2, 0}})}; },
+    [](Launch& slice, int64_t /*before*/) {
+      PoolGeometry geometry = slice.params.as<PoolGeometry>();
+      geometry.images = slice.array(0).extent(0);
+      slice.params = Params(geometry);
+    }};
+
+const Kernel kPool{.name = "pool", .submit = submit_pooling<false>, .slicing = &kSlicing};
+const Kernel kPoolBackward{
+    .name = "pool_backward", .submit = submit_pooling<true>, .slicing = &kSlicing};
 
 Dims channels_last() { return {0, 2, 3, 1}; }
 

@@ -4,6 +4,7 @@
 #include "kernels/common/lanes.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/random/philox.hpp"
+#include "launch/slicing.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle {
@@ -20,6 +21,12 @@ using std::uint64_t;
 constexpr int kBlock = 4 * kLanes;
 constexpr int64_t kTaskElements = 16384;
 
+struct DropoutSettings {
+  double probability;
+  /// For a slice: the elements before it, in whole blocks.
+  int64_t before = 0;
+};
+
 template <typename Storage>
 struct Dropout {
   using T = typename Storage::Real;
@@ -28,6 +35,7 @@ struct Dropout {
   typename Storage::In x;
   const uint64_t* key;
   int64_t size;
+  int64_t first_counter;
   uint32_t threshold;
   T scale;
 
@@ -40,7 +48,7 @@ struct Dropout {
     const int64_t end = smaller((task + 1) * kTaskElements, size);
     for (int64_t at = task * kTaskElements; at < end;) {
       Words<kLanes> words[4];
-      philox(key[0], key[1], at / 4, words);
+      philox(key[0], key[1], first_counter + (at / 4), words);
 #pragma nounroll
       for (int i = 0; i < 4 && at < end; ++i, at += kLanes) {
         simd::store(out + at, simd::load<T, kLanes>(x + at, end - at) * factors(words[i]),
@@ -61,7 +69,7 @@ struct Dropout {
       values[i] = access.load(x + at, size - at);
     }
     Words<N> words[4];
-    philox(key[0], key[1], counter, words);
+    philox(key[0], key[1], first_counter + counter, words);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int64_t at = first + (i * kLanes);
@@ -71,7 +79,7 @@ struct Dropout {
 };
 
 void submit_dropout(const Submission& submission) {
-  const double p = submission.params<double>();
+  const double p = submission.params<DropoutSettings>().probability;
   const int64_t size = submission.array(0).size();
   dispatch_storage(submission, submission.array(0).dtype(), [&]<typename Storage>() {
     using T = typename Storage::Real;
@@ -80,6 +88,7 @@ void submit_dropout(const Submission& submission) {
         .x = Storage::at(submission, 1),
         .key = submission.data<uint64_t>(2),
         .size = size,
+        .first_counter = submission.params<DropoutSettings>().before / 4,
         .threshold = static_cast<uint32_t>(std::min(p * 0x1p32, 0x1p32 - 1)),
         .scale = p < 1 ? T(1 / (1 - p)) : T(0)};
     if (submission.on_gpu_schedule()) {
@@ -104,9 +113,29 @@ void submit_draw_key(const Submission& submission) {
   });
 }
 
-const Kernel kDropout{.name = "dropout", .submit = submit_dropout, .fuses = [](const Launch&) {
-                        return Fusion{.narrows_result = true, .widens_operands = 1U << 1};
-                      }};
+Cuts dropout_cuts(const Launch& record) {
+  const Array& out = record.array(0);
+  const auto axis = first_long_axis(out, out.rank());
+  if (!axis) return {};
+  Cut cut(record, {{0, *axis}, {1, *axis}}, out.size() / kBlock);
+  cut.coarsen(out.size() % kBlock == 0 ? out.size() / kBlock : 1);
+  return {cut};
+}
+
+constexpr Slicing kDropoutSlicing{dropout_cuts, [](Launch& slice, int64_t before) {
+                                    slice.params = Params(DropoutSettings{
+                                        slice.params.as<DropoutSettings>().probability, before});
+                                  }};
+
+const Kernel kDropout{.name = "dropout",
+                      .submit = submit_dropout,
+                      .fuses =
+                          [](const Launch&) {
+                            return Fusion{.narrows_result = true,
+                                          .widens_operands = 1U << 1,
+                                          .overwrites_operands = 1U << 1};
+                          },
+                      .slicing = &kDropoutSlicing};
 const Kernel kDrawKey{"draw_key", submit_draw_key};
 
 }  // namespace
@@ -135,7 +164,7 @@ Array dropout(const Array& x, const Array& key, double p, const Dims& order) {
   const Array input = contiguous(x.permute(order), dtype);
   const Array result = Array::empty(x.device(), input.shape(), dtype);
   launch({.kernel = &kDropout,
-          .params = Params(p),
+          .params = Params(DropoutSettings{p}),
           .operands = {writes(result), reads(input), reads(key)}});
   return result.permute(inverse(normalize_axes(order, x.rank())));
 }

@@ -3,6 +3,7 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/common/long_sum.hpp"
 #include "kernels/reduce/cpu_walk.hpp"
+#include "kernels/reduce/slicing.hpp"
 
 namespace pyneedle {
 namespace {
@@ -11,6 +12,7 @@ struct Settings {
   TaskPlan plan;
   Reduction op;
   int64_t divisor;
+  Dims axes;
 };
 
 template <typename T, Reduction Op>
@@ -115,8 +117,7 @@ struct ReduceTask {
     const int64_t count = smaller(plan.task_outputs, plan.outputs - output);
     const int64_t begin = part * plan.part_length;
     const int64_t end = smaller(begin + plan.part_length, plan.length);
-    const bool is_one_block =
-        plan.length > 0 && plan.length <= kBlockRows && plan.reduced.rank == 1;
+    const bool is_one_block = begin < end && plan.length <= kBlockRows && plan.reduced.rank == 1;
     Totals totals(plan.across && !is_one_block ? count : 0);
     if (plan.across) {
       walk.across(output, count, begin, end,
@@ -170,7 +171,18 @@ void submit_reduce(const Submission& submission) {
   });
 }
 
-const Kernel kReduce{"reduce", submit_reduce};
+/// A slice has as many parts as the whole, of which some may be empty.
+void adapt(Launch& slice, int64_t /*before*/) {
+  Settings settings = slice.params.as<Settings>();
+  const Array& array = slice.array(1);
+  TaskPlan& plan = settings.plan;
+  plan = {array, settings.axes, computed_on_tasks(array.dtype(), slice.array(0).dtype())};
+  plan.parts = slice.array(0).extent(0);
+  plan.part_length = round_up(ceil_div(plan.length, plan.parts), kBlockRows);
+  slice.params = Params(settings);
+}
+
+using Kernels = ReduceKernels<submit_reduce, adapt>;
 
 /// Short runs of reduced values waste most of each vector. Reducing an outer axis first takes them
 /// as wide rows, and leaves little for the rest. Returns that axis, if there is one.
@@ -202,8 +214,8 @@ Array reduce_on_tasks(Reduction op, const Array& array, const Dims& axes, DType 
   }
   Array out = Array::empty(array.device(), {plan.parts, plan.outputs},
                            plan.parts == 1 ? dtype : for_parts(dtype));
-  launch({.kernel = &kReduce,
-          .params = Params(Settings{plan, op, plan.parts == 1 ? divisor : 1}),
+  launch({.kernel = Kernels::choose(op, array, axes, plan.parts),
+          .params = Params(Settings{plan, op, plan.parts == 1 ? divisor : 1, axes}),
           .operands = {writes(out), reads(array)}});
   return plan.parts == 1 ? out : reduce_on_tasks(for_parts(op), out, {0}, dtype, divisor);
 }

@@ -4,6 +4,7 @@
 #include "kernels/common/strided.hpp"
 #include "kernels/common/team_fold.hpp"
 #include "kernels/reduce/formulas.hpp"
+#include "kernels/reduce/slicing.hpp"
 
 namespace pyneedle {
 namespace {
@@ -25,6 +26,7 @@ struct Settings {
   TeamPlan plan;
   Reduction op;
   int64_t divisor;
+  Dims axes;
 };
 
 /// The Rule of sums, means, maxima and minima.
@@ -231,7 +233,17 @@ void submit_teams(const Submission& submission) {
   });
 }
 
-const Kernel kReduce{"reduce", submit_teams<Totals, 0>};
+/// A slice has as many parts as the whole, of which some may be empty.
+void adapt(Launch& slice, int64_t /*before*/) {
+  Settings settings = slice.params.as<Settings>();
+  TeamPlan& plan = settings.plan;
+  plan = {slice.array(1), settings.axes};
+  plan.parts = slice.array(0).extent(0);
+  plan.part_length = round_up(ceil_div(plan.length, plan.parts), int64_t{plan.along} * kBatch);
+  slice.params = Params(settings);
+}
+
+using Kernels = ReduceKernels<submit_teams<Totals, 0>, adapt>;
 const Kernel kArgExtreme{"arg_extreme", submit_teams<Positions, 1>};
 
 Array find_in_passes(Reduction op, const Array& array, const Dims& axes,
@@ -254,8 +266,8 @@ Array reduce_on_teams(Reduction op, const Array& array, const Dims& axes, DType 
   const TeamPlan plan(array, axes);
   Array out = Array::empty(array.device(), {plan.parts, plan.outputs},
                            plan.parts == 1 ? dtype : for_parts(dtype));
-  launch({.kernel = &kReduce,
-          .params = Params(Settings{plan, op, plan.parts == 1 ? divisor : 1}),
+  launch({.kernel = Kernels::choose(op, array, axes, plan.parts),
+          .params = Params(Settings{plan, op, plan.parts == 1 ? divisor : 1, axes}),
           .operands = {writes(out), reads(array)}});
   return plan.parts == 1 ? out : reduce_on_teams(for_parts(op), out, {0}, dtype, divisor);
 }

@@ -3,10 +3,13 @@
 #include "kernels/common/dispatch.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/softmax/formulas.hpp"
+#include "kernels/softmax/label_weights.hpp"
+#include "launch/slicing.hpp"
 
 namespace pyneedle {
 namespace {
 
+using entropy::Conclusion;
 using entropy::kLogits;
 using entropy::kProbabilities;
 using entropy::kResult;
@@ -35,9 +38,8 @@ struct TallySplit {
 
 template <typename Storage>
 void submit_team_forward(const Submission& submission, const Rows<Storage>& rows,
-                         IndexFault* fault) {
+                         const Conclusion<typename Storage::Real>& out) {
   using T = typename Storage::Real;
-  T* loss = submission.data<T>(kResult);
   const TallySplit split(rows.layout, submission.array(0).dtype());
   Tally<T>* partials = submission.scratch<Tally<T>>().data();
   dispatch_team_lanes<T>(submission, rows.layout.columns, [&]<typename Lanes>() {
@@ -46,8 +48,8 @@ void submit_team_forward(const Submission& submission, const Rows<Storage>& rows
         RunningTally<T> own;
 #pragma nounroll
         for (int64_t round = 0; round < rounds; ++round) {
-          rows.forward(TeamRow<T, Lanes>(team, split.rows, (task * rounds) + round, local), loss,
-                       own);
+          rows.forward(TeamRow<T, Lanes>(team, split.rows, (task * rounds) + round, local),
+                       out.loss, own);
         }
         Tally<T> total = own.value();
 #pragma unroll 4
@@ -56,7 +58,7 @@ void submit_team_forward(const Submission& submission, const Rows<Storage>& rows
         }
         total = team_fold(team, local, total, kTeamSize, 1, std::plus<>());
         if (team.member() == 0 && tasks > 1) partials[task] = total;
-        if (team.member() == 0 && tasks == 1) rows.conclude(total, loss, fault);
+        if (team.member() == 0 && tasks == 1) rows.conclude(total, out);
       };
       submission.for_each_team<T, kTeamSize, kResidentTeams<Lanes>>(
           tasks, kFoldElements<T, Tally<T>>, body);
@@ -69,23 +71,22 @@ void submit_team_forward(const Submission& submission, const Rows<Storage>& rows
 /// The CPU schedule has the same two steps.
 template <typename Storage, typename Split>
 void submit_task_forward(const Submission& submission, const Rows<Storage>& rows,
-                         const Split& split, IndexFault* fault) {
+                         const Split& split, const Conclusion<typename Storage::Real>& out) {
   using T = typename Storage::Real;
-  T* loss = submission.data<T>(kResult);
   Tally<T>* partials = submission.scratch<Tally<T>>().data();
   const int64_t tasks = larger(split.tasks(), 1);
   submission.for_each_task(tasks, [=](int64_t task) {
     RunningTally<T> total;
     split.template run<T>(
-        task, [&](const auto& row) PYNEEDLE_INLINE_LAMBDA { rows.forward(row, loss, total); });
-    if (tasks == 1) return rows.conclude(total.value(), loss, fault);
+        task, [&](const auto& row) PYNEEDLE_INLINE_LAMBDA { rows.forward(row, out.loss, total); });
+    if (tasks == 1) return rows.conclude(total.value(), out);
     partials[task] = total.value();
   });
   if (tasks == 1) return;
   submission.for_each_task(1, [=](int64_t /*task*/) {
     RunningTally<T> total;
     for (int64_t task = 0; task < tasks; ++task) total.add(partials[task]);
-    rows.conclude(total.value(), loss, fault);
+    rows.conclude(total.value(), out);
   });
 }
 
@@ -101,14 +102,17 @@ Scratch forward_scratch(const AxisLayout& layout, const Array& logits) {
 void submit_forward(const Submission& submission) {
   dispatch_activations(submission, {kLogits, kProbabilities}, [&]<typename Storage>() {
     const Rows<Storage> rows(submission, submission.params<Settings>());
-    IndexFault* fault = submission.fault();
+    using T = typename Storage::Real;
+    const Conclusion<T> out{submission.data<T>(kResult), submission.data<T>(entropy::kTotals),
+                            submission.fault(), submission.params<Settings>().first_row,
+                            holds_earlier_slices(submission.record(), kResult)};
     if constexpr (kOnTeams<Storage>) {
-      if (submission.on_gpu_schedule()) return submit_team_forward(submission, rows, fault);
+      if (submission.on_gpu_schedule()) return submit_team_forward(submission, rows, out);
     }
     if (rows.layout.step == 1) {
-      submit_task_forward(submission, rows, rows.layout.as_rows(), fault);
+      submit_task_forward(submission, rows, rows.layout.as_rows(), out);
     } else {
-      submit_task_forward(submission, rows, rows.layout.as_bundles(), fault);
+      submit_task_forward(submission, rows, rows.layout.as_bundles(), out);
     }
   });
 }
@@ -116,30 +120,84 @@ void submit_forward(const Submission& submission) {
 void submit_backward(const Submission& submission) {
   dispatch_activations(submission, {kLogits, kProbabilities, kResult}, [&]<typename Storage>() {
     const Rows<Storage> rows(submission, submission.params<Settings>());
-    const auto* grad = submission.data<typename Storage::Real>(entropy::kGrad);
+    using T = typename Storage::Real;
+    const entropy::Upstream<T> upstream{submission.data<T>(entropy::kGrad),
+                                        submission.data<T>(entropy::kDivisor),
+                                        static_cast<T>(submission.params<Settings>().divisor)};
     const typename Storage::Out result = Storage::at(submission, kResult);
     submit_along<Storage>(submission, rows.layout, [=](const auto& row) PYNEEDLE_INLINE_LAMBDA {
-      rows.backward(row, grad, result);
+      rows.backward(row, upstream, result);
     });
   });
 }
 
+/// Along the first axis, or along a later one if the classes are innermost.
+template <bool IsBackward>
+Cuts cuts_of(const Launch& record) {
+  const Array& logits = record.array(kLogits);
+  if (logits.extent(1) == 1) return {};
+  const Array one_class = logits.slice(1, 0, 1);
+  const auto axis = first_long_axis(one_class, logits.stride(1) == 1 ? logits.rank() : 1);
+  if (!axis) return {};
+  const int label_axis = std::max(*axis - 1, 0);
+  Cut cut(record,
+          {{kLogits, *axis},
+           {entropy::kLabels, label_axis},
+           {kProbabilities, *axis},
+           {entropy::kStatistics, 1}},
+          one_class.size());
+  const int loss = IsBackward ? entropy::kGrad : kResult;
+  if (record.array(loss).rank() > 0) cut.add(record, {loss, label_axis});
+  if (IsBackward) {
+    cut.add(record, {kResult, *axis});
+  } else if (record.array(loss).rank() == 0) {
+    cut.add(record, {kResult, Cut::kSummed});
+    cut.add(record, {entropy::kTotals, Cut::kSummed});
+  }
+  return {cut};
+}
+
+AxisLayout layout_of_slice(const Launch& slice) {
+  const Array& logits = slice.array(kLogits);
+  return {logits.size() / logits.extent(1), logits.extent(1), logits.stride(1)};
+}
+
+void adapt(Launch& slice, int64_t before) {
+  Settings settings = slice.params.as<Settings>();
+  settings.layout = layout_of_slice(slice);
+  settings.first_row = before / settings.layout.columns;
+  slice.params = Params(settings);
+}
+
+constexpr Slicing kForwardSlicing{cuts_of<false>, adapt, [](const Launch& slice) {
+                                    return forward_scratch(layout_of_slice(slice),
+                                                           slice.array(kLogits));
+                                  }};
+constexpr Slicing kBackwardSlicing{cuts_of<true>, adapt};
+
 constexpr std::uint32_t kActivations = (1U << kLogits) | (1U << kProbabilities);
+
+Fusion backward_fusion(const Launch& record) {
+  // With 16-bit operands it reads a label's logit again, after it has stored the row.
+  const bool reads_once =
+      !is_narrow(record.array(kResult).dtype()) && !record.array(kProbabilities);
+  return {.narrows_result = true,
+          .widens_operands = kActivations,
+          .overwrites_operands = reads_once ? 1U << kLogits : 0};
+}
 
 const Kernel kCrossEntropy{
     .name = "cross_entropy",
     .submit = submit_forward,
     .fuses = [](const Launch&) { return Fusion{.widens_operands = kActivations}; },
     .roles = {.result = kResult},
-    .effects = {.checks_indices = true}};
+    .effects = {.checks_indices = true},
+    .slicing = &kForwardSlicing};
 const Kernel kCrossEntropyBackward{.name = "cross_entropy_backward",
                                    .submit = submit_backward,
-                                   .fuses =
-                                       [](const Launch&) {
-                                         return Fusion{.narrows_result = true,
-                                                       .widens_operands = kActivations};
-                                       },
-                                   .roles = {.result = kResult}};
+                                   .fuses = backward_fusion,
+                                   .roles = {.result = kResult},
+                                   .slicing = &kBackwardSlicing};
 
 /// A call whose arguments have been checked.
 struct Problem {
@@ -195,7 +253,21 @@ Problem pose(const Kernel& kernel, const Array& logits, const Array& target,
                         reads(contiguous(options.weight, dtype))}},
           order,
           options.reduction == LossReduction::none ? without_classes(logits.shape()) : Dims(),
-          {1 + (per_row * layout.rows)}};
+          {per_row, layout.rows}};
+}
+
+/// The divisor, if it depends on the labels. Otherwise this is absent, and the settings get it.
+Array find_divisor(Launch& record, DType dtype) {
+  Settings settings = record.params.as<Settings>();
+  if (settings.reduction != LossReduction::mean) return {};
+  const Array& labels = record.array(entropy::kLabels);
+  const Array& weight = record.array(entropy::kWeight);
+  if (labels && (weight || settings.ignored)) {
+    return total_label_weight(labels, weight, settings.layout.columns, settings.ignored, dtype);
+  }
+  settings.divisor = settings.layout.rows;
+  record.params = Params(settings);
+  return {};
 }
 
 }  // namespace
@@ -209,10 +281,22 @@ CrossEntropyResult cross_entropy(const Array& logits, const Array& target,
   const CrossEntropyResult result{
       Array::empty(logits.device(), problem.loss_shape, computed_in(dtype)),
       Array::empty(logits.device(), problem.statistics_shape, computed_in(dtype))};
-  record.operands.insert(record.operands.end(), {writes(result.statistics), writes(result.loss)});
+  const bool is_reduced = options.reduction != LossReduction::none;
+  const Array totals =
+      is_reduced ? Array::empty(logits.device(), {2}, computed_in(dtype)) : Array();
+  record.operands.insert(record.operands.end(),
+                         {writes(result.statistics), writes(result.loss), writes(totals)});
   record.scratch = forward_scratch(record.params.as<Settings>().layout, logits);
   launch(std::move(record));
   return {as_dtype(result.loss, dtype), result.statistics};
+}
+
+Array cross_entropy_divisor(const Array& logits, const Array& target,
+                            std::optional<int64_t> ignored, const CrossEntropyOptions& options) {
+  Launch record = pose(kCrossEntropy, logits, target, ignored, options).record;
+  const DType dtype = computed_in(logits.dtype());
+  if (Array divisor = find_divisor(record, dtype)) return divisor;
+  return full(logits.device(), {}, dtype, Scalar::of(record.params.as<Settings>().divisor));
 }
 
 Array cross_entropy_backward(const Array& grad, const Array& logits, const Array& target,
@@ -223,10 +307,12 @@ Array cross_entropy_backward(const Array& grad, const Array& logits, const Array
   require_shape("the gradient of the loss", grad, problem.loss_shape);
   require_shape("cross-entropy's statistics", statistics, problem.statistics_shape);
   const DType dtype = computed_in(logits.dtype());
+  const Array divisor = find_divisor(record, dtype);
   Array result =
       Array::empty_in_order(logits.device(), logits.shape(), logits.dtype(), problem.order);
-  record.operands.insert(record.operands.end(), {reads(contiguous(statistics, dtype)),
-                                                 writes(result), reads(contiguous(grad, dtype))});
+  record.operands.insert(record.operands.end(),
+                         {reads(contiguous(statistics, dtype)), writes(result),
+                          reads(contiguous(grad, dtype)), reads(divisor)});
   launch(std::move(record));
   return result;
 }

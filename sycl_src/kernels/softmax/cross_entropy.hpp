@@ -21,7 +21,7 @@ struct CrossEntropyOptions {
 
 struct CrossEntropyResult {
   Array loss;
-  /// A few values for each row, and the mean's divisor.
+  /// A few values for each row.
   Array statistics;
 };
 
@@ -31,6 +31,12 @@ struct CrossEntropyResult {
 CrossEntropyResult cross_entropy(const Array& logits, const Array& target,
                                  std::optional<int64_t> ignored,
                                  const CrossEntropyOptions& options = {});
+
+/// What the sum of the rows' losses is divided by. It reads no logit, so the gradient of one row
+/// does not have to wait for the loss of another.
+Array cross_entropy_divisor(const Array& logits, const Array& target,
+                            std::optional<int64_t> ignored,
+                            const CrossEntropyOptions& options = {});
 
 /// The gradient of the logits, in their dtype.
 Array cross_entropy_backward(const Array& grad, const Array& logits, const Array& target,

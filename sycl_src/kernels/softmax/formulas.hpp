@@ -18,6 +18,10 @@ struct Settings {
   std::optional<int64_t> ignored;
   double smoothing;
   LossReduction reduction;
+  /// What backward divides by, unless it has an operand for that.
+  int64_t divisor = 1;
+  /// For a slice: the rows before it.
+  int64_t first_row = 0;
 };
 
 /// The operands of both directions. One of the labels and the probabilities is absent.
@@ -28,7 +32,10 @@ enum Operands : std::uint8_t {
   kWeight,
   kStatistics,
   kResult,
-  kGrad
+  kGrad,
+  kDivisor,
+  /// Forward, unless each row has a loss: the sums of the losses and of the labels' weights.
+  kTotals = kGrad
 };
 
 /// The losses of some rows.
@@ -65,8 +72,27 @@ class RunningTally {
   int64_t first_bad_row_ = Tally<T>::kNoRow;
 };
 
-/// The statistics are the divisor, and then these for every row. Only a spread needs the last.
+/// The statistics have these for every row. Only a spread needs the last.
 enum RowStatistic : std::uint8_t { kTop, kLogSum, kSpreadLoss };
+
+/// Where forward leaves the tally of all its rows.
+template <typename T>
+struct Conclusion {
+  T* loss;
+  T* totals;
+  IndexFault* fault;
+  int64_t first_row;
+  bool has_earlier_slices;
+};
+
+/// The gradient of each row's loss.
+template <typename T>
+struct Upstream {
+  const T* grad;
+  /// Null if the divisor is `count`.
+  const T* divisor;
+  T count;
+};
 
 template <typename Storage>
 struct Rows {
@@ -77,6 +103,7 @@ struct Rows {
   typename Storage::In probabilities;
   const T* weight;
   T* statistics;
+  int64_t statistics_pitch;
   AxisLayout layout;
   int64_t ignored;
   bool ignores;
@@ -92,6 +119,7 @@ struct Rows {
         probabilities(Storage::at(submission, kProbabilities)),
         weight(submission.data<T>(kWeight)),
         statistics(submission.data<T>(kStatistics)),
+        statistics_pitch(submission.array(kStatistics).stride(0)),
         layout(settings.layout),
         ignored(settings.ignored.value_or(0)),
         ignores(settings.ignored.has_value()),
@@ -101,7 +129,7 @@ struct Rows {
         even(T(settings.smoothing / static_cast<double>(larger(layout.columns, 1)))) {}
 
   [[nodiscard]] PYNEEDLE_INLINE T* statistic(RowStatistic which) const {
-    return statistics + 1 + (which * layout.rows);
+    return statistics + (which * statistics_pitch);
   }
   [[nodiscard]] PYNEEDLE_INLINE bool has_labels() const { return labels.data != nullptr; }
   [[nodiscard]] PYNEEDLE_INLINE bool is_ignored(int64_t label) const {
@@ -162,21 +190,26 @@ struct Rows {
     });
   }
 
-  PYNEEDLE_INLINE void conclude(Tally<T> total, T* loss, IndexFault* fault) const {
-    if (total.first_bad_row != Tally<T>::kNoRow) {
-      labels.report(fault, IndexFault::Kind::label, total.first_bad_row, layout.columns);
+  PYNEEDLE_INLINE void conclude(Tally<T> total, const Conclusion<T>& out) const {
+    if (total.first_bad_row != Tally<T>::kNoRow && out.fault->kind == IndexFault::Kind::none) {
+      labels.report(out.fault, IndexFault::Kind::label, total.first_bad_row, layout.columns);
+      out.fault->position += out.first_row;
     }
-    const T divisor = reduction == LossReduction::mean ? total.weight : 1;
-    statistics[0] = divisor;
-    if (reduction != LossReduction::none) *loss = total.loss / divisor;
+    if (reduction == LossReduction::none) return;
+    if (out.has_earlier_slices) total = total + Tally<T>{out.totals[0], out.totals[1]};
+    out.totals[0] = total.loss;
+    out.totals[1] = total.weight;
+    *out.loss = reduction == LossReduction::mean ? total.loss / total.weight : total.loss;
   }
 
   /// Each logit gets its probability times the row's total share, less its own share.
   template <typename Row>
-  PYNEEDLE_INLINE void backward(const Row& row, const T* grad, typename Storage::Out result) const {
+  PYNEEDLE_INLINE void backward(const Row& row, const Upstream<T>& upstream,
+                                typename Storage::Out result) const {
     using V = typename Row::V;
     const auto scale_of = [&](int64_t index) {
-      return reduction == LossReduction::none ? grad[index] : *grad / statistics[0];
+      if (reduction == LossReduction::none) return upstream.grad[index];
+      return *upstream.grad / (upstream.divisor == nullptr ? upstream.count : *upstream.divisor);
     };
     const auto scale = row.compute([&](int64_t index) {
       return !has_labels() || counts(labels[index]) ? scale_of(index) : 0;

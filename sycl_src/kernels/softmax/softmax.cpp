@@ -5,6 +5,7 @@
 #include "kernels/elementwise/chained_rows.hpp"
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/softmax/axis.hpp"
+#include "launch/slicing.hpp"
 
 namespace pyneedle {
 namespace {
@@ -94,25 +95,50 @@ void submit_softmax(const Submission& submission) {
   });
 }
 
-/// The planner does not see the axis, so rows that suit a chain have a Kernel of their own.
+/// For rows that run along the innermost axis in memory.
+Cuts softmax_cuts(const Launch& record) {
+  const Dims order = record.array(0).order();
+  const Array in_order = record.array(0).permute(order);
+  const auto outer = first_long_axis(in_order, in_order.rank());
+  if (!outer || in_order.extent(*outer) == in_order.size()) return {};
+  const auto axis = static_cast<int>(order[*outer]);
+  const int64_t rows = larger(in_order.size() / in_order.extent(-1), 1);
+  return {Cut(record, {{0, axis}, {1, axis}, {2, axis}}, rows)};
+}
+
+constexpr Slicing kSlicing{softmax_cuts, [](Launch& slice, int64_t /*before*/) {
+                             Settings settings = slice.params.as<Settings>();
+                             settings.layout.rows = slice.array(0).size() / settings.layout.columns;
+                             slice.params = Params(settings);
+                           }};
+
+/// The planner does not see the axis, so rows that suit a chain or a cut have Kernels of their own.
 template <bool Chains>
-constexpr Kernel kernel_named(std::string_view name) {
-  return {.name = name, .submit = submit_softmax, .fuses = [](const Launch& record) {
-            return Fusion{.chain = Chains && can_chain(record),
-                          .narrows_result = true,
-                          .widens_operands = (1U << 1) | (1U << 2)};
-          }};
+constexpr Kernel kernel_named(std::string_view name, const Slicing* slicing) {
+  return {.name = name,
+          .submit = submit_softmax,
+          .fuses =
+              [](const Launch& record) {
+                return Fusion{.chain = Chains && can_chain(record),
+                              .narrows_result = true,
+                              .widens_operands = (1U << 1) | (1U << 2)};
+              },
+          .slicing = slicing};
 }
 
 struct Kernels {
   Kernel chaining;
-  Kernel other;
+  Kernel wide;
+  Kernel strided;
 
   constexpr explicit Kernels(std::string_view name)
-      : chaining(kernel_named<true>(name)), other(kernel_named<false>(name)) {}
+      : chaining(kernel_named<true>(name, &kSlicing)),
+        wide(kernel_named<false>(name, &kSlicing)),
+        strided(kernel_named<false>(name, nullptr)) {}
 
   [[nodiscard]] const Kernel* for_layout(const AxisLayout& layout) const {
-    return layout.step == 1 && layout.columns <= kMaxChainedColumns ? &chaining : &other;
+    if (layout.step != 1) return &strided;
+    return layout.columns <= kMaxChainedColumns ? &chaining : &wide;
   }
 };
 

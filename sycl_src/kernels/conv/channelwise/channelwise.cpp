@@ -24,16 +24,13 @@ bool pays(const DeviceInfo& device, DType dtype, const ConvGeometry& g, ConvDire
 }
 
 template <ConvDirection Which>
-void submit(const Submission& submission) {
-  (submission.on_gpu_schedule() ? gpu::submit : cpu::submit)(submission, Which);
-}
+struct Method {
+  static void submit(const Submission& submission) {
+    (submission.on_gpu_schedule() ? gpu::submit : cpu::submit)(submission, Which);
+  }
+};
 
-// In the order of ConvDirection.
-const Kernel kKernels[] = {
-    {"conv", submit<ConvDirection::forward>, conv_work<0, 2>, whole_fusion},
-    {"conv_input_gradient", submit<ConvDirection::input_gradient>, conv_work<1, 2>, addend_fusion},
-    {"conv_weight_gradient", submit<ConvDirection::weight_gradient>, conv_work<2, 0>,
-     addend_fusion}};
+constexpr std::array kKernels = conv_kernels<Method>();
 
 }  // namespace
 

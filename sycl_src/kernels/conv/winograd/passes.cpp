@@ -133,24 +133,21 @@ void submit_plan(const Submission& submission, const Plan& plan, ConvDirection d
   });
 }
 
-template <ConvDirection Which, const Kernel& Direct>
-void submit_or_fall_back(const Submission& submission) {
-  const auto plan = plan_for(submission.info(), submission.params<ConvParams>().geometry, Which);
-  if (plan && std::ssize(gemm::scratch_after_totals<float>(submission)) >= plan->scratch_elements) {
-    submit_plan(submission, *plan, Which);
-  } else {
-    Direct.submit(submission);
+/// Without a plan, or the scratch for it, the direct kernel runs.
+template <ConvDirection Which>
+struct Method {
+  static void submit(const Submission& submission) {
+    const auto plan = plan_for(submission.info(), submission.params<ConvParams>().geometry, Which);
+    const auto scratch = gemm::scratch_after_totals<float>(submission);
+    if (plan && std::ssize(scratch) >= plan->scratch_elements) {
+      submit_plan(submission, *plan, Which);
+    } else {
+      submit_conv_on_cpu(submission, Which);
+    }
   }
-}
+};
 
-// In the order of ConvDirection.
-const Kernel kKernels[] = {
-    {"conv", submit_or_fall_back<ConvDirection::forward, kConv>, conv_work<0, 2>, whole_fusion},
-    {"conv_input_gradient", submit_or_fall_back<ConvDirection::input_gradient, kConvInputGradient>,
-     conv_work<1, 2>, addend_fusion},
-    {"conv_weight_gradient",
-     submit_or_fall_back<ConvDirection::weight_gradient, kConvWeightGradient>, conv_work<2, 0>,
-     addend_fusion}};
+constexpr std::array kKernels = conv_kernels<Method>();
 
 }  // namespace
 
