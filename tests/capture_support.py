@@ -186,3 +186,9 @@ def programs(draw, revisits=False):
         return values[-1], values[-also_returned % len(values)]
 
     return fn
+
+
+def smallest_budget(fn, *arguments, **options):
+    with pytest.raises(ndl.OutOfMemoryError) as raised:
+        ndl.capture(fn, 0, **options).prepare(*arguments)
+    return raised.value.requested_bytes

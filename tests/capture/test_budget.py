@@ -12,6 +12,7 @@ from capture_support import (
     on_host,
     plan_of,
     programs,
+    smallest_budget,
     tensor,
 )
 from hypothesis import given, settings
@@ -30,12 +31,6 @@ def deep(width=32, blocks=6):
     return nn.Sequential(
         nn.Linear(6, width), *(block() for _ in range(blocks)), nn.Linear(width, 4)
     )
-
-
-def smallest_budget(fn, *arguments):
-    with pytest.raises(ndl.OutOfMemoryError) as raised:
-        ndl.capture(fn, 0).prepare(*arguments)
-    return raised.value.requested_bytes
 
 
 def train(options, make_model, make_batch, make_optimizer=ndl.optim.Adam):
