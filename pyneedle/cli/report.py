@@ -7,6 +7,7 @@ import dataclasses
 import json
 from pathlib import Path
 
+from pyneedle.cli import outputs
 from pyneedle.memory import Trace, load_trace
 
 _FORMATS = {
@@ -43,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     output = arguments.output or arguments.file.with_suffix(suffix)
     if output.exists() and output.samefile(arguments.file):
         raise ValueError(f"{output} is the trace itself: name another file with --output")
-    write(trace, output)
+    write(trace, outputs.claim(output, outputs.REPORT))
     print(f"Wrote {output}")
     if arguments.json:
         print(json.dumps({"output": str(output), **facts_of(trace)}))

@@ -11,16 +11,18 @@ import types
 from pathlib import Path
 
 from pyneedle import memory
+from pyneedle.cli import options, outputs
 from pyneedle.cli.report import facts_of
 from pyneedle.memory.tracer import MAX_EVENTS
 from pyneedle.runtime import launcher
-from pyneedle.serialization import atomic
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, help="default: SCRIPT.trace.json, here")
     parser.add_argument("--device", help="the device to trace; default: the default one")
-    parser.add_argument("--limit", type=int, metavar="BYTES", help="run under this memory limit")
+    parser.add_argument(
+        "--limit", type=options.size, metavar="SIZE", help="a memory limit, such as 32MiB"
+    )
     parser.add_argument("--max-events", type=int, default=MAX_EVENTS, metavar="N")
     parser.add_argument(
         "command_line", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]", help="as for python"
@@ -55,10 +57,9 @@ def _output_for(named: Path | None, script: Path) -> Path:
     output = named or Path(f"{script.stem}.trace.json")
     if launcher.started_several() and (rank := launcher.rank()):
         output = output.with_stem(f"{output.stem}.rank{rank}")
-    output = atomic.check_writable(output)
     if output.exists() and output.samefile(script):
         raise ValueError(f"the trace would overwrite the script {script}")
-    return output
+    return outputs.claim(output, outputs.TRACE)
 
 
 def run(arguments: argparse.Namespace) -> int:

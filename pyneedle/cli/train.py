@@ -16,15 +16,14 @@ from numpy.typing import NDArray
 from pyneedle import backend, memory, nn, optim
 from pyneedle.autograd import autocast, no_grad
 from pyneedle.capture import capture
-from pyneedle.cli import sanity
+from pyneedle.cli import outputs, sanity
 from pyneedle.cli.image_sets import load_image_sets
 from pyneedle.cli.jobs import Alone, job_of_this_process
 from pyneedle.cli.models import MODELS
+from pyneedle.cli.options import size
 from pyneedle.data import FASHION_MNIST_SAMPLE, DataLoader
 from pyneedle.distributed import DataParallel, ShardedLoader
-from pyneedle.memory.sizes import as_bytes
 from pyneedle.runtime.generators import manual_seed
-from pyneedle.serialization.atomic import check_writable
 from pyneedle.serialization.nested import load_on_host
 from pyneedle.tensor import Tensor
 
@@ -68,13 +67,6 @@ def _rate(text: str) -> float:
     return float(text)
 
 
-def _size(text: str) -> int:
-    try:
-        return as_bytes(text, "--memory-budget")
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is no size such as 200MB or 1.5GiB") from None
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(given=set())
     add = functools.partial(parser.add_argument, action=_Given)
@@ -94,7 +86,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
         "--memory-budget",
-        type=_size,
+        type=size,
         metavar="SIZE",
         help="such as 200MB, for a step; parameters, Adam's state and the batch come on top",
     )
@@ -136,8 +128,6 @@ def _adopt_saved_options(arguments: argparse.Namespace) -> None:
 
 def _settle_options(arguments: argparse.Namespace, job: Alone) -> None:
     arguments.data = os.path.abspath(arguments.data) if arguments.data else ""
-    if arguments.save is not None and job.leads:
-        check_writable(arguments.save)
     if "resume" in arguments.given and arguments.resume is None:
         if arguments.save is None:
             raise ValueError("--resume needs a file, or --save")
@@ -147,6 +137,8 @@ def _settle_options(arguments: argparse.Namespace, job: Alone) -> None:
     files = arguments.save or "", arguments.data
     if all(map(os.path.isfile, files)) and os.path.samefile(*files):
         raise ValueError(f"--save would overwrite the data in {arguments.data}")
+    if arguments.save is not None and job.leads:
+        outputs.claim(arguments.save, outputs.CHECKPOINT)
     shared = {name: getattr(arguments, name) for name in _SAVED_OPTIONS if name != "data"}
     shared["resume"] = arguments.resume is not None
     job.require_same("options", [f"{name}={value}" for name, value in shared.items()])

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pyneedle import backend
 from pyneedle._core import Device, MemoryStats
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import DeviceError
+from pyneedle.memory.sizes import as_bytes
 from pyneedle.runtime.locks import fork_safe_lock
 
 # For each device, the limit from before any `limit` block, and then those of the open blocks.
 _limits: dict[Device, dict[object, int]] = {}
 _limits_lock = fork_safe_lock()
+
+limit_listeners: list[Callable[[Device, int], None]] = []
 
 
 def stats(device: DeviceLike = None) -> MemoryStats:
@@ -32,11 +35,14 @@ def empty_cache(device: DeviceLike = None) -> None:
 
 
 @contextlib.contextmanager
-def limit(n_bytes: int, device: DeviceLike = None) -> Iterator[None]:
+def limit(n_bytes: int | str, device: DeviceLike = None) -> Iterator[None]:
     """Bound reserved bytes inside the block, for all threads; past it, OutOfMemoryError.
 
-    Of the blocks that are open, in whichever threads, the one that began last sets the limit.
+    The bound is a number, or a size such as "32MiB". Of the blocks that are open, in whichever
+    threads, the one that began last sets the limit.
     """
+    if isinstance(n_bytes, str):
+        n_bytes = as_bytes(n_bytes, "a memory limit")
     if not 0 <= operator.index(n_bytes) < 2**63:
         raise ValueError(f"a memory limit is a number of bytes from 0 to 2**63, not {n_bytes}")
     target, block = backend.device(device), object()
@@ -55,6 +61,8 @@ def _change_limits(device: Device, block: object, n_bytes: int | None) -> None:
             limits.pop(block, None)
         else:
             limits[block] = n_bytes
-        device.pool.set_limit(next(reversed(limits.values())))
+        device.pool.set_limit(in_force := next(reversed(limits.values())))
         if len(limits) == 1:
             del _limits[device]
+        for listener in tuple(limit_listeners):
+            listener(device, in_force)

@@ -101,9 +101,9 @@ def test_a_bad_pixel_leaves_the_checkpoint_as_it_was(train, tmp_path, pixel, mes
 
 
 def test_a_run_that_diverges_stops_and_keeps_the_file(train, tmp_path):
-    (path := tmp_path / "run").write_text("earlier")
+    save({"note": "earlier"}, path := tmp_path / "run")
     errors = train(CLEAN, "--save", path, "--lr", 1e30)
-    assert "NaN or infinite in epoch 1" in errors and path.read_text() == "earlier"
+    assert "NaN or infinite in epoch 1" in errors and load(path) == {"note": "earlier"}
 
 
 def test_an_idx_folder_may_hold_what_downloads_leave_behind(tmp_path):

@@ -4,12 +4,14 @@ import json
 import re
 import textwrap
 
+import numpy as np
 import pytest
+import safetensors.numpy
 from memory_support import MIB, line_of
 from support import ROOT, run_command
 
 import pyneedle as ndl
-from pyneedle.cli import main
+from pyneedle.cli import main, outputs
 
 
 def write(path, source):
@@ -93,6 +95,13 @@ def test_the_scripts_exit_status_is_kept(tmp_path):
         ("trace -o nowhere/t.json job.py", "there is no folder"),
         ("trace -o job.py job.py", "would overwrite the script"),
         ("train --data good.json --save ./good.json", "would overwrite the data"),
+        ("trace -o other.py job.py", "would overwrite other.py, which is no trace"),
+        ("trace -o link job.py", "would overwrite link, which is no trace"),
+        ("report good.json -o job.py", "would overwrite job.py, which is no report"),
+        ("report good.json --format torch -o other.py", "would overwrite other.py"),
+        ("report good.json", "would overwrite good.html"),
+        ("train --save job.py", "would overwrite job.py, which is no checkpoint"),
+        ("train --save published", "would overwrite published, which is no checkpoint"),
         ("report job.py", "job.py is not a pyneedle trace"),
         ("report good.json -o good.json", "is the trace itself"),
         ("report good.json -o nowhere/page.html", "nowhere"),
@@ -103,10 +112,38 @@ def test_bad_arguments_get_one_line(arguments, message, tmp_path, monkeypatch, c
     write(tmp_path / "job.py", "print('ran')")
     with ndl.memory.trace() as tr:
         tr.save("good.json")
+    write(tmp_path / "good.html", "<!doctype html><title>My page</title>")
+    (tmp_path / "link").symlink_to(write(tmp_path / "other.py", "ROWS = 2"))
+    safetensors.numpy.save_file({"weight": np.ones(2)}, "published")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert main(arguments.split()) == 1
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("\n")) == ("", 1)
     assert message in printed.err
+
+
+def test_a_command_replaces_an_empty_file_and_its_own_earlier_output(tmp_path):
+    saved, output = tmp_path / "run.json", tmp_path / "output"
+    with ndl.memory.trace() as tr:
+        tr.save(saved)
+    assert outputs.claim(saved, outputs.TRACE) == saved
+    output.touch()
+    for kind, opening in (("html", b"<"), ("chrome", b"{"), ("torch", b"\x80"), ("html", b"<")):
+        assert main(["report", str(saved), "--format", kind, "-o", str(output)]) == 0
+        assert output.read_bytes().startswith(opening)
+
+
+@pytest.mark.parametrize("option", ["trace --limit", "train --memory-budget"])
+def test_a_size_that_is_none_is_refused(option, capsys):
+    with pytest.raises(SystemExit):
+        main([*option.split(), "32 parsecs"])
+    assert "'32 parsecs' is no size such as 200MB" in capsys.readouterr().err
+
+
+def test_a_limit_in_python_takes_a_size_too():
+    with ndl.memory.limit("1.5 GiB"):
+        assert ndl.memory.stats().limit_bytes == 1536 * MIB
 
 
 @pytest.mark.default_allocator
