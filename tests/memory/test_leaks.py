@@ -223,6 +223,37 @@ def test_a_kept_exception():
     assert tr.leaks()[0].holder == "saved.__traceback__.tb_next.tb_frame.f_locals['local']"
 
 
+def test_a_weight_goes_by_its_module_or_variable_though_other_ways_to_it_are_shorter():
+    with ndl.memory.trace() as tr:
+        model = nn.Sequential(nn.Sequential(nn.Linear(3, 5, bias=False)))
+        loose = {"deep": [[ndl.ones(5, 7, requires_grad=True)]]}
+        optimiser = ndl.optim.Adam([*model.parameters(), *loose["deep"][0], nn.Parameter([1.0])])
+        (model(ndl.ones(2, 3)) @ loose["deep"][0][0]).sum().backward()
+        state, graph = model.state_dict(), model(ndl.ones(2, 3, requires_grad=True))
+    holders = {leak.holder for leak in tr.leaks() if leak.role in ("parameter", "gradient")}
+    (only_in_optimiser,) = [holder for holder in holders if holder.startswith("optimiser.")]
+    assert "params" in only_in_optimiser
+    assert holders - {only_in_optimiser} == {
+        f"{weight}{suffix}"
+        for weight in ("model.modules[*].modules[*].weight", "loose['deep'][*][*]")
+        for suffix in ("", ".grad")
+    }
+    assert state and graph.requires_grad and optimiser.t == 0
+
+
+def test_the_variables_behind_an_error_that_led_to_another_are_holders():
+    def inner():
+        first = ndl.ones(4)
+        raise KeyError(first.shape)
+
+    with pytest.raises(ValueError), ndl.memory.trace() as tr:
+        try:
+            inner()
+        except KeyError:
+            raise ValueError from None
+    assert [leak.holder for leak in tr.leaks()] == ["first"]
+
+
 def test_a_holder_that_the_collector_cannot_see():
     hidden = np.empty(1, object)
     with ndl.memory.trace() as tr:

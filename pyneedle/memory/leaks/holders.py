@@ -9,15 +9,16 @@ import gc
 import inspect
 import queue
 import sys
-import traceback
 import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
 from pyneedle._core import Array, Device, tracing
 from pyneedle.autograd import Node, Value
-from pyneedle.memory.leaks import heap
-from pyneedle.memory.trace.origins import is_library
+from pyneedle.memory.leaks import heap, owners
+from pyneedle.memory.leaks.variables import namespaces, unfinished_calls, variables_of
+from pyneedle.nn.module import Module
+from pyneedle.optim.optimizer import Optimizer
 from pyneedle.runtime.arrays import ArrayOwner
 
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None), types.CodeType})
@@ -45,33 +46,17 @@ class Hold(NamedTuple):
 _UNKNOWN = Hold("something that Python's collector cannot see", "unknown")
 
 
-def _variables(frame: types.FrameType) -> dict[str, Any]:
-    snapshot = frame.f_locals
-    variables = dict(snapshot)
-    # Before 3.13 the frame keeps this copy, which would keep its tensors alive after a `del`.
-    is_ours = type(snapshot) is dict and sys.getrefcount(snapshot) <= 3
-    if is_ours and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        code = frame.f_code
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            snapshot.pop(name, None)
-    return variables
+class _Detour(NamedTuple):
+    """A way to a weight that does not lead through its module."""
+
+    parent: object
+    child: object
+    head: object
+    entry: Entry | None
 
 
-def _namespaces(error: BaseException | None) -> list[dict[str, Any]]:
-    """The variables of every running function, those nearest to the user's code first."""
-    failed = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
-    threads = [sys._getframe(), *sys._current_frames().values()]
-    running = [frame for top in threads for frame, _ in traceback.walk_stack(top)]
-    frames = [f for f in (*failed[::-1], *running) if not is_library(f.f_code.co_filename)]
-    # This very frame is in these lists, and must not be left in a cycle with them.
-    del threads, running
-    namespaces = [space for frame in frames for space in (_variables(frame), frame.f_globals)]
-    namespaces.append(getattr(sys.modules.get("__main__"), "__dict__", {}))
-    return namespaces + [
-        {f"{name} in {frame.f_code.co_name}()": value for name, value in _variables(frame).items()}
-        for frame in failed
-        if is_library(frame.f_code.co_filename)
-    ]
+# From the best name for a weight to the worst.
+_IN_MODULE, _ELSEWHERE, _IN_OPTIMISER, _AS_KEY, _SHARING_MEMORY = range(5)
 
 
 def _is_bounded(item: Any) -> bool:
@@ -88,9 +73,12 @@ def _items(container: object) -> list[object]:
 
 
 class _Walk:
-    """A breadth-first search, so that each holder is named by its shortest path."""
+    """A breadth-first search, so that each holder is named by its shortest path.
 
-    def __init__(self, device: Device, wanted: set[Key]) -> None:
+    But a weight goes by its module, although an optimiser or a graph may be a shorter way to it.
+    """
+
+    def __init__(self, device: Device, wanted: set[Key], weights: list[Value]) -> None:
         self.device = device
         self.missing = set(wanted)
         self.found: dict[Key, Hold] = {}
@@ -99,6 +87,10 @@ class _Walk:
         self.edges: dict[int, dict[int, str]] = {}
         self.paths: dict[int, str] = {}
         self.bounded: list[object] = []
+        self.weights = set(map(id, weights))
+        self.weights_buffers = {weight._array.buffer_id for weight in weights}
+        self.detours: dict[int, list[_Detour]] = collections.defaultdict(list)
+        self.unnamed_insides: set[str] = set()
         # At first a function or class does not lead into its module, or the search would be long.
         self.fenced = {
             id(part)
@@ -120,18 +112,40 @@ class _Walk:
             if id(value) not in self.parents and id(value) not in self.fenced:
                 self.parents[id(value)] = None
                 self.root_names[id(value)] = name
-                roots.append((value, None))
+                roots.append((value, None, None))
         self.spread(roots)
 
-    def search_bounded(self) -> None:
+    def search_inside(self, name: str, values: list[object]) -> None:
+        """All that `values` lead to gets this one name."""
+        self.unnamed_insides.add(name)
+        self.search({name: values})
+
+    def search_rest(self) -> None:
         """Containers with a bound come last, so that they get only what nothing else holds."""
-        while self.bounded and self.missing:
+        while self.missing and (self.detours or self.bounded):
+            if self.detours:
+                for parent, child, head, entry in self.detours.pop(min(self.detours)):
+                    self.spread([(new, head, entry) for new in self.adopt(parent, [child])])
+                continue
             container = self.bounded.pop()
             items = self.adopt(container, _items(container))
-            self.spread([(item, (id(container), id(item))) for item in items])
-            self.spread(
-                [(part, None) for part in self.adopt(container, gc.get_referents(container))]
-            )
+            self.spread([(item, None, (id(container), id(item))) for item in items])
+            parts = self.adopt(container, gc.get_referents(container))
+            self.spread([(part, None, None) for part in parts])
+
+    def rank_of(self, parent: object, child: object) -> int:
+        """How well `parent` names `child`. Whatever is no weight has the best rank."""
+        if type(child) is Array and id(parent) not in self.weights:
+            return _SHARING_MEMORY if child.buffer_id in self.weights_buffers else _IN_MODULE
+        if id(child) not in self.weights:
+            return _IN_MODULE
+        if issubclass(type(parent), dict) and dict.__contains__(cast("Any", parent), child):
+            return _AS_KEY
+        while parent is not None:
+            if issubclass(type(parent), Module | Optimizer):
+                return _IN_MODULE if isinstance(parent, Module) else _IN_OPTIMISER
+            parent = self.parents[id(parent)]
+        return _ELSEWHERE
 
     def adopt(self, parent: object, children: list[object]) -> list[object]:
         """Those of `children` that are new to the search."""
@@ -144,10 +158,9 @@ class _Walk:
             new.append(child)
         return new
 
-    def spread(self, starts: Iterable[tuple[Any, Entry | None]]) -> None:
-        # Each item has the tensor through which the search entered a graph, if it has.
-        waiting: collections.deque[tuple[Any, object, Entry | None]]
-        waiting = collections.deque((item, None, entry) for item, entry in starts)
+    def spread(self, starts: Iterable[tuple[Any, object, Entry | None]]) -> None:
+        """Each item has the tensor through which the search entered a graph, if it has."""
+        waiting = collections.deque(starts)
         while waiting and self.missing:
             item, head, entry = waiting.popleft()
             if (key := self.key_of(item)) is not None:
@@ -156,7 +169,11 @@ class _Walk:
                 self.bounded.append(item)
                 continue
             for child in self.adopt(item, gc.get_referents(item)):
-                waiting.append((child, head, entry))
+                if (rank := self.rank_of(item, child)) == _IN_MODULE:
+                    waiting.append((child, head, entry))
+                else:
+                    del self.parents[id(child)]
+                    self.detours[rank].append(_Detour(item, child, head, entry))
 
     def note(self, key: Key, item: Node | Array, head: object, entry: Entry | None) -> object:
         parent = self.parents[id(item)]
@@ -176,6 +193,8 @@ class _Walk:
             trail.append((parent, item))
             item = parent
         path = self.paths.get(id(item)) or self.root_names[id(item)]
+        if path in self.unnamed_insides:
+            return path
         for parent, child in reversed(trail):
             path = self.paths[id(child)] = (path + self.edge(parent, child))[-200:]
         return path
@@ -194,7 +213,7 @@ class _Walk:
                 return {id(value): f".{key}" for key, value in named}
             return {id(v): f"[{key!r}]" for key, v in named if not isinstance(v, Value)}
         if isinstance(parent, types.FrameType):
-            return {id(value): f".f_locals[{key!r}]" for key, value in _variables(parent).items()}
+            return {id(value): f".f_locals[{key!r}]" for key, value in variables_of(parent).items()}
         attributes = _attributes(parent)
         names = {id(value): f".{key}" for key, value in attributes.items()}
         for kind in type(parent).__mro__:
@@ -265,17 +284,22 @@ def _name_ring(kinds: list[str]) -> str:
     return " -> ".join([*kinds[:6], *(["..."] if kinds[6:] else []), kinds[0]])
 
 
-def find(device: Device, wanted: set[Key], error: BaseException | None) -> dict[Key, Hold]:
+def find(
+    device: Device, wanted: set[Key], objects: list[object], error: BaseException | None
+) -> dict[Key, Hold]:
     """What holds each of `wanted`. The frames that `error` passed through count as variables."""
     if not wanted:
         return {}
-    walk = _Walk(device, wanted)
-    for variables in _namespaces(error):
+    walk = _Walk(device, wanted, owners.weights(objects))
+    for variables in namespaces(error):
         walk.search(variables)
-    walk.search_bounded()
+    walk.search_rest()
+    for name, values in unfinished_calls(error):
+        walk.search_inside(name, values)
+    walk.search_rest()
     walk.fenced = set()
     walk.search(sys.modules)
-    walk.search_bounded()
+    walk.search_rest()
     if walk.missing:
         _cycles(walk, [item for item in heap.instances(object) if id(item) not in walk.parents])
     return {key: walk.found.get(key, _UNKNOWN) for key in wanted}

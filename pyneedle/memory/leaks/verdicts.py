@@ -34,7 +34,7 @@ class Evidence:
     device: Device
     steps: Steps
     tensors: list[object]
-    """All tensors and nodes of the process."""
+    """All tensors, nodes, modules and optimisers of the process."""
     nodes: list[Node]
     """Those that the trace saw made."""
     nodes_made: Mapping[int, int]
@@ -193,7 +193,8 @@ def examine(
     """The findings, and each surviving block's holder and cause, by its id."""
     survivors = _survivors(evidence)
     pinned, older = _pinned(evidence)
-    holds = holders.find(evidence.device, pinned.union(s.key for s in survivors), error)
+    wanted = pinned.union(s.key for s in survivors)
+    holds = holders.find(evidence.device, wanted, evidence.tensors, error)
     _blame_views(pinned, holds)
     _blame_borrowers(evidence.device, holds)
     _acquit(survivors, holds, evidence.history)
@@ -213,7 +214,8 @@ def look(evidence: Evidence, by_repetition: bool) -> list[Sighting]:
     # In mid-expression a place's newest value is in no variable yet, and a search for it would
     # go through the whole heap. It is taken to go where the one before it went.
     newest = {group[-1].key: group[-2].key for group in by_place(growing) if by_repetition}
-    holds = holders.find(evidence.device, {s.key for s in growing} - newest.keys(), None)
+    wanted = {s.key for s in growing} - newest.keys()
+    holds = holders.find(evidence.device, wanted, evidence.tensors, None)
     holds |= {key: holds[before] for key, before in newest.items()}
     _blame_views(_pinned(evidence)[0], holds)
     _acquit(growing, holds, evidence.history)

@@ -61,14 +61,17 @@ def is_plumbing(file: str) -> bool:
     return is_library(file) or file.startswith(prefixes) or file.endswith("/contextlib.py")
 
 
+def starts_script(frame: Frame) -> bool:
+    """This frame, and those outside it, are the command `pyneedle trace` itself."""
+    return frame.function == "_run_script" and is_library(frame.file)
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def user_stack(number: int) -> Stack:
     """A recorded stack, without the plumbing's frames or those of whatever started the program."""
     frames = []
     for frame in map(Frame._make, tracing.frames_of(number)):
-        if frame.function == "_run_script" and is_library(frame.file):
-            break
-        if any(launcher in frame.file for launcher in _LAUNCHERS):
+        if starts_script(frame) or any(launcher in frame.file for launcher in _LAUNCHERS):
             break
         if not is_plumbing(frame.file):
             frames.append(frame)
