@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 
 class Holder(NamedTuple):
-    """Live blocks of one shape, made by one op. Only a trace knows their line, module and role."""
+    """Live blocks of one shape, made by one op. Only a trace knows their line and module."""
 
     bytes: int
     blocks: int
@@ -38,7 +38,14 @@ class OutOfMemoryError(MemoryError):
     file: str = ""
     line: int = 0
     holders: tuple[Holder, ...] = ()
-    """The five largest."""
+    """The five largest. For a memory budget, they are the step's."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        self.live_by_role: dict[str, int] = {}
+        """The live bytes, largest first."""
+        self.step_by_role: dict[str, int] = {}
+        """For a captured step that could not run, the bytes that it would hold at its peak."""
 
 
 class DeviceError(RuntimeError):

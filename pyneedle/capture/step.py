@@ -16,7 +16,8 @@ from pyneedle.autograd.node import next_serial
 from pyneedle.capture import recording
 from pyneedle.capture.static import Recordings
 from pyneedle.capture.summary import PlanSummary
-from pyneedle.errors import CaptureError
+from pyneedle.errors import CaptureError, OutOfMemoryError
+from pyneedle.memory import out_of_memory
 from pyneedle.memory.sizes import as_bytes
 from pyneedle.memory.trace import arenas
 from pyneedle.optim.labels import hand_written
@@ -46,7 +47,7 @@ class CapturedStep(Generic[_Parameters, _Result]):
     def __init__(
         self,
         fn: Callable[_Parameters, _Result],
-        make_planner: Callable[[], native.Planner],
+        make_planner: Callable[..., native.Planner],
         max_plans: int,
         is_static: bool,
     ) -> None:
@@ -112,7 +113,15 @@ class CapturedStep(Generic[_Parameters, _Result]):
                 )
             return result if runs else PlanSummary.of(planner.plans()[0])
 
+    def _explain(self, error: OutOfMemoryError, call: native.Call, planner: native.Planner) -> None:
+        out_of_memory.add_step(
+            error, call, planner, lambda budget: self._make_planner(budget=budget, use_arena=True)
+        )
+
     def _run_python(self, planner: native.Planner, args: Any, kwargs: Any, runs: bool) -> Any:
+        if not (scopes.active or planner.plans_made):
+            with scopes.observed():  # so that a step that does not fit can name its lines
+                return self._run_python(planner, args, kwargs, runs)
         changes = rollback.Rollback(next_serial(), hand_written())
         records, call = native.Recording(scopes.active), None
         try:
@@ -124,6 +133,10 @@ class CapturedStep(Generic[_Parameters, _Result]):
             planner.run(call)
             arenas.note_replay(planner, call)
             return result
+        except OutOfMemoryError as error:
+            if call is not None:
+                self._explain(error, call, planner)
+            raise
         finally:
             if call is None or not call.is_finished:
                 records.discard()
@@ -132,9 +145,13 @@ class CapturedStep(Generic[_Parameters, _Result]):
     def _skip_python(self, planner: native.Planner, args: Any, kwargs: Any, runs: bool) -> Any:
         if found := self._statics.find(self._fn, args, kwargs):
             recorded, inputs = found
-            if not runs:
-                return planner.prepare(recorded.call.call)
-            outputs = recorded.call.replay([tensor._array for tensor in inputs], planner)
+            try:
+                if not runs:
+                    return planner.prepare(recorded.call.call)
+                outputs = recorded.call.replay([tensor._array for tensor in inputs], planner)
+            except OutOfMemoryError as error:
+                self._explain(error, recorded.call.call, planner)
+                raise
             if outputs is not None:  # or else it writes to memory that its inputs share
                 result = recorded.finish(inputs, outputs)
                 arenas.note_replay(planner, recorded.call.call)
@@ -178,5 +195,12 @@ def capture(
         raise ValueError(f"spare_work must be a share from 0 to 1, not {spare_work!r}")
     recording.refuse_course_mode()
     budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
-    options = _chosen(rewrites), bool(arena), budget, float(spare_work), max_plans
-    return CapturedStep(fn, functools.partial(native.Planner, *options), max_plans, bool(static))
+    make_planner = functools.partial(
+        native.Planner,
+        _chosen(rewrites),
+        use_arena=bool(arena),
+        budget=budget,
+        spare_work=float(spare_work),
+        max_plans=max_plans,
+    )
+    return CapturedStep(fn, make_planner, max_plans, bool(static))

@@ -1,24 +1,60 @@
-"""Adds to an OutOfMemoryError who asked, and who has the memory. The extension calls this."""
+"""Adds to an OutOfMemoryError who asked, and who has the memory."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TypeVar
 
-from pyneedle._core import format_bytes
+from pyneedle._core import capture, format_bytes
 from pyneedle.errors import Holder, OutOfMemoryError
+from pyneedle.memory import roles
 from pyneedle.memory.trace.findings import printable, quoted
-from pyneedle.memory.trace.history import Site, Table, decode, shares
-from pyneedle.memory.trace.origins import SCRATCH, Frame
+from pyneedle.memory.trace.history import Rows, Site, Table, decode
+from pyneedle.memory.trace.origins import GRADIENT, SCRATCH, Frame
 
-_HOLDERS_SHOWN = 5
+_Key = TypeVar("_Key", bound=Hashable)
+
+_SHOWN = 5
+_LARGE_SHARE = 0.1
+_TEMPORARY = "temporary"
+_RESULT = "result"
+_GAPS = "gaps in the arena"
+_GLOSSES = {
+    roles.ARENA: "arena of a captured step",
+    roles.OTHER: "other: in no module, optimiser or graph",
+}
+_USE_A_TRACE = "To see their lines, run under `pyneedle trace` or ndl.memory.trace()."
 
 listeners: list[Callable[[OutOfMemoryError], None]] = []
+"""Each hears of an error, and again if more has been added to it."""
 
 
-def _identity(site: Site) -> tuple[tuple[int, ...], str, str, str, str, str, int]:
-    is_known = site.stack or site.module or site.role == SCRATCH
-    role = site.role if is_known else ""
-    return site.shape, site.dtype, site.op, site.module, role, site.file, site.line
+def _holders(blocks: Rows, sites: list[Site], block_roles: Iterable[str]) -> list[Holder]:
+    sizes = collections.defaultdict(list)
+    for (number, size), role in zip(blocks[["site", "bytes"]].tolist(), block_roles, strict=True):
+        site = sites[number]
+        sizes[site.shape, site.dtype, site.op, site.module, role, site.file, site.line].append(size)
+    return [Holder(sum(each), len(each), *identity) for identity, each in sizes.items()]
+
+
+def _largest_first(holders: Iterable[Holder]) -> list[Holder]:
+    return sorted(holders, key=lambda holder: -holder.bytes)
+
+
+def _totals(holders: Iterable[Holder], key: Callable[[Holder], _Key]) -> collections.Counter[_Key]:
+    totals: collections.Counter[_Key] = collections.Counter()
+    for holder in holders:
+        totals[key(holder)] += holder.bytes
+    return totals
+
+
+def _table(title: str, rows: Mapping[str, int], whole: int) -> list[str]:
+    lines = [
+        f"{format_bytes(size):>12} {size / whole:4.0%}  {_GLOSSES.get(name, name)}"
+        for name, size in rows.items()
+    ]
+    return [title, *lines] if lines else []
 
 
 def _describe(holder: Holder) -> str:
@@ -29,36 +65,85 @@ def _describe(holder: Holder) -> str:
     return ", ".join(filter(None, (text, holder.role, module, place)))
 
 
-def _largest(*tables: Table) -> tuple[Holder, ...]:
-    holders = []
-    for sites, _, blocks, _ in map(decode, tables):
-        groups = shares(blocks, sites, _identity).items()
-        holders += [Holder(share.bytes, share.blocks, *identity) for identity, share in groups]
-    return tuple(sorted(holders, key=lambda holder: -holder.bytes)[:_HOLDERS_SHOWN])
+def _listed(title: str, holders: list[Holder]) -> list[str]:
+    """The largest, and then one for each role that has much, though only in small parts."""
+    shown, by_role = holders[:_SHOWN], _totals(holders, lambda holder: holder.role)
+    for role, size in by_role.items():
+        if size >= _LARGE_SHARE * by_role.total() and all(each.role != role for each in shown):
+            shown.append(next(holder for holder in holders if holder.role == role))
+    return [title, *map(_describe, shown)] if shown else []
 
 
-def add_plan(error: OutOfMemoryError, *contents: Table) -> None:
-    """For a step that could not run: what it would hold at its peak."""
-    if not (largest := _largest(*contents)):
-        return
-    if error.cause == "memory_budget":
-        error.holders, error.file, error.line = largest, largest[0].file, largest[0].line
-    lines = [str(error), "At its peak, the step holds most in:", *map(_describe, largest)]
-    error.args = (printable("\n".join(lines)),)
+def _extend(error: OutOfMemoryError, lines: list[str], lacks_lines: bool) -> None:
+    message = str(error).removesuffix(f"\n{_USE_A_TRACE}")
+    hint = [_USE_A_TRACE] if lacks_lines and not listeners else []
+    error.args = (printable("\n".join([message, *lines, *hint])),)
+    for listener in tuple(listeners):
+        listener(error)
 
 
 def add_holders(error: OutOfMemoryError, wanted: Table, live: Table) -> None:
+    """The extension calls this before it raises the error."""
     site = decode(wanted)[0][0]
     error.shape, error.dtype, error.file, error.line = site.shape, site.dtype, site.file, site.line
-    error.holders = _largest(live)
-
-    what = f"scratch for {site.op}" if site.role == SCRATCH else site.contents
+    sites, _, blocks, _ = decode(live)
+    block_roles = roles.of_live_blocks(blocks, sites, is_in_backward=site.role == GRADIENT)
+    holders = _largest_first(_holders(blocks, sites, block_roles))
+    error.live_by_role = dict(_totals(holders, lambda holder: holder.role).most_common())
+    by_role = _table("Live, by role:", error.live_by_role, sum(error.live_by_role.values()))
+    if error.cause == "memory_budget":  # what is live does not count towards it
+        _extend(error, [f"Called at {quoted(site.frame)}", *by_role], lacks_lines=False)
+        return
+    error.holders = tuple(holders[:_SHOWN])
+    what = site.contents
+    if site.role == SCRATCH:
+        what = "a captured step's arena" if roles.is_arena(site) else f"scratch for {site.op}"
     inside = f" in module {site.module}" if site.module else ""
-    lines = [str(error), f"Asked for: {what}{inside}, at {quoted(site.frame)}"]
-    if error.holders:
-        lines += ["Largest holders:", *map(_describe, error.holders)]
-        if not listeners and error.cause != "block_limit":
-            lines.append("To see their lines, run under `pyneedle trace` or ndl.memory.trace().")
-    error.args = (printable("\n".join(lines)),)
-    for listener in tuple(listeners):
-        listener(error)
+    asked = f"Asked for: {what}{inside}, at {quoted(site.frame)}"
+    lacks_lines = bool(holders) and error.cause != "block_limit"
+    _extend(error, [asked, *by_role, *_listed("Largest holders:", holders)], lacks_lines)
+
+
+def _planned(contents: Table, unknown_role: str) -> list[Holder]:
+    sites, _, blocks, _ = decode(contents)
+    known = [site.role if site.stack or site.role == SCRATCH else unknown_role for site in sites]
+    return _holders(blocks, sites, (known[site] for site in blocks["site"].tolist()))
+
+
+def add_step(
+    error: OutOfMemoryError,
+    call: capture.Call,
+    planner: capture.Planner,
+    planner_within: Callable[[int], capture.Planner],
+) -> None:
+    """For a step that could not run: what it would hold at its peak.
+
+    An arena is one block to the pool, so the error alone does not say whose lines fill it.
+    """
+    if error.step_by_role:  # it is from another step, which one of our host steps called
+        return
+    is_budget = error.cause == "memory_budget"
+    if is_budget:
+        planner = planner_within(error.requested_bytes)
+    temporaries = _planned(planner.at_peak(call), _TEMPORARY)
+    holders = _largest_first([*temporaries, *_planned(planner.results(call), _RESULT)])
+    plan, by_role = planner.plans()[0], _totals(holders, lambda holder: holder.role)
+    unlisted = 0 if temporaries else plan.lower_bound_bytes  # a plan with no arena lists none
+    by_role[_TEMPORARY] += unlisted
+    by_role[_GAPS] += plan.step_bytes - by_role.total()
+    error.step_by_role = dict((+by_role).most_common())
+    if is_budget and holders:
+        error.holders = tuple(holders[:_SHOWN])
+        if holders[0].file:
+            error.file, error.line = holders[0].file, holders[0].line
+
+    by_line = _totals((h for h in holders if h.file), lambda h: Frame(h.file, h.line, ""))
+    lines = {quoted(frame): size for frame, size in by_line.most_common(_SHOWN)}
+    when = "At its peak, within the smallest budget," if is_budget else "At its peak,"
+    aside = ", temporaries aside" if unlisted else ""
+    text = [
+        *_table(f"{when} the step holds:", error.step_by_role, plan.step_bytes),
+        *_table(f"The lines that hold most{aside}:", lines, plan.step_bytes),
+        *_listed(f"The step's largest holders{aside}:", holders),
+    ]
+    _extend(error, text, lacks_lines=bool(holders) and not lines)

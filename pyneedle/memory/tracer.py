@@ -6,18 +6,20 @@ import collections
 import contextlib
 import dataclasses
 import operator
-from collections.abc import Iterator, Mapping
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Self
 
 from pyneedle import backend
-from pyneedle._core import capture, tracing
+from pyneedle._core import Device, capture, tracing
 from pyneedle.autograd import Node, labels, scopes
 from pyneedle.autograd.node import next_serial
 from pyneedle.backend import DeviceLike
 from pyneedle.errors import OutOfMemoryError
 from pyneedle.interop import ledger
-from pyneedle.memory import out_of_memory
+from pyneedle.memory import out_of_memory, pool
 from pyneedle.memory.leaks import growth, heap, holders, verdicts
 from pyneedle.memory.leaks.watch import Watch
 from pyneedle.memory.report import summary
@@ -66,6 +68,8 @@ class LiveTrace(Trace):
         self._is_watched = watch
         self._watch: Watch | None = None
         self._errors: collections.deque[Finding] = collections.deque(maxlen=_ERRORS_KEPT)
+        self._last_error: Callable[[], OutOfMemoryError | None] = lambda: None
+        self._limits = collections.deque[history.Limit](maxlen=self._max_events)
         self._layouts: dict[int, history.Table] = {}
 
     def __enter__(self) -> Self:
@@ -85,6 +89,8 @@ class LiveTrace(Trace):
     def _start(self, undo: contextlib.ExitStack) -> None:
         undo.callback(self._forget_recorder)
         self._recorder = recorder = tracing.Trace(self._max_events)
+        self._start_ns = time.monotonic_ns()
+        self._limits.append(history.Limit(0, 0, self._device.pool.stats().limit_bytes))
         tracing.attach(self._device.pool, recorder)
         undo.callback(tracing.detach, self._device.pool, recorder)
         self._first_serial = next_serial()
@@ -98,6 +104,7 @@ class LiveTrace(Trace):
             (scopes.step_listeners, self._on_step),
             (ledger.listeners, self._shared.add),
             (out_of_memory.listeners, self._on_error),
+            (pool.limit_listeners, self._on_limit),
             (arenas.listeners, self._on_replay),
             (arenas.step_listeners, self._on_step),
         ]
@@ -146,11 +153,33 @@ class LiveTrace(Trace):
                 self._layouts.get(block, layout), layout, key=arenas.filled_bytes
             )
 
+    def _now_ns(self) -> int:
+        return time.monotonic_ns() - self._start_ns
+
+    def _on_limit(self, device: Device, n_bytes: int) -> None:
+        if (recorder := self._recorder) is not None and device is self._device:
+            self._limits.append(history.Limit(recorder.events, self._now_ns(), n_bytes))
+
     def _on_error(self, error: OutOfMemoryError) -> None:
-        if self._recorder is not None:
-            place, message = (error.file, error.line), f"Out of memory: {error}"
-            size, event = error.requested_bytes, self._recorder.events
-            self._errors.append(Finding("out_of_memory", error.cause, *place, size, message, event))
+        if (recorder := self._recorder) is None:
+            return
+        event, time_ns = recorder.events, self._now_ns()
+        if self._last_error() is error:  # a step has added its plan to it
+            earlier = self._errors.pop()
+            event, time_ns = earlier.event, earlier.time_ns
+        self._last_error = weakref.ref(error)
+        finding = Finding(
+            kind="out_of_memory",
+            cause=error.cause,
+            file=error.file,
+            line=error.line,
+            bytes=error.requested_bytes,
+            message=f"Out of memory: {error}",
+            event=event,
+            limit_bytes=error.limit_bytes,
+            time_ns=time_ns,
+        )
+        self._errors.append(finding)
 
     def _result(self) -> Result:
         return self._finished or self._with_past_findings(self._examine())
@@ -192,7 +221,7 @@ class LiveTrace(Trace):
             recorded, found = evidence.history, verdicts.examine(evidence, error)
             del evidence
         name = f"{self._device.id} ({self._device.name})"
-        result = Result(name, recorded, *found, self._shared.exchanges())
+        result = Result(name, recorded, *found, self._shared.exchanges(), list(self._limits))
         return arenas.opened(result, self._layouts)
 
 

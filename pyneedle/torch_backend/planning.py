@@ -67,12 +67,9 @@ class Plans:
 
     @contextlib.contextmanager
     def explaining_memory(self, recorded: Recorded) -> Iterator[None]:
-        """An arena is one block to the pool, so an error would not say whose lines fill it."""
         try:
             yield
         except OutOfMemoryError as error:
-            is_budget = error.cause == "memory_budget"
-            planner = _planner(error.requested_bytes, 1) if is_budget else self.planner
             call = recorded.call.call
-            out_of_memory.add_plan(error, planner.at_peak(call), planner.results(call))
+            out_of_memory.add_step(error, call, self.planner, lambda budget: _planner(budget, 1))
             raise

@@ -22,15 +22,12 @@ nb::object out_of_memory_error(const char* message, const char* cause, std::size
   return value;
 }
 
-void raise_out_of_memory(const OutOfMemory& error) {
-  const OutOfMemory::Facts& facts = error.facts();
-  const nb::object value =
-      out_of_memory_error(error.what(), name_of(facts.cause), facts.requested_bytes,
-                          facts.max_block_bytes, facts.stats);
+void raise_with_holders(const nb::object& value, const Label& asked_for,
+                        const std::vector<Lifetime>& live_blocks) {
   try {
-    const Lifetime wanted{.label = facts.label, .origin = locate_allocation()};
+    const Lifetime wanted{.label = asked_for, .origin = locate_allocation()};
     nb::module_::import_("pyneedle.memory.out_of_memory")
-        .attr("add_holders")(value, tabulate({wanted}), tabulate(facts.live_blocks));
+        .attr("add_holders")(value, tabulate({wanted}), tabulate(live_blocks));
   } catch (nb::python_error& failure) {
     // The error is still worth raising without them.
     failure.discard_as_unraisable("describing an out-of-memory error");
@@ -38,12 +35,28 @@ void raise_out_of_memory(const OutOfMemory& error) {
   PyErr_SetObject(value.type().ptr(), value.ptr());
 }
 
+void raise_out_of_memory(const OutOfMemory& error) {
+  const OutOfMemory::Facts& facts = error.facts();
+  const nb::object value =
+      out_of_memory_error(error.what(), name_of(facts.cause), facts.requested_bytes,
+                          facts.max_block_bytes, facts.stats);
+  raise_with_holders(value, facts.label, facts.live_blocks);
+}
+
+/// A new trace is told what is live.
+std::vector<Lifetime> live_blocks_of(Pool& pool) {
+  const auto inventory = std::make_shared<Trace>(0);
+  pool.attach(inventory);
+  pool.detach(inventory);
+  return inventory->live_blocks();
+}
+
 void raise_budget_too_small(const plan::BudgetTooSmall& error) {
   MemoryStats stats = error.device->pool().stats();
   stats.limit_bytes = error.budget;
   const nb::object value = out_of_memory_error(error.what(), "memory_budget", error.smallest,
                                                error.device->info().max_block_bytes, stats);
-  PyErr_SetObject(value.type().ptr(), value.ptr());
+  raise_with_holders(value, {}, live_blocks_of(error.device->pool()));
 }
 
 }  // namespace

@@ -250,7 +250,7 @@ def test_the_train_command_takes_a_budget(capsys):
         printed = capsys.readouterr()
         return printed.err if status else json.loads(printed.out.splitlines()[-1])
 
-    smallest = result_of("--memory-budget", "1kB").rpartition("memory_budget=")[2].strip()
+    smallest = result_of("--memory-budget", "1kB").rpartition("memory_budget=")[2].split()[0]
     small, eager = result_of("--memory-budget", smallest), result_of("--eager")
     assert small["peak_live_bytes"] < eager["peak_live_bytes"]
     assert small["test_accuracy"] == pytest.approx(eager["test_accuracy"], abs=0.02)

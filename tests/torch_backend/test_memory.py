@@ -69,6 +69,18 @@ def test_a_budget_that_cannot_be_met_names_modules_and_lines_before_anything_run
     compiled(net, memory_budget=error.requested_bytes)(x).backward()
 
 
+@pytest.mark.default_allocator
+def test_a_budget_that_cannot_be_met_is_a_finding_of_the_trace():
+    fn = compiled(Net(), memory_budget="100KB")
+    with ndl.memory.trace() as trace, pytest.raises(ndl.OutOfMemoryError) as caught:
+        fn(torch.randn(ROWS, 8))
+    (finding,) = trace.findings()
+    assert (finding.cause, finding.file, finding.line) == ("memory_budget", __file__, BLOCK_LINE)
+    assert (finding.limit_bytes, finding.bytes) == (100_000, caught.value.requested_bytes)
+    assert "The lines that hold most" in finding.message
+    assert next(iter(caught.value.step_by_role)) in ("activation", "gradient")
+
+
 def test_a_memory_limit_names_them_too():
     fn, x = compiled(Net()), torch.randn(ROWS, 8)
     gc.collect()

@@ -13,7 +13,7 @@ import numpy as np
 
 from pyneedle.memory.trace.exchanges import Exchange
 from pyneedle.memory.trace.findings import Count, Finding
-from pyneedle.memory.trace.history import COLUMNS, ROW, History, Rows, Site, Totals
+from pyneedle.memory.trace.history import COLUMNS, ROW, History, Limit, Rows, Site, Totals
 from pyneedle.memory.trace.origins import ROLES, Frame, Stack
 from pyneedle.serialization import atomic
 
@@ -34,6 +34,7 @@ class Result:
     holders: dict[int, tuple[str, str]]
     """For each leaked block's id, its holder and the cause."""
     exchanges: list[Exchange]
+    limits: list[Limit]
 
 
 def write(path: PathLike, contents: bytes) -> None:
@@ -53,8 +54,11 @@ class _Site(msgspec.Struct):
     stack: list[Count]
 
 
-class _Document(msgspec.Struct):
-    """Version 1. A stack lists positions in `frames`, and a table of rows is stored by column."""
+class _Document(msgspec.Struct, omit_defaults=True):
+    """Version 1. A stack lists positions in `frames`, and a table of rows is stored by column.
+
+    A reader passes over the keys that it does not know, so an optional one needs no new version.
+    """
 
     format: str
     version: int
@@ -68,6 +72,7 @@ class _Document(msgspec.Struct):
     frames: list[Frame]
     blocks: dict[str, list[Count]]
     segments: dict[str, list[Count]]
+    limits: list[Limit] = []
 
 
 def as_json(result: Result) -> Any:
@@ -96,8 +101,14 @@ def as_json(result: Result) -> Any:
         frames=list(frames),
         blocks=columns(history.blocks),
         segments=columns(history.segments),
+        limits=result.limits,
     )
-    return msgspec.to_builtins(document)
+    data = msgspec.to_builtins(document)
+    for finding in data["findings"]:
+        for optional in ("limit_bytes", "time_ns"):
+            if not finding.get(optional):
+                finding.pop(optional, None)
+    return data
 
 
 def encode(result: Result) -> str:
@@ -147,7 +158,9 @@ def _decode(document: _Document) -> Result:
     )
     _check(history)
     holders = {block: (holder, cause) for block, holder, cause in document.holders}
-    return Result(document.device, history, document.findings, holders, document.exchanges)
+    return Result(
+        document.device, history, document.findings, holders, document.exchanges, document.limits
+    )
 
 
 def read(path: PathLike) -> Result:

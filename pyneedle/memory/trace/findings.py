@@ -48,6 +48,10 @@ class Finding:
     blocks: Count = 0
     nodes: Count = 0
     steps: Count = 0
+    limit_bytes: Count = 0
+    """For "out_of_memory": the limit or the budget that was in force."""
+    time_ns: Count = 0
+    """For "out_of_memory": how long into the trace it failed."""
 
     def __str__(self) -> str:
         return self.message

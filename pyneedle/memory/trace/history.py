@@ -29,8 +29,8 @@ Table = tuple[list[str], bytes, list[_Label]]
 
 _Key = TypeVar("_Key", bound=Hashable)
 _ORIGIN = ("stack", "module", "op", "role", "saved_by")
-# Kernels that make a tensor from no other tensor.
-_SOURCES = ("", "upload")
+SOURCES = ("empty", "upload", "random", "mersenne")
+"""Kernels that make a tensor from no other tensor. A block that none has written is "empty"."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -90,6 +90,14 @@ class Totals(msgspec.Struct, frozen=True):
     elapsed_ns: Count
     peak_live_bytes: Count
     peak_reserved_bytes: Count
+
+
+class Limit(NamedTuple):
+    """The memory limit from a moment on."""
+
+    event: Count
+    time_ns: Count
+    bytes: Count
 
 
 class Share(NamedTuple):
@@ -186,6 +194,7 @@ def site_of(
     saved_by: int,
 ) -> Site:
     """The site of a block that `kernel` first wrote, from the numbers of its origin."""
+    kernel = kernel or "empty"
     if is_scratch:
         role_name = origins.SCRATCH
     elif role == MODULE_STATE:
@@ -193,9 +202,9 @@ def site_of(
     elif role := role or origins.role_by_function(stack):
         role_name = name_of(role)
     else:
-        is_computed = op or module or (not stack and kernel not in _SOURCES)
+        is_computed = op or module or (not stack and kernel not in SOURCES)
         role_name = origins.ACTIVATION if is_computed else origins.INPUT
-    names = name_of(op) or kernel or "empty", name_of(module), role_name, name_of(saved_by)
+    names = name_of(op) or kernel, name_of(module), role_name, name_of(saved_by)
     return Site(shape, dtype, usm.name, *names, user_stack(stack))
 
 
