@@ -1,12 +1,10 @@
 """The HTML report, in headless Chromium."""
 
-import contextlib
-import os
-import shutil
-
 import pytest
+from browser_support import chromium, opened, plotted, point_at, zoom
 from memory_support import MIB, Net, floats, loss_of, train
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from stored_support import STORED
 
 import pyneedle as ndl
 from pyneedle import nn
@@ -16,26 +14,8 @@ from pyneedle.memory.trace.origins import ROLES
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    if program is None:
-        advice = "run `sudo apt-get install chromium`, or set CHROMIUM to a Chrome's path"
-        pytest.fail(f"The memory report's tests need Chromium: {advice}.", pytrace=False)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
-
-
-@contextlib.contextmanager
-def opened(browser, path):
-    """The page at `path`, which must cause no error and ask for nothing else."""
-    with browser.new_context(offline=True, viewport={"width": 1280, "height": 1400}) as context:
-        page, problems = context.new_page(), []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda entry: entry.type == "error" and problems.append(entry.text))
-        page.on("request", lambda sent: sent.url != path.as_uri() and problems.append(sent.url))
-        page.goto(path.as_uri())
-        page.frames[-1].wait_for_selector("body[data-ready-after-ms]")
-        yield page
-        assert problems == []
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +30,6 @@ def leaky(tmp_path_factory):
     assert len(losses) == 5
     tr.report(path)
     return tr, path, ndl.memory.stats()
-
-
-def plotted(page, chart, expression):
-    return page.evaluate(f"document.getElementById('{chart}').{expression}")
 
 
 @pytest.mark.default_allocator
@@ -83,28 +59,14 @@ def test_choosing_a_moment_zooming_and_filtering(browser, leaky):
         page.select_option("#grouping", "module")
         assert "blocks" in plotted(page, "flame", "data[0].labels")
 
-        box = page.locator("#timeline .nsewdrag").bounding_box()
-        left, width, y = box["x"], box["width"], box["y"] + box["height"] / 2
-        page.mouse.move(left + width / 4, y)
-        page.mouse.down()
-        page.mouse.move(left + width / 2, y, steps=4)
-        page.mouse.up()
-        page.wait_for_function("() => view.from > 0")
+        zoom(page, tr.events / 4, tr.events / 2)
         low, high = plotted(page, "timeline", "layout.xaxis.range")
         assert (low, high) == pytest.approx((tr.events / 4, tr.events / 2), abs=3)
+        expect(page.locator("#slider")).to_have_value(str(tr.events))
 
-        # A click takes the point under the pointer, which Plotly learns only after a while.
-        # The pause also keeps it from reading the drag and the click as a double click.
-        for attempt in range(40):
-            box = page.locator("#timeline .nsewdrag").bounding_box()
-            page.mouse.move(box["x"] + box["width"] / 2, y + attempt % 2)
-            page.wait_for_timeout(400)
-            if abs((plotted(page, "timeline", "_hoverdata?.[0].x") or 0) - (low + high) / 2) <= 2:
-                break
-        page.mouse.down()
-        page.mouse.up()
-        expect(page.locator("#slider")).not_to_have_value(str(tr.events))
-        assert int(page.input_value("#slider")) == pytest.approx((low + high) / 2, abs=2)
+        middle = int(low + high) // 2
+        page.mouse.click(*point_at(page, middle + 0.6))
+        expect(page.locator("#slider")).to_have_value(str(middle))
 
         page.click("#reset-zoom")
         page.select_option("#axis", "time")
@@ -148,3 +110,35 @@ def test_a_long_trace_is_thinned_without_losing_its_spike(browser, tmp_path):
         assert max(map(sum, zip(*series, strict=True))) * MIB == pytest.approx(tr.peak_live_bytes)
         expect(page.locator("#totals")).to_contain_text(f"dropped{tr.dropped_events:,}")
         expect(page.locator("#findings")).to_have_text("No findings.")
+
+
+def test_a_trace_of_format_1_fills_every_panel(browser, tmp_path):
+    ndl.memory.load_trace(STORED / "trace-1.json").report(tmp_path / "stored.html")
+    with opened(browser, tmp_path / "stored.html") as page:
+        expect(page.locator(".finding")).to_contain_text("losses[*]")
+        expect(page.locator("#table-total")).to_contain_text("5.25 KiB")
+        expect(page.locator("#allocations")).to_contain_text("train.py:5")
+        expect(page.locator("#totals")).not_to_contain_text("Limit")
+        assert plotted(page, "flame", "data[0].values[0]") == 5376
+
+
+@pytest.mark.default_allocator
+def test_a_limit_that_changes_and_a_failure_that_was_dropped(browser, tmp_path):
+    ndl.memory.empty_cache()
+    limit = ndl.memory.stats().reserved_bytes + 8 * MIB
+    with ndl.memory.trace(max_events=40) as tr:
+        ndl.empty(MIB)
+        with pytest.raises(ndl.OutOfMemoryError):
+            ndl.empty(2**50)
+        for _ in range(50):
+            ndl.empty(64)
+        with ndl.memory.limit(limit):
+            ndl.empty(64)
+        ndl.empty(64)
+    tr.report(tmp_path / "page.html")
+    with opened(browser, tmp_path / "page.html") as page:
+        expect(page.locator(".failure")).to_contain_text("The trace has dropped this moment.")
+        expect(page.locator(".when").first).to_have_text("at the peak")
+        assert plotted(page, "timeline", "layout.shapes ?? []") == []
+        drawn = plotted(page, "timeline", "data.at(-1)")
+        assert (drawn["name"], drawn["x"]) == ("limit", [tr.events - 4, tr.events - 2, None])

@@ -44,7 +44,8 @@ def chrome_trace(result: Result) -> bytes:
         events.append(block | {"ph": "b", "ts": int(row["born_ns"]) / 1e3, "args": details})
         events.append(block | {"ph": "e", "ts": end / 1e3})
     for finding in result.findings:
-        time = times[min(max(finding.event - totals.complete_from, 0), len(times) - 1)]
+        nearest = times[min(max(finding.event - totals.complete_from, 0), len(times) - 1)]
+        time = finding.time_ns / 1e3 or nearest
         mark = {"ph": "i", "s": "p", "name": finding.kind, "ts": time}
         events.append(mark | {"args": {"message": finding.message}})
     return chrome_file([event | {"pid": 1, "tid": 1} for event in events])

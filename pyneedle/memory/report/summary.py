@@ -10,10 +10,14 @@ from pyneedle.memory.trace.findings import HOW_HELD, counted, printable, quoted
 from pyneedle.memory.trace.history import Share, Site, shares
 
 _ROWS = 8
+_WIDTH, _LEAST_SOURCE = 110, 50
 
 
 def _line_of(site: Site) -> str:
-    return quoted(site.frame)[:110] if site.stack else "(before the trace, or outside Python)"
+    """Only the source is cut short, since the whole path tells one line from another."""
+    if not site.stack:
+        return "(before the trace, or outside Python)"
+    return quoted(site.frame)[: max(_WIDTH, len(str(site.frame)) + _LEAST_SOURCE)]
 
 
 def _table(title: str, groups: Mapping[str, Share], whole: int) -> list[str]:
