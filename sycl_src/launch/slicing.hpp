@@ -48,7 +48,8 @@ class Cut {
 using Cuts = std::vector<Cut>;
 
 /// A slice is the whole's record with views for operands. The first slice writes each summed
-/// operand, and the later ones update it. As with Kernel, only `adapt` may read `params`.
+/// operand, and the later ones update it. A 16-bit one is replaced with float32. As with Kernel,
+/// only `adapt` may read `params`.
 struct Slicing {
   /// It is not asked about a launch that has a chain, or an empty operand.
   Cuts (*cuts)(const Launch&);
@@ -57,8 +58,10 @@ struct Slicing {
   void (*adapt)(Launch& slice, int64_t before) = nullptr;
   /// Null if the whole's scratch serves any slice.
   Scratch (*scratch)(const Launch& slice) = nullptr;
-  /// For a kernel that cannot update a summed operand: a launch that adds `part` to `total`.
-  Launch (*addition)(const Array& total, const Array& part) = nullptr;
+  /// The elementwise kernel, if the planner may have to round a sum to 16 bits, or add sums up.
+  const Kernel* elementwise = nullptr;
+  /// Otherwise each slice writes a sum of its own, and the planner adds those up.
+  bool updates_sums = true;
 };
 
 /// The first of an array's `count` leading axes that has several entries.

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "plan/savings.hpp"
+#include "plan/attempt.hpp"
 
 namespace pyneedle::plan {
 namespace {
@@ -19,8 +19,9 @@ constexpr double kLowEnough = 0.9;
 // depth. So saving ends once a program is this many times as long, unless it is still short.
 constexpr std::size_t kMaxGrowth = 3;
 constexpr std::size_t kShortProgram = 512;
-// It also ends after so many passes that have not lowered the peak by a step.
-constexpr int kMaxPassesInVain = 256;
+// It also ends once its passes have visited so many launches, though not before so many passes.
+constexpr std::size_t kMostLaunchesVisited = 1'000'000;
+constexpr std::size_t kLeastPasses = 96;
 // Laying out is slow, so it is tried only each time that the peak has fallen to this share.
 constexpr double kStep = 0.995;
 
@@ -28,16 +29,12 @@ constexpr double kStep = 0.995;
 // lower, and a step without loops may be cheaper still. So each is tried, and the cheapest fit
 // wins.
 constexpr std::array<int64_t, 3> kSummedProducts{INT64_MAX, 8, -1};
+// An attempt that costs this much more than the best one so far is given up.
+constexpr double kPolishable = 1.1;
 
-/// A program, and the changes that have been made to it.
-struct Attempt {
-  Program program;
-  Saver saver;
-
-  [[nodiscard]] Layout lay_out(const Program& recorded, const PlanOptions& options) const {
-    return {recorded, program, saver.recomputer(), options};
-  }
-};
+Layout lay_out(const Attempt& attempt, const Program& recorded, const PlanOptions& options) {
+  return {recorded, attempt.program, attempt.saver.recomputer(), options};
+}
 
 /// Saves until `is_done(estimated_bytes)`, or until there is no more to save. That last program has
 /// an estimate of 0, so that it is always tried.
@@ -46,12 +43,14 @@ void save_until(Attempt& attempt, const Means& means, std::size_t results, const
   Program& program = attempt.program;
   const std::size_t most_launches = std::max(kMaxGrowth * program.launches.size(), kShortProgram);
   double next_peak = INFINITY;
-  for (int in_vain = 0; program.launches.size() < most_launches && in_vain < kMaxPassesInVain;
-       ++in_vain) {
+  std::size_t visited = 0;
+  for (std::size_t pass = 0; program.launches.size() < most_launches &&
+                             (pass < kLeastPasses || visited < kMostLaunchesVisited);
+       ++pass) {
+    visited += program.launches.size();
     const Timeline timeline(program);
     if (const auto peak = static_cast<double>(timeline.peak_bytes()); peak < next_peak) {
       next_peak = kStep * peak;
-      in_vain = 0;
       if (is_done(timeline.peak_bytes() + results)) return;
     }
     if (!attempt.saver.lower_peak(program, timeline, means) &&
@@ -96,7 +95,7 @@ Layout with_cheap_savings(const Program& program, const PlanOptions& options) {
          kLowEnough * static_cast<double>(plain.facts.lower_bound_bytes));
   }
   if (passes == 0) return plain;
-  Layout lower = attempt.lay_out(program, options);
+  Layout lower = lay_out(attempt, program, options);
   return std::move(lower.facts.step_bytes < plain.facts.step_bytes ? lower : plain);
 }
 
@@ -107,7 +106,7 @@ std::size_t smallest_budget(const Program& program, const PlanOptions& options, 
     Attempt attempt{program};
     save_until(attempt, means, results, [&](std::size_t estimate) {
       if (estimate > 0 && estimate < smallest) {
-        const std::size_t bytes = attempt.lay_out(program, options).facts.step_bytes;
+        const std::size_t bytes = lay_out(attempt, program, options).facts.step_bytes;
         smallest = std::min(smallest, std::max(estimate, bytes));
       }
       return false;
@@ -135,22 +134,33 @@ Layout choose_layout(const Program& recorded, const PlanOptions& options) {
   for_each_way(options, [&](const Means& means) {
     Attempt attempt{program};
     save_until(attempt, means, results, [&](std::size_t estimate) {
-      if (best && total_cost(attempt.program) >= least_cost) return true;
+      if (total_cost(attempt.program) >= kPolishable * least_cost) return true;
       if (estimate > budget) {
         lowest_untried = std::min(lowest_untried, estimate);
         return false;
       }
-      Layout layout = attempt.lay_out(program, options);
+      Layout layout = lay_out(attempt, program, options);
       smallest = std::min(smallest, std::max(estimate, layout.facts.step_bytes));
       if (layout.facts.step_bytes > budget) return false;
-      best = std::move(layout);
-      least_cost = total_cost(attempt.program);
+      const auto most_bytes = static_cast<int64_t>(budget - results);
+      polish(attempt, means, most_bytes, [&](const Attempt& trial) {
+        Layout cheaper = lay_out(trial, program, options);
+        const bool fits = cheaper.facts.step_bytes <= budget;
+        if (fits) layout = std::move(cheaper);
+        return fits;
+      });
+      if (const double cost = total_cost(attempt.program); cost < least_cost) {
+        best = std::move(layout);
+        least_cost = cost;
+      }
       return true;
     });
     return attempt.saver.summed_products();
   });
   if (best) return std::move(*best);
-  if (lowest_untried < smallest) smallest = smallest_budget(program, options, results, smallest);
+  if (lowest_untried < smallest && program.launches.size() <= kShortProgram) {
+    smallest = smallest_budget(program, options, results, smallest);
+  }
   throw BudgetTooSmall(budget, smallest, *unbounded.device);
 }
 

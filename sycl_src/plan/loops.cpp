@@ -11,6 +11,8 @@ namespace {
 const Kernel kLoopBegin{.name = "loop", .submit = nullptr};
 const Kernel kLoopEnd{.name = "end of loop", .submit = nullptr};
 
+// Measured: packing a weight again takes as long as moving it this many times.
+constexpr double kPackingCost = 2;
 // A GPU moves this many bytes in the time of a launch, and needs far more rows to be busy.
 constexpr double kGpuLaunchCost = 16 << 20;
 
@@ -33,6 +35,19 @@ std::vector<Loop> loops_of(const Program& program) {
   return loops;
 }
 
+Launch on_sums(const Launch& summing, Opcode op, const Array& out,
+               std::initializer_list<Array> inputs) {
+  const Expression expression{.inputs = static_cast<int>(inputs.size()),
+                              .step_count = 1,
+                              .steps = {Expression::Step{op, {0, 1}}}};
+  Launch record{.kernel = summing.kernel->slicing->elementwise,
+                .params = Params(ElementwiseParams{expression, computed_in(out.dtype())}),
+                .operands = {writes(out)},
+                .repeatable = inputs.begin()->buffer() != out.buffer()};
+  std::ranges::transform(inputs, std::back_inserter(record.operands), reads);
+  return record;
+}
+
 double cost_of_a_slice(const Launch& record) {
   if (is_loop_mark(record) || record.kernel->slicing == nullptr) return 0;
   const double launch = record.device().info().kind != "cpu" ? kGpuLaunchCost : kLaunchCost;
@@ -47,7 +62,7 @@ double cost_of_a_slice(const Launch& record) {
     }
     least = std::min(least, static_cast<double>(bytes));
   }
-  return launch + (std::isfinite(least) ? least : 0);
+  return launch + (std::isfinite(least) ? kPackingCost * least : 0);
 }
 
 double total_cost(const Program& program) {

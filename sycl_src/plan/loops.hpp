@@ -24,6 +24,10 @@ Launch loop_end();
 bool is_loop_mark(const Launch& record);
 std::vector<Loop> loops_of(const Program& program);
 
+/// `out = op(inputs...)`, for a launch's sums. They are float32, unless `out` is float64.
+Launch on_sums(const Launch& summing, Opcode op, const Array& out,
+               std::initializer_list<Array> inputs);
+
 /// What each further slice adds to a launch's cost: it is launched again, and passes over its
 /// weights again.
 double cost_of_a_slice(const Launch& record);

@@ -43,13 +43,14 @@ bool can_be_sliced(const Program& program, const Launch& record) {
          std::ranges::none_of(record.operands, is_empty);
 }
 
-/// Whether slices give all that the launch writes. A 16-bit sum would be rounded after each.
-bool covers_results(const Launch& record, const Cut& cut) {
+/// Whether slices give all that the launch writes.
+bool covers_results(const Launch& record, const Cut& cut, bool may_widen_sums) {
   for (std::size_t i = 0; i < record.operands.size(); ++i) {
     const Operand& operand = record.operands[i];
     if (!is_written(operand) || parted_axis(record, cut, i)) continue;
     const DType dtype = operand.array.dtype();
-    if (cut.axis_of(i) != Cut::kSummed || !is_floating(dtype) || is_narrow(dtype)) return false;
+    if (cut.axis_of(i) != Cut::kSummed || !is_floating(dtype)) return false;
+    if (is_narrow(dtype) && (!may_widen_sums || !fills_buffer(operand.array))) return false;
     if (operand.access == Access::update && !is_slice(record)) return false;
   }
   return true;
@@ -57,8 +58,12 @@ bool covers_results(const Launch& record, const Cut& cut) {
 
 }  // namespace
 
-RowMap::RowMap(const Program& program, std::span<const Launch> launches, const Buffer* seed)
-    : program_(program), launches_(launches), members_(launches.size()) {
+RowMap::RowMap(const Program& program, std::span<const Launch> launches, const Buffer* seed,
+               bool may_widen_sums)
+    : program_(program),
+      launches_(launches),
+      may_widen_sums_(may_widen_sums),
+      members_(launches.size()) {
   number_buffers();
   if (!numbers_.contains(seed)) return;
   spread(numbers_.at(seed));
@@ -123,7 +128,7 @@ bool RowMap::try_to_join(Link link, std::size_t buffer) {
   std::optional<Band>& band = bands_[buffer];
   for (const Cut& cut : record.kernel->slicing->cuts(record)) {
     const auto axis = parted_axis(record, cut, link.operand);
-    if (!axis || cut.rows() < 2 || !covers_results(record, cut)) continue;
+    if (!axis || cut.rows() < 2 || !covers_results(record, cut, may_widen_sums_)) continue;
     const Rows rows(array, cut, *axis);
     const bool is_compact = !band || band->is_compact();
     if (is_compact ? !rows.are_outermost() : *axis != band->axis || !same_view(array, band->view)) {

@@ -51,8 +51,10 @@ class RowMap {
   enum class Side : std::uint8_t { before, inside, after, nowhere };
 
   /// Starts from the outermost axis of `seed`, and spreads through the buffers that `launches`
-  /// write. They must outlive this, and hold no barrier.
-  RowMap(const Program& program, std::span<const Launch> launches, const Buffer* seed);
+  /// write. They must outlive this, and hold no barrier. A 16-bit sum would be rounded after each
+  /// slice, so its launch is a member only if the caller will widen it.
+  RowMap(const Program& program, std::span<const Launch> launches, const Buffer* seed,
+         bool may_widen_sums = false);
 
   /// Null for a launch that cannot be cut along these rows.
   [[nodiscard]] const Member* member(std::size_t step) const {
@@ -89,6 +91,7 @@ class RowMap {
 
   const Program& program_;
   std::span<const Launch> launches_;
+  bool may_widen_sums_;
   std::vector<const Buffer*> buffers_;
   std::unordered_map<const Buffer*, std::size_t> numbers_;
   std::vector<Touch> touches_;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "launch/cost.hpp"
+#include "launch/opcodes.hpp"
 #include "plan/rows.hpp"
 #include "plan/savings.hpp"
 
@@ -64,7 +65,26 @@ struct Needs {
   }
 };
 
-void make_loop(Program& program, Range range, const std::vector<Side>& sides, int64_t slices) {
+/// An operand that a loop would sum in 16 bits.
+struct NarrowSum {
+  std::size_t step;
+  std::size_t operand;
+};
+
+/// Has the launch write float32 instead, and returns the launch that rounds that.
+Launch widen(Launch& record, std::size_t operand) {
+  Array& sum = record.operands[operand].array;
+  const auto buffer = sum.buffer()->twin(sum.size() * sizeof(float), {});
+  const Array narrow = std::exchange(sum, {buffer, DType::float32, sum.shape(), sum.strides(), 0});
+  return on_sums(record, Opcode::copy, narrow, {sum});
+}
+
+void make_loop(Program& program, Range range, const std::vector<Side>& sides,
+               const std::vector<NarrowSum>& narrow_sums, int64_t slices) {
+  std::vector<Launch> roundings;
+  for (const auto [step, operand] : narrow_sums) {
+    roundings.push_back(widen(program.launches[step], operand));
+  }
   std::vector<Launch> ordered;
   const auto take = [&](Side side) {
     for (std::size_t i = 0; i < sides.size(); ++i) {
@@ -75,6 +95,7 @@ void make_loop(Program& program, Range range, const std::vector<Side>& sides, in
   ordered.push_back(loop_begin(slices));
   take(Side::inside);
   ordered.push_back(loop_end());
+  std::ranges::move(roundings, std::back_inserter(ordered));
   take(Side::after);
   const auto first = program.launches.begin() + static_cast<std::ptrdiff_t>(range.from);
   program.launches.insert(program.launches.erase(first, first + std::ssize(sides)),
@@ -89,7 +110,7 @@ class Splitter {
       : program_(program),
         timeline_(timeline),
         window_(window),
-        rows_(program, std::span(program.launches).subspan(window.from, window.size()), seed),
+        rows_(program, std::span(program.launches).subspan(window.from, window.size()), seed, true),
         slice_costs_(window.size(), -1) {
     for (const Buffer* buffer : rows_.buffers()) lives_.push_back(timeline.find(buffer));
   }
@@ -135,6 +156,7 @@ class Splitter {
     double paid = 0;
     int64_t finest = INT64_MAX;
     int64_t products = 0;
+    std::vector<NarrowSum> narrow_sums;
     for (std::size_t step = range.from; step < range.to; ++step) {
       if (const Loop* loop = timeline_.loop_at(step)) {
         paid += static_cast<double>(loop->slices - 1) * slice_cost_at(step);
@@ -143,8 +165,12 @@ class Splitter {
       const Cut& cut = rows_.member(step - window_.from)->cut;
       slice_cost += slice_cost_at(step);
       finest = smaller(finest, cut.finest_rows());
-      if (cut.axis_of(0) == Cut::kSummed && program_.launches[step].kernel->multiply_adds) {
-        ++products;
+      const Launch& record = program_.launches[step];
+      if (cut.axis_of(0) == Cut::kSummed && record.kernel->multiply_adds != nullptr) ++products;
+      for (std::size_t i = 0; i < record.operands.size(); ++i) {
+        if (cut.axis_of(i) == Cut::kSummed && is_narrow(record.operands[i].array.dtype())) {
+          narrow_sums.push_back({step, i});
+        }
       }
     }
     if (products > limits.summed_products) return false;
@@ -152,15 +178,21 @@ class Splitter {
 
     const Needs needs = needs_of(range, sides);
     const auto peak = static_cast<double>(timeline_.peak_bytes());
+    // A wide sum takes the narrow one's bytes twice, and for a moment both exist.
+    int64_t widened = 0;
+    for (const auto [step, operand] : narrow_sums) {
+      widened += 2 * padded_bytes(buffer_of(program_.launches[step].operands[operand])->bytes());
+    }
     for (const int64_t wanted : kSliceCounts) {
       const int64_t slices = smaller(wanted, finest);
       const double cost =
           std::max((static_cast<double>(slices - 1) * slice_cost) - paid, kLaunchCost);
       if (cost > limits.cost) break;
-      const double freed = peak - static_cast<double>(needs.most(slices));
+      const double freed = peak - static_cast<double>(needs.most(slices) + widened);
       const double merit = freed * timeline_.worth(range.from, range.to) / cost;
       if (freed >= kLeastGain * peak && merit > best.merit) {
-        best = {merit, cost, [=](Program& changed) { make_loop(changed, range, sides, slices); },
+        best = {merit, cost,
+                [=](Program& changed) { make_loop(changed, range, sides, narrow_sums, slices); },
                 products};
       }
       if (slices == finest) break;

@@ -1,5 +1,6 @@
 // Turning a loop into launches on slices.
 
+#include "launch/opcodes.hpp"
 #include "plan/loops.hpp"
 #include "plan/rows.hpp"
 
@@ -161,9 +162,10 @@ class Unroller {
         if (body.is_local[number]) {
           operand.array = in_piece(operand.array, *body.rows.band(number), units, locals[number]);
         }
-      } else if (axis == Cut::kSummed && body.has_started[step] && slicing.addition != nullptr) {
+      } else if (axis == Cut::kSummed && body.has_started[step] && !slicing.updates_sums) {
         const Array part = moved_to(operand.array, piece_of(operand.array.buffer(), SIZE_MAX));
-        additions.push_back(slicing.addition(std::exchange(operand.array, part), part));
+        const Array total = std::exchange(operand.array, part);
+        additions.push_back(on_sums(slice, Opcode::add, total, {total, part}));
       } else if (axis == Cut::kSummed && body.has_started[step]) {
         operand.access = Access::update;
       }

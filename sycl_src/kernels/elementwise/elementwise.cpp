@@ -168,14 +168,6 @@ Array elementwise(Opcode op, std::span<const Argument> arguments, const Array& o
   return evaluate({&step, 1}, arguments, out);
 }
 
-Launch addition(const Array& total, const Array& part) {
-  const Expression sum{.inputs = 2, .step_count = 1, .steps = {Step{Opcode::add, {0, 1}}}};
-  return {.kernel = &kElementwise,
-          .params = Params(ElementwiseParams{sum, total.dtype()}),
-          .operands = {writes(total), reads(total), reads(part)},
-          .repeatable = false};
-}
-
 void assign(const Array& out, const Argument& value) {
   elementwise(Opcode::copy, {&value, 1}, out);
 }

@@ -5,7 +5,6 @@
 
 #include "array/array.hpp"
 #include "launch/expression.hpp"
-#include "launch/launch.hpp"
 
 namespace pyneedle {
 
@@ -21,9 +20,6 @@ Array evaluate(std::span<const Step> steps, std::span<const Argument> arguments,
 
 /// `evaluate` of a single op.
 Array elementwise(Opcode op, std::span<const Argument> arguments, const Array& out = {});
-
-/// The record of `total += part`, for two float32 or float64 arrays of one shape.
-Launch addition(const Array& total, const Array& part);
 
 /// Writes `value` into `out`, broadcasting and converting it. The two may overlap.
 void assign(const Array& out, const Argument& value);

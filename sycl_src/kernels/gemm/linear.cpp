@@ -2,6 +2,7 @@
 
 #include "kernels/common/columns.hpp"
 #include "kernels/common/mixed.hpp"
+#include "kernels/elementwise/record.hpp"
 #include "kernels/gemm/matmul.hpp"
 #include "launch/slicing.hpp"
 
@@ -67,7 +68,8 @@ constexpr Slicing kBiasSlicing{
     .scratch =
         [](const Launch& slice) {
           return split_of(slice).scratch(slice.device(), slice.array(0).dtype());
-        }};
+        },
+    .elementwise = &kElementwise};
 
 const Kernel kBiasGradient{
     .name = "bias_gradient", .submit = submit_bias_gradient, .slicing = &kBiasSlicing};

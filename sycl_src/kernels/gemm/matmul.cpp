@@ -1,6 +1,7 @@
 #include "kernels/gemm/matmul.hpp"
 
 #include "array/promotion.hpp"
+#include "kernels/elementwise/record.hpp"
 #include "kernels/gemm/cpu_chained.hpp"
 #include "kernels/gemm/cpu_unpacked.hpp"
 #include "kernels/gemm/gpu_matmul.hpp"
@@ -113,7 +114,8 @@ void adapt_matmul(Launch& slice, int64_t /*before*/) {
   add_to_earlier_slices(slice);
 }
 
-constexpr Slicing kSlicing{matmul_cuts, adapt_matmul};
+constexpr Slicing kSlicing{
+    .cuts = matmul_cuts, .adapt = adapt_matmul, .elementwise = &kElementwise};
 
 const Kernel kMatmul{.name = "matmul",
                      .submit = submit_matmul,

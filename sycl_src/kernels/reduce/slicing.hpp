@@ -4,7 +4,7 @@
 // the input, do not show which axes are reduced. So each kind that can be sliced is a Kernel of its
 // own.
 
-#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/elementwise/record.hpp"
 #include "kernels/reduce/reduce.hpp"
 #include "launch/slicing.hpp"
 
@@ -41,7 +41,8 @@ class ReduceKernels {
   }
 
   static constexpr Slicing kOutputs{.cuts = outputs_cut, .adapt = Adapt};
-  static constexpr Slicing kTerms{.cuts = terms_cut, .adapt = Adapt, .addition = addition};
+  static constexpr Slicing kTerms{
+      .cuts = terms_cut, .adapt = Adapt, .elementwise = &kElementwise, .updates_sums = false};
   static constexpr Kernel kOther{"reduce", Submit};
   static constexpr Kernel kOfEachRow{.name = "reduce", .submit = Submit, .slicing = &kOutputs};
   static constexpr Kernel kOverRows{.name = "reduce", .submit = Submit, .slicing = &kTerms};
