@@ -27,9 +27,12 @@ void submit_step(const Submission& submission) {
 
 constexpr Roles kRoles{.gradient = 2, .group_size = kSlotOperands};
 const Kernel kAdam{.name = "adam", .submit = submit_step<optim::AdamRule>, .roles = kRoles};
+const Kernel kInt8Adam{.name = "int8_adam",
+                       .submit = submit_step<optim::Int8AdamRule>,
+                       .roles = {.gradient = kRoles.gradient, .group_size = kInt8SlotOperands}};
 const Kernel kSgd{.name = "sgd", .submit = submit_step<optim::SgdRule>, .roles = kRoles};
 
-/// The parameters share a dtype, which is computed in that of the rate. So do the moments.
+/// The parameters share a dtype, which is computed in that of the rate. So do float moments.
 void check_dtypes(std::span<const OptimizerSlot> slots, DType computed) {
   std::optional<DType> of_parameters;
   std::optional<DType> of_moments;
@@ -42,6 +45,7 @@ void check_dtypes(std::span<const OptimizerSlot> slots, DType computed) {
   };
   for (const OptimizerSlot& slot : slots) {
     require(slot.parameter, of_parameters);
+    if (slot.scales) continue;
     require(slot.first_moment, of_moments);
     require(slot.second_moment, of_moments);
   }
@@ -57,6 +61,7 @@ void check(const OptimizerSlot& slot) {
       fail("cannot update a broadcast view: shape ", shape, ", strides ", state->strides());
     }
   }
+  if (slot.scales) check_int8_moments({slot.first_moment, slot.second_moment, slot.scales}, shape);
   if (slot.steps && (slot.steps.size() != 1 || slot.steps.dtype() != DType::int64)) {
     fail("a parameter's step count must be one int64");
   }
@@ -69,12 +74,14 @@ constexpr std::array kUpdated{&OptimizerSlot::parameter, &OptimizerSlot::first_m
 /// change. An updated array that is not so gets an empty stand-in.
 OptimizerSlot staged(const OptimizerSlot& slot) {
   const Array& parameter = slot.parameter;
-  const Dims order = parameter.order();
+  // 8-bit moments cannot be reordered, since their blocks would change.
+  const Dims order = (slot.scales ? slot.first_moment : parameter).order();
   OptimizerSlot result = slot;
   result.gradient = unaffected_by(parameter, dense(slot.gradient, parameter.dtype(), order));
   for (const auto part : kUpdated) {
     if (slot.*part && !(slot.*part).is_dense(order)) {
-      result.*part = parameter.empty_like((slot.*part).dtype());
+      result.*part =
+          Array::empty_in_order(parameter.device(), parameter.shape(), (slot.*part).dtype(), order);
     }
   }
   return result;
@@ -85,7 +92,7 @@ void launch_together(const Kernel& kernel, const Params& params,
                      std::span<const OptimizerSlot> slots, std::span<const OptimizerSlot> stages,
                      const Array& rate) {
   std::vector<Operand> operands{reads(rate)};
-  operands.reserve(1 + (slots.size() * kSlotOperands));
+  operands.reserve(1 + (slots.size() * kernel.roles.group_size));
   std::vector<std::pair<const Array*, const Array*>> stand_ins;
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const OptimizerSlot& stage = stages[i];
@@ -99,6 +106,7 @@ void launch_together(const Kernel& kernel, const Params& params,
     operands.push_back(updates(stage.first_moment));
     operands.push_back(updates(stage.second_moment));
     operands.push_back(updates(stage.steps));
+    if (stage.scales) operands.push_back(updates(stage.scales));
   }
   launch(
       {.kernel = &kernel, .params = params, .operands = std::move(operands), .repeatable = false});
@@ -132,15 +140,22 @@ void launch_step(const Kernel& kernel, const Params& params, std::span<const Opt
 
 void adam_step(std::span<const OptimizerSlot> slots, const Array& rate,
                const AdamOptions& options) {
+  const bool is_int8 = !slots.empty() && slots.front().scales;
   for (const OptimizerSlot& slot : slots) {
     if (!slot.first_moment || !slot.second_moment || !slot.steps) {
       fail("Adam needs two moments and a step count for each parameter");
     }
+    if (static_cast<bool>(slot.scales) != is_int8) {
+      fail("a step takes either 8-bit moments or floats, not both");
+    }
   }
-  launch_step(kAdam, Params(options), slots, rate);
+  launch_step(is_int8 ? kInt8Adam : kAdam, Params(options), slots, rate);
 }
 
 void sgd_step(std::span<const OptimizerSlot> slots, const Array& rate, const SgdOptions& options) {
+  for (const OptimizerSlot& slot : slots) {
+    if (slot.scales) fail("only Adam takes 8-bit moments");
+  }
   launch_step(kSgd, Params(options), slots, rate);
   for (const OptimizerSlot& slot : slots) {
     if (slot.steps) assign(slot.steps, Scalar::of(int64_t{1}));

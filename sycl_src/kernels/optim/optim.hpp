@@ -8,6 +8,7 @@
 // share one dtype, which should be float32: in float16, squared gradients underflow.
 
 #include <span>
+#include <utility>
 
 #include "array/array.hpp"
 
@@ -36,12 +37,37 @@ struct OptimizerSlot {
   Array second_moment;
   /// One int64: the steps that this parameter has taken.
   Array steps;
+  /// With these, Adam's two moments are the `ratios` and `roots` of Int8Moments.
+  Array scales{};
 };
 
-/// A record's operands are the rate, then each slot's arrays in the order of OptimizerSlot.
+/// A record's operands are the rate, then each slot's arrays in the order of OptimizerSlot. Only
+/// 8-bit moments have the last.
 inline constexpr int kSlotOperands = 5;
+inline constexpr int kInt8SlotOperands = 6;
 
-/// `rate` is one value on the device, so that a recorded step follows a schedule.
+inline constexpr int64_t kMomentBlock = 256;
+inline constexpr int64_t kScalesPerBlock = 3;
+
+/// Adam's moments in a byte each. If the scales and the roots are all zero, so are the moments.
+struct Int8Moments {
+  /// Both are uint8 in the parameter's shape. Blocks follow their order in memory.
+  Array ratios;
+  Array roots;
+  /// float32, with a row of kScalesPerBlock for each kMomentBlock elements.
+  Array scales;
+};
+
+void check_int8_moments(const Int8Moments& moments, const Dims& shape);
+
+/// Rounds to the nearest codes.
+void encode_moments(const Array& m, const Array& v, const Int8Moments& into);
+
+/// Both moments, as float32 or float64.
+std::pair<Array, Array> decode_moments(const Int8Moments& moments, DType dtype);
+
+/// `rate` is one value on the device, so that a recorded step follows a schedule. Either all slots
+/// have 8-bit moments or none. Those need beta1^2 < beta2, which is what bounds m / sqrt(v).
 void adam_step(std::span<const OptimizerSlot> slots, const Array& rate, const AdamOptions& options);
 
 /// u = momentum * u + (1 - dampening) * g; p -= rate * u. A slot whose `steps` is zero is not
