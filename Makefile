@@ -11,7 +11,7 @@ INSTALLED := $(VENV)/.installed
 BUILD := build/$(BUILD_TYPE)
 CPP_FILES = $(shell find sycl_src examples/cpp tests -name '*.cpp' -o -name '*.hpp')
 KERNEL_TESTS := tests/tensors tests/layers \
-	$(patsubst %,tests/core/test_%.py,conv layer_kernels matmul optimizer_kernels tape training views winograd)
+	$(patsubst %,tests/core/test_%.py,conv int8_adam_kernels layer_kernels matmul optimizer_kernels tape training views winograd)
 CAPTURE_TESTS := tests/capture tests/training/test_checkpointing.py
 ANY_ALLOCATOR := not full and not workstation and not default_allocator
 # Much of a test's time goes to one core: compiling kernels, or the reference.

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyneedle import memory, nn, ops, optim
 from pyneedle.check import reference
-from pyneedle.check.probe import Probe
+from pyneedle.check.probe import Probe, relative_error
 from pyneedle.check.reference import Values
 from pyneedle.runtime import generators
 
@@ -37,6 +37,37 @@ def optimizers(probe: Probe) -> None:
             for parameter, start, history in zip(parameters, starts, grads, strict=True):
                 expected = formula(start, history, lr=0.25, decay=0.125)
                 probe.compare(f"the parameter of shape {start.shape}", parameter, expected)
+    with probe.case("Adam with 8-bit state"):
+        for start, history in zip(starts, grads, strict=True):
+            _int8_adam(probe, start, history)
+
+
+def _int8_adam(probe: Probe, start: Values, grads: list[Values]) -> None:
+    """Each step must be exact for the moments that it finds, and leave them within one code."""
+    parameter = probe.tensor(start, requires_grad=True)
+    optimizer = optim.Adam([parameter], lr=0.25, state_dtype="int8")
+    floats = optim.Adam([parameter], lr=0.25)
+
+    def moments() -> list[Values]:
+        floats.load_state_dict(optimizer.state_dict())
+        return [each[parameter].numpy().astype("float64") for each in (floats.m, floats.v)]
+
+    def require_near(m: Values, v: Values) -> None:
+        coded_m, coded_v = moments()
+        ratio, coded_ratio = m / np.sqrt(v), coded_m / np.sqrt(coded_v)
+        probe.require(relative_error(coded_ratio, ratio) < 1 / 126, "a first moment is wrong")
+        probe.require(np.abs(np.sqrt(coded_v / v) - 1).max() < 1 / 8, "a second moment is wrong")
+
+    for step, grad in enumerate(grads, 1):
+        before, (m, v) = parameter.numpy().astype("float64"), moments()
+        parameter.grad = probe.tensor(grad)
+        optimizer.step()
+        m, v = 0.9 * m + 0.1 * grad, 0.999 * v + 0.001 * grad**2
+        change = 0.25 * m / (1 - 0.9**step) / (np.sqrt(v / (1 - 0.999**step)) + 1e-8)
+        probe.compare(f"the parameter of shape {start.shape}", parameter, before - change)
+        require_near(m, v)
+    optimizer.load_state_dict({**floats.state_dict(), "m.0": -m, "v.0": 2 * v})
+    require_near(-m, 2 * v)
 
 
 def _follow_numpy(probe: Probe) -> None:

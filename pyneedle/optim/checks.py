@@ -34,6 +34,24 @@ def pair_of_betas(betas: Any) -> tuple[float, float]:
     return betas[0], betas[1]
 
 
+def state_dtype_name(value: Any) -> str | None:
+    """NumPy's and PyTorch's dtypes stand for their names."""
+    if value is None:
+        return None
+    name = str(getattr(value, "__name__", value)).removeprefix("torch.")
+    if name not in ("int8", "float32"):
+        raise ValueError(f'state_dtype must be "int8", "float32" or None, but is {value!r}')
+    return name
+
+
+def refuse_unbounded_ratio(beta1: float, beta2: float) -> None:
+    if beta1 > 0 and beta1**2 >= beta2:
+        raise ValueError(
+            f'state_dtype="int8" needs beta1 ** 2 < beta2, but the betas are {beta1} and {beta2}: '
+            "m / sqrt(v) could grow without bound, and drown the other elements of its block"
+        )
+
+
 def _in_order(items: Iterable[Any]) -> list[Any]:
     if isinstance(items, Tensor | Mapping):
         one = "tensor" if isinstance(items, Tensor) else "dict"

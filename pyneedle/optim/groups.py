@@ -26,13 +26,19 @@ class ParamGroup(MutableMapping[str, Any]):
     Python that could send it later.
     """
 
+    _fixed: tuple[str, ...] = ()
+
     def __init__(
-        self, given: Mapping[str, Any], defaults: Mapping[str, Any], bounds: Mapping[str, float]
+        self,
+        given: Mapping[str, Any],
+        defaults: Mapping[str, Any],
+        bounds: Mapping[str, float],
+        fixed: tuple[str, ...] = (),
     ) -> None:
         if "params" not in given:
             raise ValueError(f'a parameter group needs "params", but has only {list(given)}')
         self._entries: dict[str, Any] = {"params": [], **defaults}
-        self._bounds = dict(bounds)
+        self._bounds, self._fixed = dict(bounds), fixed
         self.device_rates: dict[Place, Array] = {}
         for key, value in {**defaults, **given}.items():
             self._entries.update(self._checked(key, value))
@@ -70,6 +76,11 @@ class ParamGroup(MutableMapping[str, Any]):
         return self._entries[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
+        if key in self._fixed and value != self._entries[key]:
+            raise ValueError(
+                f"a group's {key} cannot change: make another optimiser, and load this one's "
+                "state_dict() into it"
+            )
         entries = self._checked(key, value)
         if (changes := rollback.thread.current) is not None:
             changes.allow("set the learning rate" if key == "lr" else f"set an optimiser's {key}")

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from pyneedle._core import Array, Device
+from pyneedle._core import Array
 from pyneedle.autograd import labels, scopes
 from pyneedle.autograd.value import wrap
 from pyneedle.optim import checks, saved_settings
@@ -15,14 +15,13 @@ from pyneedle.optim.clipping import clip_grad_norm
 from pyneedle.optim.groups import ParamGroup, Place
 from pyneedle.optim.labels import label_optimiser, note_class, note_hand_written
 from pyneedle.runtime import rollback
-from pyneedle.runtime.arrays import Shape
-from pyneedle.runtime.dtypes import DType, computed_in, is_floating
+from pyneedle.runtime.dtypes import computed_in, is_floating
 from pyneedle.runtime.habits import habits
 from pyneedle.serialization.restoring import restore
 from pyneedle.tensor import Tensor
 
-Slot = tuple[Array, Array, Array | None, Array | None, Array | None]
-"""A parameter, its gradient, two moments and a step count."""
+Slot = tuple[Array | None, ...]
+"""A parameter, its gradient, two moments, a step count, and the scales of 8-bit moments."""
 
 
 Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
@@ -37,6 +36,8 @@ class Optimizer:
 
     _settings: ClassVar[Mapping[str, float]] = {}
     """Those that are checked, each with the bound that it must stay below."""
+    _fixed_settings: ClassVar[tuple[str, ...]] = ()
+    """Those that a group keeps from its creation, and that are no part of a state dict."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -79,7 +80,7 @@ class Optimizer:
     def _new_group(self, given: Mapping[str, Any]) -> ParamGroup:
         if not isinstance(given, Mapping):
             raise TypeError(f'a group is a dict with "params", not {type(given).__name__}')
-        return ParamGroup(given, self.defaults, self._settings)
+        return ParamGroup(given, self.defaults, self._settings, self._fixed_settings)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more parameters. A setting that the dict leaves out is the constructor's."""
@@ -157,14 +158,14 @@ class FusedOptimizer(Optimizer):
     _followed: object = None
     """What `_follow_parameters` last saw."""
 
-    def __init__(self, params: Params, lr: float | None, **settings: float | None) -> None:
+    def __init__(self, params: Params, lr: float | None, **settings: Any) -> None:
         if rollback.thread.current is not None:
             rollback.thread.current.allow("set the learning rate")
         if lr is None:
             lr = 0.01 if habits.high_default_rate else 0.001
         super().__init__(params, {"lr": lr, **settings})
         self._buffers: list[int] = []
-        self._fitted: dict[Tensor, tuple[Device, DType, Shape]] = {}
+        self._fitted: dict[Tensor, object] = {}
         self._make_state()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -191,6 +192,11 @@ class FusedOptimizer(Optimizer):
         scopes.in_role(labels.OPTIMISER_STATE, self._follow_parameters)
         if scopes.active:
             label_optimiser(self)
+
+    def _form_of(self, parameter: Tensor, group: ParamGroup) -> tuple[object, ...]:
+        """What the parameter's state was made for."""
+        array = parameter._array
+        return array.device, array.dtype, array.shape
 
     def _fit_state(self, parameter: Tensor, group: ParamGroup) -> None:
         """Make the parameter's state, or bring it to the parameter's shape, dtype and device."""
@@ -227,10 +233,7 @@ class FusedOptimizer(Optimizer):
         for group in self.param_groups:
             group.keep_rates_at((each.device, each.dtype) for each in group.params)
             for parameter in group.params:
-                array = parameter._array
-                if self._fitted.get(parameter) != (
-                    form := (array.device, array.dtype, array.shape)
-                ):
+                if self._fitted.get(parameter) != (form := self._form_of(parameter, group)):
                     rollback.before_setting(self)
                     self._fit_state(parameter, group)
                     self._fitted[parameter] = form
@@ -287,6 +290,10 @@ class FusedOptimizer(Optimizer):
         settings = saved_settings.write(self.param_groups, self._settings)
         return {"kind": type(self).__name__, **settings, **tensors}
 
+    def _converted(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """A state dict's tensors, in the form in which this optimiser keeps them."""
+        return saved
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the settings, and write the state in place. If anything misfits, nothing changes."""
         kind = type(self).__name__
@@ -297,6 +304,6 @@ class FusedOptimizer(Optimizer):
         settings, problems = saved_settings.read(state, self.param_groups, self._settings)
         others = {"kind", saved_settings.GROUPS, *self._settings}
         tensors = {key: state[key] for key in state if key not in others}
-        restore(self._named_tensors(settings), tensors, kind, problems=problems)
+        restore(self._named_tensors(settings), self._converted(tensors), kind, problems=problems)
         for group, saved in zip(self.param_groups, settings, strict=True):
             group.update({name: saved[name] for name in self._settings})

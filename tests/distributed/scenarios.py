@@ -231,6 +231,21 @@ def checkpoints():
     return first[0], expected, again, draws()[0], rest, on_host(fresh)
 
 
+def int8_state():
+    """Each rank has its own gradients and generators. The run is resumed half way."""
+    model, a = knobs("a")
+    for step in range(4):
+        if step % 2 == 0:
+            optimizer = optim.Adam([a], lr=0.1, state_dtype="int8")
+        if step == 2:
+            distributed.load_checkpoint(FOLDER / "int8", model=model, optimizer=optimizer)
+        (a * ndl.Tensor(np.sin(np.arange(6) + step).reshape(2, 3) * (RANK + 1))).sum().backward()
+        optimizer.step()
+        if step == 1:
+            distributed.save_checkpoint(FOLDER / "int8", model=model, optimizer=optimizer)
+    return a.numpy()
+
+
 def running_statistics():
     model = DataParallel(nn.BatchNorm1d(1, momentum=1.0))
     model(ndl.ones(4, 1) * (RANK + 1))
@@ -319,6 +334,7 @@ for scenario in (
     *(unused_parameters, unused_in_a_replay, flipped_gradient, second_derivative, two_dtypes),
     *(captured_before_wrapping, unrelated_backward, shards, checkpoints, running_statistics),
     *(memory, narrow_gradients, unequal_checkpoints, refusals, resumed_between_micro_batches),
+    int8_state,
 ):
     seen[scenario.__name__] = scenario()
 seen["values"] = distributed.broadcast({"from": RANK}), distributed.gather(RANK * 10)

@@ -234,3 +234,13 @@ def test_plain_values(ranks):
 def test_every_rank_gets_the_error_and_can_go_on(ranks, case, message):
     for rank in ranks:
         assert message in rank["refusals"][case]
+
+
+def test_ranks_with_8_bit_state_stay_identical_across_a_checkpoint(ranks):
+    a = torch.full((2, 3), 2.0, dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.Adam([a], lr=0.1)
+    for step in range(4):
+        a.grad = torch.tensor(np.sin(np.arange(6) + step).reshape(2, 3) * (mean_rank(ranks) + 1))
+        optimizer.step()
+    assert_close(ranks[0]["int8_state"], a, 0.003)
+    assert len({rank["int8_state"].tobytes() for rank in ranks}) == 1
