@@ -81,16 +81,20 @@ class Conv:
 class Adam:
     tensors: int
     elements: int
+    state_dtype: str | None = None
+    """Ours alone: PyTorch's state is always float32."""
     flops = 0
 
     @property
     def name(self) -> str:
-        return f"adam {self.tensors}x{self.elements}"
+        name = f"adam {self.tensors}x{self.elements}"
+        return f"{name} {self.state_dtype}" if self.state_dtype else name
 
     @property
     def moved_bytes(self) -> int:
-        """It reads four values for each element, and writes three."""
-        return 7 * 4 * self.tensors * self.elements
+        """It reads a gradient, and reads and writes a parameter and two moments."""
+        moment = 1 if self.state_dtype == "int8" else 4
+        return (3 * 4 + 4 * moment) * self.tensors * self.elements
 
     def stored(self) -> list[tuple[Values, Values]]:
         """Each parameter and its gradient."""
@@ -190,6 +194,7 @@ _FLOAT32_CASES: list[Case] = [
     Conv(256, 256, 8),
     Conv(64, 128, 32, stride=2),
     Adam(1, 2**24),
+    Adam(1, 2**24, "int8"),
     Adam(200, 1000),
     *STEPS.values(),
 ]

@@ -49,7 +49,7 @@ def _adam(case: Adam) -> Run:
     for values, gradient in case.stored():
         parameters.append(ndl.Tensor(values))
         parameters[-1].grad = ndl.Tensor(gradient, requires_grad=False)
-    optimizer = ndl.optim.Adam(parameters, lr=0.001)
+    optimizer = ndl.optim.Adam(parameters, lr=0.001, state_dtype=case.state_dtype)
 
     def run() -> list[ndl.Tensor]:
         optimizer.step()
