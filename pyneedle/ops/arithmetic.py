@@ -68,7 +68,13 @@ class EWiseMul(BinaryOp):
     reads = ((1,), (0,))
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
-        return [grad * node.input(1 - i) if node.needs(i) else None for i in (0, 1)]
+        for_a = grad * node.input(1) if node.needs(0) else None
+        if not node.needs(1):
+            return for_a, None
+        # Summed now, so that an outer product's backward holds one whole product and not two.
+        if for_a is not None and node.input_shape(0) != node.shape:
+            for_a = for_a.sum_to(node.input_shape(0))
+        return for_a, grad * node.input(0)
 
 
 class EWiseDiv(BinaryOp):

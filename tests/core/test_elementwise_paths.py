@@ -105,3 +105,13 @@ def test_logic_of_masks(size):
     for op in (operator.and_, operator.or_, operator.xor, operator.eq, lambda x, _: ~x):
         for part in (np.s_[:], np.s_[0], np.s_[:, :1], np.s_[:, ::-1]):
             assert_close(op(exact(a), exact(b)[part]), op(a, b[part]), 0)
+
+
+@pytest.mark.parametrize("op", [operator.add, operator.mul])
+@pytest.mark.parametrize(
+    ("rows", "numbers"), [((1, 1027), (2100, 1)), ((70, 100, 301), (100, 1)), ((2**21 + 5,), ())]
+)
+def test_long_rows_with_one_number_each(op, rows, numbers):
+    a, b = randn(*rows), randn(*numbers, seed=1)
+    assert_close(op(exact(a), exact(b)), op(a, b), 0)
+    assert_close(op(exact(b), tensor_in_layout(a, "offset")), op(b, a), 0)

@@ -62,3 +62,17 @@ def test_split_by_size(extent, sizes):
 def test_sizes_must_cover_the_axis(sizes):
     with pytest.raises(ValueError, match="cannot split 7 entries"):
         ndl.split_by_size(ndl.ones(7), sizes)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_parts_and_gradients_too_large_for_the_cache(axis):
+    """They are copied in whole cache lines, which these do not start or end on."""
+    shapes = [np.insert([1031], axis, size) for size in (2049, 3, 2051)]
+    parts = [randn(*shape) for shape in shapes]
+    leaves, whole = list(map(ndl.Tensor, parts)), np.concatenate(parts, axis)
+    joined, seed = ndl.cat(leaves, axis), ndl.Tensor(-whole)
+    joined.backward(seed)
+    seed.data.zero_()
+    assert np.array_equal(joined.numpy(), whole)
+    for leaf, part in zip(leaves, parts, strict=True):
+        assert np.array_equal(leaf.grad.numpy(), -part)

@@ -139,8 +139,10 @@ struct Interpreter {
 void submit_elementwise(const Submission& submission) {
   if (submission.array(0).size() == 0) return;
   if (submission.on_gpu_schedule()) return submit_elementwise_on_gpu(submission);
-  if (submit_copy(submission) || submit_mask_logic(submission) || submit_narrow_step(submission))
+  if (submit_copy(submission) || submit_mask_logic(submission) || submit_narrow_step(submission) ||
+      submit_rows_and_numbers(submission)) {
     return;
+  }
   const auto& params = submission.params<ElementwiseParams>();
   const Expression& expression = params.expression;
   dispatch_number(params.compute, [&]<typename T>() {

@@ -1,6 +1,7 @@
 #include "kernels/elementwise/cpu_shortcuts.hpp"
 
 #include "kernels/common/dispatch.hpp"
+#include "kernels/common/prefetch.hpp"
 #include "kernels/elementwise/cpu_walk.hpp"
 #include "launch/opcodes.hpp"
 
@@ -89,7 +90,83 @@ std::optional<std::array<std::uint8_t, 3>> truth_table(const Expression& express
   return std::nullopt;
 }
 
+/// Adds or multiplies float32 rows and one number for each row, which stays in a register.
+struct RowsAndNumbers {
+  static constexpr int kLanes = simd::kLanes<float>;
+  static constexpr int64_t kTileElements = 65536;
+  static constexpr int64_t kShortestRow = 256;
+  static constexpr int64_t kAheadBytes = 1024;
+
+  TileWalk<float> walk;
+  /// Which operand holds the rows. The other input holds the numbers.
+  int rows;
+  bool multiplies;
+
+  PYNEEDLE_INLINE void operator()(int64_t task) const {
+    walk.for_each_tile(task, [&](const auto& position,
+                                 const TileShape& tile) PYNEEDLE_INLINE_LAMBDA {
+      const auto tile_of = [&](int i) { return walk.operands[i].at(walk.offset_at(position, i)); };
+      const auto out = tile_of(0);
+      const auto values = tile_of(rows);
+      const auto numbers = tile_of(3 - rows);
+#pragma nounroll
+      for (int64_t plane = 0; plane < tile.planes; ++plane) {
+#pragma nounroll
+        for (int64_t row = 0; row < tile.rows; ++row) {
+          float* const to = out.plane(plane).at(row, 0);
+          const float* const from = values.plane(plane).at(row, 0);
+          const float number = *numbers.plane(plane).at(row, 0);
+          if (multiplies) {
+            map_row(to, from, tile.columns, [=](auto value) { return value * number; });
+          } else {
+            map_row(to, from, tile.columns, [=](auto value) { return value + number; });
+          }
+        }
+      }
+    });
+  }
+
+  template <typename Function>
+  static PYNEEDLE_INLINE void map_row(float* to, const float* from, int64_t count,
+                                      const Function& function) {
+    int64_t i = 0;
+#pragma nounroll
+    for (; i + kLanes <= count; i += kLanes) {
+      prefetch<Cache::l1>(to + i, kAheadBytes);
+      simd::store(to + i, function(simd::load(from + i)));
+    }
+#pragma nounroll
+    for (; i < count; ++i) to[i] = function(from[i]);
+  }
+};
+
 }  // namespace
+
+bool submit_rows_and_numbers(const Submission& submission) {
+  const auto& [expression, compute] = submission.params<ElementwiseParams>();
+  const auto& [op, operands, rounding] = expression.steps[0];
+  const auto is_float32 = [](const Operand& operand) {
+    return operand.array.dtype() == DType::float32;
+  };
+  // A tile is a task, so a small result would leave cores idle.
+  if (submission.array(0).size() <
+          2 * submission.info().compute_units * RowsAndNumbers::kTileElements ||
+      expression.step_count != 1 || expression.inputs != 2 || expression.constant_count != 0 ||
+      expression.second_result || (op != Opcode::add && op != Opcode::multiply) ||
+      operands[0] == operands[1] || rounding != Rounding::none || compute != DType::float32 ||
+      !std::ranges::all_of(submission.record().operands, is_float32)) {
+    return false;
+  }
+  const TileWalk<float> walk(submission, 3, RowsAndNumbers::kTileElements);
+  const int64_t first_step = walk.operands[1].strides[0];
+  if (!walk.has_plain_rows(3) || first_step == walk.operands[2].strides[0] ||
+      walk.extents[0] < RowsAndNumbers::kShortestRow) {
+    return false;
+  }
+  submission.for_each_task(walk.tasks(),
+                           RowsAndNumbers{walk, first_step == 1 ? 1 : 2, op == Opcode::multiply});
+  return true;
+}
 
 bool submit_copy(const Submission& submission) {
   const auto& [expression, compute] = submission.params<ElementwiseParams>();

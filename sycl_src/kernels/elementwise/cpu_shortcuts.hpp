@@ -16,4 +16,7 @@ bool submit_mask_logic(const Submission& submission);
 /// One op on rows of floats, some of which have 16 bits.
 bool submit_narrow_step(const Submission& submission);
 
+/// A large sum or product of float32 rows and one number for each row, as in an outer product.
+bool submit_rows_and_numbers(const Submission& submission);
+
 }  // namespace pyneedle

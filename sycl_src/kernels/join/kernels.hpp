@@ -6,6 +6,7 @@
 
 #include "kernels/common/fast_divisor.hpp"
 #include "kernels/common/simd.hpp"
+#include "kernels/transfer/stream_words.hpp"
 #include "launch/submission.hpp"
 
 namespace pyneedle::join {
@@ -100,22 +101,37 @@ PYNEEDLE_INLINE void copy_rows(Unit* to, int64_t to_stride, const Unit* from, in
 /// Fills `rows` rows of the result from `row`, in the columns [first, end).
 template <typename Unit>
 PYNEEDLE_INLINE void copy_block(const CpuTable& table, int64_t row, int64_t rows, int64_t first,
-                                int64_t end) {
+                                int64_t end, bool streams = false) {
+  // A shorter run has too few whole cache lines.
+  constexpr int64_t kLeastStreamed = 512;
 #pragma nounroll
   for (int i = 0; i < table.count && table.begin(i) < end; ++i) {
     const CpuTable::Part& part = table.parts[i];
     const int64_t column = larger(first, table.begin(i));
     if (column >= part.end) continue;
-    const Unit* const from = reinterpret_cast<const Unit*>(part.data) + (row * part.row_stride);
-    copy_rows(reinterpret_cast<Unit*>(table.out) + (row * table.row_stride) + column,
-              table.row_stride, from + (column - table.begin(i)), part.row_stride, rows,
-              smaller(end, part.end) - column);
+    const Unit* const from = reinterpret_cast<const Unit*>(part.data) + (row * part.row_stride) +
+                             (column - table.begin(i));
+    Unit* const to = reinterpret_cast<Unit*>(table.out) + (row * table.row_stride) + column;
+    const int64_t width = smaller(end, part.end) - column;
+    if constexpr (std::is_same_v<Unit, std::int32_t>) {
+      if (streams && width >= kLeastStreamed) {
+#pragma nounroll
+        for (int64_t r = 0; r < rows; ++r) {
+          stream_words(to + (r * table.row_stride), from + (r * part.row_stride), width);
+        }
+        continue;
+      }
+    }
+    copy_rows(to, table.row_stride, from, part.row_stride, rows, width);
   }
+  if (streams) end_streaming();
 }
 
 /// A task fills a block that stays in its cache while the parts take turns.
 inline void submit_on_cpu(const Submission& submission) {
   constexpr int64_t kTaskUnits = 16384;
+  const Array& whole = submission.array(0);
+  const bool streams = whole.size() * item_size(whole.dtype()) >= kStreamedBytes;
   for_each_table<CpuTable>(submission, unit_for(submission, 4), [&](const CpuTable& table) {
     const int64_t row_tasks = ceil_div(table.columns(), kTaskUnits);
     const int64_t task_rows = ceil_div(kTaskUnits, table.columns());
@@ -124,7 +140,7 @@ inline void submit_on_cpu(const Submission& submission) {
       const int64_t rows = smaller(task_rows, table.rows - row);
       const int64_t first = task % row_tasks * kTaskUnits;
       if (table.unit_bytes == 4) {
-        return copy_block<std::int32_t>(table, row, rows, first, first + kTaskUnits);
+        return copy_block<std::int32_t>(table, row, rows, first, first + kTaskUnits, streams);
       }
       if (table.unit_bytes == 2) {
         return copy_block<std::uint16_t>(table, row, rows, first, first + kTaskUnits);
