@@ -8,6 +8,7 @@ from support import assert_close
 
 from benchmarks.op_cases import require_same_distribution
 from benchmarks.op_table import OPS
+from benchmarks.ops import FURTHER_ROUNDS, timed_rounds
 from benchmarks.ops_pyneedle import Pyneedle
 from benchmarks.ops_torch import Torch
 
@@ -36,6 +37,17 @@ def test_with_short_axes(case):
 @each_row
 def test_at_the_size_that_is_timed(case):
     check(case)
+
+
+def test_a_row_that_falls_short_gets_more_rounds_and_keeps_its_first():
+    slow, fast = [2.0, 1.0], [1.0, 1.0]
+
+    def rounds(case, first):
+        return timed_rounds(case, iter([first] * 3 + [fast] * 99).__next__, 3)
+
+    assert rounds(OPS[0], fast) == [fast] * 3
+    assert rounds(OPS[0], slow) == [slow] * 3 + [fast] * FURTHER_ROUNDS
+    assert rounds(replace(OPS[0], launch_bound=(True, True)), slow) == [slow] * 3
 
 
 def test_no_two_rows_have_one_name():
