@@ -1,9 +1,12 @@
 #include <nanobind/ndarray.h>
 
 #include "bindings/bindings.hpp"
+#include "bindings/gil.hpp"
 #include "interop/aliasing.hpp"
 #include "kernels/elementwise/elementwise.hpp"
+#include "kernels/transfer/streaming.hpp"
 #include "kernels/transfer/transfer.hpp"
+#include "launch/deferred_work.hpp"
 
 namespace pyneedle::bindings {
 
@@ -26,6 +29,9 @@ void bind_array(nb::module_& module) {
       .def_prop_ro(
           "is_pending", [](const Array& self) { return self.buffer()->is_pending(); },
           "Whether it was made in a recording that has not been replayed.")
+      .def_prop_ro(
+          "is_only_view", [](const Array& self) { return self.buffer().use_count() == 1; },
+          "Whether no other Array lies in its buffer.")
       .def_prop_ro("version",
                    [](const Array& self) { return interop::version_with_aliases(*self.buffer()); })
       .def_prop_ro("buffer_bytes", [](const Array& self) { return self.buffer()->bytes(); })
@@ -67,6 +73,21 @@ void bind_array(nb::module_& module) {
           },
           "target"_a.noconvert());
 
+  nb::class_<DeferredWork>(module, "DeferredWork")
+      .def(nb::init<bool>(), "keeps_origins"_a)
+      .def(
+          "record",
+          [](DeferredWork& self, const Callback& work) { self.record([&] { call(work); }); },
+          "work"_a)
+      .def("awaits", &DeferredWork::awaits, "array"_a)
+      .def("waiting", &DeferredWork::waiting)
+      .def(
+          "compute",
+          [](DeferredWork& self, const std::vector<Array>& wanted) { self.compute(wanted); },
+          "wanted"_a)
+      .def("provide", &DeferredWork::provide, "array"_a)
+      .def("withdraw", &DeferredWork::withdraw, "array"_a);
+
   nb::enum_<DTypeKind>(module, "DTypeKind", nb::is_arithmetic())
       .value("boolean", DTypeKind::boolean)
       .value("integer", DTypeKind::integer)
@@ -77,6 +98,12 @@ void bind_array(nb::module_& module) {
       .def_ro("is_signed", &DTypeInfo::is_signed);
   module.def("dtype_table", [] { return kDTypes; });
 
+  module.def(
+      "assign_all",
+      [](const std::vector<Array>& targets, const std::vector<Array>& sources) {
+        assign_all(targets, sources);
+      },
+      "targets"_a, "sources"_a);
   module.def("empty", &Array::empty, "device"_a, "shape"_a, "dtype"_a, "usm"_a = UsmKind::device);
   module.def("full", &full, "device"_a, "shape"_a, "dtype"_a, "value"_a, "usm"_a = UsmKind::device);
 }

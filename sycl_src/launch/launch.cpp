@@ -119,7 +119,7 @@ void require_usable(const Operand& operand) {
   if (buffer.is_pending() && !buffer.awaits(Recording::current())) {
     fail<RecordingError>(
         "this tensor has no values: it was made inside a captured step that failed, was only "
-        "prepared, or has not run yet");
+        "prepared, or has not run yet; or by nn.skip_init, and load_state_dict has not filled it");
   }
   if (is_written(operand) && buffer.is_read_only()) {
     fail("cannot write to a tensor that another library lent as read-only: clone() it first");
