@@ -9,6 +9,7 @@ from pyneedle import _core
 from pyneedle.autograd import engine, history, labels, modes, scopes
 from pyneedle.autograd.aliases import Place
 from pyneedle.autograd.node import Node, node_of
+from pyneedle.autograd.sweep import Sweep
 from pyneedle.autograd.value import Value, describe
 from pyneedle.runtime.habits import habits
 
@@ -36,7 +37,7 @@ def _nodes_above(targets: set[Node], roots: Iterable[Node]) -> set[Node]:
     return above
 
 
-class _PartialSweep(engine.Sweep):
+class _PartialSweep(Sweep):
     """Works out only what leads to the targets, and sets no `.grad`."""
 
     def __init__(
@@ -47,6 +48,9 @@ class _PartialSweep(engine.Sweep):
         self.targets, self.above = targets, _nodes_above(set(targets), roots)
         self.wanted = self.above.union(targets)
         self.found: dict[Node, Tensor] = {}
+
+    def leaf_behind(self, node: Node) -> Node | None:
+        return None if node in self.targets else super().leaf_behind(node)
 
     def arrive(self, node: Node, grad: Tensor) -> bool:
         if node in self.targets:

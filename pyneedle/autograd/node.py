@@ -77,8 +77,21 @@ class Node:
         a parent."""
         if position >= len(self.parents) or (parent := self.parents[position]) is None:
             return False
-        wanted = modes.thread.wanted
-        return wanted is None or parent in wanted
+        if (wanted := modes.thread.wanted) is not None:
+            return parent in wanted
+        # A module's tied view keeps its node while the parameter is frozen.
+        if parent.op is None or not parent.op._reorders_axes:
+            return True
+        behind = parent.leaf_behind()
+        leaf = behind.owner() if behind is not None and behind.owner else None
+        return leaf is None or leaf._requires_grad
+
+    def leaf_behind(self) -> Node | None:
+        """For a leaf's transpose, such as a tied `weight.T`, the leaf's node."""
+        if self.op is None or not self.op._reorders_axes or self.owner is not None:
+            return None
+        parent = self.parents[0] if self.parents else None
+        return parent if parent is not None and parent.op is None else None
 
     def input_shape(self, position: int) -> tuple[int, ...]:
         """The shape of an input that wants a gradient."""

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pyneedle._core import Array, tracing
 from pyneedle.autograd import labels, modes, scopes
 from pyneedle.autograd.node import OUTPUT, Node, node_of
+from pyneedle.autograd.rows import Rows
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.runtime.habits import habits
 
 if TYPE_CHECKING:
     from pyneedle.tensor import Tensor
 
-__all__ = ["OUTPUT", "AccumulatingOp", "Gradients", "Op", "first_order"]
+__all__ = ["OUTPUT", "AccumulatingOp", "Gradients", "Op", "PickingOp", "first_order"]
 
 Gradients = Sequence["Tensor | None"]
 
@@ -34,11 +35,20 @@ class Op:
 
     compute: Callable[..., Array | tuple[Array, Array]]
 
+    _makes_gradients: ClassVar[bool] = False
+    """Whether each of its gradients is new memory, to which backward may add in place."""
+
+    _reorders_axes: ClassVar[bool] = False
+    """Whether it is a view that only reorders the axes of its one input."""
+
     _label: ClassVar[int] = 0
     _gradient_label: ClassVar[int] = 0
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        # A subclass may have another gradient, so it inherits neither promise.
+        cls._makes_gradients = vars(cls).get("_makes_gradients", False)
+        cls._reorders_axes = vars(cls).get("_reorders_axes", False)
         cls._label = labels.number_of(cls.__name__)
         cls._gradient_label = labels.number_of(f"{cls.__name__}.backward")
 
@@ -106,6 +116,14 @@ class AccumulatingOp(Op):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return self.gradient_onto(grad, node, [None] * len(node.parents))
+
+
+class PickingOp(Op):
+    """An op that picks rows of its first input. Unless the gradient is to be differentiated,
+    backward adds just those rows to what it has gathered for that table."""
+
+    def gradient_rows(self, grad: Tensor, node: Node) -> Rows:
+        raise NotImplementedError
 
 
 class _FirstOrderOnly(Op):

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pyneedle import _core
 from pyneedle._core import Array, Device
 from pyneedle.autograd import engine
+from pyneedle.autograd.sweep import earlier_gradient
 from pyneedle.autograd.value import wrap
 from pyneedle.distributed.agreement import FRESH, NONE, STALE, Offer, agree
 from pyneedle.distributed.bucket import Bucket
@@ -95,7 +96,7 @@ class Averager:
         groups, offers = list(self._buckets), []
         for name, parameter in named:
             array = parameter._array
-            if parameter in fresh or engine.earlier_gradient(parameter, accumulate) is not None:
+            if parameter in fresh or earlier_gradient(parameter, accumulate) is not None:
                 kind = FRESH
             else:
                 kind = NONE if parameter.grad is None else STALE

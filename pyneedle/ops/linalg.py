@@ -31,6 +31,7 @@ def precision_of(factors: DType | None, result: DType | None = None) -> Precisio
 
 class MatMul(Op):
     reads = ((1,), (0,))
+    _makes_gradients = True
 
     transposed = (False, False)
     """Which inputs lie column by column. Their gradients are made so too, which saves a copy."""
@@ -83,6 +84,8 @@ def bias_gradient(grad: Tensor, node: Node, so_far: Gradients) -> Tensor | None:
 
 class Linear(AccumulatingOp):
     """relu(x @ weight + bias) as one kernel. The bias and the ReLU are optional."""
+
+    _makes_gradients = True
 
     def __init__(self, relu: bool = False, factors: DType | None = None) -> None:
         self.relu, self.factors = relu, factors

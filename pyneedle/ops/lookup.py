@@ -11,7 +11,8 @@ import numpy as np
 from pyneedle import _core
 from pyneedle._core import Array, Opcode, Step
 from pyneedle.autograd.node import Node
-from pyneedle.autograd.op import Gradients, Op
+from pyneedle.autograd.op import Gradients, Op, PickingOp
+from pyneedle.autograd.rows import Rows
 from pyneedle.autograd.value import require_tensors, wrap
 from pyneedle.ops.creation import arange
 from pyneedle.ops.operands import Operand, as_tensor
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 __all__ = ["embedding"]
 
 
-class Gather(Op):
+class Gather(PickingOp):
     """The rows at the positions. The table's first `row_axes` axes number its rows."""
 
     reads = ((1,),)
@@ -38,6 +39,9 @@ class Gather(Op):
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         return (ScatterAdd(node.input_shape(0), self.row_axes)(grad, node.input(1)),)
+
+    def gradient_rows(self, grad: Tensor, node: Node) -> Rows:
+        return Rows(grad._array, node.array(1), self.row_axes)
 
 
 class ScatterAdd(Op):
@@ -92,7 +96,7 @@ class Scatter(Op):
 _WITHOUT_PADDING = (Step(Opcode.equal, 0, 1), Step(Opcode.where, 3, 2, 0))
 
 
-class Embedding(Op):
+class Embedding(PickingOp):
     def __init__(self, padding_idx: int | None = None) -> None:
         self.padding_idx = padding_idx
 
@@ -100,16 +104,21 @@ class Embedding(Op):
         if weight.ndim != 2:
             raise ValueError(f"an embedding's weight needs two axes, but has shape {weight.shape}")
         positions = _core.row_positions(whole_numbers(ids), weight.shape[0], False)
+        self.is_transposed = weight.strides[0] < weight.strides[1]
         return _core.gather(weight, 1, positions), positions
 
     def gradient(self, grad: Tensor, node: Node) -> Gradients:
         if not node.needs(0):
             return ()
+        positions = self.gradient_rows(grad, node).positions
+        return (ScatterAdd(node.input_shape(0), 1)(grad, wrap(positions)),)
+
+    def gradient_rows(self, grad: Tensor, node: Node) -> Rows:
         assert node.extra is not None
         positions = node.extra
         if self.padding_idx is not None:
             positions = _core.evaluate(_WITHOUT_PADDING, (positions, self.padding_idx, -1))
-        return (ScatterAdd(node.input_shape(0), 1)(grad, wrap(positions)),)
+        return Rows(grad._array, positions, 1, self.is_transposed)
 
 
 def whole_numbers(indices: Array) -> Array:

@@ -67,6 +67,8 @@ class Reshape(ViewOp):
 class Transpose(ViewOp):
     """Swaps two axes: by default, the last two."""
 
+    _reorders_axes = True
+
     def __init__(self, axes: Ints | None = None) -> None:
         self.axes = (-2, -1) if axes is None else as_ints(axes)
         if len(self.axes) != 2:
@@ -80,6 +82,8 @@ class Transpose(ViewOp):
 
 
 class Permute(ViewOp):
+    _reorders_axes = True
+
     def __init__(self, axes: Ints) -> None:
         self.axes = as_ints(axes)
 

@@ -172,3 +172,20 @@ def test_nothing_is_held_once_the_results_go(no_gc):
     del unfinished
     net.zero_grad()
     assert ndl.memory.stats().live_bytes == settled
+
+
+class TiedHead(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = nn.Embedding(8192, 64, 0), nn.Linear(64, 8192, bias=False)
+        self.head.weight = self.table.weight
+
+    def forward(self, ids):
+        return self.head(self.table(ids) * self.table(ids + 1).tanh()).logsumexp(-1).sum()
+
+
+@pytest.mark.default_allocator
+def test_a_tied_table_has_one_gradient():
+    ids = torch.tensor([5, 0, 5, 8190])
+    assert peak_of(compiled(TiedHead()), ids) < 1.5 * 4 * 8192 * 64
+    assert_program_agrees(forward_and_backward, TiedHead(), ids)
