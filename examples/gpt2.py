@@ -97,7 +97,9 @@ class GPT2(nn.Module):
     def features(self, ids: Tensor, cache: Cache | None = None) -> Any:
         """For (B, T) tokens. With a cache they are its last T, and are written into it."""
         end = ids.shape[1] if cache is None else cache.keys[0].shape[2]
-        x = self.drop(self.wte(ids) + self.wpe(ndl.arange(end - ids.shape[1], end)))
+        positions = ndl.arange(end - ids.shape[1], end)
+        # Frozen tables may be bfloat16. From here on the activations are float32 all the same.
+        x = self.drop(self.wte(ids).float() + self.wpe(positions))
         for block in self.h:
             x = block(x, cache)
         return self.ln_f(x)
@@ -148,13 +150,14 @@ def _folder_with_weights(source: str) -> Path:
     raise ValueError(f"{source} has neither safetensors nor PyTorch weights")
 
 
-def load(source: str) -> GPT2:
-    """From a folder, or by its name on the Hugging Face hub."""
-    model = GPT2(AutoConfig.from_pretrained(source))
+def load(source: str, dtype: str = "float32") -> GPT2:
+    """From a folder, or by its name on the Hugging Face hub. The weights go straight from the file
+    to their place, and take `dtype` on the way."""
+    model = nn.skip_init(GPT2, AutoConfig.from_pretrained(source)).to(dtype)
     # GPT-2 stores a product's weight as (in, out), as pyneedle does. Only the biases differ.
     state = {
         name.removeprefix(PREFIX): tensor[None] if _is_linear_bias(name) else tensor
-        for name, tensor in ndl.load(_folder_with_weights(source)).items()
+        for name, tensor in ndl.open_weights(_folder_with_weights(source)).items()
         if not name.endswith(UNUSED_WEIGHTS)
     }
     model.load_state_dict(state, layout="needle")

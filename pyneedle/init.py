@@ -1,4 +1,7 @@
-"""New tensors. Each random one takes a single draw, of its whole shape, from NumPy's generator."""
+"""New tensors. Each random one takes a single draw, of its whole shape, from NumPy's generator.
+
+Under `nn.skip_init` it takes only a key from there, for a draw on the device that may never come.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,12 @@ from numpy.typing import DTypeLike
 from pyneedle import backend
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
+from pyneedle.ops import sampling
 from pyneedle.ops.arguments import Ints
 from pyneedle.ops.creation import Options as Options, empty, filled, like, named_in_errors, shape_of
-from pyneedle.runtime import arrays, mersenne
+from pyneedle.runtime import arrays, deferred, mersenne
 from pyneedle.runtime.arrays import Shape
-from pyneedle.runtime.dtypes import dtype_or_float32
+from pyneedle.runtime.dtypes import computed_in, dtype_or_float32, is_floating
 from pyneedle.tensor import Tensor
 
 __all__ = [
@@ -46,10 +50,20 @@ def _upload(
     return Tensor(values, device, dtype_or_float32(dtype), requires_grad, usm)
 
 
+def _converted(values: Tensor, options: Options) -> Tensor:
+    tensor = empty(values.shape, **options)
+    tensor._array.assign(values._array)
+    return tensor
+
+
 def _draw(shape: Shape, normal: bool, scale: float, offset: float, options: Options) -> Tensor:
     """`offset + scale * x`, for the next numbers of NumPy's `randn` or `rand`."""
     device, dtype = backend.device(options.get("device")), dtype_or_float32(options.get("dtype"))
     are_numbers = isinstance(scale, int | float) and isinstance(offset, int | float)
+    if are_numbers and deferred.thread.work is not None and is_floating(dtype):
+        draw = sampling.randn if normal else sampling.rand
+        drawn = draw(shape, device=device, dtype=computed_in(dtype))
+        return _converted(drawn * scale + offset, options)
     if are_numbers and mersenne.is_faster(math.prod(shape), device, dtype):
         tensor = empty(shape, **options)
         mersenne.fill(tensor._array, normal, scale, offset)
@@ -97,6 +111,8 @@ def randn(*shape: Ints, mean: float = 0.0, std: float = 1.0, **options: Unpack[O
 def randb(*shape: Ints, p: float = 0.5, **options: Unpack[Options]) -> Tensor:
     """True with probability `p`. The dtype defaults to bool."""
     options.setdefault("dtype", "bool")
+    if deferred.thread.work is not None and isinstance(p, int | float):
+        return _converted(sampling.rand(*shape, device=options.get("device")) < p, options)
     return _upload(np.random.rand(*shape_of(shape)) <= p, **options)
 
 

@@ -50,7 +50,10 @@ def _make_ready(array: Array) -> Array:
     protocols.refuse_in_recording("lend a tensor to another library")
     array.device.synchronize()
     if array.is_pending:
-        raise BufferError("this tensor has no values: the captured step that made it never ran")
+        raise BufferError(
+            "this tensor has no values: the captured step that made it never ran, or "
+            "nn.skip_init made it and it has not been loaded"
+        )
     if array.size:
         return array
     return _core.empty(array.device, (1,), array.dtype, array.usm).as_strided(

@@ -188,7 +188,8 @@ class Module(Part):
 
         `layout` is needed for state that pyneedle did not write, if that is PyTorch's or could be.
         A ValueError lists every missing, unexpected and misshapen key, and nothing is written.
-        Without `strict`, missing and unexpected keys are returned instead.
+        Without `strict`, missing and unexpected keys are returned instead, and a missing weight
+        that `skip_init` made gets its initial value.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"a state is a dict, such as load(path), not a {type(state).__name__}")

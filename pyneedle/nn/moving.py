@@ -7,7 +7,7 @@ from collections import Counter
 from pyneedle._core import Array, Device
 from pyneedle.autograd.value import wrap
 from pyneedle.ops import ties
-from pyneedle.runtime import arrays
+from pyneedle.runtime import arrays, deferred
 from pyneedle.runtime.dtypes import DType, is_floating
 from pyneedle.tensor import Tensor
 
@@ -18,8 +18,11 @@ def _moved(sources: list[Array], device: Device | None, dtype: DType | None) -> 
     def copy(array: Array) -> Array:
         wanted = dtype if dtype is not None and is_floating(array.dtype) else array.dtype
         if device is not None and device is not array.device:
+            deferred.compute([array])
             return arrays.from_numpy(arrays.to_numpy(array), device, wanted, array.usm)
-        return array if wanted is array.dtype else array.copy(wanted)
+        if wanted is array.dtype:
+            return array
+        return deferred.derived(array, lambda: array.copy(wanted))
 
     views = Counter(array.buffer_id for array in sources)
     buffers: dict[int, Array] = {}

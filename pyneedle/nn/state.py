@@ -14,7 +14,7 @@ from pyneedle.nn.parts import CONTAINERS, Parameter, Part
 from pyneedle.nn.torch_layout import as_torch, is_torch_only
 from pyneedle.ops import ties
 from pyneedle.runtime import arrays, trees
-from pyneedle.serialization import attributes
+from pyneedle.serialization import attributes, mapped
 from pyneedle.serialization.marks import Layout, Mark, is_late, mark_of, marked
 from pyneedle.serialization.restoring import Mismatch, as_source, is_broadcast, restore
 from pyneedle.tensor import Tensor
@@ -56,6 +56,11 @@ def _entries(owners: tuple[Part, ...], prefix: str = "") -> Iterator[_Entry]:
             yield _Entry(prefix + name, name, part, owners)
         elif not any(part is owner for owner in owners):
             yield from _entries((*owners, part), f"{prefix}{name}.")
+
+
+def required_tensors(module: Part) -> list[Tensor]:
+    """Those that a strict load must find."""
+    return [entry.tensor for entry in _entries((module,)) if not entry.is_optional]
 
 
 def note_start(module: Part) -> None:
@@ -188,5 +193,5 @@ def _is_replaced(entry: _Entry, value: Any) -> bool:
 
 def _copy_of(value: Any, old: Tensor | None, device: Device) -> Tensor:
     source = as_source(value)
-    host = source.numpy() if isinstance(source, Tensor) else source
+    host = source.numpy() if isinstance(source, Tensor) else mapped.read(source)
     return wrap(arrays.from_numpy(host, device if old is None else old.device))

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from pyneedle import _core
 from pyneedle._core import Array, Device, UsmKind
+from pyneedle.runtime import deferred
 from pyneedle.runtime.dtypes import (
     BFLOAT16,
     DType,
@@ -22,6 +23,7 @@ from pyneedle.runtime.dtypes import (
     holds_numbers,
     natural_dtype,
 )
+from pyneedle.runtime.unrecorded import unrecorded
 
 Shape = tuple[int, ...]
 MAX_RANK = 8
@@ -120,6 +122,11 @@ def note_source() -> None:
             listener(origin.stack)
 
 
+def upload(host: NDArray[Any], array: Array) -> None:
+    """Fill a contiguous array of the same shape, converting to its dtype."""
+    array.upload(_as_buffer(np.require(host, array.dtype, ("C", "A"))))
+
+
 def from_numpy(
     values: object, device: Device, dtype: DTypeLike | None = None, usm: UsmKind = UsmKind.device
 ) -> Array:
@@ -127,7 +134,7 @@ def from_numpy(
     host = _real(values)
     target = natural_dtype(host.dtype, device) if dtype is None else as_dtype(dtype)
     array = _core.empty(device, host.shape, target, usm)
-    array.upload(_as_buffer(np.require(host, target, ("C", "A"))))
+    upload(host, array)
     note_source()
     return array
 
@@ -154,7 +161,11 @@ def to_meet(values: object, other: Array) -> Array:
 def to_numpy(array: Array) -> NDArray[Any]:
     """A copy of `array` on the host. It waits for the device."""
     host = np.empty(array.shape, array.dtype)
-    array.download(_as_buffer(host))
+    if (work := deferred.thread.work) is None:
+        array.download(_as_buffer(host))
+    else:  # a constructor under skip_init needs these values after all
+        work.compute([array])
+        unrecorded(lambda: array.download(_as_buffer(host)))
     return host
 
 

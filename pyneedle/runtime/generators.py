@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pyneedle import _core
 from pyneedle._core import Array, Device
-from pyneedle.runtime import arrays, rollback, trees
+from pyneedle.runtime import arrays, deferred, rollback, trees
 from pyneedle.runtime.locks import fork_safe_lock
 from pyneedle.runtime.unrecorded import unrecorded
 
@@ -82,6 +82,8 @@ def device_state(device: Device) -> Array:
 
 def draw_key(device: Device) -> Array:
     """The key of one random op, from which backward can draw the same numbers again."""
+    if deferred.thread.work is not None:  # the draw may come much later, or never
+        return arrays.from_numpy(np.random.randint(2**63, size=2, dtype=np.int64), device)
     return _core.draw_key(_thread.state or device_state(device))
 
 

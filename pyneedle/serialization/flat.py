@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from typing import Any, BinaryIO
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle.runtime.dtypes import BFLOAT16
+from pyneedle.serialization import mapped
 from pyneedle.serialization.atomic import replacing
 
 FilePath = str | os.PathLike[str]
@@ -22,21 +22,12 @@ _DTYPES: dict[str, Any] = {
     "BOOL": "?",
     **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    **mapped.FLOAT8,
 }
-# Tensors lack these. float32 holds each of their values.
-_FLOAT8 = {"F8_E5M2": ml_dtypes.float8_e5m2, "F8_E4M3": ml_dtypes.float8_e4m3fn}
 
 
-def _read_tensor(data: BinaryIO, name: str, dtype: str, count: int) -> NDArray[Any]:
-    if dtype in _DTYPES:
-        return np.fromfile(data, _DTYPES[dtype], count)
-    if dtype not in _FLOAT8:
-        raise ValueError(f"tensor {name!r} has the dtype {dtype}, which is not supported")
-    return np.fromfile(data, _FLOAT8[dtype], count).astype(np.float32)
-
-
-def read_arrays(path: FilePath) -> tuple[Arrays, dict[str, str]]:
-    """The file's arrays and its metadata."""
+def open_arrays(path: FilePath) -> tuple[Arrays, dict[str, str]]:
+    """The file's arrays, which `mapped.read` reads, and its metadata."""
     import safetensors
 
     try:
@@ -48,13 +39,17 @@ def read_arrays(path: FilePath) -> tuple[Arrays, dict[str, str]]:
         ) from None
     arrays: Arrays = {}
     # The library hands no float8 to NumPy. It has checked that the tensors lie end to end after
-    # the header, so they are read in that order.
-    with file, open(path, "rb") as data:
-        data.seek(int.from_bytes(data.read(8), "little"), os.SEEK_CUR)
+    # the header, so they are found in that order.
+    with file:
+        data = mapped.bytes_of(os.fspath(path))
+        end = 8 + int.from_bytes(mapped.read(data[:8]).tobytes(), "little")
         for name in file.offset_keys():
             entry = file.get_slice(name)
             dtype, shape = entry.get_dtype(), entry.get_shape()
-            arrays[name] = _read_tensor(data, name, dtype, math.prod(shape)).reshape(shape)
+            if dtype not in _DTYPES:
+                raise ValueError(f"tensor {name!r} has the dtype {dtype}, which is not supported")
+            start, end = end, end + math.prod(shape) * np.dtype(_DTYPES[dtype]).itemsize
+            arrays[name] = data[start:end].view(_DTYPES[dtype]).reshape(shape)
         return arrays, file.metadata() or {}
 
 

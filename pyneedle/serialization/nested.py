@@ -16,17 +16,18 @@ from numpy.typing import DTypeLike, NDArray
 from pyneedle import backend
 from pyneedle.autograd.value import wrap
 from pyneedle.backend import DeviceLike
-from pyneedle.runtime import trees
-from pyneedle.runtime.arrays import MAX_RANK, from_numpy
+from pyneedle.runtime import deferred, trees
+from pyneedle.runtime.arrays import MAX_RANK
 from pyneedle.runtime.dtypes import (
     as_dtype,
     float32_if_narrow,
     holds_floats,
     holds_numbers,
     is_floating,
+    natural_dtype,
 )
-from pyneedle.serialization import shards
-from pyneedle.serialization.flat import METADATA_KEY, Arrays, FilePath, read_arrays, write_arrays
+from pyneedle.serialization import mapped, shards
+from pyneedle.serialization.flat import METADATA_KEY, Arrays, FilePath, open_arrays, write_arrays
 from pyneedle.serialization.marks import Mark, mark_of, marked
 from pyneedle.serialization.torch_files import is_torch_file, read_torch_file
 from pyneedle.tensor import Tensor
@@ -47,7 +48,11 @@ def identity(value: object) -> Hashable:
 
 def _checksum(array: NDArray[Any]) -> int:
     """Of the bytes as the file has them: row-major and little-endian."""
-    return zlib.crc32(np.require(array, array.dtype.newbyteorder("<"), "C"))  # type: ignore[arg-type]
+    data = np.require(array, array.dtype.newbyteorder("<"), "C").reshape(-1).view(np.uint8)
+    checksum = 0
+    for index in mapped.blocks(data):
+        checksum = zlib.crc32(mapped.read(data[index]).data, checksum)
+    return checksum
 
 
 class _Flattener:
@@ -159,6 +164,7 @@ def _as_loadable(name: str, array: NDArray[Any]) -> NDArray[Any]:
         raise ValueError(f"tensor {name!r} has {array.ndim} axes, and the limit is {MAX_RANK}")
     if (array.dtype.kind, array.itemsize) != ("u", 8):
         return array
+    array = mapped.read(array)
     if array.max(initial=0) >= 2**63:
         raise ValueError(f"tensor {name!r} holds {array.max()}, which is too large for int64")
     return array.astype(np.int64)
@@ -181,7 +187,7 @@ def _checked_marks(arrays: Arrays, metadata: dict[str, str]) -> dict[str, Mark]:
 
 
 def _read_safetensors(path: FilePath) -> dict[str, Any]:
-    arrays, metadata = read_arrays(path)
+    arrays, metadata = open_arrays(path)
     structure, marks = _structure(arrays, metadata), _checked_marks(arrays, metadata)
     arrays = {name: marked(_as_loadable(name, arrays[name]), marks.get(name)) for name in arrays}
     state: dict[str, Any] = _build(structure, arrays.__getitem__)
@@ -204,8 +210,12 @@ def _read_file(path: FilePath) -> dict[str, Any]:
         return _read_safetensors(path)
 
 
-def load_on_host(path: FilePath) -> dict[str, Any]:
-    """`load`, with NumPy arrays for tensors."""
+def open_weights(path: FilePath) -> dict[str, Any]:
+    """`load`, with read-only NumPy arrays that stay in their safetensors files.
+
+    `load_state_dict` reads them a block at a time, also after they have been renamed, sliced or
+    transposed. Headers and checksums are checked now. A file of `torch.save` is read whole.
+    """
     if os.path.isdir(path):
         with _blaming(path, "a model's folder"):
             path = shards.weights_in(Path(path))
@@ -229,7 +239,17 @@ def map_tensors(state: Any, convert: Callable[[Any], object]) -> Any:
     return trees.fold(state, once)
 
 
+def load_on_host(path: FilePath) -> dict[str, Any]:
+    """`load`, with NumPy arrays for tensors."""
+    state: dict[str, Any] = map_tensors(
+        open_weights(path), lambda array: marked(mapped.read(array), mark_of(array))
+    )
+    return state
+
+
 def copy_to_host(value: Tensor | NDArray[Any]) -> NDArray[Any]:
+    if isinstance(value, Tensor):
+        deferred.compute([value._array])
     return marked(value.numpy() if isinstance(value, Tensor) else value.copy(), mark_of(value))
 
 
@@ -237,10 +257,11 @@ def to_device(state: Any, device: DeviceLike, dtype: DTypeLike | None) -> Any:
     """`dtype` is that of `load`."""
 
     def upload(array: NDArray[Any]) -> Tensor:
-        wanted = float32_if_narrow(array.dtype) if dtype is None else dtype
-        is_kept = wanted is AS_STORED or not holds_floats(array.dtype)
-        values = from_numpy(array, backend.device(device), None if is_kept else wanted)
-        return marked(wrap(values), mark_of(array))
+        place, stored = backend.device(device), mapped.dtype_of(array)
+        wanted = float32_if_narrow(stored) if dtype is None else dtype
+        if wanted is None or wanted is AS_STORED or not holds_floats(stored):
+            wanted = natural_dtype(stored, place)
+        return marked(wrap(mapped.to_device(array, place, as_dtype(wanted))), mark_of(array))
 
     return map_tensors(state, upload)
 
@@ -259,5 +280,5 @@ def load(
         raise TypeError(
             f'load converts floats to other floats or leaves them "auto", not to {dtype}'
         )
-    state: dict[str, Any] = to_device(load_on_host(path), device, dtype)
+    state: dict[str, Any] = to_device(open_weights(path), device, dtype)
     return state

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyneedle._core import Array
-from pyneedle.runtime import arrays
+from pyneedle.runtime import arrays, deferred
 from pyneedle.runtime.dtypes import holds_floats, holds_numbers, is_floating
+from pyneedle.serialization import mapped
 from pyneedle.serialization.nested import identity
 from pyneedle.serialization.torch_files import to_numpy
 from pyneedle.tensor import Tensor
@@ -37,7 +38,10 @@ def _differ(*sources: Source) -> bool:
     if len(set(map(identity, sources))) == 1:
         return False
     a, b = (source.numpy() if isinstance(source, Tensor) else source for source in sources)
-    return not np.array_equal(a, b, equal_nan=True)
+    return a.__array_interface__ != b.__array_interface__ and not all(
+        np.array_equal(mapped.read(a[index]), mapped.read(b[index]), equal_nan=True)
+        for index in mapped.blocks(a)
+    )
 
 
 def is_broadcast(tensor: Tensor) -> bool:
@@ -46,8 +50,10 @@ def is_broadcast(tensor: Tensor) -> bool:
 
 
 def _misfit(source: Source, target: Tensor) -> str | None:
-    loses_fractions = holds_floats(source.dtype) and not is_floating(target.dtype)
-    if loses_fractions or not holds_numbers(source.dtype):
+    if isinstance(source, Tensor) and deferred.is_deferred(source._array):
+        return "has no values: skip_init made it, and it has not been loaded"
+    dtype = source.dtype if isinstance(source, Tensor) else mapped.dtype_of(source)
+    if (holds_floats(dtype) and not is_floating(target.dtype)) or not holds_numbers(dtype):
         return f"holds {source.dtype}, but must be {target.dtype}"
     if source.shape != target.shape:
         return f"has shape {source.shape}, but must have {target.shape}"
@@ -56,11 +62,35 @@ def _misfit(source: Source, target: Tensor) -> str | None:
 
 def _staged(source: Source, target: Tensor, written: set[int]) -> Array:
     if not isinstance(source, Tensor):
-        return arrays.from_numpy(source, target.device, target.dtype)
+        return mapped.to_device(source, target.device, target.dtype)
     if source.device is not target.device:
         return arrays.from_numpy(source.numpy(), target.device, target.dtype)
     array = source._array
     return array.copy(array.dtype) if array.buffer_id in written else array
+
+
+def _write_all(pairs: list[tuple[Tensor, Source]], targets: Iterable[Tensor]) -> None:
+    """A deferred buffer has no values to lose, so it is filled directly, if all of it is given."""
+    all_arrays = [target._array for target in targets]
+    filled = {
+        array.buffer_id: array
+        for array in (target._array for target, _ in pairs)
+        if deferred.is_deferred(array) and array.fills_buffer_like(array)
+    }
+    # Whatever can fail, or read a tensor that is about to change, comes before any that has values.
+    deferred.compute(array for array in all_arrays if array.buffer_id not in filled)
+    written = {array.buffer_id for array in all_arrays}
+    staged = []
+    with deferred.overwriting(filled.values()):
+        for target, source in pairs:
+            if target._array.buffer_id not in filled:
+                staged.append((target, _staged(source, target, written)))
+            elif isinstance(source, Tensor):
+                target._array.assign(_staged(source, target, written))
+            else:
+                mapped.write(source, target._array)
+    for target, array in staged:
+        target._array.assign(array)
 
 
 def restore(
@@ -95,11 +125,5 @@ def restore(
         heading = f"the state does not fit this {owner}, which is unchanged:"
         raise ValueError("\n  ".join([heading, *faults]) + advice)
 
-    # Whatever can run out of memory, or read a tensor that is about to change, comes first.
-    written = {target._array.buffer_id for target in targets.values()}
-    staged = [
-        (targets[name], _staged(new, targets[name], written)) for name, new in chosen.values()
-    ]
-    for target, array in staged:
-        target._array.assign(array)
+    _write_all([(targets[name], source) for name, source in chosen.values()], targets.values())
     return Mismatch(missing, extra)
