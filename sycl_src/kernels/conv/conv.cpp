@@ -71,12 +71,16 @@ Array launch_conv(const Kernel& kernel, ConvDirection direction, const Dims& res
     fused.addend = contiguous(fused.addend, stored);
   }
   const bool rounds_weight = is_mixed && second.dtype() == DType::float32;
+  const bool widens_weight = device.info().schedule == Schedule::cpu &&
+                             direction != ConvDirection::weight_gradient &&
+                             factors == DType::float32 && is_narrow(second.dtype());
+  const DType second_dtype = rounds_weight || widens_weight ? second.dtype() : factors;
 
   const Array result = Array::empty(device, result_shape, stored);
   Launch record{.kernel = &kernel,
                 .params = Params(params),
                 .operands = {writes(result), reads(contiguous(first, factors)),
-                             reads(contiguous(second, rounds_weight ? DType::float32 : factors))},
+                             reads(contiguous(second, second_dtype))},
                 .scratch = scratch_for(device, stored, product)};
   fused.attach_to(record);
   if (!winograd::adopt(record, direction)) channelwise::adopt(record, direction);

@@ -5,6 +5,7 @@
 #include "kernels/gemm/cpu_chained.hpp"
 #include "kernels/gemm/cpu_unpacked.hpp"
 #include "kernels/gemm/gpu_matmul.hpp"
+#include "kernels/gemm/slabs.hpp"
 #include "kernels/gemm/tensor_path.hpp"
 #include "launch/opcodes.hpp"
 #include "launch/slicing.hpp"
@@ -147,6 +148,9 @@ Array matmul(const Array& a, const Array& b, const Fused& fused, const Precision
   const int64_t columns = b.extent(-1);
   Dims batch = broadcast_shapes(batch_axes(a.shape()), batch_axes(b.shape()));
   const Dims result_shape = with_matrix_axes(batch, a.extent(-2), columns);
+  if (is_plain && dtypes.factors == DType::float32 && gemm::takes_slabs(a, b, fused)) {
+    return as_dtype(gemm::matmul_in_slabs(a, b, fused, result_shape), dtypes.result);
+  }
   Array result = Array::empty(a.device(), result_shape, is_plain ? dtypes.factors : dtypes.result);
 
   const bool only_scales = depth == 1 && smaller(a.extent(-2), columns) == 1;
