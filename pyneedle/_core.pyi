@@ -847,6 +847,14 @@ class capture:
         @property
         def is_finished(self) -> bool: ...
 
+        def inputs(self) -> dict[int, int]:
+            """By `buffer_id`, the bytes of each buffer that it finds."""
+
+        def results(self) -> dict[int, int]:
+            """By `buffer_id`, the bytes of each buffer that it leaves."""
+
+        def temporary_gradient_bytes(self) -> int: ...
+
     class PlanFacts:
         @property
         def recorded_launches(self) -> int: ...
@@ -875,28 +883,34 @@ class capture:
         @property
         def lower_bound_bytes(self) -> int: ...
 
+    class Plan:
+        @property
+        def facts(self) -> capture.PlanFacts: ...
+
+        def is_on(self, arg: Device, /) -> bool: ...
+
+        def course(self, call: capture.Call) -> tuple[tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]], list[tuple[int, int, bool, bool, bool, bool, bool]], list[tuple[float, int, bool, bool]]]:
+            """
+            The blocks of a replay, a note on each, and each launch's work. See contents.hpp.
+            """
+
     class Planner:
         def __init__(self, rewrites: Sequence[str], use_arena: bool, budget: int | None, spare_work: float, max_plans: int, may_share_results: bool = False) -> None: ...
 
-        def prepare(self, call: capture.Call) -> None: ...
+        def prepare(self, call: capture.Call) -> capture.Plan: ...
 
         def run(self, call: capture.Call) -> None: ...
 
         @property
         def plans_made(self) -> int: ...
 
-        def plans(self) -> list[capture.PlanFacts]: ...
+        @property
+        def budget(self) -> int | None: ...
+
+        def plans(self) -> list[capture.Plan]:
+            """The last used comes first."""
 
         def arena_id(self, device: Device) -> int: ...
-
-        def at_peak(self, call: capture.Call) -> tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]]: ...
-
-        def results(self, call: capture.Call) -> tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]]: ...
-
-        def course(self, call: capture.Call) -> tuple[tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]], list[tuple[int, int, bool, bool, bool]], list[float]]:
-            """
-            The blocks of a replay, born and dying at launches; for each, its value's number and whole bytes, and whether it is a result, recomputed, or a slice; each launch's cost.
-            """
 
     class StaticCall:
         def __init__(self, recording: capture.Recording, stand_ins: Sequence[Array], outputs: Sequence[Array]) -> None: ...
@@ -907,6 +921,9 @@ class capture:
         def written_arguments(self) -> list[int]: ...
 
         def buffer_ids(self) -> list[int]: ...
+
+        def output_id(self, position: int) -> int:
+            """What the call's `results` have for an output."""
 
         def fits(self, arguments: Sequence[Array]) -> bool: ...
 
@@ -927,6 +944,10 @@ class capture:
         @property
         def id(self) -> int: ...
 
+        @property
+        def results_id(self) -> int:
+            """Of the block that this turn's results share with temporaries, or 0."""
+
     class PausedReplay:
         def __init__(self, call: capture.StaticCall, planner: capture.Planner, arena: capture.Arena | None) -> None: ...
 
@@ -940,5 +961,3 @@ class capture:
         def needed_outputs(self) -> list[int]: ...
 
         def resume(self, arguments: Sequence[Array]) -> list[Array]: ...
-
-        def at_peak(self) -> tuple[list[str], bytes, list[tuple[tuple[int, ...], str, str, bool, UsmKind]]]: ...

@@ -13,15 +13,14 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 from pyneedle._core import capture as native
 from pyneedle.autograd import scopes
 from pyneedle.autograd.node import next_serial
-from pyneedle.capture import recording
+from pyneedle.capture import footprint, recording
 from pyneedle.capture.static import Recordings
-from pyneedle.capture.summary import PlanSummary
+from pyneedle.capture.summary import Footprints, PlanSummary
 from pyneedle.errors import CaptureError, OutOfMemoryError
 from pyneedle.memory import out_of_memory
 from pyneedle.memory.sizes import as_bytes
-from pyneedle.memory.trace import arenas
+from pyneedle.memory.trace import replays
 from pyneedle.optim.labels import hand_written
-from pyneedle.runtime import rollback
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -61,18 +60,18 @@ class CapturedStep(Generic[_Parameters, _Result]):
 
     def reset(self) -> None:
         """Drop the plans and the arena. A static step runs its Python again at the next call."""
-        self._planner = self._make_planner()
+        self._footprints = Footprints(self._make_planner())
         self._statics = Recordings(self._max_plans)
 
     @property
     def plans(self) -> list[PlanSummary]:
         """The last used comes first."""
-        return [PlanSummary.of(facts) for facts in self._planner.plans()]
+        return list(self._footprints.summaries())
 
     @property
     def plan(self) -> PlanSummary | None:
         """That of the last call or `prepare`, or None before the first."""
-        return next(map(PlanSummary.of, self._planner.plans()), None)
+        return next(self._footprints.summaries(), None)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -94,12 +93,13 @@ class CapturedStep(Generic[_Parameters, _Result]):
         with self._lock:
             if self._is_running:
                 raise ValueError("a captured step cannot be called from one of its own host steps")
-            planner = self._planner
+            footprints = self._footprints
+            planner = footprints.planner
             made = planner.plans_made
             try:
                 self._is_running = True
                 serve = self._skip_python if self._is_static else self._run_python
-                result = serve(planner, args, kwargs, runs)
+                result = serve(footprints, args, kwargs, runs)
             finally:
                 self._is_running = False
                 made = planner.plans_made - made
@@ -111,27 +111,40 @@ class CapturedStep(Generic[_Parameters, _Result]):
                     RuntimeWarning,
                     stacklevel=3,
                 )
-            return result if runs else PlanSummary.of(planner.plans()[0])
+            return result if runs else next(footprints.summaries())
 
     def _explain(self, error: OutOfMemoryError, call: native.Call, planner: native.Planner) -> None:
         out_of_memory.add_step(
             error, call, planner, lambda budget: self._make_planner(budget=budget, use_arena=True)
         )
 
-    def _run_python(self, planner: native.Planner, args: Any, kwargs: Any, runs: bool) -> Any:
+    def _note_replay(self, planner: native.Planner, call: native.Call) -> None:
+        if replays.listeners:
+            name = getattr(self._fn, "__name__", None) or type(self._fn).__name__
+            replays.note(replays.Replay(str(name), planner, call, planner.arena_id))
+        replays.note_step()
+
+    def _run_python(self, footprints: Footprints, args: Any, kwargs: Any, runs: bool) -> Any:
+        planner = footprints.planner
         if not (scopes.active or planner.plans_made):
             with scopes.observed():  # so that a step that does not fit can name its lines
-                return self._run_python(planner, args, kwargs, runs)
-        changes = rollback.Rollback(next_serial(), hand_written())
+                return self._run_python(footprints, args, kwargs, runs)
+        changes = footprint.Changes(next_serial(), hand_written())
         records, call = native.Recording(scopes.active), None
         try:
             result = recording.record(lambda: self._fn(*args, **kwargs), records, changes)
             recording.trim_graphs(result, records, changes.first_serial)
             call = native.Call(records)
+            measure = functools.partial(footprint.of_call, call, (args, kwargs), changes)
             if not runs:
-                return planner.prepare(call)
-            planner.run(call)
-            arenas.note_replay(planner, call)
+                planner.prepare(call)
+                return footprints.note(measure)
+            try:
+                planner.run(call)
+                footprints.note_replay(measure)
+            finally:
+                footprints.note_if_new(measure)  # a plan that could not run has one too
+            self._note_replay(planner, call)
             return result
         except OutOfMemoryError as error:
             if call is not None:
@@ -142,21 +155,28 @@ class CapturedStep(Generic[_Parameters, _Result]):
                 records.discard()
                 changes.undo()
 
-    def _skip_python(self, planner: native.Planner, args: Any, kwargs: Any, runs: bool) -> Any:
+    def _skip_python(self, footprints: Footprints, args: Any, kwargs: Any, runs: bool) -> Any:
         if found := self._statics.find(self._fn, args, kwargs):
-            recorded, inputs = found
+            (recorded, inputs), planner = found, footprints.planner
+            call = recorded.call
+            measure = functools.partial(footprint.of_static_call, recorded, (args, kwargs), inputs)
             try:
                 if not runs:
-                    return planner.prepare(recorded.call.call)
-                outputs = recorded.call.replay([tensor._array for tensor in inputs], planner)
+                    planner.prepare(call.call)
+                    return footprints.note(measure)
+                outputs = call.replay([tensor._array for tensor in inputs], planner)
+                if outputs is not None:
+                    footprints.note_replay(measure)
             except OutOfMemoryError as error:
-                self._explain(error, recorded.call.call, planner)
+                self._explain(error, call.call, planner)
                 raise
+            finally:
+                footprints.note_if_new(measure)
             if outputs is not None:  # or else it writes to memory that its inputs share
                 result = recorded.finish(inputs, outputs)
-                arenas.note_replay(planner, recorded.call.call)
+                self._note_replay(planner, call.call)
                 return result
-        return self._run_python(planner, args, kwargs, runs)
+        return self._run_python(footprints, args, kwargs, runs)
 
 
 def capture(

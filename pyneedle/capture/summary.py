@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from pyneedle import _core
+from pyneedle.capture.footprint import Footprint
 
 
 def _listed(counts: Mapping[str, int]) -> str:
@@ -34,12 +35,16 @@ class PlanSummary:
     """For each run of kernels that takes a slice of its rows at a time, the slices."""
     extra_work: float
     """An estimate of the time that saving memory adds: 0.1 is a tenth."""
+    footprint: Footprint = field(compare=False)
+    """All the memory of a call: this plan's, and that of the tensors which it runs on."""
 
     @classmethod
-    def of(cls, facts: _core.capture.PlanFacts) -> PlanSummary:
+    def of(cls, plan: _core.capture.Plan, footprint: Footprint) -> PlanSummary:
+        facts = plan.facts
         work = facts.recorded_launches, tuple(facts.kernels), dict(facts.rewrites)
         memory = facts.arena_bytes, facts.lower_bound_bytes, facts.step_bytes
-        return cls(*work, *memory, tuple(facts.recomputed), tuple(facts.splits), facts.extra_work)
+        savings = tuple(facts.recomputed), tuple(facts.splits), facts.extra_work
+        return cls(*work, *memory, *savings, footprint)
 
     @property
     def launches(self) -> int:
@@ -59,4 +64,47 @@ class PlanSummary:
         if self.recomputed:
             again = _listed(Counter(self.recomputed))
             lines.append(f"Recomputed: {again}; about {self.extra_work:.1%} more work")
-        return "\n".join(lines)
+        return "\n".join([*lines, str(self.footprint)])
+
+
+Measure = Callable[[_core.capture.Plan], Footprint]
+
+
+class Footprints:
+    """A planner, and the footprint of each of its plans.
+
+    One is measured when its plan is made, and again at the call after the plan's first, which finds
+    the gradients and state that the first has left. Other calls measure nothing.
+    """
+
+    def __init__(self, planner: _core.capture.Planner) -> None:
+        self.planner = planner
+        self._known: dict[_core.capture.Plan, Footprint] = {}
+        self._plans_seen = planner.plans_made
+        self._calls_due = 0
+
+    def note(self, measure: Measure) -> None:
+        """For the plan that was used last."""
+        self._measure(measure)
+        self._calls_due = 2
+
+    def note_if_new(self, measure: Measure) -> None:
+        if self.planner.plans_made != self._plans_seen:
+            self.note(measure)
+
+    def note_replay(self, measure: Measure) -> None:
+        if self.planner.plans_made != self._plans_seen:
+            self.note(measure)
+        elif self._calls_due:
+            self._measure(measure)
+        self._calls_due = max(self._calls_due - 1, 0)
+
+    def _measure(self, measure: Measure) -> None:
+        plans, self._plans_seen = self.planner.plans(), self.planner.plans_made
+        known = {plan: self._known[plan] for plan in plans if plan in self._known}
+        self._known = {**known, plans[0]: measure(plans[0])}
+
+    def summaries(self) -> Iterator[PlanSummary]:
+        """The last used comes first."""
+        known = self._known
+        return (PlanSummary.of(plan, known[plan]) for plan in self.planner.plans() if plan in known)

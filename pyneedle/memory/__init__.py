@@ -7,6 +7,7 @@ from pyneedle.memory.report.queries import Trace, load_trace
 from pyneedle.memory.trace.exchanges import Exchange
 from pyneedle.memory.trace.findings import Finding
 from pyneedle.memory.trace.history import Allocation
+from pyneedle.memory.trace.plans import PlannedStep
 from pyneedle.memory.tracer import assert_no_leaks, trace
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Exchange",
     "Finding",
     "MemoryStats",
+    "PlannedStep",
     "Trace",
     "assert_no_leaks",
     "empty_cache",

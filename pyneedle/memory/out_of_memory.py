@@ -9,6 +9,7 @@ from typing import TypeVar
 from pyneedle._core import capture, format_bytes
 from pyneedle.errors import Holder, OutOfMemoryError
 from pyneedle.memory import roles
+from pyneedle.memory.trace import plans
 from pyneedle.memory.trace.findings import printable, quoted
 from pyneedle.memory.trace.history import Rows, Site, Table, decode
 from pyneedle.memory.trace.origins import GRADIENT, SCRATCH, Frame
@@ -104,10 +105,19 @@ def add_holders(error: OutOfMemoryError, wanted: Table, live: Table) -> None:
     _extend(error, [asked, *by_role, *_listed("Largest holders:", holders)], lacks_lines)
 
 
-def _planned(contents: Table, unknown_role: str) -> list[Holder]:
-    sites, _, blocks, _ = decode(contents)
-    known = [site.role if site.stack or site.role == SCRATCH else unknown_role for site in sites]
-    return _holders(blocks, sites, (known[site] for site in blocks["site"].tolist()))
+def _at_peak(step: plans.PlannedStep) -> list[Holder]:
+    """A result that has memory of its own counts throughout, as it does for a budget."""
+    blocks = step.blocks.copy()
+    blocks["born"][blocks["is_result"] > blocks["is_among_results"]] = 0
+    blocks = step.fullest(blocks)
+
+    def role_of(site: Site, is_result: int) -> str:
+        if site.stack or site.role == SCRATCH:
+            return site.role
+        return _RESULT if is_result else _TEMPORARY
+
+    rows = blocks[["site", "is_result"]].tolist()
+    return _holders(blocks, step.sites, (role_of(step.sites[site], flag) for site, flag in rows))
 
 
 def add_step(
@@ -125,11 +135,9 @@ def add_step(
     is_budget = error.cause == "memory_budget"
     if is_budget:
         planner = planner_within(error.requested_bytes)
-    temporaries = _planned(planner.at_peak(call), _TEMPORARY)
-    holders = _largest_first([*temporaries, *_planned(planner.results(call), _RESULT)])
-    plan, by_role = planner.plans()[0], _totals(holders, lambda holder: holder.role)
-    unlisted = 0 if temporaries else plan.lower_bound_bytes  # a plan with no arena lists none
-    by_role[_TEMPORARY] += unlisted
+    plan = plans.read(planner.prepare(call), call)
+    holders = _largest_first(_at_peak(plan))
+    by_role = _totals(holders, lambda holder: holder.role)
     by_role[_GAPS] += plan.step_bytes - by_role.total()
     error.step_by_role = dict((+by_role).most_common())
     if is_budget and holders:
@@ -140,10 +148,9 @@ def add_step(
     by_line = _totals((h for h in holders if h.file), lambda h: Frame(h.file, h.line, ""))
     lines = {quoted(frame): size for frame, size in by_line.most_common(_SHOWN)}
     when = "At its peak, within the smallest budget," if is_budget else "At its peak,"
-    aside = ", temporaries aside" if unlisted else ""
     text = [
         *_table(f"{when} the step holds:", error.step_by_role, plan.step_bytes),
-        *_table(f"The lines that hold most{aside}:", lines, plan.step_bytes),
-        *_listed(f"The step's largest holders{aside}:", holders),
+        *_table("The lines that hold most:", lines, plan.step_bytes),
+        *_listed("The step's largest holders:", holders),
     ]
     _extend(error, text, lacks_lines=bool(holders) and not lines)

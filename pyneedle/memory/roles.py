@@ -11,7 +11,7 @@ from pyneedle._core import Array, tracing
 from pyneedle.autograd import Node, Value
 from pyneedle.memory.leaks import heap, owners
 from pyneedle.memory.leaks.owners import array_of
-from pyneedle.memory.trace.history import SOURCES, Rows, Site
+from pyneedle.memory.trace.history import SHARED_GRADIENTS, SOURCES, Rows, Site
 from pyneedle.memory.trace.origins import (
     ACTIVATION,
     GRADIENT,
@@ -77,7 +77,7 @@ class _Holdings:
             return ARENA if is_arena(site) else SCRATCH
         if block in self.weights:
             return PARAMETER
-        if block in self.gradients:
+        if block in self.gradients or site.op == SHARED_GRADIENTS:
             return GRADIENT
         if block in self.state:
             return OPTIMISER_STATE

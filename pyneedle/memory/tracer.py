@@ -24,7 +24,7 @@ from pyneedle.memory.leaks import growth, heap, holders, verdicts
 from pyneedle.memory.leaks.watch import Watch
 from pyneedle.memory.report import summary
 from pyneedle.memory.report.queries import Trace
-from pyneedle.memory.trace import arenas, history
+from pyneedle.memory.trace import history, replays
 from pyneedle.memory.trace.exchanges import Tally
 from pyneedle.memory.trace.file import Result
 from pyneedle.memory.trace.findings import Finding
@@ -70,7 +70,7 @@ class LiveTrace(Trace):
         self._errors: collections.deque[Finding] = collections.deque(maxlen=_ERRORS_KEPT)
         self._last_error: Callable[[], OutOfMemoryError | None] = lambda: None
         self._limits = collections.deque[history.Limit](maxlen=self._max_events)
-        self._layouts: dict[int, history.Table] = {}
+        self._replays = replays.Tally(self._device, self._max_events)
 
     def __enter__(self) -> Self:
         if self._recorder is not None or self._finished is not None:
@@ -105,8 +105,8 @@ class LiveTrace(Trace):
             (ledger.listeners, self._shared.add),
             (out_of_memory.listeners, self._on_error),
             (pool.limit_listeners, self._on_limit),
-            (arenas.listeners, self._on_replay),
-            (arenas.step_listeners, self._on_step),
+            (replays.listeners, self._replays.add),
+            (replays.step_listeners, self._on_step),
         ]
         if self._watch is not None:
             subscriptions.append((arrays.run_listeners, self._watch.on_run))
@@ -146,12 +146,6 @@ class LiveTrace(Trace):
         self._step_ends.append((self._recorder.events, next_serial()))
         if self._watch is not None:
             self._watch.on_step()
-
-    def _on_replay(self, block_id: arenas.BlockIds, layout: history.Table) -> None:
-        if layout[1] and (block := block_id(self._device)):
-            self._layouts[block] = max(
-                self._layouts.get(block, layout), layout, key=arenas.filled_bytes
-            )
 
     def _now_ns(self) -> int:
         return time.monotonic_ns() - self._start_ns
@@ -222,7 +216,7 @@ class LiveTrace(Trace):
             del evidence
         name = f"{self._device.id} ({self._device.name})"
         result = Result(name, recorded, *found, self._shared.exchanges(), list(self._limits))
-        return arenas.opened(result, self._layouts)
+        return self._replays.added_to(result)
 
 
 def trace(

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import torch
 
 from pyneedle._core import capture as native, interop
-from pyneedle.memory.trace import arenas as traced_arenas
+from pyneedle.memory.trace import replays
 from pyneedle.runtime.locks import fork_safe_lock
-from pyneedle.torch_backend import tensors
+from pyneedle.torch_backend import footprint, tensors
 from pyneedle.torch_backend.kept import Kept, KeptArguments
 from pyneedle.torch_backend.planning import Plans
 from pyneedle.torch_backend.segment import Positions, Recorded
@@ -83,7 +83,7 @@ class Passes:
         replay, results = self._start(arguments)
         torch.autograd.graph.increment_version([inputs[at] for at in recorded.written])
         if not self.awaited:
-            traced_arenas.note_step()
+            replays.note_step()
             return [*results, *recorded.numbers_out]
         # Under a budget, backward may read any argument to make an activation again.
         has_budget = self._plans.options.memory_budget is not None
@@ -102,11 +102,14 @@ class Passes:
         with _lock(), plans.explaining_memory(recorded):
             self.replay, self._results, arena = None, [], plans.arena.claim(self)
             self.replay = replay = native.PausedReplay(recorded.call, plans.planner, arena)
+            plans.footprints.note_if_new(
+                lambda plan: footprint.of_segment(recorded, arguments[:-1], plan)
+            )
             outputs = _on_device(lambda: replay.start(arrays, len(plans.segment.tensors_out)))
             if outputs is None:
                 raise SharedMemory
-            if traced_arenas.listeners and arena is not None:
-                traced_arenas.note_contents({tensors.device(): arena.id}.get, replay.at_peak())
+            if replays.listeners:
+                plans.note_replay(recorded, arena)
         results = list(map(tensors.lent, outputs))
         self._results = [Kept(results[at]) for at in replay.needed_outputs()]
         return replay, results
@@ -132,7 +135,7 @@ class Passes:
             self.awaited &= self._plans.segment.independent_of(tuple(seeds))
         if not self.awaited:
             self._arguments, self.replay = _NO_ARGUMENTS, None
-        traced_arenas.note_step()
+        replays.note_step()
         return [found.get(at) for at in self._wanted]
 
     def _refuse_to_show_a_part(self, seeded: Positions) -> None:

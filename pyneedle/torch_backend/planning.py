@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from pyneedle._core import capture as native
 from pyneedle.capture.step import REWRITES, SPARE_WORK
-from pyneedle.capture.summary import PlanSummary
+from pyneedle.capture.summary import Footprints, PlanSummary
 from pyneedle.errors import OutOfMemoryError
 from pyneedle.memory import out_of_memory
+from pyneedle.memory.trace import replays
 from pyneedle.torch_backend import arenas, nodes
 from pyneedle.torch_backend.options import Options
 from pyneedle.torch_backend.segment import Positions, Recorded, Segment
@@ -22,7 +24,7 @@ _alive = weakref.WeakKeyDictionary["Plans", None]()  # a set, in order
 
 def plans() -> list[PlanSummary]:
     """Those of all compiled graphs, the oldest graph first. Of each, the last used comes first."""
-    return [PlanSummary.of(facts) for each in list(_alive) for facts in each.planner.plans()]
+    return [plan for each in list(_alive) for plan in each.footprints.summaries()]
 
 
 def drop_all() -> None:
@@ -40,7 +42,7 @@ def _planner(budget: int | None, max_plans: int) -> native.Planner:
 class Plans:
     def __init__(self, segment: Segment, options: Options, is_whole: bool) -> None:
         self.segment, self.options = segment, options
-        self.planner = _planner(options.memory_budget, options.max_plans)
+        self.footprints = Footprints(_planner(options.memory_budget, options.max_plans))
         self.arena = arenas.shared(options.memory_budget)
         self._recorded: dict[Hashable, Recorded] = {}
         results = segment.tensors_out
@@ -51,8 +53,20 @@ class Plans:
         """The results that will get a gradient: a guess, and then those that last did."""
         _alive[self] = None
 
+    @property
+    def planner(self) -> native.Planner:
+        return self.footprints.planner
+
+    def note_replay(self, recorded: Recorded, arena: native.Arena | None) -> None:
+        """For the traces, once a forward pass has run."""
+        frame = self.segment.place.frame
+        name = f"the compiled graph at {os.path.basename(frame.file)}:{frame.line}"
+        arena_id, results_id = (arena.id, arena.results_id) if arena else (0, 0)
+        call = recorded.call.call
+        replays.note(replays.Replay(name, self.planner, call, lambda _: arena_id, results_id))
+
     def drop(self) -> None:
-        self.planner = _planner(self.options.memory_budget, self.options.max_plans)
+        self.footprints = Footprints(_planner(self.options.memory_budget, self.options.max_plans))
         self.arena.native, self._recorded = native.Arena(), {}
 
     def recorded(

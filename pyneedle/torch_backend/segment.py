@@ -120,6 +120,7 @@ class Recorded:
         with scopes.observed():
             outputs = recording.record(work, records, rollback.Rollback(next_serial(), ()))
         self.call = native.StaticCall(records, self.stand_ins, outputs)
+        self.output_count = len(outputs)
         written = self.call.written_arguments()
         self.written = [at for at in written if at < len(layouts)]
         self.draws_numbers = len(layouts) in written

@@ -1,4 +1,5 @@
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/unordered_map.h>
 
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
@@ -13,6 +14,7 @@ namespace pyneedle::bindings {
 namespace {
 
 using plan::Call;
+using plan::Plan;
 using plan::Planner;
 using Arrays = std::vector<Array>;
 
@@ -87,12 +89,35 @@ void bind_recipes(nb::class_<Capture>& scope) {
           "A recipe, its inputs, and the positions of the wanted arrays that it makes.");
 }
 
-void bind_planner(nb::class_<Capture>& scope) {
+auto tabulate_course(const Plan& plan, const Call& call) {
+  const plan::Course course = course_of(plan, call);
+  std::vector<std::tuple<int64_t, std::size_t, bool, bool, bool, bool, bool>> notes;
+  notes.reserve(course.notes.size());
+  for (const plan::Course::Note& note : course.notes) {
+    notes.emplace_back(note.value, note.whole_bytes, note.is_result, note.is_recomputed,
+                       note.is_slice, note.is_in_arena, note.is_among_results);
+  }
+  std::vector<std::tuple<double, std::uint32_t, bool, bool>> work;
+  work.reserve(course.work.size());
+  for (const auto& [cost, role, is_recomputed, is_update] : course.work) {
+    work.emplace_back(cost, role, is_recomputed, is_update);
+  }
+  return std::tuple(tabulate(course.blocks), std::move(notes), std::move(work));
+}
+
+void bind_plans(nb::class_<Capture>& scope) {
   using plan::PlanFacts;
-  using plan::StaticCall;
   nb::class_<Call>(scope, "Call")
       .def(nb::init<Recording&>(), "recording"_a)
-      .def_ro("is_finished", &Call::is_finished);
+      .def_ro("is_finished", &Call::is_finished)
+      .def(
+          "inputs", [](const Call& self) { return buffers_of(self, plan::Role::input); },
+          "By `buffer_id`, the bytes of each buffer that it finds.")
+      .def(
+          "results", [](const Call& self) { return buffers_of(self, plan::Role::result); },
+          "By `buffer_id`, the bytes of each buffer that it leaves.")
+      .def("temporary_gradient_bytes",
+           [](const Call& self) { return temporary_gradient_bytes(self.structure); });
   nb::class_<PlanFacts>(scope, "PlanFacts")
       .def_ro("recorded_launches", &PlanFacts::recorded_launches)
       .def_ro("kernels", &PlanFacts::kernels)
@@ -103,6 +128,15 @@ void bind_planner(nb::class_<Capture>& scope) {
       .def_ro("step_bytes", &PlanFacts::step_bytes)
       .def_ro("arena_bytes", &PlanFacts::arena_bytes)
       .def_ro("lower_bound_bytes", &PlanFacts::lower_bound_bytes);
+  nb::class_<Plan>(scope, "Plan", nb::is_weak_referenceable())
+      .def_prop_ro("facts", &Plan::facts)
+      .def("is_on", [](const Plan& self, const Device& device) { return self.device() == &device; })
+      .def("course", &tabulate_course, "call"_a,
+           "The blocks of a replay, a note on each, and each launch's work. See contents.hpp.");
+}
+
+void bind_planner(nb::class_<Capture>& scope) {
+  using plan::StaticCall;
   nb::class_<Planner>(scope, "Planner")
       .def(
           "__init__",
@@ -115,42 +149,13 @@ void bind_planner(nb::class_<Capture>& scope) {
           "rewrites"_a, "use_arena"_a, "budget"_a.none(), "spare_work"_a, "max_plans"_a,
           "may_share_results"_a = false)
       .def(
-          "prepare", [](Planner& self, const Call& call) { self.plan_for(call.structure); },
+          "prepare", [](Planner& self, const Call& call) { return self.plan_for(call.structure); },
           "call"_a)
       .def("run", &Planner::run, "call"_a)
       .def_prop_ro("plans_made", &Planner::plans_made)
-      .def("plans",
-           [](const Planner& self) {
-             std::vector<PlanFacts> facts;
-             for (const auto& plan : self.plans()) facts.push_back(plan->facts());
-             return facts;
-           })
-      .def("arena_id", &Planner::arena_id, "device"_a)
-      .def(
-          "at_peak",
-          [](Planner& self, const Call& call) {
-            return tabulate(at_peak(*self.plan_for(call.structure), call));
-          },
-          "call"_a)
-      .def(
-          "results",
-          [](Planner& self, const Call& call) {
-            return tabulate(results_of(*self.plan_for(call.structure), call));
-          },
-          "call"_a)
-      .def(
-          "course",
-          [](Planner& self, const Call& call) {
-            const plan::Course course = course_of(*self.plan_for(call.structure), call);
-            std::vector<std::tuple<int64_t, std::size_t, bool, bool, bool>> notes;
-            for (const auto& [value, bytes, is_result, is_recomputed, is_slice] : course.notes) {
-              notes.emplace_back(value, bytes, is_result, is_recomputed, is_slice);
-            }
-            return std::tuple(tabulate(course.blocks), notes, course.costs);
-          },
-          "call"_a,
-          "The blocks of a replay, born and dying at launches; for each, its value's number and "
-          "whole bytes, and whether it is a result, recomputed, or a slice; each launch's cost.");
+      .def_prop_ro("budget", &Planner::budget)
+      .def("plans", &Planner::plans, "The last used comes first.")
+      .def("arena_id", &Planner::arena_id, "device"_a);
   nb::class_<StaticCall>(scope, "StaticCall")
       .def(nb::init<Recording&, Arrays, Arrays>(), "recording"_a, "stand_ins"_a, "outputs"_a)
       .def_prop_ro("call", &StaticCall::call)
@@ -163,6 +168,14 @@ void bind_planner(nb::class_<Capture>& scope) {
              }
              return ids;
            })
+      .def(
+          "output_id",
+          [](const StaticCall& self, std::size_t position) {
+            if (position >= self.output_count()) throw nb::index_error();
+            const plan::Binding& binding = self.call().bindings[self.slot_of_output(position)];
+            return reinterpret_cast<std::uintptr_t>(binding.buffer.get());
+          },
+          "position"_a, "What the call's `results` have for an output.")
       .def(
           "fits",
           [](const StaticCall& self, const Arrays& arguments) { return self.fits(arguments); },
@@ -183,7 +196,13 @@ void bind_pausing(nb::class_<Capture>& scope) {
   nb::class_<Arena>(scope, "Arena")
       .def(nb::init<>())
       .def_prop_ro("turn", &Arena::turn)
-      .def_prop_ro("id", &Arena::id);
+      .def_prop_ro("id", &Arena::id)
+      .def_prop_ro(
+          "results_id",
+          [](const Arena& self) {
+            return self.memory().results ? self.memory().results->id() : std::uint64_t{0};
+          },
+          "Of the block that this turn's results share with temporaries, or 0.");
   nb::class_<PausedReplay>(scope, "PausedReplay")
       .def(nb::init<const plan::StaticCall&, Planner&, std::shared_ptr<Arena>>(), "call"_a,
            "planner"_a, "arena"_a.none(), nb::keep_alive<1, 2>())
@@ -199,9 +218,7 @@ void bind_pausing(nb::class_<Capture>& scope) {
       .def(
           "resume",
           [](PausedReplay& self, const Arrays& arguments) { return self.resume(arguments); },
-          "arguments"_a)
-      .def("at_peak",
-           [](const PausedReplay& self) { return tabulate(at_peak(self.plan(), self.call())); });
+          "arguments"_a);
 }
 
 }  // namespace
@@ -210,6 +227,7 @@ void bind_capture(nb::module_& module) {
   nb::class_<Capture> scope(module, "capture", "What pyneedle.capture builds on.");
   bind_recording(scope);
   bind_recipes(scope);
+  bind_plans(scope);
   bind_planner(scope);
   bind_pausing(scope);
 }

@@ -1,6 +1,6 @@
 #include "plan/contents.hpp"
 
-#include <numeric>
+#include <bit>
 
 #include "plan/timeline.hpp"
 
@@ -10,7 +10,6 @@ namespace {
 Lifetime block_for(const Layout& layout, const Layout::Place& place, const Call& call) {
   const std::shared_ptr<Buffer> blank = blank_for(place, call);
   Lifetime block{.bytes = static_cast<std::size_t>(padded_bytes(place.slot.bytes)),
-                 .address = place.address ? place.address->offset : 0,
                  .label = blank->label(),
                  .origin = blank->origin(),
                  .saved_by = blank->saved_by()};
@@ -18,87 +17,99 @@ Lifetime block_for(const Layout& layout, const Layout::Place& place, const Call&
   return block;
 }
 
-Lifetime scratch_for(const Layout::Instruction& instruction, const Call& call) {
-  const Step& step = instruction.step;
+Lifetime scratch_for(const Step& step, const Call& call) {
   return {.bytes = static_cast<std::size_t>(padded_bytes(step.scratch.most())),
-          .address = instruction.scratch ? instruction.scratch->offset : 0,
           .label = {.is_scratch = true, .kernel = step.kernel->name},
           .origin = call.records[step.source].origin};
 }
 
-bool is_in_arena(const std::optional<Address>& address) {
-  return address && !address->is_among_results;
+/// A result gets its memory when its part of the replay begins, unless temporaries share it.
+std::size_t birth_of(const Layout::Place& place, const Layout& layout) {
+  const std::size_t first = place.first_use.value_or(0);
+  if (place.slot.role != Role::result || place.address) return first;
+  return first < layout.second_part ? 0 : layout.second_part;
 }
 
-std::size_t fullest_step(const Layout& layout) {
-  std::vector<int64_t> fill(layout.instructions.size() + 1);
-  const auto add = [&](std::size_t first, std::size_t last, std::size_t bytes) {
-    fill[first] += padded_bytes(bytes);
-    fill[last + 1] -= padded_bytes(bytes);
-  };
-  for (const Layout::Place& place : layout.places) {
-    if (is_in_arena(place.address))
-      add(place.first_use.value_or(0), place.last_use, place.slot.bytes);
+/// A launch may stand for several records, and may store into an older block. So it goes by all of
+/// its operands: whatever reads or writes a gradient is a part of backward.
+Course::Work work_of(const Layout::Instruction& instruction, const Layout& layout,
+                     const Call& call) {
+  Course::Work work{.cost = instruction.cost,
+                    .is_update = instruction.step.kernel->roles.group_size > 0};
+  for (const Use& use : instruction.step.uses) {
+    if (use.slot == Use::kAbsent) continue;
+    const Layout::Place& place = layout.places[use.slot];
+    if (place.slot.role == Role::input || !place.original) continue;
+    const std::uint32_t role = call.bindings[*place.original].buffer->origin().role;
+    const bool is_written = use.access != Access::read;
+    if (role != 0 && (is_written || work.role == 0)) work.role = role;
+    work.is_recomputed |= is_written && place.is_recomputed;
   }
-  for (std::size_t at = 0; at < layout.instructions.size(); ++at) {
-    const Layout::Instruction& instruction = layout.instructions[at];
-    if (is_in_arena(instruction.scratch)) add(at, at, instruction.step.scratch.most());
-  }
-  std::partial_sum(fill.begin(), fill.end(), fill.begin());
-  return std::ranges::max_element(fill) - fill.begin();
+  return work;
 }
 
 }  // namespace
 
-std::vector<Lifetime> at_peak(const Plan& plan, const Call& call) {
-  const Layout& layout = plan.layout();
-  if (layout.facts.arena_bytes == 0) return {};
-  const std::size_t peak = fullest_step(layout);
-  std::vector<Lifetime> blocks;
-  for (const Layout::Place& place : layout.places) {
-    if (is_in_arena(place.address) && place.first_use <= peak && peak <= place.last_use) {
-      blocks.push_back(block_for(layout, place, call));
-    }
-  }
-  const Layout::Instruction& busiest = layout.instructions[peak];
-  if (is_in_arena(busiest.scratch)) blocks.push_back(scratch_for(busiest, call));
-  return blocks;
-}
-
-std::vector<Lifetime> results_of(const Plan& plan, const Call& call) {
-  std::vector<Lifetime> blocks;
-  for (const Layout::Place& place : plan.layout().places) {
-    if (place.slot.role == Role::result) blocks.push_back(block_for(plan.layout(), place, call));
-  }
-  return blocks;
-}
-
 Course course_of(const Plan& plan, const Call& call) {
   const Layout& layout = plan.layout();
   Course course;
-  const auto add = [&](Lifetime block, std::size_t first, std::size_t end, Course::Note note) {
+  const auto add = [&](Lifetime block, const std::optional<Address>& address, std::size_t first,
+                       std::size_t end, Course::Note note) {
+    if (block.bytes == 0) return;
     block.born = static_cast<int64_t>(first);
     block.died = static_cast<int64_t>(end);
-    if (block.bytes == 0) return;
+    block.address = address ? address->offset : 0;
+    note.is_among_results = address && address->is_among_results;
+    note.is_in_arena = address && !address->is_among_results;
     course.blocks.push_back(block);
     course.notes.push_back(note);
   };
-  for (const Layout::Place& place : layout.places) {
+  // A call with no launch may still have results.
+  const std::size_t end = std::max<std::size_t>(layout.instructions.size(), 1);
+  for (std::size_t number = 0; number < layout.places.size(); ++number) {
+    const Layout::Place& place = layout.places[number];
     const bool is_result = place.slot.role == Role::result;
     if (!is_result && (place.slot.role != Role::temporary || !place.first_use)) continue;
-    const std::size_t value = place.original.value_or(&place - layout.places.data());
-    add(block_for(layout, place, call),
-        is_result && !place.address ? 0 : place.first_use.value_or(0),
-        is_result ? layout.instructions.size() : place.last_use + 1,
+    const std::size_t value = place.original.value_or(number);
+    add(block_for(layout, place, call), place.address, birth_of(place, layout),
+        is_result ? end : place.last_use + 1,
         {static_cast<int64_t>(value), layout.places[value].slot.bytes, is_result,
          place.is_recomputed, place.is_slice});
   }
   for (std::size_t at = 0; at < layout.instructions.size(); ++at) {
-    const Layout::Instruction& instruction = layout.instructions[at];
-    add(scratch_for(instruction, call), at, at + 1, {-1, instruction.step.scratch.most()});
-    course.costs.push_back(instruction.cost);
+    const Step& step = layout.instructions[at].step;
+    add(scratch_for(step, call), layout.instructions[at].scratch, at, at + 1,
+        {-1, step.scratch.most()});
+    course.work.push_back(work_of(layout.instructions[at], layout, call));
   }
   return course;
+}
+
+BufferBytes buffers_of(const Call& call, Role role) {
+  BufferBytes buffers;
+  for (std::size_t i = 0; i < call.structure.slots.size(); ++i) {
+    const Buffer* buffer = call.bindings[i].buffer.get();
+    if (call.structure.slots[i].role != role) continue;
+    if (role == Role::input && buffer->data() == nullptr) continue;
+    buffers[std::bit_cast<std::uintptr_t>(buffer)] = padded_bytes(buffer->bytes());
+  }
+  return buffers;
+}
+
+std::size_t temporary_gradient_bytes(const Structure& structure) {
+  std::unordered_set<std::size_t> seen;
+  std::size_t bytes = 0;
+  for (const Step& step : structure.steps) {
+    const Roles& roles = step.kernel->roles;
+    if (roles.group_size == 0 || roles.gradient == kNoOperand) continue;
+    for (std::size_t i = roles.gradient; i < step.uses.size(); i += roles.group_size) {
+      const Slot& slot = structure.slots[step.uses[i].slot];
+      if (slot.role == Role::temporary && seen.insert(step.uses[i].slot).second) {
+        bytes += padded_bytes(slot.bytes);
+      }
+    }
+  }
+  return bytes;
 }
 
 }  // namespace pyneedle::plan

@@ -231,7 +231,9 @@ def test_random_programs_that_mix_their_rows_keep_their_gradients(first_seed):
     split = 0
     for seed in range(first_seed, first_seed + 40):
         choice = random.Random(seed)
-        ops = [choice.choice(OPS[: choice.choice([2, 99, 99])]) for _ in range(choice.randint(2, 7))]
+        ops = [
+            choice.choice(OPS[: choice.choice([2, 99, 99])]) for _ in range(choice.randint(2, 7))
+        ]
         batch, length = choice.choice([(1, 16), (1, 23), (3, 16), (4, 13)])
         ndl.manual_seed(seed)
         x = ndl.randn(batch, length, length, dtype="float64")

@@ -11,6 +11,7 @@ from support import run_command
 from torch import nn
 
 import pyneedle as ndl
+from pyneedle.memory.trace.plans import PHASES
 from pyneedle.torch_backend import plans
 
 
@@ -79,6 +80,56 @@ def test_a_budget_that_cannot_be_met_is_a_finding_of_the_trace():
     assert (finding.limit_bytes, finding.bytes) == (100_000, caught.value.requested_bytes)
     assert "The lines that hold most" in finding.message
     assert next(iter(caught.value.step_by_role)) in ("activation", "gradient")
+
+
+@pytest.mark.default_allocator
+@pytest.mark.parametrize("budget", [None, 6_000_000])
+def test_the_trace_and_the_footprint_add_up(budget, tmp_path):
+    net = Net()
+    fn, x = compiled(net, memory_budget=budget), torch.randn(2 * ROWS, 8)[:ROWS]
+    gc.collect()
+    before = ndl.memory.stats().live_bytes
+    with ndl.memory.trace() as trace:
+        for _ in range(3):
+            net.zero_grad()
+            fn(x).backward()
+    (step,), plan = trace.plans(), plans()[-1]
+    assert (step.replays, step.budget_bytes, step.step_bytes) == (3, budget, plan.step_bytes)
+    assert "compiled graph at test_memory.py:" in step.name
+    phases = [PHASES[phase] for phase in step.launches["phase"]]
+    assert "backward" in phases and "backward" not in phases[: plan.kernels.index("pause")]
+    again = [each for each in step.savings() if each.recomputed_bytes]
+    assert bool(again) == bool(plan.recomputed) and (again or not budget)
+    assert {each.module for each in again} <= {*dict(net.named_modules()), "Net"}
+
+    found, gradients = plan.footprint, sum(-(-p.nbytes // 256) * 256 for p in net.parameters())
+    assert found.weight_bytes == sum(each.nbytes for each in net.state_dict().values())
+    assert (found.argument_bytes, found.state_bytes) == (2 * x.nbytes, None)
+    assert found.gradient_bytes == gradients and "unknown  optimiser state" in str(plan)
+    ours = found.total_bytes - found.weight_bytes - found.argument_bytes
+    assert ours == trace.peak_live_bytes - before == plan.step_bytes
+
+    left = [
+        each for each in trace.leaks() if each.role == "gradient" and "arena" not in each.holder
+    ]
+    assert sum(each.bytes for each in left) == gradients and len({a.module for a in left}) > 10
+    trace.save(tmp_path / "trace.json")
+    assert ndl.memory.load_trace(tmp_path / "trace.json").summary() == trace.summary()
+
+
+@pytest.mark.default_allocator
+def test_an_error_counts_the_temporaries_among_the_gradients():
+    net, x = mlp(256, 6).requires_grad_(), torch.randn(128, 8)
+    with pytest.raises(ndl.OutOfMemoryError) as caught:
+        compiled(lambda x: net(x).sum(), memory_budget=1000)(x)
+    error = caught.value
+    with ndl.memory.trace() as trace:
+        compiled(lambda x: net(x).sum(), memory_budget=error.requested_bytes)(x).backward()
+    (step,) = trace.plans()
+    assert (step.blocks["is_among_results"] > step.blocks["is_result"]).any()
+    assert sum(error.step_by_role.values()) == plans()[-1].step_bytes
+    gaps = error.step_by_role.get("gaps in the arena", 0)
+    assert step.step_bytes - gaps == step.peak_bytes == plans()[-1].lower_bound_bytes + 256
 
 
 def test_a_memory_limit_names_them_too():

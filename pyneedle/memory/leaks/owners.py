@@ -27,7 +27,7 @@ def weights(objects: Iterable[object]) -> list[Value]:
     return [each for each in found if isinstance(each, Value) and array_of(each) is not None]
 
 
-def arrays_in(optimiser: Optimizer) -> Iterator[Array | None]:
+def arrays_in(optimiser: object) -> Iterator[Array | None]:
     """In its attributes, and in their containers to any depth. Its weights are among them."""
     waiting, seen = gc.get_referents(optimiser), set()
     for item in waiting:

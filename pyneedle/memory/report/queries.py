@@ -13,6 +13,7 @@ from pyneedle.memory.trace.exchanges import Exchange
 from pyneedle.memory.trace.file import PathLike, Result
 from pyneedle.memory.trace.findings import Finding
 from pyneedle.memory.trace.history import Allocation, Rows, Site, shares
+from pyneedle.memory.trace.plans import PlannedStep
 
 _GROUPINGS: dict[str, Callable[[Site], str]] = {
     "line": lambda site: f"{site.file}:{site.line}",
@@ -89,6 +90,10 @@ class Trace:
     def exchanges(self) -> list[Exchange]:
         """The memory that was imported from or exported to other libraries, by line."""
         return list(self._result().exchanges)
+
+    def plans(self) -> list[PlannedStep]:
+        """Those of the captured steps and compiled graphs that ran, largest first."""
+        return list(self._result().plans)
 
     def summary(self) -> str:
         return summary.summarise(self._result())

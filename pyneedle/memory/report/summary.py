@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from pyneedle._core import format_bytes
+from pyneedle.memory.report import planned
 from pyneedle.memory.trace.file import Result
 from pyneedle.memory.trace.findings import HOW_HELD, counted, printable, quoted
 from pyneedle.memory.trace.history import Share, Site, shares
@@ -49,6 +50,7 @@ def summarise(result: Result) -> str:
         )
     for message in [finding.message for finding in result.findings] or ["No findings."]:
         lines += ["", message]
+    lines += planned.summarise(result)
     tables = {
         "At the peak, by role": shares(peak, history.sites, lambda site: site.role),
         "By module": shares(peak, history.sites, lambda site: site.module or "(none)"),

@@ -5,16 +5,18 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
 from pyneedle.memory.trace.exchanges import Exchange
 from pyneedle.memory.trace.findings import Count, Finding
-from pyneedle.memory.trace.history import COLUMNS, ROW, History, Limit, Rows, Site, Totals
+from pyneedle.memory.trace.history import ROW, History, Limit, Rows, Site, Totals
 from pyneedle.memory.trace.origins import ROLES, Frame, Stack
+from pyneedle.memory.trace.plans import BLOCK, LAUNCH, PHASES, PlannedStep
 from pyneedle.serialization import atomic
 
 FORMAT = "pyneedle-trace"
@@ -35,6 +37,10 @@ class Result:
     """For each leaked block's id, its holder and the cause."""
     exchanges: list[Exchange]
     limits: list[Limit]
+    plans: list[PlannedStep] = dataclasses.field(default_factory=list)
+    """The largest first."""
+    other_replays: int = 0
+    """Of the plans that were not kept."""
 
 
 def write(path: PathLike, contents: bytes) -> None:
@@ -52,6 +58,19 @@ class _Site(msgspec.Struct):
     role: str
     saved_by: str
     stack: list[Count]
+
+
+class _Plan(msgspec.Struct):
+    name: str
+    replays: Count
+    budget_bytes: Count | None
+    step_bytes: Count
+    arena_bytes: Count
+    extra_work: Annotated[float, msgspec.Meta(ge=-1, le=1e12)]
+    sites: list[_Site]
+    blocks: dict[str, list[Count]]
+    kernels: list[str]
+    launches: dict[str, list[Count]]
 
 
 class _Document(msgspec.Struct, omit_defaults=True):
@@ -73,6 +92,8 @@ class _Document(msgspec.Struct, omit_defaults=True):
     blocks: dict[str, list[Count]]
     segments: dict[str, list[Count]]
     limits: list[Limit] = []
+    plans: list[_Plan] = []
+    other_replays: Count = 0
 
 
 def as_json(result: Result) -> Any:
@@ -83,8 +104,21 @@ def as_json(result: Result) -> Any:
         return [frames.setdefault(frame, len(frames)) for frame in stack]
 
     def columns(rows: Rows) -> dict[str, list[int]]:
-        return {name: rows[name].tolist() for name in COLUMNS}
+        return {name: rows[name].tolist() for name in rows.dtype.names or ()}
 
+    def stored(sites: list[Site]) -> list[_Site]:
+        return [
+            _Site(s.shape, s.dtype, s.usm, s.op, s.module, s.role, s.saved_by, numbered(s.stack))
+            for s in sites
+        ]
+
+    plans = [
+        _Plan(
+            *(p.name, p.replays, p.budget_bytes, p.step_bytes, p.arena_bytes, p.extra_work),
+            *(stored(p.sites), columns(p.blocks), p.kernels, columns(p.launches)),
+        )
+        for p in result.plans
+    ]
     document = _Document(
         FORMAT,
         VERSION,
@@ -93,15 +127,14 @@ def as_json(result: Result) -> Any:
         result.findings,
         result.exchanges,
         holders=[(block, *hold) for block, hold in result.holders.items()],
-        sites=[
-            _Site(s.shape, s.dtype, s.usm, s.op, s.module, s.role, s.saved_by, numbered(s.stack))
-            for s in history.sites
-        ],
+        sites=stored(history.sites),
         stacks=[numbered(stack) for stack in history.stacks],
         frames=list(frames),
         blocks=columns(history.blocks),
         segments=columns(history.segments),
         limits=result.limits,
+        plans=plans,
+        other_replays=result.other_replays,
     )
     data = msgspec.to_builtins(document)
     for finding in data["findings"]:
@@ -116,13 +149,37 @@ def encode(result: Result) -> str:
     return json.dumps(as_json(result), separators=(",", ":"))
 
 
-def _rows(columns: dict[str, list[int]]) -> Rows:
-    rows = np.zeros(len(columns["id"]), ROW)
-    for name in COLUMNS:
+def _rows(columns: dict[str, list[int]], kind: np.dtype[np.void] = ROW) -> Rows:
+    names = kind.names or ()
+    rows = np.zeros(len(columns[names[0]]), kind)
+    for name in names:
         if len(columns[name]) != len(rows):
-            raise ValueError(f"the column {name} has another length than the column id")
+            raise ValueError(f"the column {name} has another length than the column {names[0]}")
         rows[name] = columns[name]
     return rows
+
+
+def _require(conditions: Mapping[str, object]) -> None:
+    for subject, holds in conditions.items():
+        if not holds:
+            raise ValueError(f"{subject} does not match the rest")
+
+
+def _check_plan(step: PlannedStep) -> None:
+    blocks, launches = step.blocks, step.launches
+    born, died = blocks["born"], blocks["died"]
+    flags = [name for name in BLOCK.names or () if name.startswith("is_")]
+    conditions = {
+        "a plan's site": (blocks["site"] < len(step.sites)).all(),
+        "a plan's role": all(site.role in ROLES for site in step.sites),
+        "a plan's lifetime": ((born < died) & (died <= max(len(launches), 1))).all(),
+        "a plan's size": ((blocks["bytes"] > 0) & (blocks["bytes"] <= step.step_bytes)).all(),
+        "a plan's flag": all((blocks[name] <= 1).all() for name in flags),
+        "a plan's kernel": (launches["kernel"] < len(step.kernels)).all(),
+        "a plan's phase": (launches["phase"] < len(PHASES)).all(),
+    }
+    _require(conditions)
+    _require({"a plan's peak": max(step.peak_bytes, step.arena_bytes) <= step.step_bytes})
 
 
 def _check(history: History) -> None:
@@ -137,30 +194,39 @@ def _check(history: History) -> None:
         "the peak": history.at_peak()["bytes"].sum() == totals.peak_live_bytes,
         "a size": (rows["bytes"] > 0).all(),
     }
-    for subject, holds in conditions.items():
-        if not holds:
-            raise ValueError(f"{subject} does not match the rest")
+    _require(conditions)
 
 
 def _decode(document: _Document) -> Result:
     def stack(numbers: list[int]) -> Stack:
         return tuple(document.frames[number] for number in numbers)
 
+    def sites(stored: list[_Site]) -> list[Site]:
+        return [
+            Site(s.shape, s.dtype, s.usm, s.op, s.module, s.role, s.saved_by, stack(s.stack))
+            for s in stored
+        ]
+
+    plans = [
+        PlannedStep(
+            *(p.name, p.replays, p.budget_bytes, p.step_bytes, p.arena_bytes, p.extra_work),
+            *(sites(p.sites), _rows(p.blocks, BLOCK), p.kernels, _rows(p.launches, LAUNCH)),
+        )
+        for p in document.plans
+    ]
+    for step in plans:
+        _check_plan(step)
     history = History(
         document.totals,
-        [
-            Site(s.shape, s.dtype, s.usm, s.op, s.module, s.role, s.saved_by, stack(s.stack))
-            for s in document.sites
-        ],
+        sites(document.sites),
         [stack(numbers) for numbers in document.stacks],
         _rows(document.blocks),
         _rows(document.segments),
     )
     _check(history)
     holders = {block: (holder, cause) for block, holder, cause in document.holders}
-    return Result(
-        document.device, history, document.findings, holders, document.exchanges, document.limits
-    )
+    found = document.findings, holders, document.exchanges, document.limits
+    return Result(document.device, history, *found, plans, document.other_replays)
 
 
 def read(path: PathLike) -> Result:

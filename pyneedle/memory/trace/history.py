@@ -31,6 +31,8 @@ _Key = TypeVar("_Key", bound=Hashable)
 _ORIGIN = ("stack", "module", "op", "role", "saved_by")
 SOURCES = ("empty", "upload", "random", "mersenne")
 """Kernels that make a tensor from no other tensor. A block that none has written is "empty"."""
+SHARED_GRADIENTS = "gradients"
+"""In a kernel's place, for the one block that has all of a compiled graph's gradients."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -197,6 +199,8 @@ def site_of(
     kernel = kernel or "empty"
     if is_scratch:
         role_name = origins.SCRATCH
+    elif kernel == SHARED_GRADIENTS:
+        role_name = origins.GRADIENT
     elif role == MODULE_STATE:
         role_name = origins.ACTIVATION if op else origins.PARAMETER
     elif role := role or origins.role_by_function(stack):

@@ -12,8 +12,9 @@ from pathlib import Path, PurePath
 
 from pyneedle.memory.trace import file
 from pyneedle.memory.trace.origins import ROLES, short_path
+from pyneedle.memory.trace.plans import PHASES
 
-_SCRIPTS = ("text", "trace", "overview", "timeline", "flame", "segments", "table", "main")
+_SCRIPTS = ("text", "trace", "overview", "timeline", "flame", "segments", "table", "plans", "main")
 """They share one scope, and run in this order."""
 
 
@@ -32,12 +33,19 @@ def render(result: file.Result) -> str:
     from plotly.offline import get_plotlyjs  # slow to import, and only reports need it
 
     data = file.as_json(result)
-    data["roles"] = ROLES
+    data["roles"], data["phases"] = ROLES, PHASES
     names = _short_names({path for path, _, _ in data["frames"]})
     data["frames"] = [
         {"path": short_path(path), "file": names[path], "line": line, "name": name}
         for path, line, name in data["frames"]
     ]
+    for shown, step in zip(data.get("plans", ()), result.plans, strict=True):
+        shown["savings"] = [
+            {**each._asdict(), "place": f"{names[each.file]}:{each.line}" if each.file else ""}
+            for each in step.savings()
+        ]
+        for unused in ("address", "value", "is_in_arena"):
+            del shown["blocks"][unused]
     data["exchanges"] = [str(exchange) for exchange in result.exchanges]
     data["limits"] = [limit._asdict() for limit in result.limits]
     data["times_us"] = (result.history.times_ns() // 1000).tolist()
