@@ -149,13 +149,13 @@ def of_call(call: native.Call, given: object, changes: Changes, plan: native.Pla
 
 
 def of_static_call(
-    recorded: StaticRecording, given: object, inputs: list[Tensor], plan: native.Plan
+    recorded: StaticRecording, given: object, input_count: int, plan: native.Plan
 ) -> Footprint:
     """Before the recording has set the call's gradients."""
     arguments = trees.tensors_in(given)
     depended_on = {id(owner): owner for _, owner, _, _ in recorded.settings}.values()
     optimisers = [owner for owner in depended_on if isinstance(owner, Optimizer)]
-    outputs = range(len(inputs), len(inputs) + len(recorded.has_graph))
+    outputs = range(input_count, input_count + len(recorded.has_graph))
     left = [grad for _, grad, _ in recorded.grads if grad is not None and grad in outputs]
     holders = [*arguments, *recorded.leaves.copy(), *owners.weights(optimisers)]
     return _measure(
@@ -164,5 +164,5 @@ def of_static_call(
         arguments,
         optimisers,
         old_gradients=_arrays(tensor._grad for tensor in holders),
-        new_gradients={recorded.call.output_id(number - len(inputs)) for number in left},
+        new_gradients={recorded.call.output_id(number - input_count) for number in left},
     )

@@ -159,7 +159,8 @@ class CapturedStep(Generic[_Parameters, _Result]):
         if found := self._statics.find(self._fn, args, kwargs):
             (recorded, inputs), planner = found, footprints.planner
             call = recorded.call
-            measure = functools.partial(footprint.of_static_call, recorded, (args, kwargs), inputs)
+            given = args, kwargs
+            measure = functools.partial(footprint.of_static_call, recorded, given, len(inputs))
             try:
                 if not runs:
                     planner.prepare(call.call)

@@ -53,6 +53,8 @@ class PlanSummary:
     def __repr__(self) -> str:
         size = _core.format_bytes
         arena = size(self.arena_bytes) if self.arena_bytes else "none"
+        if 0 < self.arena_bytes < self.lower_bound_bytes:
+            arena += " and the gradients' block"
         lines = [
             f"{self.launches} launches, of {self.recorded_launches} recorded",
             f"Rewrites: {_listed(self.rewrites) or 'off'}",

@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from pyneedle._core import capture, format_bytes
+from pyneedle.autograd import labels
 from pyneedle.errors import Holder, OutOfMemoryError
 from pyneedle.memory import roles
 from pyneedle.memory.trace import plans
 from pyneedle.memory.trace.findings import printable, quoted
 from pyneedle.memory.trace.history import Rows, Site, Table, decode
-from pyneedle.memory.trace.origins import GRADIENT, SCRATCH, Frame
+from pyneedle.memory.trace.origins import SCRATCH, Frame
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -83,12 +84,18 @@ def _extend(error: OutOfMemoryError, lines: list[str], lacks_lines: bool) -> Non
         listener(error)
 
 
+def _is_for_backward(wanted: Table) -> bool:
+    """By the scope in which it was asked for, since a site of scratch has a role of its own."""
+    columns, cells, _ = wanted
+    return memoryview(cells).cast("q")[columns.index("role")] == labels.GRADIENT
+
+
 def add_holders(error: OutOfMemoryError, wanted: Table, live: Table) -> None:
     """The extension calls this before it raises the error."""
     site = decode(wanted)[0][0]
     error.shape, error.dtype, error.file, error.line = site.shape, site.dtype, site.file, site.line
     sites, _, blocks, _ = decode(live)
-    block_roles = roles.of_live_blocks(blocks, sites, is_in_backward=site.role == GRADIENT)
+    block_roles = roles.of_live_blocks(blocks, sites, _is_for_backward(wanted))
     holders = _largest_first(_holders(blocks, sites, block_roles))
     error.live_by_role = dict(_totals(holders, lambda holder: holder.role).most_common())
     by_role = _table("Live, by role:", error.live_by_role, sum(error.live_by_role.values()))

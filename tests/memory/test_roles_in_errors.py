@@ -162,7 +162,8 @@ def test_a_budget_that_cannot_be_met_says_what_is_live_and_what_the_step_holds(o
     assert error.live_by_role["parameter"] - before["parameter"] == DEPTH * WEIGHT
     plan = training(memory_budget=error.requested_bytes)[0].prepare(x)
     assert sum(error.step_by_role.values()) == plan.step_bytes
-    assert error.step_by_role["activation"] >= 8 * ACTIVATION
+    # The smallest plan takes a few rows at a time, so it gathers all the weights' gradients.
+    assert error.step_by_role["gradient"] >= DEPTH * WEIGHT and error.step_by_role["activation"]
     assert (error.file, error.line) == (__file__, line_of("the model"))
     assert "# the model" in str(error).split("The lines that hold most:\n")[1].splitlines()[0]
     if is_traced:

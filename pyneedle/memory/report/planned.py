@@ -21,12 +21,14 @@ def _row(saving: Saving) -> str:
 def _savings(step: PlannedStep) -> list[str]:
     if not (savings := step.savings()):
         return ["  Nothing is recomputed or split."]
-    again = format_bytes(sum(each.recomputed_bytes for each in savings))
-    split = format_bytes(sum(each.split_bytes for each in savings))
+    totals = {
+        "recomputed": sum(each.recomputed_bytes for each in savings),
+        "split by rows": sum(each.split_bytes for each in savings),
+    }
+    done = " and ".join(f"{format_bytes(size)} {how}" for how, size in totals.items() if size)
     rest = len(savings) - _SAVINGS
     return [
-        f"  {again} recomputed and {split} split by rows, for about "
-        f"{max(step.extra_work, 0):.0%} more work:",
+        f"  {done}, for about {max(step.extra_work, 0):.0%} more work:",
         f"{'recomputed':>12} {'split':>25}",
         *map(_row, savings[:_SAVINGS]),
         *([f"{'':40}({rest} more)"] if rest > 0 else []),

@@ -111,7 +111,8 @@ def _count(sizes: list[int], whole: int) -> int:
     return round(len(sizes) / max(round(sum(sizes) / max(whole, 1)), 1))
 
 
-def _phase(role: int, is_recomputed: bool, is_update: bool) -> int:
+def _phase(work: tuple[float, int, bool, bool]) -> int:
+    _, role, is_recomputed, is_update = work
     if is_update or role == labels.OPTIMISER_STATE:
         return PHASES.index("optimiser")
     if role == labels.GRADIENT:
@@ -133,8 +134,8 @@ def read(
     blocks["value"] += 1  # a file holds no negative number, so scratch has 0
     kernels: dict[str, int] = {}
     launches = [
-        (kernels.setdefault(kernel, len(kernels)), _phase(*kind), round(cost))
-        for kernel, (cost, *kind) in zip(facts.kernels, work, strict=True)
+        (kernels.setdefault(kernel, len(kernels)), _phase(each), round(each[0]))
+        for kernel, each in zip(facts.kernels, work, strict=True)
     ]
     figures = budget, facts.step_bytes, facts.arena_bytes, facts.extra_work
     return PlannedStep(name, 0, *figures, sites, blocks, list(kernels), np.array(launches, LAUNCH))

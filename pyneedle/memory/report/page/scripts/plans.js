@@ -146,9 +146,12 @@ class PlanPanel {
 
   drawSavings() {
     const { savings, extra_work: work } = this.plan;
-    const sum = (field) => formatBytes(savings.reduce((total, saving) => total + saving[field], 0));
+    const sum = (field) => savings.reduce((total, saving) => total + saving[field], 0);
+    const done = [[sum("recomputed_bytes"), RECOMPUTED], [sum("split_bytes"), "split by rows"]]
+      .filter(([bytes]) => bytes)
+      .map(([bytes, how]) => `${formatBytes(bytes)} ${how}`);
     this.part("savings-total").textContent = savings.length
-      ? `${sum("recomputed_bytes")} recomputed and ${sum("split_bytes")} split by rows, for about ${percent(Math.max(work, 0), 1)} more work`
+      ? `${done.join(" and ")}, for about ${percent(Math.max(work, 0), 1)} more work`
       : "Nothing is recomputed or split.";
     this.part("savings").closest(".scrolled").hidden = !savings.length;
     const size = (bytes) => (bytes ? formatBytes(bytes) : "");
