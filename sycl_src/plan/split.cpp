@@ -173,7 +173,7 @@ class Splitter {
         }
       }
     }
-    if (products > limits.summed_products) return false;
+    if (products > limits.summed_products || slice_cost - paid > limits.cost) return false;
     if (slice_cost == 0) return true;
 
     const Needs needs = needs_of(range, sides);
