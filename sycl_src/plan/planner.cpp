@@ -1,6 +1,19 @@
 #include "plan/planner.hpp"
 
 namespace pyneedle::plan {
+namespace {
+
+// A plan takes a few kilobytes of the host's memory for each launch, so few long ones are kept.
+constexpr std::size_t kLeastPlans = 8;
+constexpr std::size_t kMostLaunches = 32768;
+
+std::size_t launches_of(const std::vector<std::shared_ptr<const Plan>>& plans) {
+  std::size_t launches = 0;
+  for (const auto& plan : plans) launches += plan->facts().kernels.size();
+  return launches;
+}
+
+}  // namespace
 
 std::shared_ptr<const Plan> Planner::plan_for(const Structure& structure) {
   auto nearest = plans_.end();
@@ -20,6 +33,7 @@ std::shared_ptr<const Plan> Planner::plan_for(const Structure& structure) {
   plans_.insert(plans_.begin(), std::move(plan));
   ++plans_made_;
   if (plans_.size() > max_plans_) plans_.pop_back();
+  while (plans_.size() > kLeastPlans && launches_of(plans_) > kMostLaunches) plans_.pop_back();
   std::erase_if(arenas_, [&](const auto& arena) {
     return std::ranges::none_of(plans_, [&](const auto& plan) {
       return plan->device() == arena.first && plan->facts().arena_bytes >= arena.second.bytes();

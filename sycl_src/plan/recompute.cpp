@@ -14,6 +14,9 @@ using Life = Timeline::Life;
 // would grow with its length. The further changes must have this share of the best one's merit.
 constexpr std::size_t kLaunchesPerChange = 96;
 constexpr double kNearlyAsGood = 0.5;
+// Looking two changes ahead takes a copy of the program, so only such a share of the peak is worth
+// it.
+constexpr int64_t kLargeShare = 8;
 
 /// A temporary that is next used in a loop may be made before the loop, or in it.
 void add_gaps(const Life& life, const Timeline& timeline, std::vector<Gap>& gaps) {
@@ -126,7 +129,81 @@ void insert(const std::vector<Remake>& remakes, Program& program, Families& fami
   program.launches = std::move(launches);
 }
 
+template <typename Suits>
+const Life* largest_at_peak(const Timeline& timeline, const Suits& suits) {
+  const Life* largest = nullptr;
+  for (const Life& life : timeline.lives()) {
+    if (life.is_temporary && life.loop == nullptr && life.from <= timeline.peak() &&
+        life.to >= timeline.peak() && (largest == nullptr || life.bytes() > largest->bytes()) &&
+        suits(life)) {
+      largest = &life;
+    }
+  }
+  return largest;
+}
+
+/// The last time before the peak that the memory of `life` lay idle, as itself or as an input that
+/// it was stored over.
+std::optional<Gap> last_gap_of(const Life* life, const Timeline& timeline) {
+  for (; life != nullptr; life = timeline.donor_at(life->uses.front())) {
+    for (std::size_t i = life->uses.size() - 1; i > 0; --i) {
+      const std::size_t previous = timeline.end_of(life->uses[i - 1]);
+      const std::size_t next = timeline.start_of(life->uses[i]);
+      if (next <= timeline.peak() && previous + 1 < next) return Gap{life, previous, next};
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+Saving Recomputer::propose_with_split(const Program& program, const Timeline& timeline,
+                                      double to_beat, const SplitLimits& limits) {
+  const Life* large = largest_at_peak(timeline, [&](const Life& life) {
+    const std::size_t peak = timeline.peak();
+    return life.bytes() * kLargeShare >= timeline.peak_bytes() &&
+           Timeline::any_in(life.uses, timeline.start_of(peak), timeline.end_of(peak) + 1) &&
+           last_gap_of(&life, timeline);
+  });
+  const std::optional<Gap> gap = last_gap_of(large, timeline);
+  if (limits.summed_products < 0 || !gap) return {};
+  const std::vector remakes{Remake(program, timeline, families_, *gap, 0)};
+  const double cost = remakes.front().cost();
+  const double most_gain =
+      static_cast<double>(timeline.peak_bytes()) * timeline.worth(0, program.launches.size());
+  if (!remakes.front().is_possible() || cost > limits.cost || most_gain <= to_beat * cost)
+    return {};
+
+  Program trial = program;
+  Families unused;
+  insert(remakes, trial, unused);
+  const Timeline changed(trial);
+  Saving split = propose_split(
+      trial, changed, {limits.summed_products, limits.cost - cost, cost, timeline.peak_bytes()});
+  if (split.merit == 0) return {};
+  split.apply = [this, remakes, make_loop = std::move(split.apply)](Program& real) {
+    insert(remakes, real, families_);
+    make_loop(real);
+  };
+  return split;
+}
+
+Saving Recomputer::propose_parting(const Program& program, const Timeline& timeline) {
+  const Loop* loop = timeline.loop_at(timeline.peak());
+  if (loop == nullptr) return {};
+  const auto remake_for = [&](const Life& life) {
+    const std::size_t next = timeline.start_of(*std::ranges::upper_bound(life.uses, loop->end));
+    return Remake(program, timeline, families_, {&life, loop->end, next}, 0);
+  };
+  const Life* shared = largest_at_peak(timeline, [&](const Life& life) {
+    return life.from < loop->begin && life.to > loop->end &&
+           Timeline::any_in(life.uses, loop->begin, loop->end) && remake_for(life).is_possible();
+  });
+  if (shared == nullptr) return {};
+  const std::vector remakes{remake_for(*shared)};
+  return {1, remakes.front().cost(),
+          [this, remakes](Program& changed) { insert(remakes, changed, families_); }};
+}
 
 Saving Recomputer::propose(const Program& program, const Timeline& timeline, double to_beat,
                            double most_cost, bool may_move_peak) {

@@ -16,9 +16,9 @@ struct Gap {
   std::size_t previous;
   std::size_t next;
   /// If it is made a slice at a time, the loop around `next`.
-  const Loop* loop;
+  const Loop* loop = nullptr;
   /// What it is worth to drop it.
-  double gain;
+  double gain = 0;
 };
 
 /// The launches that make one temporary again, at the end of its gap.
@@ -30,7 +30,8 @@ class Remake {
   Remake(const Program& program, const Timeline& timeline, const Families& families,
          const Gap& filled, double least_merit);
 
-  /// 0 if the remake is impossible, or does not help.
+  [[nodiscard]] bool is_possible() const { return !changes_.empty(); }
+  /// 0 if the remake is impossible, or does not lower the peak.
   [[nodiscard]] double merit() const { return merit_; }
   [[nodiscard]] double cost() const { return cost_; }
   /// The temporaries that it reads where they are, which may lengthen their lives.

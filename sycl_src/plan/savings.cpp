@@ -93,6 +93,8 @@ bool Saver::lower_peak(Program& program, const Timeline& timeline, const Means& 
   if (means.reorders && left >= kLaunchCost) {
     keep_better(best, propose_early_update(program, timeline));
     keep_better(best, recomputer_.propose(program, timeline, best.merit, left, false));
+    keep_better(best, recomputer_.propose_with_split(program, timeline, best.merit,
+                                                     {means.summed_products, left}));
   }
   return make(best, program);
 }
@@ -101,7 +103,8 @@ bool Saver::move_peak(Program& program, const Timeline& timeline) {
   moves_in_vain_ = timeline.peak_bytes() < lowest_peak_ ? 0 : moves_in_vain_ + 1;
   lowest_peak_ = smaller(lowest_peak_, timeline.peak_bytes());
   return moves_in_vain_ < kMaxMovesInVain &&
-         make(recomputer_.propose(program, timeline, 0, INFINITY, true), program);
+         (make(recomputer_.propose(program, timeline, 0, INFINITY, true), program) ||
+          make(recomputer_.propose_parting(program, timeline), program));
 }
 
 }  // namespace pyneedle::plan

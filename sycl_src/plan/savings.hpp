@@ -19,6 +19,15 @@ struct Saving {
   int64_t summed_products = -1;
 };
 
+struct SplitLimits {
+  /// Every gradient that a loop sums is live all through it. -1 rules out any loop.
+  int64_t summed_products = INT64_MAX;
+  double cost = INFINITY;
+  /// If another change leads up to the split: its cost, and the peak before it.
+  double cost_so_far = 0;
+  int64_t peak_bytes = INT64_MAX;
+};
+
 /// Drops temporaries before the peak, and makes them again where they are next needed.
 class Recomputer {
  public:
@@ -26,6 +35,15 @@ class Recomputer {
   /// With `may_move_peak`, the launches that it adds may need any amount of memory.
   Saving propose(const Program& program, const Timeline& timeline, double to_beat, double most_cost,
                  bool may_move_peak);
+
+  /// For a large temporary that is in use at the peak, as logits are in backward: makes it again
+  /// there, so that a loop can hold both. Neither change alone would lower the peak.
+  Saving propose_with_split(const Program& program, const Timeline& timeline, double to_beat,
+                            const SplitLimits& limits);
+
+  /// Gives the later readers of what the peak's loop reads whole a copy of their own. That frees
+  /// nothing, but the loop may then make its own slices.
+  Saving propose_parting(const Program& program, const Timeline& timeline);
 
   /// The recorded buffer whose values `buffer` holds.
   [[nodiscard]] const Buffer* original_of(const Buffer* buffer) const {
@@ -42,12 +60,6 @@ Saving propose_early_update(const Program& program, const Timeline& timeline);
 
 /// Leaves the peak step only the scratch that it cannot do without.
 Saving propose_less_scratch(const Program& program, const Timeline& timeline);
-
-struct SplitLimits {
-  /// Every gradient that a loop sums is live all through it. -1 rules out any loop.
-  int64_t summed_products = INT64_MAX;
-  double cost = INFINITY;
-};
 
 /// Makes a loop over slices of rows around the peak, or makes the one there longer or finer.
 Saving propose_split(const Program& program, const Timeline& timeline, const SplitLimits& limits);

@@ -177,7 +177,7 @@ class Splitter {
     if (slice_cost == 0) return true;
 
     const Needs needs = needs_of(range, sides);
-    const auto peak = static_cast<double>(timeline_.peak_bytes());
+    const auto peak = static_cast<double>(smaller(timeline_.peak_bytes(), limits.peak_bytes));
     // A wide sum takes the narrow one's bytes twice, and for a moment both exist.
     int64_t widened = 0;
     for (const auto [step, operand] : narrow_sums) {
@@ -185,9 +185,10 @@ class Splitter {
     }
     for (const int64_t wanted : kSliceCounts) {
       const int64_t slices = smaller(wanted, finest);
-      const double cost =
+      const double own_cost =
           std::max((static_cast<double>(slices - 1) * slice_cost) - paid, kLaunchCost);
-      if (cost > limits.cost) break;
+      if (own_cost > limits.cost) break;
+      const double cost = limits.cost_so_far + own_cost;
       const double freed = peak - static_cast<double>(needs.most(slices) + widened);
       const double merit = freed * timeline_.worth(range.from, range.to) / cost;
       if (freed >= kLeastGain * peak && merit > best.merit) {
