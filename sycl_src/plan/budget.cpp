@@ -29,6 +29,9 @@ constexpr double kStep = 0.995;
 // lower, and a step without loops may be cheaper still. So each is tried, and the cheapest fit
 // wins.
 constexpr std::array<int64_t, 3> kSummedProducts{INT64_MAX, 8, -1};
+// Near the least memory, where a greedy search ends is a matter of luck. So it gets further tries,
+// which weigh the steps below the peak differently.
+constexpr std::array kNearnesses{Timeline::kUsualNearness, 0.04, 0.6};
 // An attempt that costs this much more than the best one so far is given up.
 constexpr double kPolishable = 1.1;
 
@@ -48,7 +51,7 @@ void save_until(Attempt& attempt, const Means& means, std::size_t results, const
                              (pass < kLeastPasses || visited < kMostLaunchesVisited);
        ++pass) {
     visited += program.launches.size();
-    const Timeline timeline(program);
+    const Timeline timeline(program, means.nearness);
     if (const auto peak = static_cast<double>(timeline.peak_bytes()); peak < next_peak) {
       next_peak = kStep * peak;
       if (is_done(timeline.peak_bytes() + results)) return;
@@ -62,14 +65,19 @@ void save_until(Attempt& attempt, const Means& means, std::size_t results, const
 }
 
 /// Calls `try_with(means)`, which returns its attempt's `summed_products`, for each way to save
-/// that could differ from the one before.
-template <typename TryWith>
-void for_each_way(const PlanOptions& options, const TryWith& try_with) {
-  int64_t used = INT64_MAX;
-  for (const int64_t limit : kSummedProducts) {
-    if ((options.splits_rows() || limit < 0) && (limit == INT64_MAX || used > limit)) {
-      used = try_with(Means{.summed_products = limit});
+/// that could differ from the one before. Only a short program, and only while `is_open()`, gets
+/// them all.
+template <typename IsOpen, typename TryWith>
+void for_each_way(const Program& program, const PlanOptions& options, const IsOpen& is_open,
+                  const TryWith& try_with) {
+  for (const double nearness : kNearnesses) {
+    int64_t used = INT64_MAX;
+    for (const int64_t limit : kSummedProducts) {
+      if ((options.splits_rows() || limit < 0) && (limit == INT64_MAX || used > limit)) {
+        used = try_with(Means{.summed_products = limit, .nearness = nearness});
+      }
     }
+    if (program.launches.size() > kShortProgram || !is_open()) return;
   }
 }
 
@@ -102,17 +110,19 @@ Layout with_cheap_savings(const Program& program, const PlanOptions& options) {
 std::size_t smallest_budget(const Program& program, const PlanOptions& options, std::size_t results,
                             std::size_t smallest) {
   // A program on the way, though it has a higher peak, may pack better than the last.
-  for_each_way(options, [&](const Means& means) {
-    Attempt attempt{program};
-    save_until(attempt, means, results, [&](std::size_t estimate) {
-      if (estimate > 0 && estimate < smallest) {
-        const std::size_t bytes = lay_out(attempt, program, options).facts.step_bytes;
-        smallest = std::min(smallest, std::max(estimate, bytes));
-      }
-      return false;
-    });
-    return attempt.saver.summed_products();
-  });
+  for_each_way(
+      program, options, [] { return true; },
+      [&](const Means& means) {
+        Attempt attempt{program};
+        save_until(attempt, means, results, [&](std::size_t estimate) {
+          if (estimate > 0 && estimate < smallest) {
+            const std::size_t bytes = lay_out(attempt, program, options).facts.step_bytes;
+            smallest = std::min(smallest, std::max(estimate, bytes));
+          }
+          return false;
+        });
+        return attempt.saver.summed_products();
+      });
   return smallest;
 }
 
@@ -131,32 +141,34 @@ Layout choose_layout(const Program& recorded, const PlanOptions& options) {
   double least_cost = INFINITY;
   std::size_t smallest = unbounded.facts.step_bytes;
   std::size_t lowest_untried = SIZE_MAX;
-  for_each_way(options, [&](const Means& means) {
-    Attempt attempt{program};
-    save_until(attempt, means, results, [&](std::size_t estimate) {
-      if (total_cost(attempt.program) >= kPolishable * least_cost) return true;
-      if (estimate > budget) {
-        lowest_untried = std::min(lowest_untried, estimate);
-        return false;
-      }
-      Layout layout = lay_out(attempt, program, options);
-      smallest = std::min(smallest, std::max(estimate, layout.facts.step_bytes));
-      if (layout.facts.step_bytes > budget) return false;
-      const auto most_bytes = static_cast<int64_t>(budget - results);
-      polish(attempt, means, most_bytes, [&](const Attempt& trial) {
-        Layout cheaper = lay_out(trial, program, options);
-        const bool fits = cheaper.facts.step_bytes <= budget;
-        if (fits) layout = std::move(cheaper);
-        return fits;
+  for_each_way(
+      program, options, [&] { return !best; },
+      [&](const Means& means) {
+        Attempt attempt{program};
+        save_until(attempt, means, results, [&](std::size_t estimate) {
+          if (total_cost(attempt.program) >= kPolishable * least_cost) return true;
+          if (estimate > budget) {
+            lowest_untried = std::min(lowest_untried, estimate);
+            return false;
+          }
+          Layout layout = lay_out(attempt, program, options);
+          smallest = std::min(smallest, std::max(estimate, layout.facts.step_bytes));
+          if (layout.facts.step_bytes > budget) return false;
+          const auto most_bytes = static_cast<int64_t>(budget - results);
+          polish(attempt, means, most_bytes, [&](const Attempt& trial) {
+            Layout cheaper = lay_out(trial, program, options);
+            const bool fits = cheaper.facts.step_bytes <= budget;
+            if (fits) layout = std::move(cheaper);
+            return fits;
+          });
+          if (const double cost = total_cost(attempt.program); cost < least_cost) {
+            best = std::move(layout);
+            least_cost = cost;
+          }
+          return true;
+        });
+        return attempt.saver.summed_products();
       });
-      if (const double cost = total_cost(attempt.program); cost < least_cost) {
-        best = std::move(layout);
-        least_cost = cost;
-      }
-      return true;
-    });
-    return attempt.saver.summed_products();
-  });
   if (best) return std::move(*best);
   if (lowest_untried < smallest && program.launches.size() <= kShortProgram) {
     smallest = smallest_budget(program, options, results, smallest);

@@ -67,7 +67,7 @@ void polish(Attempt& attempt, const Means& means, int64_t most_bytes,
   const auto mend = [&](Attempt& trial) {
     for (int pass = 0; pass < kMostPassesToMend && total_cost(trial.program) < cost; ++pass) {
       --passes_left;
-      const Timeline timeline(trial.program);
+      const Timeline timeline(trial.program, means.nearness);
       if (timeline.peak_bytes() <= most_bytes) return true;
       if (!trial.saver.lower_peak(trial.program, timeline, means)) break;
     }

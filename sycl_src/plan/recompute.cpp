@@ -14,6 +14,8 @@ using Life = Timeline::Life;
 // would grow with its length. The further changes must have this share of the best one's merit.
 constexpr std::size_t kLaunchesPerChange = 96;
 constexpr double kNearlyAsGood = 0.5;
+// For a remake that would itself rise above the peak.
+constexpr std::array<int64_t, 3> kOwnSlices{2, 4, 16};
 // Looking two changes ahead takes a copy of the program, so only such a share of the peak is worth
 // it.
 constexpr int64_t kLargeShare = 8;
@@ -206,20 +208,28 @@ Saving Recomputer::propose_parting(const Program& program, const Timeline& timel
 }
 
 Saving Recomputer::propose(const Program& program, const Timeline& timeline, double to_beat,
-                           double most_cost, bool may_move_peak) {
+                           const SplitLimits& limits, bool may_move_peak) {
   const std::vector<Candidate> candidates = candidates_at_peak(program, timeline);
   Batch batch(timeline);
   std::optional<Remake> best;
   for (const auto& [gap, best_merit] : candidates) {
     if (best_merit <= to_beat) break;
     Remake remake(program, timeline, families_, gap, to_beat);
-    if (remake.merit() > to_beat && remake.cost() <= most_cost &&
-        batch.admits(remake, may_move_peak)) {
-      to_beat = remake.merit();
-      best = std::move(remake);
+    const auto take = [&](const Remake& tried) {
+      if (tried.merit() <= to_beat || tried.cost() > limits.cost) return true;
+      if (!batch.admits(tried, may_move_peak)) return false;
+      to_beat = tried.merit();
+      best = tried;
+      return true;
+    };
+    if (take(remake) || limits.summed_products < 0) continue;
+    for (const int64_t slices : kOwnSlices) {
+      const std::optional<Remake> sliced = remake.in_slices(slices);
+      if (!sliced || take(*sliced)) break;
     }
   }
   if (!best) return {};
+  const int64_t summed_products = best->has_own_loop() ? 0 : -1;
   batch.add(std::move(*best));
 
   const std::size_t wanted = may_move_peak ? 1 : program.launches.size() / kLaunchesPerChange;
@@ -227,14 +237,16 @@ Saving Recomputer::propose(const Program& program, const Timeline& timeline, dou
   for (const auto& [gap, best_merit] : candidates) {
     if (batch.remakes.size() >= wanted || best_merit < least_merit) break;
     Remake remake(program, timeline, families_, gap, least_merit);
-    if (remake.merit() >= least_merit && batch.cost + remake.cost() <= most_cost &&
+    if (remake.merit() >= least_merit && batch.cost + remake.cost() <= limits.cost &&
         batch.admits(remake, false)) {
       batch.add(std::move(remake));
     }
   }
-  return {to_beat, batch.cost, [this, remakes = std::move(batch.remakes)](Program& changed) {
+  return {to_beat, batch.cost,
+          [this, remakes = std::move(batch.remakes)](Program& changed) {
             insert(remakes, changed, families_);
-          }};
+          },
+          summed_products};
 }
 
 }  // namespace pyneedle::plan

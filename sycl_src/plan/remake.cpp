@@ -39,6 +39,18 @@ Remake::Remake(const Program& program, const Timeline& timeline, const Families&
   if (freed > 0) merit_ = gap.gain * freed / static_cast<double>(gap.life->bytes()) / cost_;
 }
 
+std::optional<Remake> Remake::in_slices(int64_t slices) const {
+  if (gap.loop != nullptr || repeats_.size() < 2) return std::nullopt;
+  Remake sliced = *this;
+  sliced.own_slices_ = slices;
+  for (const Repeat& repeat : repeats_) {
+    sliced.cost_ +=
+        static_cast<double>(slices - 1) * cost_of_a_slice(program_->launches[repeat.step]);
+  }
+  sliced.merit_ *= cost_ / sliced.cost_;
+  return sliced;
+}
+
 /// Whether the one launch that wrote `life` would write the same at the end of the gap.
 bool Remake::can_repeat(const Life& life) const {
   if (life.is_compared || life.writes.size() != 1 || life.writes.front() != life.uses.front()) {
@@ -172,7 +184,7 @@ bool Remake::stays_below_peak(const Levels& levels, bool may_move_peak) const {
 
 /// The most that its own launches add to what is live before them.
 int64_t Remake::most_while_running() const {
-  const int64_t slices = gap.loop == nullptr ? 1 : gap.loop->slices;
+  const int64_t slices = gap.loop == nullptr ? own_slices_ : gap.loop->slices;
   const auto reads = [&](const Repeat& repeat, const Life* life) {
     return Timeline::any_in(life->uses, repeat.step, repeat.step + 1);
   };
@@ -187,11 +199,12 @@ int64_t Remake::most_while_running() const {
     if (life != gap.life) free_after_last_use(life, life->whole_bytes / slices);
   }
   for (const Source& source : sources_) {
-    if (gap.loop == nullptr && source.kept->to < gap.next) {
+    if (slices == 1 && source.kept->to < gap.next) {
       free_after_last_use(source.wanted, source.kept->whole_bytes);
     }
   }
-  int64_t live = 0;
+  // A loop of its own fills the whole temporary.
+  int64_t live = gap.life->whole_bytes - (gap.life->whole_bytes / own_slices_);
   int64_t most = 0;
   for (std::size_t i = 0; i < repeats_.size(); ++i) {
     const std::size_t step = repeats_[i].step;
@@ -232,24 +245,33 @@ Remake::Built Remake::build() const {
     record.repeatable = true;
     built.launches.push_back(std::move(record));
   }
+  if (has_own_loop()) {
+    built.launches.insert(built.launches.begin(), loop_begin(own_slices_));
+    built.launches.push_back(loop_end());
+  }
   return built;
 }
 
-bool Remake::suits_its_loop() const {
-  if (gap.loop == nullptr) return true;
-  const Built built = build();
-  const std::shared_ptr<Buffer>& copy = built.copies.at(gap.life);
+std::vector<Launch> Remake::body_of_loop(const Built& built) const {
+  if (has_own_loop()) return {built.launches.begin() + 1, built.launches.end() - 1};
   std::vector<Launch> body;
   for (std::size_t step = gap.loop->begin + 1; step < gap.loop->end; ++step) {
     if (step == gap.next) std::ranges::copy(built.launches, std::back_inserter(body));
     Launch& record = body.emplace_back(program_->launches[step]);
-    if (step >= gap.next) redirect(record, gap.life->buffer.get(), copy);
+    if (step >= gap.next) redirect(record, gap.life->buffer.get(), built.copies.at(gap.life));
   }
-  const RowMap rows(*program_, body, copy.get());
+  return body;
+}
+
+bool Remake::suits_its_loop() const {
+  const int64_t slices = gap.loop == nullptr ? own_slices_ : gap.loop->slices;
+  if (slices == 1) return true;
+  const Built built = build();
+  const std::vector<Launch> body = body_of_loop(built);
+  const RowMap rows(*program_, body, built.copies.at(gap.life).get());
   const std::vector<RowMap::Side> sides = rows.sides(0, body.size());
   for (std::size_t step = 0; step < body.size(); ++step) {
-    if (sides[step] != RowMap::Side::inside ||
-        rows.member(step)->cut.finest_rows() < gap.loop->slices) {
+    if (sides[step] != RowMap::Side::inside || rows.member(step)->cut.finest_rows() < slices) {
       return false;
     }
   }

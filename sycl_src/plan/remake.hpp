@@ -34,13 +34,17 @@ class Remake {
   /// 0 if the remake is impossible, or does not lower the peak.
   [[nodiscard]] double merit() const { return merit_; }
   [[nodiscard]] double cost() const { return cost_; }
+  /// The same as a loop of its own, so that what it makes on the way is never whole. Nothing if it
+  /// is in a loop already, or makes nothing else.
+  [[nodiscard]] std::optional<Remake> in_slices(int64_t slices) const;
+  [[nodiscard]] bool has_own_loop() const { return own_slices_ > 1; }
   /// The temporaries that it reads where they are, which may lengthen their lives.
   [[nodiscard]] std::vector<const Life*> kept() const;
 
   /// `levels` are the live bytes at each step. With `may_move_peak`, its own launches may need any
   /// amount.
   [[nodiscard]] bool stays_below_peak(const Levels& levels, bool may_move_peak) const;
-  /// Whether its launches can be cut as the loop that they would join is.
+  /// Whether its launches can be cut as the loop that they would join or form is.
   [[nodiscard]] bool suits_its_loop() const;
   void change_levels(Levels& levels) const;
 
@@ -75,6 +79,7 @@ class Remake {
   [[nodiscard]] const Life* live_copy(const Life& life) const;
   [[nodiscard]] const Life* kept_for(const Life& life) const;
   void list_changes();
+  [[nodiscard]] std::vector<Launch> body_of_loop(const Built& built) const;
   [[nodiscard]] int64_t change_at(std::size_t step) const;
   [[nodiscard]] int64_t most_while_running() const;
   /// Past the last step at which what it reads must be live.
@@ -87,6 +92,7 @@ class Remake {
   double cost_ = 0;
   double merit_ = 0;
   int started_ = 0;
+  int64_t own_slices_ = 1;
   std::vector<Repeat> repeats_;
   std::vector<const Life*> made_;
   std::vector<Source> sources_;

@@ -87,14 +87,13 @@ bool Saver::make(const Saving& saving, Program& program) {
 
 bool Saver::lower_peak(Program& program, const Timeline& timeline, const Means& means) {
   if (timeline.peak_bytes() == 0) return false;
-  const double left = means.cost - cost_;
-  Saving best = propose_split(program, timeline, {means.summed_products, left});
+  const SplitLimits limits{means.summed_products, means.cost - cost_};
+  Saving best = propose_split(program, timeline, limits);
   if (means.takes_scratch) keep_better(best, propose_less_scratch(program, timeline));
-  if (means.reorders && left >= kLaunchCost) {
+  if (means.reorders && limits.cost >= kLaunchCost) {
     keep_better(best, propose_early_update(program, timeline));
-    keep_better(best, recomputer_.propose(program, timeline, best.merit, left, false));
-    keep_better(best, recomputer_.propose_with_split(program, timeline, best.merit,
-                                                     {means.summed_products, left}));
+    keep_better(best, recomputer_.propose(program, timeline, best.merit, limits, false));
+    keep_better(best, recomputer_.propose_with_split(program, timeline, best.merit, limits));
   }
   return make(best, program);
 }
@@ -103,7 +102,7 @@ bool Saver::move_peak(Program& program, const Timeline& timeline) {
   moves_in_vain_ = timeline.peak_bytes() < lowest_peak_ ? 0 : moves_in_vain_ + 1;
   lowest_peak_ = smaller(lowest_peak_, timeline.peak_bytes());
   return moves_in_vain_ < kMaxMovesInVain &&
-         (make(recomputer_.propose(program, timeline, 0, INFINITY, true), program) ||
+         (make(recomputer_.propose(program, timeline, 0, {.summed_products = -1}, true), program) ||
           make(recomputer_.propose_parting(program, timeline), program));
 }
 

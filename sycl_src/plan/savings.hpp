@@ -33,8 +33,8 @@ class Recomputer {
  public:
   /// The best such change, if its merit is above `to_beat`; in a long program, several at once.
   /// With `may_move_peak`, the launches that it adds may need any amount of memory.
-  Saving propose(const Program& program, const Timeline& timeline, double to_beat, double most_cost,
-                 bool may_move_peak);
+  Saving propose(const Program& program, const Timeline& timeline, double to_beat,
+                 const SplitLimits& limits, bool may_move_peak);
 
   /// For a large temporary that is in use at the peak, as logits are in backward: makes it again
   /// there, so that a loop can hold both. Neither change alone would lower the peak.
@@ -73,6 +73,8 @@ struct Means {
   bool takes_scratch = true;
   /// Of all changes together.
   double cost = INFINITY;
+  /// For the timelines that it is shown.
+  double nearness = Timeline::kUsualNearness;
 };
 
 /// Lowers a program's peak, one change at a time. The changes do not depend on the budget, which

@@ -9,9 +9,6 @@
 namespace pyneedle::plan {
 namespace {
 
-// A step that lies this share of the peak below it counts 1/e as much.
-constexpr double kNearness = 0.15;
-
 /// Whether the launch asks if two values are equal, neither of them a constant.
 bool compares_values(const Launch& record) {
   const ElementwiseParams* params = elementwise_of(record);
@@ -35,7 +32,7 @@ int64_t padded_bytes(std::size_t bytes) {
 
 int64_t scratch_bytes(const Launch& record) { return padded_bytes(record.scratch.most()); }
 
-Timeline::Timeline(const Program& program) : loops_(loops_of(program)) {
+Timeline::Timeline(const Program& program, double nearness) : loops_(loops_of(program)) {
   // One step more, at which nothing is live, so that an empty program has a peak too.
   const std::size_t steps = program.launches.size() + 1;
   loop_at_.resize(steps);
@@ -50,7 +47,7 @@ Timeline::Timeline(const Program& program) : loops_(loops_of(program)) {
   for (const Life& life : lives_) {
     if (life.is_temporary) find_donor(program.launches[life.uses.front()], life.uses.front());
   }
-  add_up(program);
+  add_up(program, nearness);
 }
 
 void Timeline::list_uses(const Program& program) {
@@ -127,7 +124,7 @@ void Timeline::find_donor(const Launch& record, std::size_t step) {
   }
 }
 
-void Timeline::add_up(const Program& program) {
+void Timeline::add_up(const Program& program, double nearness) {
   const std::size_t steps = program.launches.size();
   std::vector<int64_t> dying(steps + 1);
   live_.resize(steps + 1);
@@ -142,7 +139,7 @@ void Timeline::add_up(const Program& program) {
     live_[step] += scratch_bytes(program.launches[step]) - reused_[step];
     if (live_[step] > live_[peak_]) peak_ = step;
   }
-  const double scale = kNearness * static_cast<double>(larger(peak_bytes(), 1));
+  const double scale = nearness * static_cast<double>(larger(peak_bytes(), 1));
   worth_before_.push_back(0);
   for (const int64_t live : live_) {
     const double worth = std::exp(static_cast<double>(live - peak_bytes()) / scale);

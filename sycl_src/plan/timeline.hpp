@@ -38,7 +38,10 @@ class Timeline {
     }
   };
 
-  explicit Timeline(const Program& program);
+  /// A step that lies this share of the peak below it counts 1/e as much in `worth`.
+  static constexpr double kUsualNearness = 0.15;
+
+  explicit Timeline(const Program& program, double nearness = kUsualNearness);
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
 
@@ -84,7 +87,7 @@ class Timeline {
   void list_uses(const Program& program);
   void find_extent(Life& life, const Program& program, std::size_t pause) const;
   void find_donor(const Launch& record, std::size_t step);
-  void add_up(const Program& program);
+  void add_up(const Program& program, double nearness);
 
   std::vector<Life> lives_;
   std::pmr::monotonic_buffer_resource memory_;
