@@ -84,13 +84,13 @@ test-full: build $(INSTALLED)-test browser test-nvidia test-dpex test-bare test-
 		--parallel $(shell nproc)
 	"$(BIN)/python" tools/check_nvidia.py build/sm_90 $(BUILD)/_core.*.so
 
+# A benchmark that misses its goal does not keep the others from running.
+BENCHMARKS := "benchmarks --compile" "benchmarks.budgets --compile" \
+	$(addprefix benchmarks.,compiled finetune ops planning sampling tracing scaling)
 bench: build $(INSTALLED)-bench browser
-	"$(BIN)/python" -m benchmarks --compile
-	"$(BIN)/python" -m benchmarks.compiled
-	"$(BIN)/python" -m benchmarks.ops
-	"$(BIN)/python" -m benchmarks.sampling
-	"$(BIN)/python" -m benchmarks.tracing
-	"$(BIN)/python" -m benchmarks.scaling
+	@missed=; for each in $(BENCHMARKS); do \
+		echo "python -m $$each"; "$(BIN)/python" -m $$each || missed="$$missed $$each;"; \
+	done; test -z "$$missed" || { echo "Failed:$$missed"; exit 1; }
 
 # Nothing is compiled. The folder gives clang-tidy its list of sources, the CUDA adapter's too.
 lint: lint-quick

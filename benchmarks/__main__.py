@@ -9,18 +9,10 @@ import os
 import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 from benchmarks import kernels, steps, worker
 from benchmarks.cases import Step, cases_in
 from benchmarks.sides import Sides, ask
-
-
-def shares(text: str) -> list[float]:
-    values = [float(part) for part in text.split(",") if part]
-    if not all(0 < value <= 10 for value in values):
-        raise ValueError(text)
-    return values
 
 
 def main() -> None:
@@ -34,20 +26,9 @@ def main() -> None:
         default="float32",
         help="of both sides' products and convs, and of the steps' autocast",
     )
-    parser.add_argument(
-        "--budgets",
-        type=shares,
-        default="0.75,0.5",
-        help=f"for {' and '.join(steps.BUDGETED)}, as shares of PyTorch's step memory: %(default)s",
-    )
     parser.add_argument("--compile", action="store_true", help="torch.compile too: takes minutes")
     parser.add_argument("--jax", action="store_true", help=f"for {' and '.join(steps.IN_JAX)}")
-    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="draw the steps' results")
     arguments = parser.parse_args()
-    if arguments.plots and importlib.util.find_spec("matplotlib") is None:
-        parser.error("--plots needs Matplotlib: run `pip install matplotlib`")
-    if arguments.plots and not (arguments.plots.is_dir() and arguments.rounds):
-        parser.error("--plots needs a folder that exists, and at least one round")
     if arguments.jax and importlib.util.find_spec("jax") is None:
         parser.error("--jax needs JAX: run `pip install jax`")
     if arguments.jax and arguments.precision != "float32":
@@ -82,15 +63,8 @@ def main() -> None:
                 print(ask(openblas, worker.start, "numpy", peer))
             passed &= kernels.run(single, sides, openblas, arguments.rounds)
         if workloads := [case for case in cases if isinstance(case, Step)]:
-            settings = steps.Settings(
-                device, arguments.rounds, arguments.budgets, arguments.compile, jax
-            )
-            measured, agreed = steps.run(workloads, sides, settings)
-            passed &= agreed
-            if arguments.plots and measured:
-                from benchmarks import plots
-
-                plots.draw(measured, arguments.plots)
+            settings = steps.Settings(device, arguments.rounds, arguments.compile, jax)
+            passed &= steps.run(workloads, sides, settings)
     sys.exit(0 if passed else 1)
 
 

@@ -108,7 +108,7 @@ class Step:
 
     model: str
     shape: tuple[int, ...]
-    has_vocabulary: bool = False
+    vocabulary: int = 0
     is_padded: bool = False
     """Then the sequences' lengths fall evenly, from the whole to five eighths."""
     is_regression: bool = False
@@ -126,14 +126,14 @@ class Step:
         random = np.random.default_rng(0)
         if self.is_regression:
             return normal(1, *self.shape), normal(2, *self.shape)
-        if not self.has_vocabulary:
+        if not self.vocabulary:
             return normal(1, *self.shape), random.integers(10, size=self.shape[0])
-        ids = random.integers(VOCABULARY, size=self.shape)
+        ids = random.integers(self.vocabulary, size=self.shape)
         if self.is_padded:
             ids[ids == PADDING] += 1
             for row, share in zip(ids, np.linspace(1, 5 / 8, len(ids)), strict=True):
                 row[int(share * len(row)) :] = PADDING
-        return ids, random.integers(VOCABULARY, size=ids.size)
+        return ids, random.integers(self.vocabulary, size=ids.size)
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,11 @@ class Way:
 
 EAGER, CAPTURED, STATIC = Way("eager"), Way("captured"), Way("static")
 COMPILED, CHECKPOINTED = Way("compiled"), Way("checkpointed")
+CHUNKED = Way("checkpointed, linear_cross_entropy")
+PARTITIONED = Way("compiled, activation_memory_budget")
+ACTIVATION_SHARE = 0.2
+"""Inductor's `activation_memory_budget`."""
+SMALLEST = Way("captured at its smallest")
 WITHOUT_AUTOCAST = Way("captured in float32")
 
 
@@ -169,7 +174,7 @@ class Memory:
 
 Case = Matmul | Conv | Adam | Step
 
-VOCABULARY = 2048
+VOCABULARY, WIDE_VOCABULARY = 2048, 50257
 PADDING = 0
 STEPS = {
     step.model: step
@@ -177,12 +182,13 @@ STEPS = {
         Step("mlp", (100, 784)),
         Step("resnet9", (128, 3, 32, 32)),
         Step("resnet18", (64, 3, 32, 32)),
-        Step("transformer", (16, 128), has_vocabulary=True),
-        Step("lstm", (35, 32), has_vocabulary=True),
+        Step("transformer", (16, 128), VOCABULARY),
+        Step("wide-head", (16, 128), WIDE_VOCABULARY),
+        Step("lstm", (35, 32), VOCABULARY),
         Step("mobilenet", (16, 3, 96, 96)),
         Step("convnext", (16, 3, 96, 96)),
         Step("unet", (16, 3, 32, 32), is_regression=True),
-        Step("llama", (4, 256), has_vocabulary=True, is_padded=True),
+        Step("llama", (4, 256), VOCABULARY, is_padded=True),
     )
 }
 
@@ -196,7 +202,7 @@ _FLOAT32_CASES: list[Case] = [
     Adam(1, 2**24),
     Adam(1, 2**24, "int8"),
     Adam(200, 1000),
-    *STEPS.values(),
+    *(step for step in STEPS.values() if step.vocabulary != WIDE_VOCABULARY),
 ]
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.cases import COMPILED
-from benchmarks.steps import BUDGETED, Measured, Workload
+from benchmarks.steps import Measured, Workload
 
 
 def _milliseconds(measured: Measured) -> float:
@@ -22,24 +21,20 @@ def _point(measured: Measured) -> tuple[float, float]:
 
 
 def _budgets(workloads: Sequence[Workload]) -> Figure:
-    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
     for axes, workload in zip(
         figure.subplots(1, len(workloads), squeeze=False)[0], workloads, strict=True
     ):
-        curve = sorted(
-            _point(each) for way, each in workload.ours.items() if way.name == "captured"
-        )
+        curve = sorted(map(_point, workload.ours.values()))
         axes.plot(*zip(*curve, strict=True), "o-", label="pyneedle, captured")
         for way, measured in workload.theirs.items():
-            if way != COMPILED:
-                axes.plot(*_point(measured), "s", label=f"PyTorch, {way}")
+            axes.plot(*_point(measured), "s", label=f"PyTorch, {way}")
         axes.set(title=workload.name, xlabel="Step memory, MB", ylabel="Step, ms")
         axes.update_datalim([(0, 0)])
         axes.autoscale_view()
-        axes.legend(loc="lower left")
+        axes.legend(loc="lower left", fontsize="small")
     return figure
 
 
 def draw(workloads: Sequence[Workload], folder: Path) -> None:
-    if budgeted := [each for each in workloads if each.name in BUDGETED]:
-        _budgets(budgeted).savefig(folder / "budget.png")
+    _budgets(workloads).savefig(folder / "budget.png")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import itertools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -12,8 +13,11 @@ import torch
 from numpy.typing import NDArray
 
 from benchmarks.cases import (
+    ACTIVATION_SHARE,
     CHECKPOINTED,
+    CHUNKED,
     COMPILED,
+    PARTITIONED,
     STEPS,
     Adam,
     Conv,
@@ -116,6 +120,9 @@ class Training:
         self.model.load_state_dict({key: torch.tensor(values) for key, values in weights.items()})
         self.optimizer.state.clear()
 
+    def weights(self) -> Weights:
+        return {name: read(tensor) for name, tensor in self.model.state_dict().items()}
+
     def _autocast(self) -> AbstractContextManager[Any]:
         return (
             torch.autocast(_device.type, self.dtype) if self.dtype.itemsize == 2 else nullcontext()
@@ -126,14 +133,16 @@ class Training:
             return self.model(self.x)
 
     def runner(self, way: Way) -> Callable[[], float]:
-        model = with_checkpoints(self.model) if way == CHECKPOINTED else self.model
+        model: Any = with_checkpoints(self.model) if way in (CHECKPOINTED, CHUNKED) else self.model
 
-        def loss(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            return self.loss(model(x), y)
+        def loss(x: torch.Tensor, y: torch.Tensor) -> Any:
+            return model.chunked_loss(x, y) if way == CHUNKED else self.loss(model(x), y)
 
         self.runners[way] = functools.partial(self._step, loss)
-        if way == COMPILED:
+        if way in (COMPILED, PARTITIONED):
             torch.compiler.reset()  # or it would take each model for a new shape of the last
+            share = ACTIVATION_SHARE if way == PARTITIONED else 1
+            importlib.import_module("torch._functorch.config").activation_memory_budget = share  # type: ignore[attr-defined]
             self.runners[way] = functools.partial(self._step, torch.compile(loss))
             self.runners[way]()
         return self.runners[way]
@@ -153,7 +162,7 @@ class Training:
 
 
 def settle(training: Training, way: Way) -> None:
-    if way == COMPILED:
+    if way in (COMPILED, PARTITIONED):
         training.runners[way]()  # compiles again, with dropout on
 
 

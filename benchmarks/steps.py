@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +13,6 @@ from pathlib import Path
 from benchmarks import worker
 from benchmarks.cases import (
     CAPTURED,
-    CHECKPOINTED,
     COMPILED,
     EAGER,
     STATIC,
@@ -23,6 +21,7 @@ from benchmarks.cases import (
     Step,
     Values,
     Way,
+    Weights,
 )
 from benchmarks.sides import (
     FAILURES,
@@ -38,7 +37,6 @@ from benchmarks.sides import (
 
 LOSS_TOLERANCE = 1e-3  # Adam's first update turns a gradient's rounding near 0 into a whole step
 NARROW_LOSS_TOLERANCE = 2e-2  # a few units in bfloat16's last place
-BUDGETED = ("resnet18", "transformer")
 IN_JAX = ("mlp", "resnet9")
 
 
@@ -46,15 +44,15 @@ IN_JAX = ("mlp", "resnet9")
 class Settings:
     device: str
     rounds: int
-    budgets: Sequence[float]
-    """As shares of PyTorch's step memory."""
     compile: bool
-    jax: ProcessPoolExecutor | None
+    jax: ProcessPoolExecutor | None = None
 
 
 @dataclass
 class Measured:
     start: worker.Start
+    changes: Values
+    """Of the weights, in those steps."""
     times: list[float] = field(default_factory=list)
     memory: Memory | None = None
     resident: int = 0
@@ -72,7 +70,7 @@ class Workload:
         """In 16 bits: that of the logits against float64, over PyTorch's."""
         self._expected: Values | None = None
 
-    def _add(self, is_ours: bool, way: Way) -> None:
+    def add(self, is_ours: bool, way: Way) -> None:
         """Checks this way's first two losses against eager PyTorch's, and measures its memory."""
         side = self._sides.ours if is_ours else self._sides.theirs
         try:
@@ -81,13 +79,16 @@ class Workload:
                 self._expected = start.losses
             tolerance = NARROW_LOSS_TOLERANCE if self.is_narrow else LOSS_TOLERANCE
             compare(start.losses, self._expected, tolerance)
+            changes = ask(side, worker.weight_changes)
             memory, resident = ask(side, worker.memory, way)
         except FAILURES as error:
             if way == EAGER:
                 raise
             self.failures.append(f"{self.name}, {way}: {error}")
             return
-        (self.ours if is_ours else self.theirs)[way] = Measured(start, [], memory, resident)
+        (self.ours if is_ours else self.theirs)[way] = Measured(
+            start, changes, [], memory, resident
+        )
 
     @property
     def peer_bytes(self) -> int:
@@ -95,8 +96,9 @@ class Workload:
         assert memory is not None
         return memory.step
 
-    def measure(self) -> None:
-        sides, settings = self._sides, self._settings
+    def prepare(self) -> tuple[Values, Weights | None]:
+        """Builds both models, and adds PyTorch's eager step. Returns our logits and weights."""
+        sides = self._sides
         logits, weights = ask(sides.ours, worker.prepare_step, self._case, None)
 
         def peer_logits(precision: str) -> Values:
@@ -108,18 +110,24 @@ class Workload:
             self.error = error_ratio(logits, peer_logits(self._case.precision), exact)
         else:
             compare(logits, peer_logits("float32"))
-        self._add(False, EAGER)
-        self._add(True, EAGER)
-        self._add(True, CAPTURED)
-        self._add(True, STATIC)
+        self.add(False, EAGER)
+        return logits, weights
+
+    def time_a_round(self) -> None:
+        for side, ways in zip(self._sides, (self.ours, self.theirs), strict=True):
+            for way, measured in ways.items():
+                measured.times.append(ask(side, worker.seconds, way))
+
+    def measure(self) -> None:
+        settings = self._settings
+        logits, weights = self.prepare()
+        self.add(True, EAGER)
+        self.add(True, CAPTURED)
+        self.add(True, STATIC)
         if self.is_narrow:
-            self._add(True, WITHOUT_AUTOCAST)
-        if self.name in BUDGETED and settings.budgets:
-            self._add(False, CHECKPOINTED)
-            for share in settings.budgets:
-                self._add(True, Way("captured", int(share * self.peer_bytes)))
+            self.add(True, WITHOUT_AUTOCAST)
         if settings.compile:
-            self._add(False, COMPILED)
+            self.add(False, COMPILED)
         jax = settings.jax if self.name in IN_JAX else None
         if jax is not None:
             compare(ask(jax, worker.prepare_step, self._case, weights)[0], logits)
@@ -128,9 +136,7 @@ class Workload:
         for _ in range(settings.rounds):
             if jax is not None:
                 self.jax_times.append(ask(jax, worker.seconds, COMPILED))
-            for side, ways in zip(sides, (self.ours, self.theirs), strict=True):
-                for way, measured in ways.items():
-                    measured.times.append(ask(side, worker.seconds, way))
+            self.time_a_round()
 
     def first_result_seconds(self) -> float:
         """Of a new process, which leaves its compiled kernels to the next."""
@@ -172,12 +178,9 @@ def _megabytes(size: int | None) -> str:
 
 
 def _print_memory(workload: Workload) -> None:
-    for side, ways, plain in (
-        ("pyneedle", workload.ours, CAPTURED),
-        ("PyTorch", workload.theirs, EAGER),
-    ):
+    for side, ways in (("pyneedle", workload.ours), ("PyTorch", workload.theirs)):
         for way, measured in ways.items():
-            memory, saves = measured.memory, way.budget is not None or way == CHECKPOINTED
+            memory = measured.memory
             assert memory is not None
             print_row(
                 workload.name,
@@ -188,7 +191,6 @@ def _print_memory(workload: Workload) -> None:
                 f"{memory.reserved / memory.live:.2f}" if memory.reserved and memory.live else "-",
                 *map(_megabytes, (memory.reserved, measured.resident)),
                 milliseconds(measured.times),
-                ratio(measured.times, _times(ways, plain)) if saves else "-",
                 _setup(ways, way) if side == "pyneedle" and way != EAGER else "-",
             )
 
@@ -210,8 +212,8 @@ def _print_against_best(workload: Workload) -> None:
     )
 
 
-def run(cases: list[Step], sides: Sides, settings: Settings) -> tuple[list[Workload], bool]:
-    """Prints the tables. Returns what was measured, and whether every case ran and agreed."""
+def run(cases: list[Step], sides: Sides, settings: Settings) -> bool:
+    """Prints the tables. Returns whether every case ran and agreed."""
     print_heading(
         *("Step", "Eager, ms", "Captured, ms", "Static, ms"),
         *("PyTorch, ms", "torch.compile, ms", "JAX, ms"),
@@ -232,7 +234,7 @@ def run(cases: list[Step], sides: Sides, settings: Settings) -> tuple[list[Workl
         failures += workload.failures
     print_heading(
         *("Step", "Way", "Step memory, MB", "Of PyTorch's", "Arena over its bound"),
-        *("Reserved over live", "Peak reserved, MB", "Peak RSS, MB", "ms", "Slow-down"),
+        *("Reserved over live", "Peak reserved, MB", "Peak RSS, MB", "ms"),
         "Capturing, s",
     )
     for workload in workloads:
@@ -248,4 +250,4 @@ def run(cases: list[Step], sides: Sides, settings: Settings) -> tuple[list[Workl
         print("\nWithout --compile, PyTorch's best is its eager step.")
     for failure in failures:
         print(f"\nFAILED: {failure}")
-    return workloads, not failures
+    return not failures

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from benchmarks.cases import VOCABULARY
+from benchmarks.cases import VOCABULARY, WIDE_VOCABULARY
 from benchmarks.shared_models import Toolkit, models_for
 
 
@@ -125,14 +125,24 @@ class Transformer(nn.Module):
 
 
 class LanguageModel(nn.Module):
-    def __init__(self, body: nn.Module) -> None:
+    def __init__(self, body: nn.Module, words: int = VOCABULARY) -> None:
         super().__init__()
-        self.embedding, self.body = nn.Embedding(VOCABULARY, 256), body
-        self.head = nn.Linear(256, VOCABULARY)
+        self.embedding, self.body = nn.Embedding(words, 256), body
+        self.head = nn.Linear(256, words)
 
     def forward(self, ids: torch.Tensor) -> Any:
         features, _ = self.body(self.embedding(ids))
         return self.head(features.flatten(0, 1))
+
+    def chunked_loss(self, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        features, _ = self.body(self.embedding(ids))
+        return nn.functional.linear_cross_entropy(
+            features.flatten(0, 1),
+            self.head.weight,
+            labels,
+            linear_bias=self.head.bias,
+            options=nn.LinearCrossEntropyOptions(),
+        )
 
 
 class Checkpointed(nn.Module):
@@ -166,6 +176,7 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     "resnet9": _resnet9,
     "resnet18": _resnet18,
     "transformer": lambda: LanguageModel(Transformer()),
+    "wide-head": lambda: LanguageModel(Transformer(), WIDE_VOCABULARY),
     "lstm": lambda: LanguageModel(nn.LSTM(256, 256, 2)),
     **models_for(_TOOLKIT),
 }

@@ -95,6 +95,13 @@ def add_way(way: Way) -> Start:
     return Start(losses, seconds)
 
 
+def weight_changes() -> Values:
+    """A sample of what has been added to each weight since the start."""
+    trained = _training.weights()
+    changes = [(trained[name] - _weights[name]).ravel() for name in sorted(_weights)]
+    return np.concatenate([each[:: len(each) // CHECKED_VALUES | 1] for each in changes])
+
+
 def _seconds_per_call(run: Callable[[], object], calls: int) -> float:
     _side.wait()
     begin = time.perf_counter()

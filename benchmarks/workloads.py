@@ -9,7 +9,17 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pyneedle as ndl
-from benchmarks.cases import EAGER, STATIC, STEPS, VOCABULARY, WITHOUT_AUTOCAST, Way, Weights
+from benchmarks.cases import (
+    EAGER,
+    SMALLEST,
+    STATIC,
+    STEPS,
+    VOCABULARY,
+    WIDE_VOCABULARY,
+    WITHOUT_AUTOCAST,
+    Way,
+    Weights,
+)
 from benchmarks.shared_models import Toolkit, models_for
 from pyneedle import nn
 from pyneedle.capture import CapturedStep
@@ -65,10 +75,10 @@ def _resnet18() -> nn.Module:
 
 
 class LanguageModel(nn.Module):
-    def __init__(self, body: nn.Module) -> None:
+    def __init__(self, body: nn.Module, words: int = VOCABULARY) -> None:
         super().__init__()
-        self.embedding, self.body = nn.Embedding(VOCABULARY, 256), body
-        self.head = nn.Linear(256, VOCABULARY)
+        self.embedding, self.body = nn.Embedding(words, 256), body
+        self.head = nn.Linear(256, words)
 
     def forward(self, ids: ndl.Tensor) -> ndl.Tensor:
         features, _ = self.body(self.embedding(ids))
@@ -89,6 +99,9 @@ WORKLOADS: dict[str, Callable[[], nn.Module]] = {
     "resnet9": _resnet9,
     "resnet18": _resnet18,
     "transformer": lambda: LanguageModel(nn.Transformer(256, 1024, 4, batch_first=True)),
+    "wide-head": lambda: LanguageModel(
+        nn.Transformer(256, 1024, 4, batch_first=True), WIDE_VOCABULARY
+    ),
     "lstm": lambda: LanguageModel(nn.LSTM(256, 256, 2)),
     **models_for(_TOOLKIT),
 }
@@ -96,6 +109,13 @@ WORKLOADS: dict[str, Callable[[], nn.Module]] = {
 
 def _autocast(precision: str) -> AbstractContextManager[Any]:
     return nullcontext() if precision == "float32" else ndl.autocast(precision)
+
+
+def smallest_budget(fn: Callable[..., object], *arguments: object) -> int:
+    try:
+        return ndl.capture(fn, 0).prepare(*arguments).step_bytes
+    except ndl.OutOfMemoryError as error:
+        return error.requested_bytes
 
 
 class Training:
@@ -126,7 +146,8 @@ class Training:
         if way not in self.captured:
             precision = "float32" if way == WITHOUT_AUTOCAST else self.precision
             update = functools.partial(self._update, precision)
-            self.captured[way] = ndl.capture(update, way.budget, static=way == STATIC)
+            budget = smallest_budget(update, self.x, self.y) if way == SMALLEST else way.budget
+            self.captured[way] = ndl.capture(update, budget, static=way == STATIC)
         step = self.captured[way]
         step.prepare(self.x, self.y)
         return lambda: float(step(self.x, self.y))

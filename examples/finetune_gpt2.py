@@ -1,6 +1,6 @@
 """Fine-tune a published GPT-2 on a text file, save it for transformers, and sample from it.
 
-It needs `pip install transformers`, for the tokenizer and the model's configuration.
+It needs `pip install transformers`, for the tokenizer.
 """
 
 import argparse
@@ -35,7 +35,7 @@ def held_out_loss(model: gpt2.GPT2, batches: ndl.Tensor) -> float:
     return float(np.mean([loss_on(model, windows).item() for windows in batches]))
 
 
-def make_optimizer(model: gpt2.GPT2, lr: float, weight_decay: float) -> optim.AdamW:
+def make_optimizer(model: gpt2.GPT2, options: argparse.Namespace) -> optim.AdamW:
     """Weight decay is for the matrices. Biases and the norms' gains go without."""
     decayed, others = [], []
     for name, parameter in model.named_parameters():
@@ -44,7 +44,9 @@ def make_optimizer(model: gpt2.GPT2, lr: float, weight_decay: float) -> optim.Ad
         else:
             others.append(parameter)
     groups: list[dict[str, object]] = [{"params": decayed}, {"params": others, "weight_decay": 0.0}]
-    return optim.AdamW(groups, lr=lr, weight_decay=weight_decay)
+    return optim.AdamW(
+        groups, lr=options.lr, weight_decay=options.weight_decay, state_dtype=options.state
+    )
 
 
 def finetune(model: gpt2.GPT2, ids: NDArray[np.int64], options: argparse.Namespace) -> None:
@@ -52,7 +54,7 @@ def finetune(model: gpt2.GPT2, ids: NDArray[np.int64], options: argparse.Namespa
     if len(held_out) <= options.context:
         raise ValueError(f"{len(ids)} tokens are too few for a context of {options.context}")
     held_out_batches = draw_windows(held_out, HELD_OUT_BATCHES, options.batch, options.context)
-    optimizer = make_optimizer(model, options.lr, options.weight_decay)
+    optimizer = make_optimizer(model, options)
     schedule = optim.CosineAnnealingLR(optimizer, options.steps, warmup_steps=options.steps // 10)
 
     def update(batches: ndl.Tensor) -> None:
@@ -91,7 +93,7 @@ def make_parser() -> argparse.ArgumentParser:
         "context": (128, "tokens in each window"),
         "lr": (1e-4, "the highest learning rate"),
         "weight-decay": (0.1, "for the matrices"),
-        "budget": ("1GB", "the most memory for an update, beside weights and optimiser state"),
+        "budget": ("600MB", "the most memory for an update, beside weights and optimiser state"),
         "prompt": ("The", "the text to continue"),
         "tokens": (50, "the most tokens to sample"),
         "top-k": (50, "how many of the likeliest tokens each is drawn from"),
@@ -101,6 +103,9 @@ def make_parser() -> argparse.ArgumentParser:
         parser.add_argument(f"--{name}", type=type(default), default=default, help=meaning)
     parser.add_argument(
         "--precision", choices=("float32", "bfloat16"), default="float32", help="of the products"
+    )
+    parser.add_argument(
+        "--state", choices=("float32", "int8"), default="float32", help="of the optimiser's moments"
     )
     return parser
 

@@ -1,11 +1,12 @@
 """GPT-2 from pyneedle's layers: the model, sampling from it, and transformers' files for it."""
 
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from huggingface_hub import snapshot_download
-from transformers import AutoConfig
 
 import pyneedle as ndl
 from pyneedle import Tensor, nn
@@ -18,6 +19,14 @@ FIXED_SETTINGS = {
     "scale_attn_by_inverse_layer_idx": False,
     "scale_attn_weights": True,
     "tie_word_embeddings": True,
+}
+# What a config.json may leave out. It is read here, since transformers would import PyTorch.
+DEFAULT_SETTINGS = {
+    **FIXED_SETTINGS,
+    **dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.1),
+    "layer_norm_epsilon": 1e-5,
+    "model_type": None,
+    "n_inner": None,
 }
 PREFIX = "transformer."
 # Some files also hold causal masks, and the head's copy of the table of tokens.
@@ -144,7 +153,7 @@ def _folder_with_weights(source: str) -> Path:
     if Path(source).is_dir():
         return Path(source)
     for pattern in "model*.safetensors*", "pytorch_model*.bin*":
-        folder = Path(snapshot_download(source, allow_patterns=pattern))
+        folder = Path(snapshot_download(source, allow_patterns=[pattern, "config.json"]))
         if any(folder.glob(pattern)):
             return folder
     raise ValueError(f"{source} has neither safetensors nor PyTorch weights")
@@ -153,11 +162,13 @@ def _folder_with_weights(source: str) -> Path:
 def load(source: str, dtype: str = "float32") -> GPT2:
     """From a folder, or by its name on the Hugging Face hub. The weights go straight from the file
     to their place, and take `dtype` on the way."""
-    model = nn.skip_init(GPT2, AutoConfig.from_pretrained(source)).to(dtype)
+    folder = _folder_with_weights(source)
+    settings = DEFAULT_SETTINGS | json.loads((folder / "config.json").read_bytes())
+    model = nn.skip_init(GPT2, SimpleNamespace(**settings)).to(dtype)
     # GPT-2 stores a product's weight as (in, out), as pyneedle does. Only the biases differ.
     state = {
         name.removeprefix(PREFIX): tensor[None] if _is_linear_bias(name) else tensor
-        for name, tensor in ndl.open_weights(_folder_with_weights(source)).items()
+        for name, tensor in ndl.open_weights(folder).items()
         if not name.endswith(UNUSED_WEIGHTS)
     }
     model.load_state_dict(state, layout="needle")
@@ -166,8 +177,9 @@ def load(source: str, dtype: str = "float32") -> GPT2:
 
 def save(model: GPT2, folder: Path) -> None:
     """Writes what `transformers.AutoModelForCausalLM.from_pretrained(folder)` reads."""
-    model.config.dtype = "float32"
-    model.config.save_pretrained(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    settings = vars(model.config) | {"dtype": "float32"}
+    (folder / "config.json").write_text(json.dumps(settings, indent=2))
     state = {
         PREFIX + name: tensor[0] if _is_linear_bias(name) else tensor
         for name, tensor in model.state_dict().items()

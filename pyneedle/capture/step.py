@@ -188,7 +188,7 @@ def capture(
     rewrites: bool | Iterable[str] = True,
     arena: bool = True,
     spare_work: float = SPARE_WORK,
-    max_plans: int = 8,
+    max_plans: int = 128,
 ) -> CapturedStep[_Parameters, _Result]:
     """`fn`, whose launches are planned as a whole and replayed from C++.
 
@@ -198,9 +198,10 @@ def capture(
     `static=True` promises that only tensors' values change between calls, and skips the Python.
     Such a step still follows its arguments, the learning rate, and train or eval mode.
 
-    With a `memory_budget`, in bytes or as "200MB", temporaries are made again where that is needed
-    to stay within it. If nothing can, the call raises OutOfMemoryError before anything has run.
-    Without one, a large step spends up to the share `spare_work` of its time on a lower peak.
+    With a `memory_budget`, in bytes or as "200MB", kernels take a slice of their rows at a time and
+    temporaries are made again, where that is needed to stay within it. If nothing can, the call
+    raises OutOfMemoryError before anything has run. With or without one, a large step spends up to
+    the share `spare_work` of its time on a lower peak.
 
     `rewrites` is True, False, or some of the names in `REWRITES`. Without `arena`, temporaries come
     from the pool, as they do eagerly. Past `max_plans`, the plan that was used longest ago goes.

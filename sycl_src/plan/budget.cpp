@@ -22,6 +22,7 @@ constexpr std::size_t kShortProgram = 512;
 // It also ends once its passes have visited so many launches, though not before so many passes.
 constexpr std::size_t kMostLaunchesVisited = 1'000'000;
 constexpr std::size_t kLeastPasses = 96;
+constexpr std::size_t kLeastPassesInVain = 24;
 // Laying out is slow, so it is tried only each time that the peak has fallen to this share.
 constexpr double kStep = 0.995;
 
@@ -46,14 +47,18 @@ void save_until(Attempt& attempt, const Means& means, std::size_t results, const
   Program& program = attempt.program;
   const std::size_t most_launches = std::max(kMaxGrowth * program.launches.size(), kShortProgram);
   double next_peak = INFINITY;
-  std::size_t visited = 0;
-  for (std::size_t pass = 0; program.launches.size() < most_launches &&
-                             (pass < kLeastPasses || visited < kMostLaunchesVisited);
+  const std::size_t most_passes =
+      std::max(kLeastPasses, kMostLaunchesVisited / (program.launches.size() + 1));
+  // Each of a program's many equal peaks may take a pass, before the highest falls.
+  const std::size_t most_in_vain = kLeastPassesInVain + (program.launches.size() / 4);
+  std::size_t last_gain = 0;
+  for (std::size_t pass = 0; pass < std::min(most_passes, last_gain + most_in_vain) &&
+                             program.launches.size() < most_launches;
        ++pass) {
-    visited += program.launches.size();
     const Timeline timeline(program, means.nearness);
     if (const auto peak = static_cast<double>(timeline.peak_bytes()); peak < next_peak) {
       next_peak = kStep * peak;
+      last_gain = pass;
       if (is_done(timeline.peak_bytes() + results)) return;
     }
     if (!attempt.saver.lower_peak(program, timeline, means) &&

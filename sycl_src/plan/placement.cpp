@@ -21,6 +21,8 @@ constexpr std::size_t kMostPairsPerBlock = 128;
 // An order that leaves gaps gets more tries, for as long as they visit only so many pairs.
 constexpr std::size_t kMostRetries = 12;
 constexpr std::size_t kMostRetriedPairs = 100'000;
+// One part in so many of the arena.
+constexpr std::size_t kGapsNotWorthATry = 256;
 
 struct Block {
   std::size_t index;
@@ -173,16 +175,17 @@ Placement place(const Demand& demand) {
   const std::size_t count = demand.block_bytes.size();
   std::vector<Block> blocks = used_blocks(demand);
   const std::size_t least = most_live_bytes(blocks, demand.steps.size());
+  const std::size_t enough = least + (least / kGapsNotWorthATry);
   const std::optional<Neighbours> neighbours = neighbours_of(blocks, count);
   const std::size_t retries =
       neighbours ? std::min(kMostRetries, kMostRetriedPairs / (1 + neighbours->pairs)) : 0;
   Placement best{{}, kNone};
   for (const Rank rank : ranks) {
-    if (best.bytes <= least) break;
+    if (best.bytes <= enough) break;
     std::ranges::sort(blocks, {}, [&](const Block& block) {
       return std::tuple(block.pinned_at == kNone, rank(block), block.index);
     });
-    for (std::size_t attempt = 0; attempt <= retries && best.bytes > least; ++attempt) {
+    for (std::size_t attempt = 0; attempt <= retries && best.bytes > enough; ++attempt) {
       Placement tried = neighbours ? place_in_gaps(blocks, *neighbours) : stack(blocks, count);
       promote(blocks, tried, least);
       if (tried.bytes < best.bytes) best = std::move(tried);

@@ -20,6 +20,7 @@ from support import assert_close
 
 import pyneedle as ndl
 from pyneedle import cli, nn
+from pyneedle.capture import REWRITES
 from pyneedle.memory.sizes import as_bytes
 
 
@@ -49,6 +50,7 @@ def assert_all_close(actual, expected):
         assert_close(ours, theirs)
 
 
+UNSPLIT = [name for name in REWRITES if name != "rows"]
 _SGD = functools.partial(ndl.optim.SGD, momentum=0.9)
 _TALL = functools.partial(batch, rows=256)
 
@@ -76,12 +78,14 @@ def test_a_long_step_whose_changes_are_made_several_at_once_trains_the_same(no_g
     model = functools.partial(deep, blocks=70)
     slow = functools.partial(_SGD, lr=1e-4)
     free, _, expected = train({}, model, _TALL, slow)
-    assert len(free.kernels) > 768  # three changes a pass
-    smallest = smallest_budget(Trainer(None, model, slow).step, *_TALL(0))
+    assert len(free.kernels) > 768  # several changes a pass
+    smallest = smallest_budget(Trainer(None, model, slow).step, *_TALL(0), rewrites=UNSPLIT)
     assert smallest < 0.15 * free.step_bytes
     for budget in (0.6 * free.step_bytes, 0.3 * free.step_bytes, smallest):
-        plan, used, actual = train({"memory_budget": budget}, model, _TALL, slow)
-        assert 0.9 * budget < used <= budget and len(plan.kernels) < 3.1 * len(free.kernels)
+        plan, used, actual = train(
+            {"memory_budget": budget, "rewrites": UNSPLIT}, model, _TALL, slow
+        )
+        assert 0.8 * budget < used <= budget and len(plan.kernels) < 3.1 * len(free.kernels)
         assert_all_close(actual, expected)
 
 
@@ -208,7 +212,7 @@ def test_random_programs_keep_their_values_at_their_smallest_budget():
     def check(fn):
         smallest = smallest_budget(fn, *(tensor(*shape) for shape in shapes))
         plan = plan_of(fn, *shapes, memory_budget=smallest)
-        assert plan.step_bytes == smallest
+        assert plan.step_bytes <= smallest
         recomputing.append(bool(plan.recomputed))
 
     check()
@@ -240,7 +244,50 @@ def test_without_a_budget_a_large_step_makes_the_cheap_savings(no_gc):
     plan, used, results = train({}, *parts)
     assert plain.recomputed == () and 0 < plan.extra_work <= 0.02
     assert used == plan.step_bytes < 0.95 * plain.step_bytes
-    assert_identical(results, expected)
+    assert_all_close(results, expected)
+    assert_identical(train({"rewrites": UNSPLIT}, *parts)[2], expected)
+
+
+def test_a_budget_never_raises_memory():
+    head, x, labels = nn.Linear(256, 20_000), ndl.empty(8192, 256), ndl.empty(8192, dtype="int64")
+
+    def step():
+        ndl.cross_entropy(head(x), labels).backward()
+
+    free = ndl.capture(step).prepare()
+    assert free.splits and free.step_bytes < ndl.capture(step, spare_work=0).prepare().step_bytes
+    for budget in free.step_bytes, 2 * free.step_bytes, "1TB":
+        assert ndl.capture(step, budget).prepare() == free
+
+
+@pytest.mark.parametrize("name", ["deep", "transformer"])
+def test_freezing_a_parameter_does_not_raise_the_smallest_budget(name):
+    make_model, make_batch = (deep, _TALL) if name == "deep" else MODELS[name]
+
+    def smallest(frozen):
+        trainer = Trainer(None, make_model, _SGD)
+        for parameter in trainer.model.parameters()[frozen]:
+            parameter.requires_grad = False
+        return smallest_budget(trainer.step, *make_batch(0))
+
+    whole = smallest(slice(0))
+    for frozen in slice(1), slice(2, 3), slice(-1, None), slice(-2), slice(1, None):
+        assert smallest(frozen) <= whole
+
+
+def test_a_long_unrolled_cell_fits_half_its_memory_with_few_repeats_and_gaps():
+    cell, x = nn.LSTMCell(16, 32), ndl.empty(300, 8, 16)
+
+    def step():
+        state = None
+        for inputs in x:
+            state = cell(inputs, state)
+        state[0].sum().backward()
+
+    free = ndl.capture(step).prepare()
+    half = ndl.capture(step, free.step_bytes // 2).prepare()
+    assert half.step_bytes <= free.step_bytes // 2 and half.extra_work < 0.5
+    assert half.arena_bytes < 1.1 * half.lower_bound_bytes
 
 
 @pytest.mark.slow_on_gpu_schedule

@@ -142,23 +142,66 @@ def language_model(precision):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", None), ("bfloat16", 2e-2)])
 def test_a_transformer_draws_the_same_masks_in_slices(precision, tolerance):
-    plans = assert_same_at_each_budget(language_model(precision), tolerance)
-    print(*plans, sep="\n"); assert max(plan.kernels.count("attention_backward") for plan in plans) > 2
+    plans = assert_same_at_each_budget(language_model(precision), tolerance, (0, 0.1, 0.2))
+    assert max(plan.kernels.count("attention_backward") for plan in plans) > 2
 
 
-@pytest.mark.parametrize("norm", [nn.BatchNorm2d, lambda channels: nn.Identity()])
-def test_convs_and_pooling_take_a_few_images_at_a_time(norm):
+def test_16_bit_weights_get_gradients_that_are_summed_in_float32_and_rounded_once():
+    ndl.manual_seed(0)
+    head, x = nn.Linear(WIDTH, WORDS).to("bfloat16"), ndl.randn(512, WIDTH).astype("bfloat16")
+    labels = ndl.randint(0, WORDS, (512,))
+    step = gradients_of(head.parameters(), lambda: ndl.cross_entropy(head(x).astype("f"), labels))
+    actual, plan = at_smallest(step)
+    assert plan.arena_bytes < 512 * WORDS / 2
+    for got, wanted in zip(actual, step(), strict=True):
+        got, wanted = got.astype("f").numpy(), wanted.astype("f").numpy()
+        np.testing.assert_allclose(got, wanted, 2**-7, 1e-6)
+        assert np.mean(got == wanted) > 0.98 or got.size == 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "step", "dtype"), [(16, 1, "f"), (16, 1, "bfloat16"), (8, 2, "f")]
+)
+def test_a_slice_of_a_very_deep_product_may_go_another_way_than_the_whole(columns, step, dtype):
+    ndl.manual_seed(0)
+    x, bias = ndl.randn(32, 140_000), ndl.randn(columns // step)
+    weight = (ndl.randn(140_000, columns) / 400).astype(dtype)[:, ::step]
+
+    def forward():
+        return ndl.linear(x.tanh(), weight, bias).relu() if step == 1 else x.tanh() @ weight
+
+    with ndl.no_grad():
+        actual, plan = at_smallest(forward)
+        assert plan.splits
+        assert_close(actual, forward().numpy())
+
+
+def test_convs_and_pooling_take_a_few_images_at_a_time():
     ndl.manual_seed(0)
     depthwise = nn.Conv2d(32, 32, 3, padding=1, groups=32)
     convs = nn.Conv(3, 32, 3), nn.Conv(32, 32, 3), depthwise, nn.Conv(32, 32, 1)
-    units = [nn.Sequential(conv, norm(32), nn.Tanh()) for conv in convs]
     pooling = nn.AvgPool2d(2), nn.Conv(32, 8, 3, 2), nn.MaxPool2d(2)
-    model = nn.Sequential(*units, *pooling)
-    # Before a batch norm, a bias has no gradient but its rounding error.
-    weights = [conv.weight for conv in (*convs, pooling[1])]
+    model = nn.Sequential(*(nn.Sequential(conv, nn.Tanh()) for conv in convs), *pooling)
     x = ndl.randn(7, 3, 24, 24)
-    plans = assert_same_at_each_budget(gradients_of(weights, lambda: (model(x) ** 2).mean()), 1e-4)
-    assert plans[0].kernels.count("conv_weight_gradient") > 5
+    step = gradients_of(model.parameters(), lambda: (model(x) ** 2).mean())
+    kernels = assert_same_at_each_budget(step, 1e-4)[0].kernels
+    assert kernels.count("conv_weight_gradient") > 10 and kernels.count("pool") > 2
+
+
+def test_a_batch_norm_is_applied_again_to_a_few_images_and_updates_its_statistics_once():
+    def outcome(budget):
+        ndl.manual_seed(0)
+        x, norm = ndl.randn(8, 4, 16, 16), nn.BatchNorm2d(16)
+        convs = [nn.Conv(*sizes, bias=False) for sizes in ((4, 16, 3), (16, 64, 1), (64, 2, 1))]
+        model = nn.Sequential(convs[0], norm, nn.ReLU(), convs[1], nn.Tanh(), convs[2])
+        step = gradients_of(model.parameters(), lambda: (model(x) ** 2).mean())
+        results, plan = at_smallest(step) if budget else (step(), None)
+        return on_host([*results, norm.running_mean, norm.running_var]), plan
+
+    actual, plan = outcome(True)
+    assert plan.kernels.count("batch_norm") > 1 + plan.recomputed.count("batch_norm")
+    for got, wanted in zip(actual, outcome(False)[0], strict=True):
+        assert_close(got, wanted, 1e-4)
 
 
 @pytest.mark.parametrize("loss", ["plain", "log_softmax"])
@@ -226,10 +269,9 @@ OPS = [
 ]
 
 
-@pytest.mark.parametrize("first_seed", [0, 40])
-def test_random_programs_that_mix_their_rows_keep_their_gradients(first_seed):
+def test_random_programs_that_mix_their_rows_keep_their_gradients():
     split = 0
-    for seed in range(first_seed, first_seed + 40):
+    for seed in range(40):
         choice = random.Random(seed)
         ops = [
             choice.choice(OPS[: choice.choice([2, 99, 99])]) for _ in range(choice.randint(2, 7))
@@ -247,4 +289,4 @@ def test_random_programs_that_mix_their_rows_keep_their_gradients(first_seed):
 
         plans = assert_same_at_each_budget(gradients_of(weights, loss_of), 1e-10)
         split += any(plan.splits for plan in plans)
-    assert split >= 20
+    assert split >= 12

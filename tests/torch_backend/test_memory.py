@@ -240,3 +240,51 @@ def test_a_tied_table_has_one_gradient():
     ids = torch.tensor([5, 0, 5, 8190])
     assert peak_of(compiled(TiedHead()), ids) < 1.5 * 4 * 8192 * 64
     assert_program_agrees(forward_and_backward, TiedHead(), ids)
+
+
+class Language(nn.Module):
+    """With a tied head, and a loss as transformers writes it."""
+
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.body = nn.Embedding(2000, 16), mlp(64, 2, inputs=16)
+        self.back = nn.Linear(4, 16)
+
+    def forward(self, ids):
+        logits = (self.back(self.body(self.tokens(ids))) @ self.tokens.weight.T).float()
+        labels = nn.functional.pad(ids, (0, 1), value=-100)[:, 1:]
+        return nn.functional.cross_entropy(logits.view(-1, 2000), labels.reshape(-1))
+
+
+def two_batches(fn, ids):
+    """The first one's gradients must outlive the block that the second one's are made in."""
+    (fn(ids) * 3).backward()
+    late = fn(ids.flip(1))
+    fn(ids[:, :50]).backward()
+    late.backward()
+    return late
+
+
+@pytest.mark.default_allocator
+def test_logits_are_split_on_both_sides_of_the_pause():
+    ids, budget = torch.randint(2000, (3, 200)), 1_000_000  # the logits take 4.8 MB
+    assert peak_of(compiled(Language(), memory_budget=budget), ids) <= budget
+    assert len(plans()[-1].splits) >= 2
+    assert_program_agrees(two_batches, Language(), ids, memory_budget=budget)
+
+
+@pytest.mark.default_allocator
+def test_activations_lie_where_gradients_have_yet_to_be_written():
+    class Deep(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(*(nn.Linear(128, 128, bias=False) for _ in range(12)))
+
+        def forward(self, x):
+            return self.layers(x).square().mean()
+
+    x, each = torch.randn(128, 128), 128 * 128 * 4  # an activation, and a gradient
+    assert peak_of(compiled(Deep()), x) > 23 * each
+    assert peak_of(compiled(Deep(), memory_budget=16 * each), x) <= 16 * each
+    assert "matmul" not in plans()[-1].recomputed
+    assert_program_agrees(forward_and_backward, Deep(), x, memory_budget=16 * each)

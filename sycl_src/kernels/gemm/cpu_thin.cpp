@@ -340,7 +340,8 @@ void submit(const Submission& submission, const Shape& shape, const MatmulProble
   const std::span partials = submission.scratch<Sum<T>>();
   const int64_t size = submission.array(0).size();
   Plan plan(shape, submission.array(1), submission.array(2));
-  plan.cut(submission.info(), shape, (Task<T>::kIsMixed ? 0 : 1) + (std::ssize(partials) / size));
+  plan.cut(submission.info(), shape,
+           (Task<T>::kIsMixed ? 0 : 1) + room_for_partials(submission, shape, partials));
   const int large = plan.of_rows ? 2 : 1;
   const Reach reach = reach_of(submission.array(large).shape(), submission.array(large).strides());
   const auto output = Output<T>::of(submission);

@@ -108,7 +108,7 @@ void adapt_matmul(Launch& slice, int64_t /*before*/) {
   const auto& whole = slice.params.as<gemm::Shape>();
   gemm::Shape shape = sides_of(slice.array(1), slice.array(2));
   shape.may_split = whole.may_split;
-  shape.ragged = gemm::gpu::are_ragged(slice.array(1), slice.array(2));
+  shape.ragged = whole.ragged || gemm::gpu::are_ragged(slice.array(1), slice.array(2));
   shape.factors = whole.factors;
   shape.tf32 = whole.tf32;
   slice.params = Params(shape);

@@ -13,7 +13,8 @@ std::span<T> scratch_after_totals(const Submission& submission) {
   return submission.scratch<T>().subspan(submission.record().scratch.least / sizeof(T));
 }
 
-/// Whether the record asked for totals. If not, its depth is one pass.
+/// Whether the record asked for totals. If not, its depth is one pass, or it is a slice of a
+/// product that went another way.
 inline bool has_totals(const Submission& submission) {
   return submission.record().scratch.least > 0;
 }
@@ -29,7 +30,7 @@ void submit_passes(const Submission& submission, int64_t passes, const Queue& qu
   for (int64_t pass = 0; pass < passes; ++pass) {
     queue(pass, output.for_part(pass, passes));
     // The last pass adds to the whole sum, since it applies the ReLU.
-    if (passes > 2 && pass + 1 < passes) {
+    if (passes > 2 && pass + 1 < passes && has_totals(submission)) {
       submit_settle<T>(submission, pass == 0, pass + 2 == passes);
     }
   }
