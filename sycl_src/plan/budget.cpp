@@ -25,6 +25,8 @@ constexpr std::size_t kLeastPasses = 96;
 constexpr std::size_t kLeastPassesInVain = 24;
 // Laying out is slow, so it is tried only each time that the peak has fallen to this share.
 constexpr double kStep = 0.995;
+// What a refusal may spend on looking for a still smaller budget to name.
+constexpr std::size_t kMostLaunchesLaidOut = 20'000;
 
 // A loop around a whole step is cheap, but holds every gradient at once. One around a layer goes
 // lower, and a step without loops may be cheaper still. So each is tried, and the cheapest fit
@@ -86,7 +88,8 @@ void for_each_way(const Program& program, const PlanOptions& options, const IsOp
   }
 }
 
-Layout with_cheap_savings(const Program& program, const PlanOptions& options) {
+Layout with_cheap_savings(const Program& program, PlanOptions options) {
+  options.budget.reset();
   Layout plain(program, program, {}, options);
   if (options.spare_work <= 0 || std::cmp_less(plain.facts.step_bytes, kLargeStep)) return plain;
   const double spare = total_cost(program) * options.spare_work;
@@ -115,19 +118,20 @@ Layout with_cheap_savings(const Program& program, const PlanOptions& options) {
 std::size_t smallest_budget(const Program& program, const PlanOptions& options, std::size_t results,
                             std::size_t smallest) {
   // A program on the way, though it has a higher peak, may pack better than the last.
-  for_each_way(
-      program, options, [] { return true; },
-      [&](const Means& means) {
-        Attempt attempt{program};
-        save_until(attempt, means, results, [&](std::size_t estimate) {
-          if (estimate > 0 && estimate < smallest) {
-            const std::size_t bytes = lay_out(attempt, program, options).facts.step_bytes;
-            smallest = std::min(smallest, std::max(estimate, bytes));
-          }
-          return false;
-        });
-        return attempt.saver.summed_products();
-      });
+  std::size_t laid_out = 0;
+  const auto is_open = [&] { return laid_out < kMostLaunchesLaidOut; };
+  for_each_way(program, options, is_open, [&](const Means& means) {
+    Attempt attempt{program};
+    save_until(attempt, means, results, [&](std::size_t estimate) {
+      if (estimate > 0 && estimate < smallest) {
+        const PlanFacts facts = lay_out(attempt, program, options).facts;
+        smallest = std::min(smallest, std::max(estimate, facts.step_bytes));
+        laid_out += facts.kernels.size();
+      }
+      return !is_open();
+    });
+    return attempt.saver.summed_products();
+  });
   return smallest;
 }
 

@@ -69,7 +69,7 @@ Layout::Layout(const Program& recorded, Program changed, const Recomputer& recom
             .is_slice = buffer->bytes() < whole->bytes()};
   });
   find_lifetimes();
-  place_temporaries(options.use_arena, changed.shares_results);
+  place_temporaries(options, changed.shares_results);
 }
 
 void Layout::compile(const Program& program,
@@ -190,10 +190,10 @@ void Layout::pin_late_results(Demand& demand) {
   demand.steps.back().push_back(wall);
 }
 
-void Layout::place_temporaries(bool use_arena, bool shares_results) {
+void Layout::place_temporaries(const PlanOptions& options, bool shares_results) {
   Demand blocks = demand();
   if (shares_results) pin_late_results(blocks);
-  const Placement placement = place(blocks);
+  const Placement placement = place(blocks, options.budget.has_value());
   const std::size_t wall_bytes = shares_results ? kBlockAlignment : 0;
   const std::size_t arena_start = shared_bytes + wall_bytes;
   facts.lower_bound_bytes = check_placement(blocks, placement) - wall_bytes;
@@ -206,7 +206,7 @@ void Layout::place_temporaries(bool use_arena, bool shares_results) {
   }
 
   // Debug mode's guards surround blocks of the pool, so they would miss an overrun in the arena.
-  if (!use_arena || placement.bytes == 0 || device->pool().has_guards() ||
+  if (!options.use_arena || placement.bytes == 0 || device->pool().has_guards() ||
       placement.bytes - arena_start > device->info().max_block_bytes) {
     shared_bytes = 0;
     return;

@@ -76,7 +76,7 @@ class Layout {
   void find_lifetimes();
   [[nodiscard]] Demand demand() const;
   void pin_late_results(Demand& demand);
-  void place_temporaries(bool use_arena, bool shares_results);
+  void place_temporaries(const PlanOptions& options, bool shares_results);
   [[nodiscard]] bool lies_by_arena(const Slot& slot) const;
   [[nodiscard]] bool is_late_result(const Place& place) const;
 };

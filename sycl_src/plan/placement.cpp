@@ -18,9 +18,12 @@ constexpr std::size_t kNone = std::numeric_limits<std::size_t>::max();
 // this, and than so many for each block, blocks are only stacked.
 constexpr std::size_t kMostPairs = 400'000;
 constexpr std::size_t kMostPairsPerBlock = 128;
-// An order that leaves gaps gets more tries, for as long as they visit only so many pairs.
+// An order that leaves gaps gets more tries, for as long as they visit only so many pairs. Unless
+// every byte counts, that is a few, and one more for each so many bytes that are at stake.
 constexpr std::size_t kMostRetries = 12;
+constexpr std::size_t kLeastRetriedPairs = 2000;
 constexpr std::size_t kMostRetriedPairs = 100'000;
+constexpr std::size_t kBytesPerPair = 4096;
 // One part in so many of the arena.
 constexpr std::size_t kGapsNotWorthATry = 256;
 
@@ -162,7 +165,7 @@ void promote(std::vector<Block>& order, const Placement& placement, std::size_t 
 
 }  // namespace
 
-Placement place(const Demand& demand) {
+Placement place(const Demand& demand, bool every_byte_counts) {
   // No one order is best. Long lives first suits the nested ones of forward and backward, and the
   // order of birth is perfect for blocks of one size.
   using Rank = std::pair<double, double> (*)(const Block&);
@@ -175,10 +178,13 @@ Placement place(const Demand& demand) {
   const std::size_t count = demand.block_bytes.size();
   std::vector<Block> blocks = used_blocks(demand);
   const std::size_t least = most_live_bytes(blocks, demand.steps.size());
-  const std::size_t enough = least + (least / kGapsNotWorthATry);
+  const std::size_t enough = least + (every_byte_counts ? 0 : least / kGapsNotWorthATry);
   const std::optional<Neighbours> neighbours = neighbours_of(blocks, count);
+  const std::size_t retried_pairs =
+      every_byte_counts ? kMostRetriedPairs
+                        : std::clamp(least / kBytesPerPair, kLeastRetriedPairs, kMostRetriedPairs);
   const std::size_t retries =
-      neighbours ? std::min(kMostRetries, kMostRetriedPairs / (1 + neighbours->pairs)) : 0;
+      neighbours ? std::min(kMostRetries, retried_pairs / (1 + neighbours->pairs)) : 0;
   Placement best{{}, kNone};
   for (const Rank rank : ranks) {
     if (best.bytes <= enough) break;

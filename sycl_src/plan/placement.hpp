@@ -24,7 +24,7 @@ struct Placement {
   std::size_t bytes = 0;
 };
 
-Placement place(const Demand& demand);
+Placement place(const Demand& demand, bool every_byte_counts = true);
 
 /// Proves that every live block is aligned, inside the arena and clear of the others, or throws.
 /// Returns the most bytes that are live at once, below which no arena can be.

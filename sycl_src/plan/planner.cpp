@@ -34,8 +34,10 @@ std::shared_ptr<const Plan> Planner::plan_for(const Structure& structure) {
   ++plans_made_;
   if (plans_.size() > max_plans_) plans_.pop_back();
   while (plans_.size() > kLeastPlans && launches_of(plans_) > kMostLaunches) plans_.pop_back();
+  // One large batch must not keep its arena for as long as its plan is kept.
+  const auto recent = std::span(plans_).first(std::min(plans_.size(), kLeastPlans));
   std::erase_if(arenas_, [&](const auto& arena) {
-    return std::ranges::none_of(plans_, [&](const auto& plan) {
+    return std::ranges::none_of(recent, [&](const auto& plan) {
       return plan->device() == arena.first && plan->facts().arena_bytes >= arena.second.bytes();
     });
   });

@@ -18,6 +18,9 @@ constexpr std::size_t kReach = 512;
 constexpr std::array<int64_t, 13> kSliceCounts{2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128};
 // A finer split must free this share of the peak, or the last few bytes would take most launches.
 constexpr double kLeastGain = 0.01;
+// A loop may have so many slices, and more only while it unrolls to few launches.
+constexpr int64_t kUsualSlices = 16;
+constexpr int64_t kFewLaunches = 1024;
 
 /// Steps [from, to). No loop is partly inside.
 struct Range {
@@ -176,6 +179,8 @@ class Splitter {
     if (products > limits.summed_products || slice_cost - paid > limits.cost) return false;
     if (slice_cost == 0) return true;
 
+    finest = smaller(finest,
+                     larger(kUsualSlices, kFewLaunches / std::ranges::count(sides, Side::inside)));
     const Needs needs = needs_of(range, sides);
     const auto peak = static_cast<double>(smaller(timeline_.peak_bytes(), limits.peak_bytes));
     // A wide sum takes the narrow one's bytes twice, and for a moment both exist.

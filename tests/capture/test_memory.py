@@ -69,14 +69,14 @@ def test_plans_share_one_arena_and_hold_no_argument(no_gc, static):
 
 @pytest.mark.default_allocator
 @both_ways
-def test_the_arena_shrinks_when_its_plan_has_gone(no_gc, static):
+def test_the_arena_shrinks_when_its_plan_has_not_run_for_a_while(no_gc, static):
     step = ndl.capture(lambda x: (x @ x.T).tanh().sum(), static=static, spare_work=0)
     start = live()
     step(tensor(4000, 2))
     assert live() - start >= 4000 * 4000 * 4
     for rows in range(2, 15):
         step(tensor(rows, 2))
-    assert live() - start == max(plan.arena_bytes for plan in step.plans) < 2000
+    assert live() - start == max(plan.arena_bytes for plan in step.plans[:8]) < 2000
 
 
 @pytest.mark.default_allocator
