@@ -8,7 +8,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.cases import CHECKPOINTED, CHUNKED, EAGER, PARTITIONED
 from benchmarks.steps import Measured, Workload
+
+_COLOURS = {EAGER: "C1", CHECKPOINTED: "C2", CHUNKED: "C3", PARTITIONED: "C4"}
 
 
 def _milliseconds(measured: Measured) -> float:
@@ -28,11 +31,11 @@ def _budgets(workloads: Sequence[Workload]) -> Figure:
         curve = sorted(map(_point, workload.ours.values()))
         axes.plot(*zip(*curve, strict=True), "o-", label="pyneedle, captured")
         for way, measured in workload.theirs.items():
-            axes.plot(*_point(measured), "s", label=f"PyTorch, {way}")
+            axes.plot(*_point(measured), "s", color=_COLOURS[way], label=f"PyTorch, {way}")
         axes.set(title=workload.name, xlabel="Step memory, MB", ylabel="Step, ms")
         axes.update_datalim([(0, 0)])
         axes.autoscale_view()
-        axes.legend(loc="lower left", fontsize="small")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import safetensors
-
 from pyneedle.serialization import atomic
 
 _OPENING_BYTES = 1024
@@ -37,6 +35,8 @@ def _is_report(path: Path) -> bool:
 
 
 def _is_checkpoint(path: Path) -> bool:
+    import safetensors  # `pyneedle check` runs without it
+
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return any(key.startswith("pyneedle.") for key in file.metadata() or ())

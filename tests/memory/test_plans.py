@@ -108,11 +108,11 @@ def test_what_is_recomputed_or_split_has_its_module_and_line(run):
     assert LOGITS <= head.split_bytes <= 2 * LOGITS + ACTIVATION
     again = [each for each in savings if each.recomputed_bytes]
     assert {each.line for each in again} == {line_of("a layer")}
-    products = run.plan.recomputed.count("matmul")
-    assert sum(each.recomputed_bytes for each in again) == products * ACTIVATION > 0
+    layers = run.plan.recomputed.count("elementwise")  # a product shares its tanh's block
+    assert sum(each.recomputed_bytes for each in again) == layers * ACTIVATION > 0
     summary = run.trace.summary()
     assert f"2 times: {format_bytes(run.plan.step_bytes)} of a budget of 1.76 MiB" in summary
-    assert f"{format_bytes(products * ACTIVATION)} recomputed" in summary
+    assert f"{format_bytes(layers * ACTIVATION)} recomputed" in summary
     assert f"in {head.slices} slices  head, " in summary
     assert ndl.memory.load_trace(run.saved).summary() == summary
 
@@ -218,7 +218,7 @@ def test_the_table_has_what_was_split_and_recomputed(run, page):
     head = next(row for row in cells(panel.locator(".savings tr")) if row[3] == "head")
     assert head[2] == f"{slices}, of up to {format_bytes(largest_slice(slices))}"
     assert head[4] == f"test_plans.py:{line_of('the head')}"
-    again = format_bytes(run.plan.recomputed.count("matmul") * ACTIVATION)
+    again = format_bytes(run.plan.recomputed.count("elementwise") * ACTIVATION)
     expect(panel.locator(".savings-total")).to_contain_text(f"{again} recomputed")
     overflowing = page.eval_on_selector_all(
         "html, .plan, .plan td, .plan th",

@@ -82,7 +82,7 @@ def test_the_state_takes_two_bytes_an_element_and_no_more_on_the_way(no_gc):
     with ndl.memory.trace() as trace:
         optimizer = INT8(layer.parameters())
     assert ndl.memory.stats().peak_live_bytes - before < 2.06 * layer.weight.size
-    blocks = [each for each in trace.allocations() if each.shape and each.role != "parameter"]
+    blocks = [each for each in trace.allocations() if each.shape and each.allocated_at is not None]
     assert {each.role for each in blocks} == {"optimiser state"}
     assert sum(each.requested_bytes for each in blocks) == layer.weight.size * (2 + 12 / 256)
     assert optimizer.state_dtype == "int8"
