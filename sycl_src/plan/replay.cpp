@@ -78,8 +78,8 @@ void Plan::run(std::span<const Layout::Instruction> instructions, const Call& ca
       changes_state |= use.access != Access::read && places[use.slot].slot.role == Role::input;
     }
     if (changes_state) await_checks(record.device());
-    if (instruction.before && step.kernel->slicing->adapt != nullptr) {
-      step.kernel->slicing->adapt(record, *instruction.before);
+    if (const auto before = instruction.before; before && step.kernel->slicing->adapt != nullptr) {
+      step.kernel->slicing->adapt(record, *before);
     }
     if (std::byte* scratch = pointer_to(instruction.scratch, memory)) {
       submit(record, {scratch, step.scratch.most()});

@@ -125,7 +125,7 @@ void RowMap::spread(std::size_t seed) {
 bool RowMap::try_to_join(Link link, std::size_t buffer) {
   const Launch& record = launches_[link.step];
   const Array& array = record.operands[link.operand].array;
-  std::optional<Band>& band = bands_[buffer];
+  std::unique_ptr<Band>& band = bands_[buffer];
   for (const Cut& cut : record.kernel->slicing->cuts(record)) {
     const auto axis = parted_axis(record, cut, link.operand);
     if (!axis || cut.rows() < 2 || !covers_results(record, cut, may_widen_sums_)) continue;
@@ -134,12 +134,12 @@ bool RowMap::try_to_join(Link link, std::size_t buffer) {
     if (is_compact ? !rows.are_outermost() : *axis != band->axis || !same_view(array, band->view)) {
       continue;
     }
-    if (!band) band = Band{rows.step};
+    if (!band) band = std::make_unique<Band>(Band{rows.step});
     // A unit must hold whole rows of every member, and there must still be several units.
     const int64_t factor = rows.step / std::gcd(rows.step, band->pitch);
     if (factor >= cut.rows() * rows.step / band->pitch && factor > 1) continue;
     coarsen(factor);
-    members_[link.step] = Member{cut, band->pitch / rows.step};
+    members_[link.step] = std::make_unique<Member>(Member{cut, band->pitch / rows.step});
     return true;
   }
   return false;
@@ -161,9 +161,9 @@ void RowMap::lay_bands(std::size_t step) {
     const std::size_t buffer = numbers_.at(array.buffer().get());
     if (bands_[buffer] || !is_written_[buffer]) continue;
     const Rows rows(array, member.cut, *axis);
-    bands_[buffer] = Band{.pitch = rows.step * member.rows_per_unit,
-                          .view = rows.are_outermost() ? Array() : array,
-                          .axis = *axis};
+    bands_[buffer] = std::make_unique<Band>(Band{.pitch = rows.step * member.rows_per_unit,
+                                                 .view = rows.are_outermost() ? Array() : array,
+                                                 .axis = *axis});
     reached_.push_back(buffer);
   }
 }
@@ -234,7 +234,7 @@ std::vector<RowMap::Side> RowMap::sides(std::size_t from, std::size_t to) const 
   bool awaits_check = false;
   for (std::size_t step = from; step < to; ++step) {
     const Launch& record = launches_[step];
-    const bool is_member = members_[step].has_value();
+    const bool is_member = members_[step] != nullptr;
     const auto must_wait = [&](const Touch& touch) {
       const Claims& earlier = claims[touch.buffer];
       if (earlier.is_written_after || (touch.writes && earlier.is_read_after)) return true;

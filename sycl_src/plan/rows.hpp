@@ -57,12 +57,8 @@ class RowMap {
          bool may_widen_sums = false);
 
   /// Null for a launch that cannot be cut along these rows.
-  [[nodiscard]] const Member* member(std::size_t step) const {
-    return members_[step] ? &*members_[step] : nullptr;
-  }
-  [[nodiscard]] const Band* band(std::size_t buffer) const {
-    return bands_[buffer] ? &*bands_[buffer] : nullptr;
-  }
+  [[nodiscard]] const Member* member(std::size_t step) const { return members_[step].get(); }
+  [[nodiscard]] const Band* band(std::size_t buffer) const { return bands_[buffer].get(); }
   [[nodiscard]] const Band* band(const Buffer* buffer) const;
   [[nodiscard]] const std::vector<const Buffer*>& buffers() const { return buffers_; }
   /// Of the operands that are present, in order.
@@ -96,8 +92,8 @@ class RowMap {
   std::unordered_map<const Buffer*, std::size_t> numbers_;
   std::vector<Touch> touches_;
   std::vector<std::size_t> starts_;
-  std::vector<std::optional<Member>> members_;
-  std::vector<std::optional<Band>> bands_;
+  std::vector<std::unique_ptr<Member>> members_;
+  std::vector<std::unique_ptr<Band>> bands_;
   /// The members and the buffers with bands, each in the order in which they were reached.
   std::vector<Link> links_;
   std::vector<std::size_t> reached_;

@@ -85,6 +85,7 @@ Launch widen(Launch& record, std::size_t operand) {
 void make_loop(Program& program, Range range, const std::vector<Side>& sides,
                const std::vector<NarrowSum>& narrow_sums, int64_t slices) {
   std::vector<Launch> roundings;
+  roundings.reserve(narrow_sums.size());
   for (const auto [step, operand] : narrow_sums) {
     roundings.push_back(widen(program.launches[step], operand));
   }
