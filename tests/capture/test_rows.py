@@ -120,7 +120,8 @@ class Block(nn.Module):
 
     def forward(self, x, mask):
         heads = self.project(self.norm(x)).reshape(*x.shape[:2], 8, 8).transpose(1, 2)
-        seen = ndl.attention(heads[:, :4], heads[:, 4:6], heads[:, 6:], True, 0.2, mask=mask)
+        p = 0.2 if x.device.schedule == "cpu" else 0  # which a GPU cannot slice
+        seen = ndl.attention(heads[:, :4], heads[:, 4:6], heads[:, 6:], True, p, mask=mask)
         x = x + self.drop(seen.transpose(1, 2).reshape(x.shape))
         scaled = x / ((x * x).mean(-1, keepdims=True) + 1e-5).sqrt() * self.gain
         return x + self.drop(self.down(ndl.gelu(self.up(scaled))))

@@ -39,6 +39,8 @@ Cuts attention_cuts(const Launch& record) {
   if (queries.rank() < 3 || queries.extent(0) != record.array(kKeys).extent(0) || for_mask) {
     return {};
   }
+  // The GPU kernels have no register to spare for where a slice's draws start.
+  if (record.array(kRandomKey) && record.device().info().schedule == Schedule::gpu) return {};
   Cut cut(record, {{kStatistics, 1}});
   for (const Place place :
        {kQueries, kKeys, kValues, kMask, kOutput, kGrad, kForQueries, kForKeys, kForValues}) {
@@ -50,7 +52,7 @@ Cuts attention_cuts(const Launch& record) {
 void adapt_attention(Launch& slice, int64_t before) {
   AttentionSettings settings = slice.params.as<AttentionSettings>();
   settings.shape.heads = batch_axes(slice.array(kQueries).shape()).product();
-  settings.shape.first_query = before / settings.shape.key_size;
+  settings.first_query = before / settings.shape.key_size;
   slice.params = Params(settings);
 }
 

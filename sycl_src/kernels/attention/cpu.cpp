@@ -35,7 +35,8 @@ Problem<T> problem_of(const Submission& submission) {
           static_cast<T>(settings.options.scale),
           static_cast<T>(settings.options.dropout),
           settings.options.causal,
-          settings.workspace};
+          settings.workspace,
+          settings.first_query};
 }
 
 template <typename Tile, typename T = typename Tile::Sum>

@@ -130,6 +130,7 @@ struct Problem {
   T dropout;
   bool causal;
   Workspace parts;
+  int64_t first_query;
 
   /// What a worker keeps from one task to the next. Most need only their workspace.
   static PYNEEDLE_INLINE T* start_worker(T* workspace) { return workspace; }
@@ -180,8 +181,7 @@ struct PanelAttention : Problem<typename Tile::Sum> {
     pack(taken.packed, transposed(taken.rows));
     if constexpr (!kIsPaired) apply_scale({workspace, shape.key_size, count});
     for (int64_t i = 0; i < count && this->random_key != nullptr; i += kLanes) {
-      taken.dropouts[i / kLanes].seed(this->random_key,
-                                      this->shape.first_query + position(taken) + i);
+      taken.dropouts[i / kLanes].seed(this->random_key, this->first_query + position(taken) + i);
     }
     return taken;
   }

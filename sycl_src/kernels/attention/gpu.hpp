@@ -70,7 +70,7 @@ struct TeamAttention : TeamProblem<T> {
   [[nodiscard]] PYNEEDLE_INLINE unsigned survivors(int64_t head, int64_t query, int64_t key) const {
     unsigned bits = ~0U;
     if (random_key == nullptr) return bits;
-    const std::uint64_t stream = weight_hash::stream(random_key) + shape.first_query;
+    const std::uint64_t stream = weight_hash::stream(random_key);
 #pragma nounroll
     for (int q = 0; q < 4; ++q) {
       const auto seed = weight_hash::seed(stream, (head * shape.queries) + query + (q * kStep));

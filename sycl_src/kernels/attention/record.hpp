@@ -43,8 +43,6 @@ struct AttentionShape {
   int64_t value_size;
   /// How many consecutive heads of queries share one of keys and values.
   int64_t group;
-  /// For a slice of the batch: the queries before it, which dropout's draws count.
-  int64_t first_query = 0;
 
   /// How many keys the query with this number sees. It may be negative.
   [[nodiscard]] constexpr int64_t visible_keys(int64_t query, bool causal) const {
@@ -122,6 +120,8 @@ struct AttentionSettings {
   AttentionOptions options;
   Split split;
   Workspace workspace;
+  /// For a slice of the batch: the queries before it, which dropout's draws count.
+  int64_t first_query = 0;
 };
 
 void check_dropout(double dropout, const Array& random_key);

@@ -83,8 +83,7 @@ struct ScoreBlock {
   [[nodiscard]] PYNEEDLE_INLINE Dropped dropped() const {
     Dropped dropped;
     if (problem.random_key == nullptr) return dropped;
-    const std::uint64_t stream =
-        weight_hash::stream(problem.random_key) + problem.shape.first_query;
+    const std::uint64_t stream = weight_hash::stream(problem.random_key);
 #pragma nounroll
     for (int q = 0; q < (KeysAreRows ? Tiles::kColumns : 2); ++q) {
       const auto seed = weight_hash::seed(stream, first_position() + query_of(q, q));
