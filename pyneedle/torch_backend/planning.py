@@ -34,8 +34,8 @@ def drop_all() -> None:
 
 
 def _planner(budget: int | None, max_plans: int) -> native.Planner:
-    # Chains add seconds of compiling to a first step, and made no published model's step faster.
-    rewrites = [name for name in REWRITES if name != "chains" or budget is not None]
+    # Chains take seconds and tens of megabytes to compile, and made no published model faster.
+    rewrites = [name for name in REWRITES if name != "chains"]
     return native.Planner(rewrites, True, budget, SPARE_WORK, max_plans, may_share_results=True)
 
 
