@@ -22,11 +22,14 @@ ROOT = Path(__file__).resolve().parent
 PARTS = {
     "devices": ["-m", "pyneedle", "devices"],
     "check": ["-m", "pyneedle", "check"],
-    # These tests import a browser's driver and dpctl, so a marker comes too late for them.
+    # These import a browser's driver, dpctl or transformers, so a marker comes too late.
     "tests": [
         *("-m", "pytest", "-m", "not full and not workstation"),
-        "--ignore=tests/memory/test_report.py",
+        "--ignore-glob=tests/memory/test_report*.py",
+        "--ignore=tests/memory/test_plans.py",
+        "--ignore=tests/torch_backend",
         "--ignore=tests/interop/test_dpctl.py",
+        "--ignore=tests/reliability/test_runtimes.py",
         "--ignore=tests/layers/test_gpt2.py",
     ],
     "benchmarks": ["-m", "benchmarks"],

@@ -63,6 +63,18 @@ def test_a_part_takes_arguments_and_gives_the_status(run):
     assert "run check,tests" in run("nonsense").stderr
 
 
+def test_the_archives_tests_are_collected_without_a_workstations_packages(run):
+    script = """
+import os, runpy, sys, pytest
+sys.modules.update(dict.fromkeys(["playwright", "dpctl", "dpnp", "transformers", "mpi4py", "peft"]))
+arguments = runpy.run_path("pyneedle-offline/run")["PARTS"]["tests"][2:]
+os.chdir("pyneedle-offline")
+sys.exit(pytest.main([*arguments, "--collect-only", "-qq"]))
+"""
+    result = run("python", "-c", script)
+    assert result.returncode == 0, result.stdout[-2000:]
+
+
 def test_a_file_that_is_no_adapter_is_refused():
     result = run_command(ROOT / "tools/pack.py", f"--python={PYTHON}", "--adapter=README.md")
     assert result.returncode == 2 and "README.md is not an adapter" in result.stderr
