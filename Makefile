@@ -70,8 +70,8 @@ test-bare:
 
 # The tests under debug mode's poison and guards, and with every block straight from the driver.
 test-allocator-modes: build $(INSTALLED)-test
-	PYNEEDLE_DEBUG=1 "$(BIN)/python" -m pytest -m "$(ANY_ALLOCATOR)"
-	PYNEEDLE_NO_POOL=1 "$(BIN)/python" -m pytest -m "$(ANY_ALLOCATOR)"
+	PYNEEDLE_DEBUG=1 $(PYTEST) -m "$(ANY_ALLOCATOR)"
+	PYNEEDLE_NO_POOL=1 $(PYTEST) -m "$(ANY_ALLOCATOR)"
 
 test-full: build $(INSTALLED)-test browser test-nvidia test-dpex test-bare test-allocator-modes
 	"$(BIN)/python" -m pytest -m full
