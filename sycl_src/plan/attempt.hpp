@@ -15,9 +15,10 @@ struct Attempt {
 /// so.
 ///
 /// The greedy choices overshoot, and an early one is often needless after the later ones. So this
+/// goes on from the `earlier` attempt, if there is one, with no more changes than it needs. Then it
 /// takes back one recomputation at a time, lets the saver make up for it, and keeps what is
 /// cheaper.
-void polish(Attempt& attempt, const Means& means, int64_t most_bytes,
+void polish(Attempt& attempt, std::optional<Attempt> earlier, Means means, int64_t most_bytes,
             const std::function<bool(const Attempt&)>& fits);
 
 }  // namespace pyneedle::plan

@@ -37,6 +37,8 @@ constexpr std::array<int64_t, 3> kSummedProducts{INT64_MAX, 8, -1};
 constexpr std::array kNearnesses{Timeline::kUsualNearness, 0.04, 0.6};
 // An attempt that costs this much more than the best one so far is given up.
 constexpr double kPolishable = 1.1;
+// The next pass may overshoot an attempt that is within this part of the budget, so it is kept.
+constexpr std::size_t kNearlyFits = 3;
 
 Layout lay_out(const Attempt& attempt, const Program& recorded, const PlanOptions& options) {
   return {recorded, attempt.program, attempt.saver.recomputer(), options};
@@ -154,17 +156,19 @@ Layout choose_layout(const Program& recorded, const PlanOptions& options) {
       program, options, [&] { return !best; },
       [&](const Means& means) {
         Attempt attempt{program};
+        std::optional<Attempt> nearly;
         save_until(attempt, means, results, [&](std::size_t estimate) {
           if (total_cost(attempt.program) >= kPolishable * least_cost) return true;
           if (estimate > budget) {
             lowest_untried = std::min(lowest_untried, estimate);
+            if (estimate - budget < budget / kNearlyFits) nearly = attempt;
             return false;
           }
           Layout layout = lay_out(attempt, program, options);
           smallest = std::min(smallest, std::max(estimate, layout.facts.step_bytes));
           if (layout.facts.step_bytes > budget) return false;
           const auto most_bytes = static_cast<int64_t>(budget - results);
-          polish(attempt, means, most_bytes, [&](const Attempt& trial) {
+          polish(attempt, std::move(nearly), means, most_bytes, [&](const Attempt& trial) {
             Layout cheaper = lay_out(trial, program, options);
             const bool fits = cheaper.facts.step_bytes <= budget;
             if (fits) layout = std::move(cheaper);

@@ -59,8 +59,9 @@ bool take_back(const Repeat& repeat, Program& program) {
 
 }  // namespace
 
-void polish(Attempt& attempt, const Means& means, int64_t most_bytes,
+void polish(Attempt& attempt, std::optional<Attempt> earlier, Means means, int64_t most_bytes,
             const std::function<bool(const Attempt&)>& fits) {
+  means.low_enough = most_bytes;
   double cost = total_cost(attempt.program);
   const auto launches = static_cast<double>(attempt.program.launches.size());
   double passes_left = std::min(cost / kCostOfPlanning, kMostLaunchesVisited) / launches;
@@ -73,17 +74,21 @@ void polish(Attempt& attempt, const Means& means, int64_t most_bytes,
     }
     return false;
   };
+  const auto take_if_cheaper = [&](Attempt& trial) {
+    if (!mend(trial) || total_cost(trial.program) > cost - (kLaunchCost / 2) || !fits(trial)) {
+      return false;
+    }
+    attempt = std::move(trial);
+    cost = total_cost(attempt.program);
+    return true;
+  };
+  if (earlier) take_if_cheaper(*earlier);
   for (bool has_gained = true; has_gained;) {
     has_gained = false;
     for (const Repeat& repeat : repeats_in(attempt)) {
       if (--passes_left < 0) return;
       Attempt trial = attempt;
-      if (!take_back(repeat, trial.program) || !mend(trial) ||
-          total_cost(trial.program) > cost - (kLaunchCost / 2) || !fits(trial)) {
-        continue;
-      }
-      attempt = std::move(trial);
-      cost = total_cost(attempt.program);
+      if (!take_back(repeat, trial.program) || !take_if_cheaper(trial)) continue;
       has_gained = true;
       // Laying out takes as long as several passes.
       passes_left -= kMostPassesToMend;

@@ -87,6 +87,8 @@ class Batch {
     remakes.push_back(std::move(remake));
   }
 
+  [[nodiscard]] int64_t peak() const { return levels_.highest(0, SIZE_MAX); }
+
   std::vector<Remake> remakes;
   double cost = 0;
 
@@ -208,7 +210,7 @@ Saving Recomputer::propose_parting(const Program& program, const Timeline& timel
 }
 
 Saving Recomputer::propose(const Program& program, const Timeline& timeline, double to_beat,
-                           const SplitLimits& limits, bool may_move_peak) {
+                           const SplitLimits& limits, bool may_move_peak, int64_t low_enough) {
   const std::vector<Candidate> candidates = candidates_at_peak(program, timeline);
   Batch batch(timeline);
   std::optional<Remake> best;
@@ -235,7 +237,8 @@ Saving Recomputer::propose(const Program& program, const Timeline& timeline, dou
   const std::size_t wanted = may_move_peak ? 1 : program.launches.size() / kLaunchesPerChange;
   const double least_merit = kNearlyAsGood * to_beat;
   for (const auto& [gap, best_merit] : candidates) {
-    if (batch.remakes.size() >= wanted || best_merit < least_merit) break;
+    if (batch.remakes.size() >= wanted || best_merit < least_merit || batch.peak() <= low_enough)
+      break;
     Remake remake(program, timeline, families_, gap, least_merit);
     if (remake.merit() >= least_merit && batch.cost + remake.cost() <= limits.cost &&
         batch.admits(remake, false)) {

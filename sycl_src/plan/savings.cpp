@@ -92,7 +92,8 @@ bool Saver::lower_peak(Program& program, const Timeline& timeline, const Means& 
   if (means.takes_scratch) keep_better(best, propose_less_scratch(program, timeline));
   if (means.reorders && limits.cost >= kLaunchCost) {
     keep_better(best, propose_early_update(program, timeline));
-    keep_better(best, recomputer_.propose(program, timeline, best.merit, limits, false));
+    keep_better(
+        best, recomputer_.propose(program, timeline, best.merit, limits, false, means.low_enough));
     keep_better(best, recomputer_.propose_with_split(program, timeline, best.merit, limits));
   }
   return make(best, program);

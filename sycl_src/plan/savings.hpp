@@ -31,10 +31,11 @@ struct SplitLimits {
 /// Drops temporaries before the peak, and makes them again where they are next needed.
 class Recomputer {
  public:
-  /// The best such change, if its merit is above `to_beat`; in a long program, several at once.
-  /// With `may_move_peak`, the launches that it adds may need any amount of memory.
+  /// The best such change, if its merit is above `to_beat`; in a long program, several at once,
+  /// but no more than bring the peak down to `low_enough`. With `may_move_peak`, the launches that
+  /// it adds may need any amount of memory.
   Saving propose(const Program& program, const Timeline& timeline, double to_beat,
-                 const SplitLimits& limits, bool may_move_peak);
+                 const SplitLimits& limits, bool may_move_peak, int64_t low_enough = 0);
 
   /// For a large temporary that is in use at the peak, as logits are in backward: makes it again
   /// there, so that a loop can hold both. Neither change alone would lower the peak.
@@ -75,6 +76,8 @@ struct Means {
   double cost = INFINITY;
   /// For the timelines that it is shown.
   double nearness = Timeline::kUsualNearness;
+  /// Changes that are made together stop at this peak.
+  int64_t low_enough = 0;
 };
 
 /// Lowers a program's peak, one change at a time. The changes do not depend on the budget, which

@@ -85,7 +85,7 @@ def test_a_long_step_whose_changes_are_made_several_at_once_trains_the_same(no_g
         plan, used, actual = train(
             {"memory_budget": budget, "rewrites": UNSPLIT}, model, _TALL, slow
         )
-        assert 0.8 * budget < used <= budget and len(plan.kernels) < 3.1 * len(free.kernels)
+        assert 0.9 * budget < used <= budget and len(plan.kernels) < 3.1 * len(free.kernels)
         assert_all_close(actual, expected)
 
 
