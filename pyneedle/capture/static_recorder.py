@@ -27,8 +27,9 @@ from pyneedle.capture.static_recording import (
 )
 from pyneedle.errors import CaptureError
 from pyneedle.memory.leaks import heap
+from pyneedle.optim.fused import FusedOptimizer
 from pyneedle.optim.labels import hand_written
-from pyneedle.optim.optimizer import FusedOptimizer, Optimizer
+from pyneedle.optim.optimizer import Optimizer
 from pyneedle.runtime import trees as walks
 from pyneedle.runtime.rollback import UNSET, Attributes, Fields, Rollback
 from pyneedle.runtime.unrecorded import unrecorded

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 from pyneedle import _core, init
 from pyneedle._core import Array
 from pyneedle.optim import checks
+from pyneedle.optim.fused import FusedOptimizer, Setting, Slot, fitted_moment
 from pyneedle.optim.groups import ParamGroup
 from pyneedle.optim.int8_moments import Int8Moments, convert_saved, saved_order
-from pyneedle.optim.optimizer import FusedOptimizer, Params, Setting, Slot, fitted_moment
+from pyneedle.optim.optimizer import Params
 from pyneedle.runtime.dtypes import computed_in
 from pyneedle.tensor import Tensor
 
@@ -116,6 +117,9 @@ class Adam(FusedOptimizer):
         self.scales.pop(parameter, None)
         for moments in (self.m, self.v):
             moments[parameter] = fitted_moment(parameter, moments.get(parameter))
+
+    def _has_state(self, parameter: Tensor) -> bool:
+        return parameter in self.m
 
     def _state_of(self, parameter: Tensor, settings: Mapping[str, Any]) -> dict[str, Tensor]:
         state = {"m": self.m[parameter], "v": self.v[parameter], "steps": self.steps[parameter]}

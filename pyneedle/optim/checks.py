@@ -119,3 +119,10 @@ def refuse_overlaps(params: Sequence[Tensor]) -> None:
                     "To tie weights, assign the parameter or a view of it, with no new Parameter: "
                     "`head.weight = table.weight.T`. For a copy, use clone()."
                 )
+
+
+def positions(name: str, saved: Any, count: int) -> set[int]:
+    """A saved list of positions among `count` parameters."""
+    if not isinstance(saved, list | tuple) or not all(each in range(count) for each in saved):
+        raise ValueError(f"{name} must list positions below {count}, but is {saved!r}")
+    return set(saved)

@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 from pyneedle import _core, init
 from pyneedle._core import Array
 from pyneedle.ops.arguments import checking_position
+from pyneedle.optim.fused import FusedOptimizer, Setting, Slot, fitted_moment
 from pyneedle.optim.groups import ParamGroup
-from pyneedle.optim.optimizer import FusedOptimizer, Params, Setting, Slot, fitted_moment
+from pyneedle.optim.optimizer import Params
 from pyneedle.runtime import rollback
 from pyneedle.runtime.habits import habits
 from pyneedle.tensor import Tensor
@@ -77,6 +78,9 @@ class SGD(FusedOptimizer):
             self._started[parameter] = init.ones(device=parameter.device, dtype="int64")
         return self._started[parameter]
 
+    def _has_state(self, parameter: Tensor) -> bool:
+        return parameter in self.u
+
     def _state_of(self, parameter: Tensor, settings: Mapping[str, Any]) -> dict[str, Tensor]:
         if not settings.get("momentum"):
             return {}
@@ -88,7 +92,8 @@ class SGD(FusedOptimizer):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state.get("momentum") and state.get("dampening"):
             # Version 0.1 had no such entries, and dampened the first step too.
-            state = {**{f"started.{i}": 1 for i in range(len(self.params))}, **state}
+            moving = (i for i in range(len(self.params)) if f"u.{i}" in state)
+            state = {**{f"started.{i}": 1 for i in moving}, **state}
         super().load_state_dict(state)
 
     def _slot(self, parameter: Tensor, gradient: Array, settings: Mapping[str, Any]) -> Slot:
