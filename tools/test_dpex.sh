@@ -14,7 +14,7 @@ PYNEEDLE_DPCPP=2024.2 PYNEEDLE_NVIDIA=0 PYNEEDLE_FIXTURES=1 PATH=$venv/bin:$PATH
 # Away from the checkout's own package, which is built for another runtime.
 rm -rf "$folder/run"
 mkdir "$folder/run"
-cp -r tests benchmarks examples tools pyproject.toml README.md "$folder/run"
+cp -r tests benchmarks docs examples tools pyproject.toml README.md "$folder/run"
 cd "$folder/run"
 "$venv/bin/python" -c 'import pyneedle; pyneedle.ones(1).item()' # with no setting
 LD_LIBRARY_PATH=$venv/lib "$venv/bin/python" -m pytest -m "not full and not workstation" \
