@@ -220,6 +220,7 @@ def test_relu6_stops_the_gradient_at_its_corners():
 
 
 @pytest.mark.parametrize("layer", [nn.ReLU6(), nn.LeakyReLU(0.2)])
+@pytest.mark.default_allocator
 def test_a_rectifier_keeps_only_its_output(layer):
     x = ndl.Tensor(randn(4096))
     before = ndl.memory.stats().live_bytes
