@@ -151,6 +151,7 @@ class Way:
 
 EAGER, CAPTURED, STATIC = Way("eager"), Way("captured"), Way("static")
 COMPILED, CHECKPOINTED = Way("compiled"), Way("checkpointed")
+GRAPHED, COMPILED_GRAPHED = Way("eager in a CUDA graph"), Way("compiled in a CUDA graph")
 CHUNKED = Way("checkpointed, linear_cross_entropy")
 PARTITIONED = Way("compiled, activation_memory_budget")
 ACTIVATION_SHARE = 0.2

@@ -17,6 +17,8 @@ from benchmarks.cases import (
     CHECKPOINTED,
     CHUNKED,
     COMPILED,
+    COMPILED_GRAPHED,
+    GRAPHED,
     PARTITIONED,
     STEPS,
     Adam,
@@ -31,6 +33,9 @@ from benchmarks.cases import (
 from benchmarks.op_cases import OpCase
 from benchmarks.ops_torch import Torch
 from benchmarks.torch_models import MODELS, with_checkpoints
+
+_COMPILING = {COMPILED, PARTITIONED, COMPILED_GRAPHED}
+_GRAPHING = {GRAPHED, COMPILED_GRAPHED}
 
 # Not PyTorch's default device, which would slow every call down.
 _device = torch.device("cpu")
@@ -99,6 +104,29 @@ def prepare(case: Matmul | Conv | Adam | OpCase) -> Run:
     return _conv(case) if isinstance(case, Conv) else _adam(case)
 
 
+class _Graphed:
+    """A whole step as one CUDA graph. The first call warms up, and the second records."""
+
+    def __init__(self, update: Callable[[], torch.Tensor]) -> None:
+        self._update = update
+        self.forget()
+
+    def forget(self) -> None:
+        self._is_warm = False
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self) -> torch.Tensor:
+        if not self._is_warm:
+            self._is_warm = True
+            return self._update()
+        if self._graph is None:
+            self._graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self._graph):
+                self._loss = self._update()
+        self._graph.replay()
+        return self._loss
+
+
 class Training:
     def __init__(self, name: str, precision: str) -> None:
         with _device:
@@ -113,12 +141,20 @@ class Training:
         if self.x.ndim == 4:
             self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             self.x = self.x.contiguous(memory_format=torch.channels_last)
-        self.optimizer = torch.optim.Adam(self.model.parameters(), lr=0.001, fused=True)
+        self.optimizer = torch.optim.Adam(
+            self.model.parameters(), lr=0.001, fused=True, capturable=_device.type == "cuda"
+        )
         self.runners: dict[Way, Callable[[], float]] = {}
+        self._graphs: list[_Graphed] = []
 
     def restart(self, weights: Weights) -> None:
         self.model.load_state_dict({key: torch.tensor(values) for key, values in weights.items()})
         self.optimizer.state.clear()
+        self._forget_graphs()
+
+    def _forget_graphs(self) -> None:
+        for graph in self._graphs:
+            graph.forget()
 
     def weights(self) -> Weights:
         return {name: read(tensor) for name, tensor in self.model.state_dict().items()}
@@ -138,32 +174,40 @@ class Training:
         def loss(x: torch.Tensor, y: torch.Tensor) -> Any:
             return model.chunked_loss(x, y) if way == CHUNKED else self.loss(model(x), y)
 
-        self.runners[way] = functools.partial(self._step, loss)
+        forward: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = loss
         if way in (COMPILED, PARTITIONED):
             torch.compiler.reset()  # or it would take each model for a new shape of the last
             share = ACTIVATION_SHARE if way == PARTITIONED else 1
             importlib.import_module("torch._functorch.config").activation_memory_budget = share  # type: ignore[attr-defined]
-            self.runners[way] = functools.partial(self._step, torch.compile(loss))
-            self.runners[way]()
+        if way in _COMPILING:
+            forward = torch.compile(loss)
+            self._update(forward)
+        update: Callable[[], torch.Tensor] = functools.partial(self._update, forward)
+        if way in _GRAPHING:
+            self._graphs.append(update := _Graphed(update))
+        self.runners[way] = lambda: update().item()
         return self.runners[way]
 
-    def _step(self, forward: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> float:
+    def _update(
+        self, forward: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+    ) -> torch.Tensor:
         with self._autocast():
             loss = forward(self.x, self.y)
         torch.autograd.backward(loss)
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return loss.item()
+        return loss.detach()
 
     def set_dropout(self, on: bool) -> None:
         for module in self.model.modules():
             if isinstance(module, torch.nn.Dropout):
                 module.train(on)
+        self._forget_graphs()
 
 
 def settle(training: Training, way: Way) -> None:
-    if way in (COMPILED, PARTITIONED):
-        training.runners[way]()  # compiles again, with dropout on
+    if way in _COMPILING | _GRAPHING:
+        training.runners[way]()  # compiles or warms up again, with dropout on
 
 
 def step_memory(training: Training, way: Way) -> Memory:

@@ -14,7 +14,9 @@ from benchmarks import worker
 from benchmarks.cases import (
     CAPTURED,
     COMPILED,
+    COMPILED_GRAPHED,
     EAGER,
+    GRAPHED,
     STATIC,
     WITHOUT_AUTOCAST,
     Memory,
@@ -128,6 +130,10 @@ class Workload:
             self.add(True, WITHOUT_AUTOCAST)
         if settings.compile:
             self.add(False, COMPILED)
+        if settings.device.startswith("gpu"):
+            self.add(False, GRAPHED)
+            if settings.compile:
+                self.add(False, COMPILED_GRAPHED)
         jax = settings.jax if self.name in IN_JAX else None
         if jax is not None:
             compare(ask(jax, worker.prepare_step, self._case, weights)[0], logits)
@@ -196,8 +202,8 @@ def _print_memory(workload: Workload) -> None:
 
 
 def _print_against_best(workload: Workload) -> None:
-    """PyTorch's time and its memory are each the lower of eager's and compiled's."""
-    peers = {way: each for way, each in workload.theirs.items() if way in (EAGER, COMPILED)}
+    """PyTorch's time and its memory are each the lowest of all its ways."""
+    peers = workload.theirs
     ours = workload.ours[CAPTURED]
     assert ours.memory is not None
     fastest = min(peers, key=lambda way: statistics.median(peers[way].times or [0]))
@@ -205,7 +211,7 @@ def _print_against_best(workload: Workload) -> None:
     print_row(
         workload.name,
         *(milliseconds(ours.times), milliseconds(peers[fastest].times), str(fastest)),
-        ratio(peers[fastest].times, ours.times),
+        *(ratio(peers[fastest].times, _times(workload.ours, way)) for way in (CAPTURED, STATIC)),
         *(_megabytes(ours.memory.step), f"{ours.memory.step / least:.2f}x"),
         ratio(_times(workload.ours, WITHOUT_AUTOCAST), ours.times),
         "-" if workload.error is None else f"{workload.error:.2f}x",
@@ -240,14 +246,15 @@ def run(cases: list[Step], sides: Sides, settings: Settings) -> bool:
     for workload in workloads:
         _print_memory(workload)
     print_heading(
-        *("Step", "Captured, ms", "PyTorch at its best, ms", "Its best", "Speed-up"),
+        *("Step", "Captured, ms", "PyTorch at its best, ms", "Its best"),
+        *("Speed-up", "Static speed-up"),
         *("Step memory, MB", "Of PyTorch's least", "Against our float32", "Error over PyTorch's"),
     )
     for workload in workloads:
         if CAPTURED in workload.ours:
             _print_against_best(workload)
     if not settings.compile:
-        print("\nWithout --compile, PyTorch's best is its eager step.")
+        print("\nWithout --compile, PyTorch's best leaves out torch.compile.")
     for failure in failures:
         print(f"\nFAILED: {failure}")
     return not failures
