@@ -22,7 +22,7 @@ from benchmarks.cases import Values
 from benchmarks.sides import ask, compare, milliseconds, print_heading, print_row, ratio
 
 MODEL = "distilgpt2"
-COMPILED_BUDGET, NATIVE_BUDGET = "380MB", "400MB"
+COMPILED_BUDGET, NATIVE_BUDGET = "372MB", "400MB"
 RISE_GOAL, PEAK_GOAL, MOST_SLOW_DOWN, MOST_LOSS_GAP = 0.55, 0.4, 1.25, 0.02
 LAST_STEPS = 10
 TEXTS = Path(__file__).parents[1] / "docs"

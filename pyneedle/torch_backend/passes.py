@@ -108,6 +108,7 @@ class Passes:
             outputs = _on_device(lambda: replay.start(arrays, len(plans.segment.tensors_out)))
             if outputs is None:
                 raise SharedMemory
+            plans.note_pass("forward")
             if replays.listeners:
                 plans.note_replay(recorded, arena)
         results = list(map(tensors.lent, outputs))
@@ -190,6 +191,7 @@ class Passes:
         arrays = list(map(tensors.borrowed, arguments, stand_ins))
         with self._plans.explaining_memory(recorded):
             outputs = _on_device(lambda: replay.resume(arrays))
+        self._plans.note_pass("backward")
         self._results = []
         return dict(zip(recorded.reached, map(tensors.lent, outputs), strict=True))
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pyneedle._core import capture as native
 from pyneedle.capture.step import REWRITES, SPARE_WORK
@@ -14,6 +14,7 @@ from pyneedle.capture.summary import Footprints, PlanSummary
 from pyneedle.errors import OutOfMemoryError
 from pyneedle.memory import out_of_memory
 from pyneedle.memory.trace import replays
+from pyneedle.runtime import host_heap
 from pyneedle.torch_backend import arenas, nodes
 from pyneedle.torch_backend.options import Options
 from pyneedle.torch_backend.segment import Positions, Recorded, Segment
@@ -45,6 +46,7 @@ class Plans:
         self.footprints = Footprints(_planner(options.memory_budget, options.max_plans))
         self.arena = arenas.shared(options.memory_budget)
         self._recorded: dict[Hashable, Recorded] = {}
+        self._passes_run: set[str] = set()
         results = segment.tensors_out
         losses = [at for at in segment.differentiable if nodes.value_of(results[at]).ndim == 0]
         self.expected_seeds: Positions = (
@@ -64,6 +66,12 @@ class Plans:
         arena_id, results_id = (arena.id, arena.results_id) if arena else (0, 0)
         call = recorded.call.call
         replays.note(replays.Replay(name, self.planner, call, lambda _: arena_id, results_id))
+
+    def note_pass(self, name: Literal["forward", "backward"]) -> None:
+        """The first compiles kernels, which leaves tens of megabytes free in the heap."""
+        if name not in self._passes_run:
+            self._passes_run.add(name)
+            host_heap.release_free_pages()
 
     def drop(self) -> None:
         self.footprints = Footprints(_planner(self.options.memory_budget, self.options.max_plans))

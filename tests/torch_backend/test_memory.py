@@ -1,7 +1,10 @@
 """The budget, the trace and out-of-memory errors of a compiled function."""
 
+import contextlib
+import ctypes
 import gc
 import json
+import mmap
 from pathlib import Path
 
 import pytest
@@ -288,3 +291,42 @@ def test_activations_lie_where_gradients_have_yet_to_be_written():
     assert peak_of(compiled(Deep(), memory_budget=16 * each), x) <= 16 * each
     assert "matmul" not in plans()[-1].recomputed
     assert_program_agrees(forward_and_backward, Deep(), x, memory_budget=16 * each)
+
+
+@contextlib.contextmanager
+def hole_in_the_heap():
+    """Frees blocks between two live ones. Gives a function for the share of them in memory."""
+    libc, size = ctypes.CDLL(None), 60_000  # too small for a mapping of its own
+    libc.malloc.restype = ctypes.c_void_p
+    blocks = [libc.malloc(size) for _ in range(1000)]
+    for block in blocks:
+        ctypes.memset(block, 1, size)
+    live = set(blocks[::100]) | {max(blocks)}
+    pages = [(block + size // 2) & -mmap.PAGESIZE for block in blocks if block not in live]
+    for block in set(blocks) - live:
+        libc.free(ctypes.c_void_p(block))
+
+    def is_resident(page):
+        flags = ctypes.c_ubyte()
+        libc.mincore(ctypes.c_void_p(page), ctypes.c_size_t(1), ctypes.byref(flags))
+        return flags.value & 1
+
+    try:
+        yield lambda: sum(map(is_resident, pages)) / len(pages)
+    finally:
+        for block in live:
+            libc.free(ctypes.c_void_p(block))
+
+
+def test_only_the_first_passes_give_the_heaps_free_pages_back():
+    x, model = torch.randn(16, 8), mlp()
+    compiled(model)(x).sum().backward()  # so that the driver's compiler fills no hole
+    torch.compiler.reset()
+    fn = compiled(model)
+    for is_first in True, False:
+        with hole_in_the_heap() as resident:
+            loss = fn(x).sum()
+            assert (resident() < 0.5) == is_first
+        with hole_in_the_heap() as resident:
+            loss.backward()
+            assert (resident() < 0.5) == is_first
